@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo lint lint-js test test-live
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/tokenwin demo
+
+lint: setup lint-js
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Node is needed only to type-check the page, so only CI insists on it.
+ifeq ($(shell command -v npm),)
+lint-js:
+	@echo "npm is not on PATH, so the page's JavaScript was not type-checked. Install Node.js to check it." >&2
+	@test "$(CI)" != true
+else
+lint-js: node_modules/.installed
+	node_modules/.bin/tsc -p .
+endif
+
+node_modules/.installed: package.json
+	npm install --no-package-lock --no-audit --no-fund
+	touch $@
+
+test: setup lint
+	$(BIN)/pytest
+
+test-live: setup
+	$(BIN)/pytest -m live
