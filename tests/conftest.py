@@ -1,0 +1,52 @@
+"""Fixtures for all tests: tiny model folders and a real browser."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from tests.browser import find_chromium
+from tests.fakes.models import write_model, write_tokenizer
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder that transformers can load and run. Shared, so do not change it."""
+    return write_model(tmp_path_factory.mktemp("models") / "tiny-model")
+
+
+@pytest.fixture(scope="session")
+def tiny_tokenizer(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The same folder without weights: enough for a fake server, and needs no torch."""
+    return write_tokenizer(tmp_path_factory.mktemp("models") / "tiny-tokenizer")
+
+
+@pytest.fixture(scope="session")
+def chromium_path() -> str:
+    with sync_playwright() as playwright:
+        return find_chromium(playwright)
+
+
+@pytest.fixture(scope="module")
+def browser(chromium_path: str) -> Iterator[Browser]:
+    """One per module: while Playwright is started its event loop makes `asyncio.run` fail."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium_path)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser: Browser) -> Iterator[Page]:
+    """A fresh page. An uncaught exception or a console error on it fails the test."""
+    errors = []
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    page.set_default_timeout(15_000)
+    page.on("pageerror", lambda error: errors.append(error.stack or error.message))
+    page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+    yield page
+    if not page.is_closed():
+        page.evaluate("0")  # events are delivered only during a call
+    page.context.close()
+    assert not errors, "The page reported errors:\n" + "\n".join(errors)
