@@ -1,0 +1,3 @@
+from tokenwin.cli.app import main
+
+main()

@@ -1,0 +1,55 @@
+"""Counts, mean delta and the winners' shares for each (teacher, context)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.run import Run
+from tokenwin.text.segments import TOOL
+
+_SUMS = ("student", "tie", "teacher", "n_unscored", "n_zero", "n_misaligned", "delta")
+
+
+def summary(run: Run, tie: float = DEFAULT_TIE) -> pd.DataFrame:
+    """A row per (teacher, context), pooled over the tokens that the model wrote.
+
+    `n_tokens` counts the finite deltas of aligned rollouts, and the mean and the shares are theirs.
+    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens.
+    """
+    return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
+
+
+def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float) -> pd.DataFrame:
+    """Needs one rollout in memory at a time."""
+    check_tie(tie)
+    totals = np.zeros((len(pairs), len(_SUMS)))
+    for record, span in spans:
+        for row, pair in enumerate(pairs):
+            totals[row] += _sums(record, span, pair, tie)
+    sums = pd.DataFrame(totals, columns=list(_SUMS))
+    n_tokens = sums["student"] + sums["tie"] + sums["teacher"]
+    return pd.DataFrame(
+        {
+            "teacher": [teacher for teacher, _ in pairs],
+            "context": [context for _, context in pairs],
+            "n_tokens": n_tokens.astype(np.int64),
+            "mean_delta": sums["delta"] / n_tokens,
+            **{f"{winner}_share": sums[winner] / n_tokens for winner in ("teacher", "student", "tie")},
+            **{name: sums[name].astype(np.int64) for name in ("n_unscored", "n_zero", "n_misaligned")},
+        }
+    )
+
+
+def _sums(record: Rollout, span: slice, pair: Pair, tie: float) -> list[float]:
+    written = record.segment[span] != TOOL
+    if record.misaligned:
+        return [0, 0, 0, 0, 0, int(written.sum()), 0]
+    student, teacher = (record.logprob(scorer)[span][written] for scorer in (STUDENT_PAIR, pair))
+    deltas = delta(student, teacher)
+    finite = deltas[np.isfinite(deltas)]
+    unscored = int((np.isnan(student) | np.isnan(teacher)).sum())
+    winners = np.bincount(winner_codes(finite, tie), minlength=3)
+    return [*winners, unscored, len(deltas) - len(finite) - unscored, 0, float(finite.sum(dtype=np.float64))]

@@ -1,0 +1,1 @@
+"""Models behind one protocol: describe, generate, score. Ids in, ids out."""

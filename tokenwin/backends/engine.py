@@ -1,0 +1,182 @@
+"""Batched sampling and scoring on a transformers model. Importing this imports torch."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tokenwin.backends.protocol import RequestFailed, SampleRequest, ScoreRequest
+from tokenwin.errors import InputError, gist
+from tokenwin.text.arrays import Floats
+
+_MAX_ROWS = 64
+_CPU_CACHE_BYTES = 4 << 30
+
+
+class Engine:
+    """Runs on a GPU in the model's own precision if there is one, else on the CPU in fp32."""
+
+    def __init__(self, name: str, *, trust_remote_code: bool) -> None:
+        gpu = torch.cuda.is_available()
+        self._device = "cuda" if gpu else "cpu"
+        self._model = _load(name, "auto" if gpu else torch.float32, trust_remote_code).to(self._device).eval()
+        self._head = self._model.get_output_embeddings()
+        takes = inspect.signature(self._model.forward).parameters
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"  # renamed in transformers 5
+        self._max_rows = _MAX_ROWS
+        self._batch_tokens = 32768 if gpu else 2048
+        self._logit_rows = max((1 << 28 if gpu else 1 << 24) // self._head.weight.shape[0], 1)
+        config = self._model.config.get_text_config()
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        width = heads * (
+            getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        )
+        bytes_per_token = 2 * config.num_hidden_layers * width * self._head.weight.element_size()
+        self._cache_tokens = (
+            torch.cuda.mem_get_info()[0] // 2 if gpu else _CPU_CACHE_BYTES
+        ) // bytes_per_token
+
+    def rows_to_score(self, longest: ScoreRequest) -> int:
+        return self._rows(self._batch_tokens // (len(longest.prompt) + len(longest.response)))
+
+    def rows_to_sample(self, waiting: Sequence[SampleRequest]) -> int:
+        return self._rows(self._cache_tokens // max(len(r.prompt) + r.max_new_tokens for r in waiting))
+
+    def shrink(self, rows: int) -> bool:
+        """After `rows` ran out of memory: halve the batch, if that is possible."""
+        if rows > 1:
+            self._max_rows = rows // 2
+        return rows > 1
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[Floats]:
+        """One pass through the model's body, then its head on a slice of positions at a time."""
+        inputs = [np.concatenate([r.prompt, r.response[:-1]]) for r in requests]
+        ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
+        scored = np.zeros(ids.shape, bool)
+        for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):
+            ids[row, : len(tokens)] = tokens  # padding comes last, where attention never looks
+            scored[row, len(request.prompt) - 1 : len(tokens)] = True
+        targets = self._tensor(np.concatenate([r.response for r in requests]))
+        states = []
+
+        def keep_scored(hidden: Any) -> Any:
+            states.append(hidden[torch.as_tensor(scored, device=self._device)])
+            return hidden[:1, :1]
+
+        with _inference():
+            self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False)
+            values = [
+                self._logits(hidden).log_softmax(-1).gather(1, wanted[:, None])[:, 0]
+                for hidden, wanted in zip(
+                    states[0].split(self._logit_rows), targets.split(self._logit_rows), strict=True
+                )
+            ]
+        return np.split(torch.cat(values).cpu().numpy(), np.cumsum([len(r.response) for r in requests])[:-1])
+
+    def sample(self, requests: Sequence[SampleRequest]) -> Iterator[dict[int, Any]]:
+        """Yields after each token: (ids, log-probs, finish), by row, for the rows that just ended."""
+        width = max(len(r.prompt) for r in requests)
+        ids = self._tensor(np.stack([np.pad(r.prompt, (width - len(r.prompt), 0)) for r in requests]))
+        mask = self._tensor(np.stack([np.arange(width) >= width - len(r.prompt) for r in requests]))
+        # A generator per row, so that a seed draws the same tokens in any batch.
+        generators = [np.random.default_rng(r.seed) for r in requests]
+        drawn: list[list[tuple[int, float]]] = [[] for _ in requests]
+        active, cache = list(range(len(requests))), None
+        while active:
+            with _inference():
+                output = self._forward(
+                    lambda hidden: hidden[:, -1:],
+                    input_ids=ids,
+                    attention_mask=mask,
+                    position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+                    use_cache=True,
+                    **{self._cache_name: cache},
+                )
+                finished: dict[int, Any] = {}
+                for row, logits in zip(active, output.logits[:, -1].float(), strict=True):
+                    drawn[row].append(_draw(logits, requests[row], generators[row].random()))
+                    if (result := _result(drawn[row], requests[row])) is not None:
+                        finished[row] = result
+                kept = self._tensor(np.flatnonzero([row not in finished for row in active]))
+                active, cache = [row for row in active if row not in finished], output[self._cache_name]
+                if finished and active:
+                    cache.reorder_cache(kept)
+                ids = self._tensor(np.array([drawn[row][-1][0] for row in active]))[:, None]
+                mask = torch.nn.functional.pad(mask[kept], (0, 1), value=1)
+            yield finished
+
+    def _forward(self, choose: Callable[[Any], Any], **inputs: Any) -> Any:
+        """Run the model, giving its head `choose(hidden states)` in place of every position."""
+        with self._head.register_forward_pre_hook(lambda _, args: (choose(args[0]),)):
+            return self._model(**inputs)
+
+    def _logits(self, hidden: Any) -> Any:
+        """Through the model's own forward, since some cap or scale their logits after the head."""
+        one_token = self._tensor(np.zeros((1, 1)))
+        return self._forward(lambda _: hidden[None], input_ids=one_token, use_cache=False).logits[0].float()
+
+    def _tensor(self, values: Any) -> Any:
+        return torch.as_tensor(values.astype(np.int64), device=self._device)
+
+    def _rows(self, fitting: int) -> int:
+        return max(1, min(self._max_rows, fitting))
+
+
+def _draw(logits: Any, request: SampleRequest, uniform: float) -> tuple[int, float]:
+    """A token and its log-prob, which is scaled by the temperature but not truncated, as SGLang's is."""
+    logprobs = (logits / (request.temperature or 1.0)).log_softmax(-1)
+    if request.temperature == 0:
+        token = logprobs.argmax()
+    else:
+        weights = logprobs.exp().double()
+        if request.top_p < 1:
+            ranked, order = weights.sort(descending=True)
+            weights[order[ranked.cumsum(0) - ranked >= request.top_p]] = 0
+        totals = weights.cumsum(0)
+        token = torch.searchsorted(totals, totals[-1] * uniform, right=True).clamp(max=len(totals) - 1)
+    return int(token), float(logprobs[token])
+
+
+def _result(drawn: list[tuple[int, float]], request: SampleRequest) -> Any:
+    """What a row comes to, or None while it goes on."""
+    token, logprob = drawn[-1]
+    if np.isnan(logprob):
+        return RequestFailed("model failed: its logits are not numbers")
+    if token not in request.eos_ids and len(drawn) < request.max_new_tokens:
+        return None
+    ids, values = zip(*drawn, strict=True)
+    return (
+        np.array(ids, np.int32),
+        np.array(values, np.float32),
+        "stop" if token in request.eos_ids else "length",
+    )
+
+
+@contextmanager
+def _inference() -> Iterator[None]:
+    try:
+        with torch.inference_mode():
+            yield
+    except RuntimeError as error:
+        if isinstance(error, torch.cuda.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise MemoryError from None
+        raise
+
+
+def _load(name: str, dtype: Any, trust_remote_code: bool) -> Any:
+    try:
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        advice = " It needs --trust-remote-code." if "trust_remote_code" in str(error) else ""
+        raise InputError(f"Cannot load the weights of {name}: {gist(error)}.{advice}") from error
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
+        raise InputError(
+            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Export the model whole."
+        )
+    return model

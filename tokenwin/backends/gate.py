@@ -1,0 +1,55 @@
+"""Admit requests to a server in order, within a count and a token budget that adapts to its memory."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+
+class Gate:
+    """The budget starts unlimited, halves under pressure, and grows again with each success."""
+
+    def __init__(self, max_requests: int) -> None:
+        self._max_requests = max_requests
+        self._budget = math.inf
+        self._requests = self._tokens = self._cuts = 0
+        self._taken_alone = False
+        self._waiting: deque[tuple[int, bool, asyncio.Future[None]]] = deque()
+
+    @asynccontextmanager
+    async def admit(self, tokens: int, *, alone: bool = False) -> AsyncIterator[Callable[[], None]]:
+        """Yields a function to call if this request met memory pressure."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append((tokens, alone, turn))
+        self._let_in()
+        try:
+            await turn
+            cuts_before = self._cuts
+
+            def halve() -> None:
+                if self._cuts == cuts_before:  # requests that fail together cut the budget once
+                    self._cuts += 1
+                    self._budget = min(self._budget, self._tokens) / 2
+
+            yield halve
+            self._budget += tokens / 4
+        finally:
+            if not turn.cancelled():
+                self._requests -= 1
+                self._tokens -= tokens
+                self._taken_alone = False
+            self._let_in()
+
+    def _let_in(self) -> None:
+        while self._waiting:
+            tokens, alone, turn = self._waiting[0]
+            if not turn.cancelled():
+                full = self._requests >= self._max_requests or self._tokens + tokens > self._budget
+                if self._requests and (full or alone or self._taken_alone):
+                    return
+                self._requests += 1
+                self._tokens += tokens
+                self._taken_alone = alone
+                turn.set_result(None)
+            self._waiting.popleft()

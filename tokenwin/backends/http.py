@@ -1,0 +1,206 @@
+"""What all server backends share: the connection, the key, retries, and waiting out a restart."""
+
+import asyncio
+import json
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from tokenwin.backends.gate import Gate
+from tokenwin.backends.protocol import Limits, ModelInfo, RequestFailed
+from tokenwin.errors import InputError, TokenwinError, gist, warn
+
+T = TypeVar("T")
+
+_QUESTION_SECONDS = 8  # for a server to say what it serves
+_RESTART_SECONDS_PER_RETRY = 60
+_PRESSURE = re.compile(r"memory|\boom\b|kv cache|queue|overload|too many|HTTP 429|HTTP 503", re.IGNORECASE)
+
+
+class Transient(RequestFailed):
+    """A failure that the same request may not meet again."""
+
+    @property
+    def is_pressure(self) -> bool:
+        return _PRESSURE.search(str(self)) is not None
+
+
+class Unreachable(Transient):
+    """Nothing listens at the address."""
+
+
+class Refused(RequestFailed):
+    """The server answered that the request itself is wrong."""
+
+
+class Http:
+    def __init__(self, url: str, key_variable: str, limits: Limits) -> None:
+        self.url = url
+        self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"{key_variable} holds a line break or another character that no key has.")
+        self._limits = limits
+        self._session = aiohttp.ClientSession(
+            # SGLang closes a connection that has been idle for 5 s; let go of it before that.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
+            read_bufsize=1 << 20,
+        )
+        self._watched: tuple[ModelInfo, Callable[[], Awaitable[ModelInfo]]] | None = None
+        self._checking = asyncio.Lock()
+        self._checked_at = 0.0
+        self._lost: str | None = None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def watch(self, info: ModelInfo, describe: Callable[[], Awaitable[ModelInfo]]) -> None:
+        """After a failure, `describe` tells whether the server is up and still serves `info`."""
+        self._watched = self._watched or (info, describe)
+
+    async def ask(self, path: str, body: Any = None) -> dict[str, Any] | None:
+        """A quick question about the server. None if it has no such endpoint."""
+
+        async def once() -> Any:
+            try:
+                return json.loads(await self._send(path, body, _QUESTION_SECONDS))
+            except (Refused, ValueError):
+                return None
+            except Unreachable as error:
+                raise TokenwinError(
+                    f"No server answers at {self.url} ({error}). Check the address, and that it has started."
+                ) from error
+
+        try:
+            answer: Any = await self._retrying(min(self._limits.retries, 4), seconds=3)(once)
+        except Transient as error:
+            raise TokenwinError(
+                f"The server at {self.url} fails on {path} ({error}). See its log."
+            ) from error
+        return answer if isinstance(answer, dict) else None
+
+    async def post(self, path: str, body: Any, read: Callable[[bytes], T], gate: Gate, tokens: int) -> T:
+        """Send until `read` accepts a reply, the retries are spent or the server is lost."""
+        attempts = 0
+
+        async def once() -> T:
+            nonlocal attempts
+            attempts += 1
+            # The last try runs alone, so that no request fails for good because of its neighbours.
+            async with gate.admit(tokens, alone=attempts > max(self._limits.retries, 1)) as halve_budget:
+                async with self._checking:  # nothing is sent while the server is in doubt
+                    if self._lost:
+                        raise RequestFailed(self._lost)
+                try:
+                    return read(await self._send(path, body, self._limits.timeout))
+                except Transient as error:
+                    if error.is_pressure or attempts > 1:
+                        halve_budget()
+                    await self._wait_until_up()
+                    raise
+
+        result: T = await self._retrying(self._limits.retries)(once)
+        return result
+
+    def _retrying(self, retries: int, seconds: float | None = None) -> AsyncRetrying:
+        enough = stop_after_attempt(retries + 1)
+        return AsyncRetrying(
+            retry=retry_if_exception_type(Transient),
+            stop=lambda state: enough(state) or (state.seconds_since_start or 0) > (seconds or float("inf")),
+            wait=wait_random_exponential(multiplier=0.25, max=30),
+            reraise=True,
+        )
+
+    async def _send(self, path: str, body: Any, seconds: float) -> bytes:
+        data = None if body is None else msgspec.json.encode(body, enc_hook=lambda ids: ids.tolist())
+        try:
+            async with self._session.request(
+                "GET" if data is None else "POST",
+                self.url + path,
+                data=data and aiohttp.BytesPayload(data, content_type="application/json"),
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_QUESTION_SECONDS),
+                allow_redirects=False,
+            ) as reply:
+                status, content = reply.status, await reply.read()
+        except aiohttp.ClientConnectorError as error:
+            raise Unreachable(f"cannot connect: {gist(error.os_error)}") from error
+        except asyncio.TimeoutError as error:
+            raise Transient(f"timed out: no reply within {seconds:g} s") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise Transient(f"connection lost: {type(error).__name__}") from error
+        if status == 200:
+            return content
+        if status in (401, 403):
+            raise TokenwinError(self._key_advice())
+        failure = f"HTTP {status}: {self.quoted(_error_message(content))}"
+        raise Transient(failure) if status >= 500 or status in (408, 429) else Refused(failure)
+
+    def quoted(self, message: str) -> str:
+        """A server's words, fit to store: one short line, without the key."""
+        return " ".join((message.replace(self._key, "***") if self._key else message).split())[:300]
+
+    def _key_advice(self) -> str:
+        if self._key:
+            return f"The server at {self.url} refused the key in {self._key_variable}. Set the right one."
+        return (
+            f"The server at {self.url} wants a key. Set TOKENWIN_API_KEY, "
+            "or label the model as NAME=URL and set TOKENWIN_API_KEY_NAME."
+        )
+
+    async def _wait_until_up(self) -> None:
+        failed_at = time.monotonic()
+        async with self._checking:
+            if self._watched is None or self._lost or self._checked_at > failed_at:
+                return
+            before, describe = self._watched
+            patience = min(self._limits.retries * _RESTART_SECONDS_PER_RETRY, self._limits.timeout)
+            now = await _or_none(describe)
+            if now is None and patience:
+                warn(f"The server at {self.url} is down. Waiting up to {patience:g} s for it to return.")
+                while now is None and time.monotonic() < failed_at + patience:
+                    await asyncio.sleep(0.5)
+                    now = await _or_none(describe)
+            if now is None:
+                self._lost = f"server down: it did not return within {patience:g} s"
+            elif (now.name, now.weight_version) != (before.name, before.weight_version):
+                self._lost = f"weights changed: the server now has {now.name}, version {now.weight_version}"
+            self._checked_at = time.monotonic()
+
+
+def decode(content: bytes, kind: type[T]) -> T:
+    """Parse a reply. Python servers write bare NaN and -Infinity, which only the slower parser takes."""
+    try:
+        try:
+            return msgspec.json.decode(content, type=kind)
+        except msgspec.DecodeError:
+            return msgspec.convert(json.loads(content), kind)
+    except msgspec.ValidationError as error:
+        raise RequestFailed(f"wrong reply: {gist(error)}") from error
+    except ValueError as error:
+        raise Transient("broken reply: it is not whole JSON") from error
+
+
+async def _or_none(describe: Callable[[], Awaitable[ModelInfo]]) -> ModelInfo | None:
+    try:
+        return await describe()
+    except TokenwinError:
+        return None
+
+
+def _error_message(content: bytes) -> str:
+    """Servers nest their message in several ways, or send plain text."""
+    found: Any = content.decode(errors="replace")
+    try:
+        found = json.loads(found)
+    except ValueError:
+        return str(found)
+    for name in ("error", "message", "detail"):
+        if isinstance(found, dict) and name in found:
+            found = found[name]
+    return str(found)

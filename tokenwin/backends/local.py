@@ -1,0 +1,166 @@
+"""A model in this process: gathers the requests that are waiting into batches for the engine."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import importlib.metadata
+import importlib.util
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tokenwin.backends.protocol import ModelInfo, RequestFailed, Sample, SampleRequest, Scored, ScoreRequest
+from tokenwin.errors import InputError, TokenwinError, gist, missing_extra
+from tokenwin.text.hub import model_file, model_json
+
+if TYPE_CHECKING:
+    from tokenwin.backends.engine import Engine
+
+T = TypeVar("T")
+
+# One thread for all models, which would only slow each other down side by side.
+_THREAD = ThreadPoolExecutor(1, "tokenwin-engine")
+
+
+class Local:
+    def __init__(self, name: str, *, trust_remote_code: bool) -> None:
+        self._name = str(Path(name).expanduser()) if name.startswith("~") else name
+        self._trust_remote_code = trust_remote_code
+        self._weight_version: str | None = None
+        self._engine: Engine | None = None
+        self._to_sample: list[tuple[SampleRequest, asyncio.Future[Any]]] = []
+        self._to_score: list[tuple[ScoreRequest, asyncio.Future[Any]]] = []
+        self._sampling: list[tuple[SampleRequest, asyncio.Future[Any]]] = []
+        self._steps: Iterator[dict[int, Any]] = iter(())
+        self._worker: asyncio.Task[None] | None = None
+
+    async def describe(self) -> ModelInfo:
+        if importlib.util.find_spec("torch") is None:
+            raise missing_extra(f"Running {self._name} in this process, not on a server,", "local")
+        try:
+            config_file = model_file(self._name, "config.json")
+            if config_file is None:
+                raise InputError(f"{self._name} has no config.json")
+            config = model_json(self._name, "config.json")
+        except InputError as error:
+            raise InputError(
+                f"Cannot find the model: {error}. Give a Hugging Face name, a folder or a server's URL."
+            ) from error
+        config = config.get("text_config") or config
+        is_folder = Path(self._name).is_dir()
+        # A Hub file lies in a folder named after its commit.
+        self._weight_version = _weights_digest(config_file.parent) if is_folder else config_file.parent.name
+        return ModelInfo(
+            name=str(Path(self._name).absolute()) if is_folder else self._name,
+            tokenizer=self._name,
+            backend="transformers",
+            backend_version=importlib.metadata.version("transformers"),
+            weight_version=self._weight_version,
+            max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
+        )
+
+    async def tokenize(self, text: str) -> None:
+        return None
+
+    async def generate(self, request: SampleRequest) -> Sample:
+        ids, logprob, finish = await self._submit(self._to_sample, request)
+        return Sample(ids, logprob, finish, self._weight_version)
+
+    async def score(self, request: ScoreRequest) -> Scored:
+        return Scored(await self._submit(self._to_score, request), self._weight_version)
+
+    async def close(self) -> None:
+        if self._worker is not None:
+            self._worker.cancel()
+            await asyncio.gather(self._worker, return_exceptions=True)
+        self._engine, self._steps = None, iter(())
+
+    async def _submit(self, queue: list[tuple[T, asyncio.Future[Any]]], request: T) -> Any:
+        result = asyncio.get_running_loop().create_future()
+        queue.append((request, result))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await result
+
+    async def _work(self) -> None:
+        """Scoring goes between two sampling steps, so that a finished rollout waits for no other."""
+        try:
+            engine = self._engine = self._engine or await _in_thread(self._load)
+            while self._to_score or self._sampling or self._to_sample:
+                await (self._score_batch(engine) if self._to_score else self._sampling_step(engine))
+        except Exception as error:  # torch and transformers raise many kinds; none may leave a caller waiting
+            failure = (
+                error
+                if isinstance(error, TokenwinError)
+                else TokenwinError(f"{self._name} failed: {gist(error)}.")
+            )
+            failure.__cause__ = failure.__cause__ or (None if failure is error else error)
+            for queue in (self._to_score, self._sampling, self._to_sample):
+                for _, result in queue:
+                    _settle(result, failure)
+                queue.clear()
+
+    def _load(self) -> Engine:
+        from tokenwin.backends.engine import Engine
+
+        return Engine(self._name, trust_remote_code=self._trust_remote_code)
+
+    async def _score_batch(self, engine: Engine) -> None:
+        self._to_score.sort(key=lambda job: -len(job[0].prompt) - len(job[0].response))  # least padding
+        batch = self._to_score[: engine.rows_to_score(self._to_score[0][0])]
+        try:
+            values: list[Any] = await _in_thread(lambda: engine.score([request for request, _ in batch]))
+        except MemoryError:
+            if engine.shrink(len(batch)):
+                return
+            values = [RequestFailed("out of memory: even in a batch of one")]
+        del self._to_score[: len(batch)]
+        for (_, result), value in zip(batch, values, strict=True):
+            _settle(result, value)
+
+    async def _sampling_step(self, engine: Engine) -> None:
+        if not self._sampling:
+            size = engine.rows_to_sample([request for request, _ in self._to_sample])
+            self._sampling, self._to_sample[:size] = self._to_sample[:size], []
+            self._steps = engine.sample([request for request, _ in self._sampling])
+        try:
+            finished = await _in_thread(lambda: next(self._steps))
+        except MemoryError:
+            unfinished = [job for job in self._sampling if not job[1].done()]
+            if engine.shrink(len(unfinished)):
+                self._to_sample[:0], self._sampling = unfinished, []
+                return
+            finished = dict.fromkeys(
+                range(len(self._sampling)), RequestFailed("out of memory: while sampling")
+            )
+        for row, value in finished.items():
+            _settle(self._sampling[row][1], value)
+        if all(result.done() for _, result in self._sampling):
+            self._sampling, self._steps = [], iter(())
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, work)
+
+
+def _settle(result: asyncio.Future[Any], value: Any) -> None:
+    if result.done():
+        return
+    if isinstance(value, Exception):
+        result.set_exception(value)
+    else:
+        result.set_result(value)
+
+
+def _weights_digest(folder: Path) -> str:
+    """Tells checkpoints apart from samples spread over their files, without reading them whole."""
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // 512, 4096)):
+                file.seek(offset)
+                digest.update(file.read(4096))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,81 @@
+"""What every backend takes and gives."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tokenwin.text.arrays import Floats, Ints
+
+
+class RequestFailed(Exception):
+    """One sample or score is lost, and the run goes on.
+
+    The message is stored as the reason. Its form is "kind: detail", and failures are counted by kind.
+    """
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    tokenizer: str
+    backend: str
+    backend_version: str | None = None
+    weight_version: str | None = None
+    dtype: str | None = None
+    max_tokens: int | None = None  # the longest prompt plus response that it can score
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    prompt: Ints
+    max_new_tokens: int
+    temperature: float
+    top_p: float
+    seed: int
+    eos_ids: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Sample:
+    ids: Ints  # EOS included
+    logprob: Floats  # the sampler's own values, which temperature may have scaled
+    finish: str  # stop or length
+    weight_version: str | None
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    prompt: Ints
+    response: Ints
+    vocab_size: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    logprob: Floats  # raw, one per response token
+    weight_version: str | None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How hard a backend may be driven. None of this changes a result."""
+
+    concurrency: int
+    score_concurrency: int
+    score_chunk_tokens: int | None
+    retries: int
+    timeout: float
+
+
+class Backend(Protocol):
+    """`generate` and `score` may be called many times at once: each backend queues for itself."""
+
+    async def describe(self) -> ModelInfo: ...
+
+    async def tokenize(self, text: str) -> list[int] | None:
+        """The ids that the model's own tokenizer gives, or None if it cannot be asked."""
+
+    async def generate(self, request: SampleRequest) -> Sample: ...
+
+    async def score(self, request: ScoreRequest) -> Scored: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,177 @@
+"""SGLang's /generate, directly or through its router. Every reply is checked against its request."""
+
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenwin.backends.gate import Gate
+from tokenwin.backends.http import Http, Refused, Transient, decode
+from tokenwin.backends.protocol import (
+    Limits,
+    ModelInfo,
+    RequestFailed,
+    Sample,
+    SampleRequest,
+    Scored,
+    ScoreRequest,
+)
+from tokenwin.errors import TokenwinError
+from tokenwin.text.arrays import Floats, Ints
+
+_RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less this
+
+
+class _Entry(msgspec.Struct, array_like=True, gc=False):
+    logprob: float | None
+    id: int
+
+
+class _Finish(msgspec.Struct):
+    type: str
+    message: str | None = None
+
+
+class _Meta(msgspec.Struct):
+    finish_reason: _Finish | None = None
+    prompt_tokens: int | None = None
+    weight_version: str | int | None = None
+    input_token_logprobs: list[_Entry] | None = None
+    output_token_logprobs: list[_Entry] | None = None
+
+
+class _Reply(msgspec.Struct):
+    meta_info: _Meta
+    output_ids: list[int] | None = None
+
+
+class SGLang:
+    def __init__(self, http: Http, limits: Limits) -> None:
+        self._http = http
+        self._chunk_tokens = limits.score_chunk_tokens
+        self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
+
+    async def describe(self) -> ModelInfo:
+        # The router has only the names with "get_", which newer servers call deprecated.
+        model = await self._http.ask("/get_model_info") or await self._http.ask("/model_info")
+        if not model or "model_path" not in model:
+            raise TokenwinError(f"{self._http.url} answers, but not as an SGLang server. Check the port.")
+        # Only chosen fields are kept: older servers show their key here.
+        server = await self._http.ask("/server_info") or await self._http.ask("/get_server_info") or {}
+        version, max_tokens = server.get("version"), server.get("max_req_input_len")
+        if max_tokens and str(version).startswith("0."):
+            max_tokens -= 1  # they refuse an input of exactly that length
+        info = ModelInfo(
+            name=model["model_path"],
+            tokenizer=model.get("tokenizer_path") or model["model_path"],
+            backend="sglang-router" if server.get("router_manager") else "sglang",
+            backend_version=version,
+            weight_version=_text(model.get("weight_version")),
+            dtype=server.get("dtype"),
+            max_tokens=max_tokens,
+        )
+        self._http.watch(info, self.describe)
+        return info
+
+    async def tokenize(self, text: str) -> list[int] | None:
+        body = {"prompt": text, "add_special_tokens": False}
+        return (await self._http.ask("/tokenize", body) or {}).get("tokens")
+
+    async def generate(self, request: SampleRequest) -> Sample:
+        try:
+            return await self._generate(request, request.max_new_tokens)
+        except Refused as error:
+            # A router hides its workers' context length, until one of them complains.
+            stated = re.search(r"maximum context length (?:is|of) (\d+)", str(error))
+            room = int(stated[1]) - _RESERVED_TOKENS - len(request.prompt) if stated else 0
+            if not 0 < room < request.max_new_tokens:
+                raise
+            return await self._generate(request, room)
+
+    async def score(self, request: ScoreRequest) -> Scored:
+        ids = np.concatenate([request.prompt, request.response])
+        step = self._chunk_tokens or len(request.response)
+        # In order, so that each piece finds the one before it in the server's prefix cache.
+        pieces = [
+            await self._score(ids[: start + step], start, request.vocab_size)
+            for start in range(len(request.prompt), len(ids), step)
+        ]
+        if len({piece.weight_version for piece in pieces}) > 1:
+            raise RequestFailed("weights changed: between two chunks of this score")
+        return Scored(np.concatenate([piece.logprob for piece in pieces]), pieces[0].weight_version)
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _generate(self, request: SampleRequest, max_new_tokens: int) -> Sample:
+        def read(content: bytes) -> Sample:
+            reply, finish = self._checked(content, len(request.prompt))
+            ids, logprob = _columns(reply.meta_info.output_token_logprobs)
+            if reply.output_ids is not None and not np.array_equal(ids, reply.output_ids):
+                raise RequestFailed("wrong reply: the log-probs are not those of the sampled ids")
+            if not 0 < len(ids) <= max_new_tokens or ids.min() < 0:
+                raise RequestFailed(f"wrong reply: {len(ids)} sampled ids, for at most {max_new_tokens}")
+            return Sample(ids, logprob, finish, _text(reply.meta_info.weight_version))
+
+        # Every parameter is sent, as a server may have its own defaults for those left out.
+        parameters = {
+            "max_new_tokens": max_new_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "top_k": -1,
+            "min_p": 0.0,
+            "frequency_penalty": 0.0,
+            "presence_penalty": 0.0,
+            "repetition_penalty": 1.0,
+            "sampling_seed": request.seed,
+        }
+        body = {"input_ids": request.prompt, "return_logprob": True, "sampling_params": parameters}
+        return await self._http.post("/generate", body, read, self._sampling, len(request.prompt))
+
+    async def _score(self, ids: Ints, start: int, vocab_size: int) -> Scored:
+        """The log-probs of `ids[start:]`. A reply's first entry is always null, so ask from one earlier."""
+        asked = ids[start - 1 :]
+
+        def read(content: bytes) -> Scored:
+            meta = self._checked(content, len(ids))[0].meta_info
+            echoed, logprob = _columns(meta.input_token_logprobs)
+            if len(echoed) != len(asked):
+                raise RequestFailed(f"wrong reply: {len(echoed)} log-probs for {len(asked)} ids")
+            # SGLang echoes the vocabulary's last id as 0, with the right value.
+            if not np.all((echoed == asked) | ((asked == vocab_size - 1) & (echoed == 0))):
+                raise RequestFailed("wrong reply: the log-probs are for other ids than those sent")
+            if not np.isnan(logprob[0]):
+                raise RequestFailed("wrong reply: its first log-prob is not null, so all may be shifted")
+            return Scored(logprob[1:], _text(meta.weight_version))
+
+        body = {
+            "input_ids": ids,
+            "return_logprob": True,
+            "logprob_start_len": start - 1,
+            "sampling_params": {"max_new_tokens": 0, "temperature": 1.0},
+        }
+        return await self._http.post("/generate", body, read, self._scoring, len(ids))
+
+    def _checked(self, content: bytes, n_sent: int) -> tuple[_Reply, str]:
+        reply = decode(content, _Reply)
+        finish, n_read = reply.meta_info.finish_reason, reply.meta_info.prompt_tokens
+        if finish is not None and finish.type == "abort":  # comes as HTTP 200, with partial values
+            raise Transient(f"aborted by the server: {self._http.quoted(finish.message or 'no message')}")
+        if finish is None or finish.type not in ("stop", "length"):
+            raise RequestFailed("wrong reply: its finish reason is neither stop nor length")
+        if n_read != n_sent:
+            kind = "too long" if n_read is not None and n_read < n_sent else "wrong reply"
+            raise RequestFailed(f"{kind}: the server read {n_read} of the {n_sent} ids sent")
+        return reply, finish.type
+
+
+def _columns(entries: list[_Entry] | None) -> tuple[Ints, Floats]:
+    entries = entries or []
+    with np.errstate(over="ignore"):
+        logprob = np.array([entry.logprob for entry in entries], np.float32)
+    return np.array([entry.id for entry in entries], np.int64), logprob
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)

@@ -1,0 +1,1 @@
+"""The `tokenwin` command: a file per sub-command, which parses, calls the library and prints."""

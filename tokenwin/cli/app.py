@@ -1,0 +1,62 @@
+"""The entry point: the commands, and how errors and warnings reach the user."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from tokenwin.cli.convert import convert
+from tokenwin.cli.demo import demo
+from tokenwin.cli.plot import plot
+from tokenwin.cli.score import score
+from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
+from tokenwin.text.literal import literal
+from tokenwin.version import __version__
+
+# Pretty tracebacks print local variables, and one of those may be a key.
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (score, plot, convert, demo):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tokenwin {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def tokenwin(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """See, token by token, what a teacher model would teach a student."""
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it complains of a missing torch
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")  # a terminal may lack UTF-8
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as for Ctrl-C
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", TokenwinWarning)
+        warnings.showwarning = _print_warning
+        try:
+            app(prog_name="tokenwin")
+        except TokenwinError as error:
+            print(f"Error: {literal(str(error))}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {literal(str(message))}", file=sys.stderr, flush=True)

@@ -1,0 +1,146 @@
+"""`tokenwin score`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_RUN = Path("run.parquet")
+INCOMPLETE = 3  # the exit code of a run that was saved with gaps
+
+_MODELS, _PROBLEMS, _SAMPLING, _PROMPTS, _OUTPUT, _SERVERS = (
+    "Models",
+    "Problems",
+    "Sampling",
+    "Prompts",
+    "Output",
+    "Servers",
+)
+
+
+def _option(panel: str, help: str, default: str = "", *names: str, metavar: str | None = None) -> Any:
+    """Every flag defaults to None, which leaves the choice to the library."""
+    return typer.Option(
+        *names,
+        help=f"{help} Default: {default}." if default else help,
+        rich_help_panel=panel,
+        show_default=False,
+        metavar=metavar,
+    )
+
+
+def score(
+    student: Annotated[
+        str | None,
+        _option(
+            _MODELS,
+            "A server's URL, a Hugging Face name or a folder. NAME= in front labels it.",
+            metavar="MODEL",
+        ),
+    ] = None,
+    teacher: Annotated[
+        list[str] | None,
+        _option(_MODELS, "Like --student, or 'self'. Repeat it for several.", metavar="MODEL"),
+    ] = None,
+    context: Annotated[
+        list[str] | None,
+        _option(
+            _MODELS,
+            "What the teachers see: same_as_student or answer_only. Repeat it for several.",
+            "same_as_student, and answer_only for self",
+            metavar="NAME",
+        ),
+    ] = None,
+    tokenizer: Annotated[
+        str | None,
+        _option(_MODELS, "The student's tokenizer, if its path exists only on the server.", metavar="NAME"),
+    ] = None,
+    teacher_tokenizer: Annotated[
+        str | None, _option(_MODELS, "The same for the teachers.", metavar="NAME")
+    ] = None,
+    trust_remote_code: Annotated[
+        bool | None, _option(_MODELS, "Let a model run code of its own.", "", "--trust-remote-code")
+    ] = None,
+    dataset: Annotated[
+        Path | None, _option(_PROBLEMS, "A JSONL file of problems.", "the bundled ones")
+    ] = None,
+    max_problems: Annotated[int | None, _option(_PROBLEMS, "Take the first N.", metavar="N")] = None,
+    shuffle: Annotated[
+        bool | None, _option(_PROBLEMS, "Make --max-problems a seeded draw.", "", "--shuffle")
+    ] = None,
+    input_key: Annotated[
+        str | None, _option(_PROBLEMS, "The prompt's column.", "detected", metavar="KEY")
+    ] = None,
+    answer_key: Annotated[
+        str | None, _option(_PROBLEMS, "The answer's column.", "detected", metavar="KEY")
+    ] = None,
+    solution_key: Annotated[
+        str | None, _option(_PROBLEMS, "The solution's column.", "detected", metavar="KEY")
+    ] = None,
+    n_samples_per_prompt: Annotated[int | None, _option(_SAMPLING, "Rollouts per problem.", "1")] = None,
+    max_new_tokens: Annotated[
+        int | None, _option(_SAMPLING, "Lowered to what the model can hold.", "8192")
+    ] = None,
+    temperature: Annotated[
+        float | None, _option(_SAMPLING, "For sampling only; scores are always raw.", "1")
+    ] = None,
+    top_p: Annotated[float | None, _option(_SAMPLING, "For sampling only.", "1")] = None,
+    seed: Annotated[int | None, _option(_SAMPLING, "Seeds the sampling and the draw.", "0")] = None,
+    student_thinking: Annotated[
+        str | None,
+        _option(_PROMPTS, "on, off or auto, which leaves it to the chat template.", "auto", metavar="MODE"),
+    ] = None,
+    teacher_thinking: Annotated[
+        str | None, _option(_PROMPTS, "on, off or auto.", "as the student", metavar="MODE")
+    ] = None,
+    chat_template_kwargs: Annotated[
+        str | None, _option(_PROMPTS, "More variables for the chat template.", metavar="JSON")
+    ] = None,
+    answer_format: Annotated[
+        str | None,
+        _option(_PROMPTS, "boxed, answer or auto: what is asked for and graded.", "auto", metavar="FORMAT"),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        _option(_OUTPUT, "A .parquet or .jsonl file. The same settings fill its gaps.", str(DEFAULT_RUN)),
+    ] = None,
+    overwrite: Annotated[
+        bool | None, _option(_OUTPUT, "Replace an existing output.", "", "--overwrite")
+    ] = None,
+    dry_run: Annotated[
+        bool | None,
+        _option(_OUTPUT, "Check everything, print the first problem's prompts and stop.", "", "--dry-run"),
+    ] = None,
+    concurrency: Annotated[int | None, _option(_SERVERS, "Sampling requests in flight.", "256")] = None,
+    score_concurrency: Annotated[
+        int | None, _option(_SERVERS, "Scoring requests in flight, per server.", "--concurrency")
+    ] = None,
+    score_chunk_tokens: Annotated[
+        int | None, _option(_SERVERS, "Score this many tokens per request.", "all")
+    ] = None,
+    retries: Annotated[int | None, _option(_SERVERS, "More tries for a failed request.", "5")] = None,
+    timeout: Annotated[float | None, _option(_SERVERS, "Seconds to wait for one reply.", "3600")] = None,
+) -> None:
+    """Sample from a student, and have it and its teachers score the same tokens."""
+    if not score_and_print(dict(locals())):
+        raise typer.Exit(INCOMPLETE)
+
+
+def score_and_print(given: dict[str, Any]) -> bool:
+    """Returns whether nothing is missing."""
+    from tokenwin.scoring.options import Options
+    from tokenwin.scoring.score import score_to_file
+
+    options = Options.of(given)
+    path = Path(options.output or DEFAULT_RUN).expanduser()
+    try:
+        tally = score_to_file(options, path)
+    except (KeyboardInterrupt, SystemExit):
+        print("Stopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
+        raise
+    if tally is not None:
+        from tokenwin.views.terminal import print_saved_run
+
+        print_saved_run(path)
+    return tally is None or tally.is_whole

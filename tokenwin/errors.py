@@ -1,0 +1,37 @@
+"""What tokenwin raises and warns. Every message says what is wrong, where, and what to do."""
+
+import warnings
+
+
+class TokenwinError(Exception):
+    """The work failed: a server, a model or the disk let it down."""
+
+
+class InputError(TokenwinError, ValueError):
+    """An option or an input file is wrong."""
+
+
+class TokenwinWarning(UserWarning):
+    """The work goes on, but the result needs care."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TokenwinWarning, stacklevel=3)
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f"{what} needs tokenwin's '{extra}' extra. In your clone of tokenwin, run: pip install \".[{extra}]\""
+    )
+
+
+def gist(error: BaseException) -> str:
+    """The first line of another library's error, for use inside one of our messages."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Reading what users bring: problem sets and rollouts."""

@@ -1,0 +1,1 @@
+"""Runs: their records, their tables and their files."""

@@ -1,0 +1,168 @@
+"""The journal: finished work, appended beside the output as it arrives, so that a killed run can go on.
+
+It is a row of frames, each with a checksum. The first holds the provenance; every other holds a rollout,
+or a grade or score to lay over it. Only the frames' offsets stay in memory.
+"""
+
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from tokenwin.errors import InputError, TokenwinError, gist
+from tokenwin.run.records import Rollout, Score
+
+MAGIC = b"tokenwin journal 1\n"
+_FRAME = struct.Struct("<qII")  # rollout, size, checksum
+_HEADER = -1  # the "rollout" of the first frame
+_DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
+
+
+class Grade(msgspec.Struct):
+    reward: float | None
+    reason: str | None = None
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    record: Rollout | None = None
+    score: Score | None = None
+    grade: Grade | None = None
+
+
+_encoder = msgspec.msgpack.Encoder(
+    enc_hook=lambda array: msgspec.msgpack.Ext(_DTYPES.index(array.dtype.str), array.tobytes())
+)
+_decoder = msgspec.msgpack.Decoder(
+    _Entry, ext_hook=lambda code, data: np.frombuffer(bytes(data), _DTYPES[code])
+)
+
+
+def journal_path(output: Path) -> Path:
+    return output.with_name(output.name + ".journal")
+
+
+class Journal:
+    """Opens for reading. A frame that a kill or a full disk cut short counts as never written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.provenance: str | None = None
+        self._offsets: dict[int, list[int]] = defaultdict(list)
+        self._end = 0
+        self._file: IO[bytes] | None = None
+        if path.exists():
+            self._file = path.open("rb", buffering=0)
+            try:
+                self._scan(self._file)
+            except BaseException:
+                self.close()
+                raise
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def __contains__(self, rollout: int) -> bool:
+        return rollout in self._offsets
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[Rollout]:
+        return map(self.get, sorted(self._offsets))
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def start(self, provenance: str) -> None:
+        """Begin an empty journal, in place of any that is there."""
+        self.close()
+        self.path.unlink(missing_ok=True)  # not emptied: someone may be plotting it
+        self._file = self.path.open("w+b", buffering=0)
+        self._offsets.clear()
+        self._end, self.provenance = 0, provenance
+        self._write(MAGIC + _framed(_HEADER, provenance.encode()))
+
+    def resume(self) -> None:
+        self.close()
+        self._file = self.path.open("r+b", buffering=0)
+        self._file.truncate(self._end)
+
+    def add(self, rollout: int, part: Rollout | Score | Grade) -> None:
+        if isinstance(part, Rollout):
+            entry = _Entry(record=msgspec.structs.replace(part, provenance="{}"))
+        else:
+            entry = _Entry(score=part) if isinstance(part, Score) else _Entry(grade=part)
+        offset = self._end
+        self._write(_framed(rollout, _encoder.encode(entry)))
+        self._offsets[rollout].append(offset)
+
+    def get(self, rollout: int) -> Rollout:
+        """The rollout with the latest of each score, which are in the order first added."""
+        assert self._file is not None and self.provenance is not None
+        first, *later = (_decoder.decode(_frame_at(self._file, at)[1]) for at in self._offsets[rollout])
+        record = first.record
+        assert record is not None
+        scores = {score.pair: score for score in record.scores}
+        for entry in later:
+            if entry.score is not None:
+                scores[entry.score.pair] = entry.score
+            if entry.grade is not None:
+                record.reward, record.reward_reason = entry.grade.reward, entry.grade.reason
+        record.scores, record.provenance = list(scores.values()), self.provenance
+        return record
+
+    def _scan(self, file: IO[bytes]) -> None:
+        if not MAGIC.startswith(file.read(len(MAGIC))):
+            raise InputError(f"{self.path} is not a journal of this tokenwin. Move it away, then run again.")
+        offset = len(MAGIC)
+        while True:
+            rollout, body = _frame_at(file, offset)
+            if not body:
+                return
+            if rollout == _HEADER:
+                self.provenance = body.decode()
+            else:
+                self._offsets[rollout].append(offset)
+            self._end = offset = offset + _FRAME.size + len(body)
+
+    def _write(self, data: bytes) -> None:
+        assert self._file is not None
+        rest = memoryview(data)
+        try:
+            self._file.seek(self._end)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise TokenwinError(
+                f"Could not write {self.path}: {gist(error)}. Finished work is kept there: "
+                "mend that, and run the same command to go on."
+            ) from error
+        self._end += len(data)
+
+
+def _framed(rollout: int, body: bytes) -> bytes:
+    return _FRAME.pack(rollout, len(body), _checksum(rollout, body)) + body
+
+
+def _frame_at(file: IO[bytes], offset: int) -> tuple[int, bytes]:
+    """A frame's rollout and body. The body is empty if no whole frame is there."""
+    file.seek(offset)
+    head = file.read(_FRAME.size)
+    if len(head) < _FRAME.size:
+        return _HEADER, b""
+    rollout, size, checksum = _FRAME.unpack(head)
+    body = file.read(size)
+    return rollout, body if _checksum(rollout, body) == checksum else b""
+
+
+def _checksum(rollout: int, body: bytes) -> int:
+    return zlib.crc32(body, rollout & 0xFFFFFFFF)

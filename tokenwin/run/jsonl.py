@@ -1,0 +1,37 @@
+"""A run as strict JSON, one rollout a line."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenwin import files
+from tokenwin.errors import InputError, gist
+from tokenwin.run.records import Rollout
+from tokenwin.run.schema import from_row, to_row
+
+
+def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
+    encoder = msgspec.json.Encoder(enc_hook=json_list)
+    for record in records:
+        file.write(encoder.encode(to_row(record)) + b"\n")
+
+
+def read(path: Path) -> Iterator[Rollout]:
+    for number, line in files.lines(path):
+        where = f"{path}, line {number}"
+        try:
+            row = msgspec.json.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{where} is not valid JSON ({gist(error)}). Mend or remove it.") from error
+        yield from_row(row, where)
+
+
+def json_list(array: Any) -> msgspec.Raw:
+    """An array as JSON: NaN as null, and each float32 in the fewest digits that give it back."""
+    texts = pa.array(array, from_pandas=True).cast(pa.string()).fill_null("null")
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), ",")
+    return msgspec.Raw(f"[{joined[0].as_py()}]")

@@ -1,0 +1,19 @@
+"""A problem: what the student is asked, and what a teacher may be told."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A prompt as chat messages, with an optional answer, reference solution and metadata."""
+
+    messages: list[dict[str, Any]]
+    answer: str | None = None
+    solution: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def question(self) -> str:
+        """The last user message."""
+        return next((m["content"] for m in reversed(self.messages) if m["role"] == "user"), "")

@@ -1,0 +1,172 @@
+"""One rollout and its scores. Whatever the source, a record converts and checks itself when it is made."""
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenwin.run.problem import Problem
+from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.segments import SEGMENTS
+
+Pair = tuple[str | None, str | None]
+"""(teacher, context). The student's own scores go by (None, None)."""
+STUDENT_PAIR: Pair = (None, None)
+
+ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
+
+
+def logprobs(values: Any) -> Floats:
+    """float32, with NaN for unscored and -inf for probability zero."""
+    with np.errstate(over="ignore"):
+        array: Floats = _flat(np.asarray(values, np.float32))
+    zero, impossible = array <= ZERO_AT, array == np.inf
+    if zero.any() or impossible.any():
+        array = np.where(zero, np.float32(-np.inf), np.where(impossible, np.float32(np.nan), array))
+    return array
+
+
+def integers(values: Any, dtype: type, highest: int | None = None) -> Ints:
+    array = _flat(np.asarray(values))
+    highest = np.iinfo(dtype).max if highest is None else highest
+    if len(array) and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() > highest):
+        raise ValueError(f"Expected whole numbers from 0 to {highest}")
+    converted: Ints = array.astype(dtype, copy=False)
+    return converted
+
+
+def _flat(array: Any) -> Any:
+    if array.ndim != 1:
+        raise ValueError("Expected a flat list, with one value per token")
+    return array
+
+
+class Prompt(msgspec.Struct, kw_only=True, eq=False):
+    """What a model was given before the response, exactly as sent."""
+
+    turn: int = 0
+    ids: Ints | None = None
+    text: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.ids is not None:
+            self.ids = integers(self.ids, np.int32)
+
+
+class Score(msgspec.Struct, kw_only=True, eq=False):
+    """One model's log-probs of a rollout's tokens under one prompt, or the reason why there are none."""
+
+    teacher: str | None = None
+    context: str | None = None
+    source: str | None = None  # pass, sampler or import
+    weight_version: str | None = None
+    reason: str | None = None
+    prompts: list[Prompt] = []
+    logprob: Floats | None = None
+
+    def __post_init__(self) -> None:
+        if self.logprob is not None:
+            self.logprob = logprobs(self.logprob)
+
+    @property
+    def pair(self) -> Pair:
+        return self.teacher, self.context
+
+
+class Rollout(msgspec.Struct, kw_only=True, eq=False):
+    """One response of the student. Free-form values are JSON text, as they are on disk."""
+
+    provenance: str = "{}"
+    rollout: int
+    problem: int
+    sample: int = 0
+    source: str | None = None
+    seed: int | None = None
+    messages: str = "[]"
+    answer: str | None = None
+    solution: str | None = None
+    metadata: str = "{}"
+    reward: float | None = None
+    reward_reason: str | None = None
+    finish: str | None = None  # stop or length
+    misaligned: bool = False
+    origin: str | None = None  # sampled, ids, retokenised or text
+    response: str = ""
+    response_base64: str | None = None  # the bytes, only where they are not valid UTF-8
+    ids: Ints | None = None  # with byte_len, absent where no tokenizer was known
+    byte_len: Ints | None = None
+    segment: Ints
+    sampler_logprob: Floats | None = None
+    scores: list[Score] = []
+
+    def __post_init__(self) -> None:
+        self.segment = integers(self.segment, np.int8, len(SEGMENTS) - 1)
+        if self.ids is not None:
+            self.ids = integers(self.ids, np.int32)
+        if self.byte_len is not None:
+            self.byte_len = integers(self.byte_len, np.uint16)
+            if self.byte_len.sum() != len(self.data):
+                raise ValueError("byte_len does not add up to the response")
+        if self.sampler_logprob is not None:
+            self.sampler_logprob = logprobs(self.sampler_logprob)
+        if self.reward is not None and not np.isfinite(self.reward):
+            self.reward = None
+        per_token = [(name, getattr(self, name)) for name in ("ids", "byte_len", "sampler_logprob")]
+        for name, values in per_token + [("logprob", score.logprob) for score in self.scores]:
+            if values is not None and len(values) != self.n_tokens:
+                raise ValueError(f"{name} has {len(values)} values for {self.n_tokens} tokens")
+        if len({score.pair for score in self.scores}) < len(self.scores):
+            raise ValueError("Two scores have the same teacher and context")
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.segment)
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of the response's tokens, joined."""
+        return base64.b64decode(self.response_base64) if self.response_base64 else self.response.encode()
+
+    def score(self, pair: Pair) -> Score | None:
+        return next((score for score in self.scores if score.pair == pair), None)
+
+    def logprob(self, pair: Pair) -> Floats:
+        """A value per token, all NaN if that score is missing."""
+        score = self.score(pair)
+        if score is None or score.logprob is None:
+            return np.full(self.n_tokens, np.nan, np.float32)
+        return score.logprob
+
+    def why_missing(self, pair: Pair) -> str | None:
+        score = self.score(pair)
+        if score is None:
+            return "not scored yet"
+        return (score.reason or "not scored") if score.logprob is None else None
+
+    def as_problem(self) -> Problem:
+        return Problem(json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata))
+
+
+def response_fields(data: bytes) -> dict[str, Any]:
+    try:
+        return {"response": data.decode()}
+    except UnicodeDecodeError:
+        return {"response": data.decode(errors="replace"), "response_base64": base64.b64encode(data).decode()}
+
+
+def problem_fields(problem: Problem) -> dict[str, Any]:
+    return {
+        "messages": json_text(problem.messages),
+        "answer": problem.answer,
+        "solution": problem.solution,
+        "metadata": json_text(problem.metadata),
+    }
+
+
+def json_text(value: Any) -> str:
+    """Strict JSON: NaN becomes null, and a value that JSON lacks becomes its text."""
+    return msgspec.json.encode(
+        value, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)
+    ).decode()

@@ -1,0 +1,145 @@
+"""`Run`: rollouts with their scores, and the views of them that users work with."""
+
+from __future__ import annotations
+
+import copy
+import json
+import operator
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tokenwin.errors import InputError, count, gist
+from tokenwin.files import PathLike
+from tokenwin.run import store
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """Rollouts, with the scores of the student and of each (teacher, context) pair.
+
+    Get one from `score` or `load`. Its methods return tables or narrower runs, and never change it.
+    Names with a leading underscore are for the rest of tokenwin, not for users.
+    """
+
+    def __init__(self, records: Iterable[Rollout]) -> None:
+        self._records = sorted(records, key=lambda record: record.rollout)
+        pairs = dict.fromkeys(score.pair for record in self._records for score in record.scores)
+        self._pairs = [pair for pair in pairs if pair != STUDENT_PAIR]
+        self._provenance = self._records[0].provenance if self._records else "{}"
+        self._windows: tuple[slice, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __repr__(self) -> str:
+        tokens = count(sum(record.n_tokens for record in self._records), "token")
+        pairs = ", ".join(map(pair_name, self._pairs)) or "no teacher yet"
+        return f"<Run: {count(len(self), 'rollout')}, {tokens}; {pairs}>"
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How the run was made: models, weight versions, settings, context templates, tokenizer."""
+        return dict(json.loads(self._provenance))
+
+    def rollouts(self) -> pd.DataFrame:
+        """A row per rollout."""
+        from tokenwin.run.tables import rollouts_table
+
+        return rollouts_table(self._records)
+
+    def tokens(self, tie: float = DEFAULT_TIE) -> pd.DataFrame:
+        """A row per rollout, (teacher, context) and token, in that order."""
+        from tokenwin.run.tables import tokens_table
+
+        return tokens_table([(record, self._span(record)) for record in self._records], self._pairs, tie)
+
+    def prompt_ids(
+        self, rollout: int, teacher: str | None = None, context: str | None = None, turn: int = 0
+    ) -> list[int]:
+        """A prompt exactly as it was sent: the student's, unless a teacher or context is named."""
+        pair = STUDENT_PAIR if teacher is None and context is None else self._pair(teacher, context)
+        score = self._record(rollout).score(pair)
+        for prompt in score.prompts if score else ():
+            if prompt.turn == turn and prompt.ids is not None:
+                return list(prompt.ids.tolist())
+        reason = f" ({score.reason})" if score and score.reason else ""
+        raise InputError(f"Rollout {rollout} holds no prompt ids for {pair_name(pair)}, turn {turn}{reason}.")
+
+    def first(self, k: int) -> Run:
+        """Narrow tokens, statistics and charts to each rollout's first `k` tokens."""
+        return self._with(_windows=(*self._windows, slice(None, _window_size(k))))
+
+    def last(self, k: int) -> Run:
+        """Narrow tokens, statistics and charts to each rollout's last `k` tokens."""
+        return self._with(_windows=(*self._windows, slice(-_window_size(k), None)))
+
+    def where(self, query: str) -> Run:
+        """Keep the rollouts that `DataFrame.query` selects from `rollouts()`. `@name` is your variable."""
+        table = self.rollouts()
+        try:
+            keep = table.eval(query, level=1)
+            if getattr(getattr(keep, "dtype", None), "kind", None) != "b":
+                raise ValueError("it is not true or false for each rollout")
+            kept = table.index[keep]  # type: ignore[index]
+        except Exception as error:  # pandas passes on whatever evaluating the query raises
+            columns = ", ".join(table.columns)
+            raise InputError(f"Cannot select by {query!r}: {gist(error)}. The columns: {columns}.") from error
+        return self._with(_records=[self._records[i] for i in kept])
+
+    def save(self, path: PathLike) -> None:
+        """Write the kept rollouts, whole, as .parquet or .jsonl."""
+        if not self._records:
+            raise InputError(f"This run has no rollouts, so {path} was not written. Check your `where`.")
+        store.write(self._records, Path(path).expanduser())
+
+    def _with(self, **changes: Any) -> Run:
+        run = copy.copy(self)
+        vars(run).update(changes)
+        return run
+
+    def _span(self, record: Rollout) -> slice:
+        """The positions that `first` and `last` have left of a rollout."""
+        kept = range(record.n_tokens)
+        for window in self._windows:
+            kept = kept[window]
+        return slice(kept.start, kept.stop)
+
+    def _record(self, rollout: int) -> Rollout:
+        for record in self._records:
+            if record.rollout == rollout:
+                return record
+        known = f"from {self._records[0].rollout} to {self._records[-1].rollout}" if self else "none"
+        raise InputError(f"This run has no rollout {rollout}. It has {known}.")
+
+    def _matching(self, teacher: str | None, context: str | None) -> list[Pair]:
+        """The pairs that fit, at least one."""
+        if not self._pairs:
+            raise InputError("No teacher has scored this run yet. Add one with `tokenwin score`.")
+        found = [(t, c) for t, c in self._pairs if teacher in (None, t) and context in (None, c)]
+        if not found:
+            known = ", ".join(map(pair_name, self._pairs))
+            raise InputError(
+                f"This run has no scores of {teacher or 'any'} / {context or 'any'}. It has: {known}."
+            )
+        return found
+
+    def _pair(self, teacher: str | None, context: str | None) -> Pair:
+        found = self._matching(teacher, context)
+        if len(found) > 1:
+            raise InputError(f"Name both teacher and context. These fit: {', '.join(map(pair_name, found))}.")
+        return found[0]
+
+
+def pair_name(pair: Pair) -> str:
+    return "the student" if pair == STUDENT_PAIR else f"{pair[0]} / {pair[1]}"
+
+
+def _window_size(k: int) -> int:
+    if operator.index(k) < 1:
+        raise InputError(f"A window must hold at least 1 token, not {k}.")
+    return int(k)

@@ -1,0 +1,100 @@
+"""The row that both file types store for a rollout. docs/run-format.md describes it."""
+
+import sys
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tokenwin.errors import InputError
+from tokenwin.run.records import Rollout, Score, integers
+
+FORMAT = "tokenwin/1"
+
+Row = dict[str, Any]
+
+_INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
+_PROMPT = pa.struct({"turn": pa.int32(), "ids": _INTS, "text": pa.string()})
+_SCORE = pa.struct(
+    {
+        **dict.fromkeys(["teacher", "context", "source", "weight_version", "reason"], pa.string()),
+        "prompts": pa.list_(_PROMPT),
+        "logprob": _FLOATS,
+        "logprob_zero_at": _INTS,
+    }
+)
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(["format", "provenance"], pa.string()),
+        **dict.fromkeys(["rollout", "problem", "sample"], pa.int64()),
+        "source": pa.string(),
+        "seed": pa.int64(),
+        **dict.fromkeys(["messages", "answer", "solution", "metadata"], pa.string()),
+        "reward": pa.float64(),
+        **dict.fromkeys(["reward_reason", "finish"], pa.string()),
+        "misaligned": pa.bool_(),
+        **dict.fromkeys(["origin", "response", "response_base64"], pa.string()),
+        "ids": _INTS,
+        "byte_len": pa.list_(pa.uint16()),
+        "segment": pa.list_(pa.int8()),
+        "sampler_logprob": _FLOATS,
+        "sampler_logprob_zero_at": _INTS,
+        "scores": pa.list_(_SCORE),
+    }
+)
+
+
+def to_row(record: Rollout) -> Row:
+    row = {"format": FORMAT, **msgspec.structs.asdict(record)}
+    row["scores"] = [_score_row(score) for score in record.scores]
+    _split_zeros(row, "sampler_logprob")
+    return {name: row[name] for name in SCHEMA.names}
+
+
+def from_row(row: Any, where: str) -> Rollout:
+    """Unknown fields are ignored, and absent or null ones take their default."""
+    found = row.get("format") if isinstance(row, dict) else None
+    if found != FORMAT:
+        if isinstance(found, str) and found.startswith("tokenwin/"):
+            raise InputError(f"{where} has the format {found}, and this reads {FORMAT}. Upgrade tokenwin.")
+        raise InputError(f"{where} is not a rollout of a tokenwin run: its 'format' is not {FORMAT}.")
+    try:
+        row = _without_nulls(row)
+        _merge_zeros(row, "sampler_logprob")
+        for score in row.get("scores", ()):
+            _merge_zeros(score, "logprob")
+        record = msgspec.convert(row, Rollout)
+    except (ValueError, TypeError, IndexError, AttributeError, msgspec.ValidationError) as error:
+        raise InputError(f"{where} is damaged: {error}. Restore the file, or remove that rollout.") from error
+    record.provenance = sys.intern(record.provenance)  # the same text in every row
+    return record
+
+
+def _score_row(score: Score) -> Row:
+    row = msgspec.structs.asdict(score)
+    row["prompts"] = [msgspec.structs.asdict(prompt) for prompt in score.prompts]
+    _split_zeros(row, "logprob")
+    return row
+
+
+def _split_zeros(row: Row, name: str) -> None:
+    """JSON has no -Infinity, and a stand-in such as -9999 would poison a plain mean: list them apart."""
+    row[f"{name}_zero_at"] = None
+    if row[name] is not None and (zero := np.isneginf(row[name])).any():
+        row[name] = np.where(zero, np.float32(np.nan), row[name])
+        row[f"{name}_zero_at"] = np.flatnonzero(zero).astype(np.int32)
+
+
+def _merge_zeros(row: Row, name: str) -> None:
+    if f"{name}_zero_at" in row:
+        row[name] = np.array(row[name], np.float32) if name in row else None
+        row[name][integers(row[f"{name}_zero_at"], np.int32)] = -np.inf
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [_without_nulls(inner) for inner in value]
+    return value

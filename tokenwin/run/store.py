@@ -1,0 +1,28 @@
+"""Read and write a run file of either type, a rollout at a time."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tokenwin import files
+from tokenwin.errors import InputError
+from tokenwin.run import jsonl, parquet
+from tokenwin.run.records import Rollout
+
+_WRITERS = {".parquet": parquet.write, ".jsonl": jsonl.write}
+
+
+def check_output(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"The output {path} must end in {' or '.join(_WRITERS)}.")
+    files.check_writable(path)
+
+
+def write(records: Iterable[Rollout], path: Path) -> None:
+    check_output(path)
+    with files.replacing(path) as file:
+        _WRITERS[path.suffix.lower()](records, file)
+
+
+def read(path: Path) -> Iterator[Rollout]:
+    is_parquet = files.first_bytes(path, len(parquet.MAGIC)) == parquet.MAGIC
+    return parquet.read(path) if is_parquet else jsonl.read(path)

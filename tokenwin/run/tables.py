@@ -1,0 +1,95 @@
+"""The two DataFrames of a run."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tokenwin.run.delta import WINNERS, delta, winner_codes
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.text.pieces import token_texts
+from tokenwin.text.segments import SEGMENTS
+
+_NO_VALUE = "the reply held no value for this token"
+
+
+def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
+    def column(name: str, dtype: Any = None) -> "pd.Series[Any]":
+        return pd.Series([getattr(record, name) for record in records], dtype=dtype)
+
+    return pd.DataFrame(
+        {
+            **{name: column(name, np.int64) for name in ("rollout", "problem", "sample")},
+            "reward": column("reward", np.float64),
+            "finish": column("finish"),
+            "n_tokens": column("n_tokens", np.int64),
+            "response": column("response"),
+            "misaligned": column("misaligned", bool),
+            "question": [record.as_problem().question for record in records],
+            **{name: column(name) for name in ("answer", "reward_reason", "origin", "source")},
+            "metadata": [json.loads(record.metadata) for record in records],
+        }
+    )
+
+
+def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], tie: float) -> pd.DataFrame:
+    """Labels are categoricals: a full run has tens of millions of rows."""
+    no_teacher = not pairs
+    blocks = [(record, span, pair) for record, span in spans for pair in pairs or [STUDENT_PAIR]]
+    sizes = np.array([span.stop - span.start for _, span, _ in blocks], np.int64)
+
+    def joined(parts: list[Any], dtype: Any) -> Any:
+        return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
+
+    def per_block(labels: list[str | None]) -> "pd.Categorical[Any]":
+        codes, names = pd.factorize(np.array(labels, object))
+        return pd.Categorical.from_codes(np.repeat(codes.astype(np.int32), sizes), pd.Index(list(names)))
+
+    position = joined([np.arange(span.start, span.stop) for _, span, _ in blocks], np.int32)
+    student = joined([record.logprob(STUDENT_PAIR)[span] for record, span, _ in blocks], np.float32)
+    teacher = joined([record.logprob(pair)[span] for record, span, pair in blocks], np.float32)
+    if no_teacher:
+        teacher[:] = np.nan
+    deltas = delta(student, teacher)
+
+    reason = per_block(["no teacher yet" if no_teacher else _reason(r, pair) for r, _, pair in blocks])
+    reason[~(np.isnan(student) | np.isnan(teacher))] = None
+    ids = joined([_ids(record)[span] for record, span, _ in blocks], np.int32)
+    texts = {record.rollout: _texts(record)[span] for record, span in spans}
+    text = pa.chunked_array([texts[record.rollout] for record, _, _ in blocks], pa.large_string())
+    segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
+    columns = {
+        "rollout": np.repeat(np.array([record.rollout for record, _, _ in blocks], np.int64), sizes),
+        "teacher": per_block([pair[0] for _, _, pair in blocks]),
+        "context": per_block([pair[1] for _, _, pair in blocks]),
+        "position": position,
+        "from_end": position - np.repeat(np.array([r.n_tokens for r, _, _ in blocks], np.int32), sizes),
+        "token_id": pd.arrays.IntegerArray(ids, ids < 0) if (ids < 0).any() else ids,
+        "text": text.combine_chunks().to_pandas(),
+        "segment": pd.Categorical.from_codes(segment, pd.Index(SEGMENTS)),
+        "student_logprob": student,
+        "teacher_logprob": teacher,
+        "delta": deltas,
+        "winner": pd.Categorical.from_codes(winner_codes(deltas, tie), pd.Index(WINNERS)),
+        "reason": reason.remove_unused_categories(),
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def _reason(record: Rollout, pair: Pair) -> str:
+    """Why a token of this score would lack its delta."""
+    student = record.why_missing(STUDENT_PAIR)
+    return record.why_missing(pair) or (f"student: {student}" if student else _NO_VALUE)
+
+
+def _ids(record: Rollout) -> Any:
+    return np.full(record.n_tokens, -1) if record.ids is None else record.ids
+
+
+def _texts(record: Rollout) -> pa.Array:
+    if record.byte_len is None:
+        return pa.nulls(record.n_tokens, pa.large_string())
+    return token_texts(record.data, record.byte_len)

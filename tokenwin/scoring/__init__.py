@@ -1,0 +1,1 @@
+"""From options to a finished run: preflight, sampling, scoring and grading."""

@@ -1,0 +1,116 @@
+"""A model ready for use: its backend, what it said of itself, and its tokenizer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenwin.backends.address import Address
+from tokenwin.backends.protocol import Backend, ModelInfo, RequestFailed
+from tokenwin.errors import InputError, warn
+from tokenwin.text.arrays import Ints
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.hub import model_json
+
+_PROBE = "Is 12345 + 6.5 = x\u00b2? na\u00efve \u4f60\u597d\n\n  def f(): return \\boxed{42}"
+
+
+@dataclass(frozen=True)
+class Model:
+    label: str
+    backend: Backend
+    info: ModelInfo
+    tokenizer: ChatTokenizer
+    id_limit: int
+
+    def check_sendable(self, prompt: Ints, response: Ints) -> None:
+        """Nothing is cut to fit, and an unknown id, which kills an SGLang server, is never sent."""
+        highest = max(prompt.max(initial=0), response.max(initial=0))
+        if highest >= self.id_limit:
+            raise RequestFailed(f"unknown token: id {highest} is beyond the vocabulary of {self.label}")
+        length, limit = len(prompt) + len(response), self.info.max_tokens
+        if limit is not None and length > limit:
+            raise RequestFailed(f"too long: {length} tokens with the prompt, and {self.label} holds {limit}")
+
+    def check_weights(self, version: str | None) -> None:
+        if None not in (version, self.info.weight_version) and version != self.info.weight_version:
+            raise RequestFailed(
+                f"weights changed: {self.label} went from {self.info.weight_version} to {version}"
+            )
+
+
+def label_of(address: Address, info: ModelInfo) -> str:
+    return address.label or info.name.rstrip("/").rpartition("/")[2] or "model"
+
+
+class Tokenizers:
+    """Finds each model's tokenizer, and loads every one once."""
+
+    def __init__(self, trust_remote_code: bool) -> None:
+        self._trust_remote_code = trust_remote_code
+        self._loaded: dict[str, ChatTokenizer] = {}
+
+    async def attach(
+        self,
+        label: str,
+        backend: Backend,
+        info: ModelInfo,
+        flag: str,
+        chosen: str | None,
+        spare: str | None = None,
+    ) -> Model:
+        """`chosen` is the value of `flag`. `spare` serves if the model's own tokenizer cannot be found."""
+        try:
+            tokenizer = self._load(chosen or info.tokenizer)
+            id_limit = tokenizer.id_limit
+        except InputError as error:
+            if chosen or not spare:
+                raise InputError(
+                    f"Cannot load the tokenizer of {label}: {error}. Name it with {flag}, "
+                    "as a Hugging Face name or a folder on this machine."
+                ) from error
+            tokenizer = self._load(spare)
+            id_limit = min(tokenizer.id_limit, tokenizer.vocabulary.size)  # the padding may differ
+            warn(
+                f"The tokenizer of {label} is not on this machine, so {spare} and its chat template stand in."
+            )
+        if Path(info.name).is_dir():  # the model's own config knows best
+            id_limit = model_json(info.name, "config.json").get("vocab_size") or id_limit
+        if tokenizer.name != info.tokenizer:
+            await _check_against_server(tokenizer, backend, label, flag)
+        if not tokenizer.template:
+            warn(f"{tokenizer.name} has no chat template, so {label} gets its messages as plain text.")
+        return Model(label, backend, info, tokenizer, id_limit)
+
+    def _load(self, name: str) -> ChatTokenizer:
+        if name not in self._loaded:
+            self._loaded[name] = ChatTokenizer(name, trust_remote_code=self._trust_remote_code)
+        return self._loaded[name]
+
+
+def check_tokenizers_agree(student: Model, teacher: Model) -> None:
+    mine, theirs = student.tokenizer, teacher.tokenizer
+    if mine is theirs:
+        return
+    if (i := mine.vocabulary.first_difference(theirs.vocabulary)) is not None:
+        raise InputError(
+            f"The tokenizers of the student and of {teacher.label} differ: id {i} is {_shown(mine, [i])} in "
+            f"{mine.name} and {_shown(theirs, [i])} in {theirs.name}. Choose a teacher with the student's "
+            "vocabulary, or correct --tokenizer or --teacher-tokenizer."
+        )
+    if mine.eos_ids != theirs.eos_ids:
+        warn(
+            f"The student ends with {_shown(mine, sorted(mine.eos_ids))} and {teacher.label} with "
+            f"{_shown(theirs, sorted(theirs.eos_ids))}. With a different EOS, the delta of the 'stop' "
+            "segment says little about when to stop."
+        )
+
+
+async def _check_against_server(tokenizer: ChatTokenizer, backend: Backend, label: str, flag: str) -> None:
+    theirs, mine = await backend.tokenize(_PROBE), tokenizer.encode(_PROBE).tolist()
+    if theirs is not None and mine not in (theirs, theirs[1:]):  # a server may add BOS
+        raise InputError(
+            f"{tokenizer.name} is not the tokenizer that the server of {label} uses. Correct {flag}."
+        )
+
+
+def _shown(tokenizer: ChatTokenizer, ids: list[int]) -> str:
+    return " or ".join(repr(tokenizer.vocabulary.piece(i).decode(errors="replace")) for i in ids) or "nothing"

@@ -1,0 +1,148 @@
+"""The output of a run: claim it, go on from what it holds, and write it at the end."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tokenwin.errors import InputError, TokenwinError, count, gist
+from tokenwin.run import store
+from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Rollout, json_text
+from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.progress import note
+
+
+@dataclass
+class Tally:
+    """What a run holds and lacks. The counters go by reason."""
+
+    rollouts: int = 0
+    cut: int = 0
+    unsampled: Counter[str] = field(default_factory=Counter)
+    unscored: Counter[str] = field(default_factory=Counter)
+
+    def add(self, record: Rollout) -> Rollout:
+        self.rollouts += 1
+        self.cut += record.finish == "length"
+        self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
+        return record
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.unsampled and not self.unscored
+
+
+def by_kind(reasons: Counter[str]) -> str:
+    """Reasons of one kind, which differ only in their detail, counted together."""
+    kinds: dict[str, list[tuple[str, int]]] = {}
+    for reason, times in reasons.most_common():
+        kinds.setdefault(reason.partition(":")[0], []).append((reason, times))
+    return "".join(f"\n  {sum(n for _, n in found)} x {found[0][0]}" for found in kinds.values())
+
+
+@contextlib.contextmanager
+def claimed(path: Path, *, overwrite: bool) -> Iterator[None]:
+    """Hold `path` against other processes, having checked that it can be written and is ours to write."""
+    store.check_output(path)
+    if not overwrite:
+        _stored_provenance(path)
+    lock_path = path.with_name(path.name + ".lock")
+    lock = filelock.FileLock(lock_path, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is writing {path}. Wait for it, or choose another --output."
+        ) from None
+    except OSError as error:
+        raise TokenwinError(f"Cannot lock {lock_path}: {gist(error)}. Choose another --output.") from error
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            lock_path.unlink()
+        lock.release()
+
+
+def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
+    """Refuse to touch work that was done with other settings."""
+    if plan.options.overwrite:
+        return
+    for holder, provenance in (
+        (path, _stored_provenance(path)),
+        (journal.path, journal.provenance if journal else None),
+    ):
+        if provenance is not None and (changes := _changes(provenance, plan)):
+            raise InputError(
+                f"{holder} holds a run with other settings: {'; '.join(changes[:5])}. "
+                "Choose another --output, or replace it with --overwrite."
+            )
+
+
+def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
+    if plan.options.overwrite or journal or _stored_provenance(path) is None:
+        return None
+    tally = Tally()
+    for record in store.read(path):
+        tally.add(record)
+    return tally if tally.is_whole and tally.rollouts == plan.n_rollouts else None
+
+
+def begin(path: Path, journal: Journal, plan: Plan) -> None:
+    """Make `journal` ready to append to, holding all earlier work that has the plan's settings."""
+    stored = None if plan.options.overwrite else _stored_provenance(path)
+    if journal and journal.provenance and not _changes(journal.provenance, plan):
+        journal.resume()
+    else:
+        journal.start(stored or json_text(plan.provenance()))
+    if stored is not None:
+        for record in store.read(path):
+            if record.rollout not in journal:
+                journal.add(record.rollout, record)
+    if journal:
+        note(f"Going on from {count(len(journal), 'rollout')} already sampled.")
+
+
+def publish(path: Path, journal: Journal, unsampled: Counter[str]) -> Tally:
+    if not journal:
+        raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
+    journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
+    tally = Tally(unsampled=unsampled)
+    store.write(map(tally.add, journal), path)
+    journal.close()
+    journal_path(path).unlink()
+    return tally
+
+
+def _stored_provenance(path: Path) -> str | None:
+    if not path.exists() or path.stat().st_size == 0:
+        return None
+    try:
+        return next(store.read(path)).provenance
+    except (InputError, StopIteration) as error:
+        raise InputError(
+            f"{path} exists and is not a run that tokenwin can add to. "
+            "Choose another --output, or replace it with --overwrite."
+        ) from error
+
+
+def _changes(provenance: str, plan: Plan) -> list[str]:
+    now = json.loads(json_text(plan.provenance()["settings"]))
+    return list(_differences(json.loads(provenance).get("settings") or {}, now, ""))
+
+
+def _differences(before: Any, now: Any, name: str) -> Iterator[str]:
+    if isinstance(before, Mapping) and isinstance(now, Mapping):
+        for key in {**before, **now}:
+            yield from _differences(before.get(key), now.get(key), f"{name}.{key}" if name else key)
+    elif isinstance(before, Mapping) or isinstance(now, Mapping):
+        yield f"{name} is {'new' if before is None else 'gone'}"
+    elif before != now:
+        short = max(len(str(before)), len(str(now))) < 100 and not name.endswith("digest")
+        yield f"{name} was {before} and is now {now}" if short else f"{name.removesuffix('_digest')} changed"

@@ -1,0 +1,1 @@
+"""Token bytes, chat rendering and segments."""

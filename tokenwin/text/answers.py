@@ -1,0 +1,66 @@
+"""Find the thinking and the final answer in a response. Spans are byte offsets, end excluded."""
+
+import re
+
+Span = tuple[int, int]
+
+_OPEN, _CLOSE = b"<think>", b"</think>"
+_THINK_TAG = re.compile(rb"</?think>")
+_BOX_PART = re.compile(rb"\\(?:boxed|fbox)\s{0,4}\{|\\[\\{}]|[{}]")
+_ANSWER_LINE = re.compile(rb"(?im)^[ \t*#]{0,8}(?:final )?answer[ *]{0,4}:[\s*]{0,8}(\S.*)")
+
+
+def opens_thinking(prompt: str) -> bool:
+    """Some chat templates end the prompt inside a think block."""
+    return prompt.rstrip().endswith(_OPEN.decode())
+
+
+def thinking(data: bytes, starts_inside: bool = False) -> list[Span]:
+    """Think blocks with their tags. One that is never closed runs to the end."""
+    spans: list[Span] = []
+    start = 0 if starts_inside else None
+    for tag in _THINK_TAG.finditer(data):
+        if tag.group() == _OPEN:
+            start = tag.start() if start is None else start
+        elif start is not None or not spans:  # a first tag that closes: the prompt opened it
+            spans.append((start or 0, tag.end()))
+            start = None
+    return spans if start is None else [*spans, (start, len(data))]
+
+
+def boxes(data: bytes) -> list[Span]:
+    r"""The content of every complete \boxed{}, in the order in which they close."""
+    first = min((at for at in (data.find(b"\\boxed"), data.find(b"\\fbox")) if at >= 0), default=len(data))
+    spans: list[Span] = []
+    opened: list[int | None] = []
+    for part in _BOX_PART.finditer(data, first):
+        if part.group() == b"}":
+            if opened and (start := opened.pop()) is not None:
+                spans.append((start, part.start()))
+        elif part.group() == b"{":
+            opened.append(None)
+        elif len(part.group()) > 2:
+            opened.append(part.end())
+    return spans
+
+
+def answer_lines(data: bytes) -> list[Span]:
+    """What follows "Answer:" on every line that starts so."""
+    if b"nswer" not in data and b"NSWER" not in data:  # far quicker than the pattern
+        return []
+    return [(m.start(1), m.start(1) + len(m.group(1).rstrip(b" \t\r*"))) for m in _ANSWER_LINE.finditer(data)]
+
+
+def last_outside(spans: list[Span], thoughts: list[Span]) -> Span | None:
+    remaining = list(thoughts)
+    for start, end in reversed(spans):
+        while remaining and remaining[-1][0] > start:
+            remaining.pop()
+        if not remaining or remaining[-1][1] <= start:
+            return start, end
+    return None
+
+
+def final_answer(data: bytes, thoughts: list[Span]) -> Span | None:
+    """The last box outside thinking, else the last "Answer:" line there."""
+    return last_outside(boxes(data), thoughts) or last_outside(answer_lines(data), thoughts)

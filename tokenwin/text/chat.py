@@ -1,0 +1,62 @@
+"""Render messages into prompt ids. Responses never pass through here."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenwin.errors import InputError, gist
+from tokenwin.text.arrays import Ints
+from tokenwin.text.hub import model_json
+from tokenwin.text.vocabulary import Vocabulary
+
+Message = dict[str, Any]
+
+
+class ChatTokenizer:
+    """A model's tokenizer and chat template, as transformers loads them."""
+
+    def __init__(self, name: str, *, trust_remote_code: bool = False) -> None:
+        # These two fail at once on a wrong name; transformers takes seconds to import.
+        config = model_json(name, "config.json")
+        generation = model_json(name, "generation_config.json")
+
+        from transformers import AutoTokenizer
+
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                str(Path(name).expanduser()) if name.startswith("~") else name,
+                trust_remote_code=trust_remote_code,
+            )
+            self.vocabulary = Vocabulary(self._tokenizer.backend_tokenizer.to_str())
+        except Exception as error:  # transformers raises many kinds
+            if "trust_remote_code" in str(error):
+                raise InputError(f"{name} runs code of its own, which needs --trust-remote-code") from error
+            raise InputError(f"{name} holds no usable tokenizer ({gist(error)})") from error
+        if self.vocabulary.size <= len(self._tokenizer.all_special_ids):
+            raise InputError(f"{name} holds no tokenizer files")  # transformers 5 makes an empty one
+        self.name = name
+        self.template: Any = self._tokenizer.chat_template
+        config = config.get("text_config") or config
+        # The embedding may be padded past the tokenizer's last id. An id beyond it kills an SGLang server.
+        self.id_limit: int = config.get("vocab_size") or self.vocabulary.size
+        stops = (config.get("eos_token_id"), generation.get("eos_token_id"), self._tokenizer.eos_token_id)
+        self.eos_ids = frozenset(int(i) for ids in stops if ids is not None for i in np.ravel(ids))
+
+    def render(self, messages: Sequence[Message], options: Mapping[str, Any]) -> str:
+        """The prompt up to the point where the model starts to write."""
+        if not self.template:  # a base model continues plain text
+            return (self._tokenizer.bos_token or "") + "".join(f"{m['content']}\n\n" for m in messages)
+        try:
+            # As text, since with tokenize=True transformers 4 gives a list and 5 a mapping.
+            text: str = self._tokenizer.apply_chat_template(
+                list(messages), tokenize=False, add_generation_prompt=True, **options
+            )
+        except Exception as error:  # a template can raise anything
+            raise InputError(f"the chat template of {self.name} failed: {gist(error)}") from error
+        return text
+
+    def encode(self, text: str) -> Ints:
+        """The template has placed any BOS already, so no special token is added."""
+        return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)

@@ -1,0 +1,87 @@
+"""The bytes of every token id, read from a tokenizer's own tables and never from its `decode`."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tokenwin.errors import InputError
+from tokenwin.text.arrays import Ints
+
+
+class Vocabulary:
+    """Maps ids to bytes. An id past the table (models pad their vocabulary) has no bytes."""
+
+    def __init__(self, tokenizer_json: str) -> None:
+        spec = msgspec.json.decode(tokenizer_json)
+        to_bytes = _byte_rule(spec)
+        vocab = spec["model"]["vocab"]
+        if not isinstance(vocab, dict):  # Unigram lists (piece, score) in id order
+            vocab = {piece: i for i, (piece, _) in enumerate(vocab)}
+        pieces = {i: to_bytes(piece) for piece, i in vocab.items()}
+        pieces |= {added["id"]: added["content"].encode() for added in spec["added_tokens"]}
+        self.size: int = max(pieces) + 1
+        self._pieces = pa.array([pieces.get(i, b"") for i in range(self.size + 1)], pa.binary())
+
+    def piece(self, token_id: int) -> bytes:
+        piece: bytes = self._pieces[min(token_id, self.size)].as_py()
+        return piece
+
+    def spell(self, ids: Ints) -> tuple[bytes, Ints]:
+        """The bytes of `ids` joined, and how many belong to each token."""
+        taken = self._pieces.take(np.minimum(ids, self.size))
+        _, offsets, data = taken.buffers()
+        ends = np.frombuffer(offsets, np.int32, len(ids) + 1)
+        return data.to_pybytes()[: ends[-1]], np.diff(ends)
+
+    def first_difference(self, other: "Vocabulary") -> int | None:
+        """The first id that both tables hold and spell differently."""
+        shared = min(self.size, other.size)
+        mine, theirs = (v._pieces[:shared].to_numpy(zero_copy_only=False) for v in (self, other))
+        differing = np.flatnonzero(mine != theirs)
+        return int(differing[0]) if len(differing) else None
+
+    def fingerprint(self) -> str:
+        data, lengths = self.spell(np.arange(self.size))
+        return hashlib.sha256(lengths.astype("<i4").tobytes() + data).hexdigest()[:16]
+
+
+def _byte_rule(spec: dict[str, Any]) -> Callable[[str], bytes]:
+    kinds = _kinds(spec["decoder"]) | _kinds(spec["pre_tokenizer"])
+    if "ByteLevel" in kinds:
+        return _from_byte_level
+    if kinds & {"Metaspace", "ByteFallback", "Replace"}:
+        return _from_sentencepiece
+    raise InputError(
+        "This tokenizer is neither byte-level BPE nor SentencePiece, so the bytes of its tokens are "
+        "unknown. Name the model's own tokenizer with --tokenizer."
+    )
+
+
+def _kinds(step: dict[str, Any] | None) -> set[str]:
+    if step is None:
+        return set()
+    inner = step.get("decoders") or step.get("pretokenizers") or []
+    return {step["type"]}.union(*map(_kinds, inner))
+
+
+# Byte-level BPE writes a printable byte as itself, and the others as characters from U+0100 on.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_TO_LATIN_1 = {256 + rank: byte for rank, byte in enumerate(_UNPRINTABLE)}
+
+
+def _from_byte_level(piece: str) -> bytes:
+    try:
+        return piece.translate(_TO_LATIN_1).encode("latin-1")
+    except UnicodeEncodeError:  # a special token, listed as plain text
+        return piece.encode()
+
+
+def _from_sentencepiece(piece: str) -> bytes:
+    if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("\u2581", " ").encode()

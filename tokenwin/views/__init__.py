@@ -1,0 +1,1 @@
+"""Figures, the terminal and the explorer."""

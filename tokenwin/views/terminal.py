@@ -1,0 +1,65 @@
+"""What tokenwin prints about a run."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tokenwin.analysis.summary import summary_of
+from tokenwin.errors import count
+from tokenwin.run import store
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.records import STUDENT_PAIR, Rollout
+from tokenwin.text.literal import literal
+
+_LEFT_OUT = {"n_unscored": "unscored", "n_zero": "zero prob.", "n_misaligned": "misaligned"}
+
+
+def print_saved_run(path: Path) -> None:
+    """The short summary after scoring, read a rollout at a time."""
+    records = store.read(path)
+    first = next(records)
+    rewards: list[float | None] = []
+
+    def whole() -> Iterator[tuple[Rollout, slice]]:
+        for record in itertools.chain([first], records):
+            rewards.append(record.reward)
+            yield record, slice(None)
+
+    table = summary_of(whole(), [s.pair for s in first.scores if s.pair != STUDENT_PAIR], DEFAULT_TIE)
+    graded = np.array([reward for reward in rewards if reward is not None])
+    outcome = f"{(graded > 0).sum()} right, {(graded <= 0).sum()} wrong"
+    ungraded = f", {len(rewards) - len(graded)} not graded" if len(graded) < len(rewards) else ""
+    print(literal(f"{path}: {count(len(rewards), 'rollout')} ({outcome}{ungraded})"))
+    if len(table):
+        console = Console(highlight=False)
+        console.width = console.width if console.is_terminal else 200  # a log should cut no name
+        console.print(_summary_table(table))
+        print(
+            f"The teacher raises a token if its delta is above {DEFAULT_TIE}, and lowers it below -{DEFAULT_TIE}."
+        )
+
+
+def _summary_table(summary: pd.DataFrame) -> Table:
+    left_out = [name for name in _LEFT_OUT if summary[name].any()]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in ("teacher", "context"):
+        table.add_column(name, overflow="fold")
+    for name in ("tokens", "mean delta", "raises", "lowers", "ties", *(_LEFT_OUT[n] for n in left_out)):
+        table.add_column(name, justify="right")
+    for row in summary.to_dict("records"):
+        shares = [f"{row[f'{winner}_share']:.1%}" for winner in ("teacher", "student", "tie")]
+        table.add_row(
+            Text(literal(row["teacher"])),
+            Text(literal(row["context"])),
+            f"{row['n_tokens']:,}",
+            *([f"{round(row['mean_delta'], 4) + 0:+.4f}", *shares] if row["n_tokens"] else ["-"] * 4),
+            *(f"{row[name]:,}" for name in left_out),
+        )
+    return table
