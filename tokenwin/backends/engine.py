@@ -15,6 +15,7 @@ from tokenwin.text.arrays import Floats
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
+_GREEDY_BELOW = 1e-6  # dividing by a temperature near 0 overflows
 
 
 class Engine:
@@ -128,8 +129,9 @@ class Engine:
 
 def _draw(logits: Any, request: SampleRequest, uniform: float) -> tuple[int, float]:
     """A token and its log-prob, which is scaled by the temperature but not truncated, as SGLang's is."""
-    logprobs = (logits / (request.temperature or 1.0)).log_softmax(-1)
-    if request.temperature == 0:
+    greedy = request.temperature < _GREEDY_BELOW
+    logprobs = (logits if greedy else logits / request.temperature).log_softmax(-1)
+    if greedy:
         token = logprobs.argmax()
     else:
         weights = logprobs.exp().double()

@@ -129,7 +129,7 @@ class Http:
             ) as reply:
                 status, content = reply.status, await reply.read()
         except aiohttp.ClientConnectorError as error:
-            raise Unreachable(f"cannot connect: {gist(error.os_error)}") from error
+            raise Unreachable(f"cannot connect: {gist(error.__cause__ or error)}") from error
         except asyncio.TimeoutError as error:
             raise Transient(f"timed out: no reply within {seconds:g} s") from error
         except (aiohttp.ClientError, OSError) as error:
@@ -143,7 +143,9 @@ class Http:
 
     def quoted(self, message: str) -> str:
         """A server's words, fit to store: one short line, without the key."""
-        return " ".join((message.replace(self._key, "***") if self._key else message).split())[:300]
+        if self._key:  # quoting may have put backslashes into it
+            message = re.sub(r"\\*".join(map(re.escape, self._key)), "***", message)
+        return " ".join(message.split())[:300]
 
     def _key_advice(self) -> str:
         if self._key:

@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import importlib.metadata
 import importlib.util
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,7 +27,7 @@ _THREAD = ThreadPoolExecutor(1, "tokenwin-engine")
 
 class Local:
     def __init__(self, name: str, *, trust_remote_code: bool) -> None:
-        self._name = str(Path(name).expanduser()) if name.startswith("~") else name
+        self._name = os.path.expanduser(name)
         self._trust_remote_code = trust_remote_code
         self._weight_version: str | None = None
         self._engine: Engine | None = None
@@ -49,7 +50,7 @@ class Local:
                 f"Cannot find the model: {error}. Give a Hugging Face name, a folder or a server's URL."
             ) from error
         config = config.get("text_config") or config
-        is_folder = Path(self._name).is_dir()
+        is_folder = os.path.isdir(self._name)
         # A Hub file lies in a folder named after its commit.
         self._weight_version = _weights_digest(config_file.parent) if is_folder else config_file.parent.name
         return ModelInfo(
@@ -156,8 +157,11 @@ def _settle(result: asyncio.Future[Any], value: Any) -> None:
 
 def _weights_digest(folder: Path) -> str:
     """Tells checkpoints apart from samples spread over their files, without reading them whole."""
+    paths = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+    if not paths:  # a teacher's weights are first loaded after the sampling
+        raise InputError(f"{folder} holds no weights. Give a whole model, or the URL of its server.")
     digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+    for path in paths:
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(size // 512, 4096)):

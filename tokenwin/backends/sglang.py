@@ -1,7 +1,7 @@
 """SGLang's /generate, directly or through its router. Every reply is checked against its request."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -25,7 +25,7 @@ _RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less t
 
 class _Entry(msgspec.Struct, array_like=True, gc=False):
     logprob: float | None
-    id: int
+    id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class _Finish(msgspec.Struct):
@@ -110,7 +110,7 @@ class SGLang:
             ids, logprob = _columns(reply.meta_info.output_token_logprobs)
             if reply.output_ids is not None and not np.array_equal(ids, reply.output_ids):
                 raise RequestFailed("wrong reply: the log-probs are not those of the sampled ids")
-            if not 0 < len(ids) <= max_new_tokens or ids.min() < 0:
+            if not 0 < len(ids) <= max_new_tokens:
                 raise RequestFailed(f"wrong reply: {len(ids)} sampled ids, for at most {max_new_tokens}")
             return Sample(ids, logprob, finish, _text(reply.meta_info.weight_version))
 
