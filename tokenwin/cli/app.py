@@ -53,7 +53,7 @@ def main() -> None:
         warnings.showwarning = _print_warning
         try:
             app(prog_name="tokenwin")
-        except TokenwinError as error:
+        except (TokenwinError, OSError) as error:
             print(f"Error: {literal(str(error))}", file=sys.stderr)
             sys.exit(2 if isinstance(error, InputError) else 1)
 

@@ -1,11 +1,12 @@
 """A model ready for use: its backend, what it said of itself, and its tokenizer."""
 
+import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from tokenwin.backends.address import Address
 from tokenwin.backends.protocol import Backend, ModelInfo, RequestFailed
 from tokenwin.errors import InputError, warn
+from tokenwin.scoring.options import Options
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.hub import model_json
@@ -44,23 +45,17 @@ def label_of(address: Address, info: ModelInfo) -> str:
 class Tokenizers:
     """Finds each model's tokenizer, and loads every one once."""
 
-    def __init__(self, trust_remote_code: bool) -> None:
-        self._trust_remote_code = trust_remote_code
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._loaded: dict[str, ChatTokenizer] = {}
 
-    async def attach(
-        self,
-        label: str,
-        backend: Backend,
-        info: ModelInfo,
-        flag: str,
-        chosen: str | None,
-        spare: str | None = None,
-    ) -> Model:
-        """`chosen` is the value of `flag`. `spare` serves if the model's own tokenizer cannot be found."""
+    async def attach(self, label: str, backend: Backend, info: ModelInfo, *, is_student: bool) -> Model:
+        """The student's --tokenizer also serves a teacher whose own cannot be found."""
+        flag = "--tokenizer" if is_student else "--teacher-tokenizer"
+        spare = self._options.tokenizer
+        chosen = spare if is_student else self._options.teacher_tokenizer
         try:
             tokenizer = self._load(chosen or info.tokenizer)
-            id_limit = tokenizer.id_limit
         except InputError as error:
             if chosen or not spare:
                 raise InputError(
@@ -68,11 +63,13 @@ class Tokenizers:
                     "as a Hugging Face name or a folder on this machine."
                 ) from error
             tokenizer = self._load(spare)
-            id_limit = min(tokenizer.id_limit, tokenizer.vocabulary.size)  # the padding may differ
             warn(
                 f"The tokenizer of {label} is not on this machine, so {spare} and its chat template stand in."
             )
-        if Path(info.name).is_dir():  # the model's own config knows best
+        id_limit = tokenizer.id_limit
+        if not is_student and tokenizer.name != info.name:  # another model's padding may be longer
+            id_limit = min(id_limit, tokenizer.vocabulary.size)
+        if os.path.isdir(info.name):  # the model's own config knows best
             id_limit = model_json(info.name, "config.json").get("vocab_size") or id_limit
         if tokenizer.name != info.tokenizer:
             await _check_against_server(tokenizer, backend, label, flag)
@@ -82,7 +79,7 @@ class Tokenizers:
 
     def _load(self, name: str) -> ChatTokenizer:
         if name not in self._loaded:
-            self._loaded[name] = ChatTokenizer(name, trust_remote_code=self._trust_remote_code)
+            self._loaded[name] = ChatTokenizer(name, trust_remote_code=self._options.trust_remote_code)
         return self._loaded[name]
 
 

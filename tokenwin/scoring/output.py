@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text
+from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.progress import note
 
@@ -47,11 +49,25 @@ def by_kind(reasons: Counter[str]) -> str:
 
 
 @contextlib.contextmanager
-def claimed(path: Path, *, overwrite: bool) -> Iterator[None]:
+def claimed(path: Path, options: Options) -> Iterator[None]:
     """Hold `path` against other processes, having checked that it can be written and is ours to write."""
-    store.check_output(path)
-    if not overwrite:
-        _stored_provenance(path)
+    new_folders = [folder for folder in path.parents if not os.path.exists(folder)]
+    try:
+        store.check_output(path)
+        if _is_same_file(path, options.dataset):
+            raise InputError(f"The output {path} is the data set itself. Choose another --output.")
+        if not options.overwrite:
+            _stored_provenance(path)
+        with _locked(path):
+            yield
+    finally:
+        for folder in new_folders:
+            with contextlib.suppress(OSError):  # it stays if anything was written there
+                folder.rmdir()
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
     lock_path = path.with_name(path.name + ".lock")
     lock = filelock.FileLock(lock_path, thread_local=False)
     try:
@@ -118,6 +134,13 @@ def publish(path: Path, journal: Journal, unsampled: Counter[str]) -> Tally:
     journal.close()
     journal_path(path).unlink()
     return tally
+
+
+def _is_same_file(path: Path, dataset: Any) -> bool:
+    try:
+        return path.samefile(Path(dataset).expanduser())
+    except (OSError, TypeError):  # one is absent, or the data set is not a file
+        return False
 
 
 def _stored_provenance(path: Path) -> str | None:

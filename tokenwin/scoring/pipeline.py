@@ -37,7 +37,8 @@ class Pipeline:
 
         # The backends limit what is in flight. This many keep both stages full, and bound the memory.
         limits = self._plan.options.limits
-        await all_or_none(work() for _ in range(limits.concurrency + limits.score_concurrency))
+        workers = min(limits.concurrency + limits.score_concurrency, self._plan.n_rollouts)
+        await all_or_none(work() for _ in range(workers))
         return self._unsampled
 
     async def _finish(self, job: Job) -> None:

@@ -40,15 +40,18 @@ class Scorer:
     template_kwargs: dict[str, Any]
 
     def prompt(self, problem: Problem, answer_format: str) -> Prompt:
+        text = self.prompt_text(problem, answer_format)
+        return Prompt(ids=self.model.tokenizer.encode(text), text=text)
+
+    def prompt_text(self, problem: Problem, answer_format: str) -> str:
         tokenizer = self.model.tokenizer
         message = self.context.message(problem, instruction(problem, answer_format))
         text = tokenizer.render(with_last_user_message(problem, message), self.template_kwargs)
         if message.strip() not in text:
             raise InputError(
-                f"The chat template of {tokenizer.name} drops or rewrites the message of the context "
-                f"{self.context.name}, so {self.model.label} would not see it. Use another context."
+                f"the chat template of {tokenizer.name} drops or rewrites the message of {self.context.name}"
             )
-        return Prompt(ids=tokenizer.encode(text), text=text)
+        return text
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -51,11 +51,9 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
                 f"{times} teachers would be called {label!r}. Label each one: --teacher NAME=MODEL."
             )
 
-    tokenizers = Tokenizers(options.trust_remote_code)
+    tokenizers = Tokenizers(options)
     backend, info = served[student_address.target]
-    student = await tokenizers.attach(
-        label_of(student_address, info), backend, info, "--tokenizer", options.tokenizer
-    )
+    student = await tokenizers.attach(label_of(student_address, info), backend, info, is_student=True)
     scorers = [
         Scorer(STUDENT_PAIR, student, SAME_AS_STUDENT, _template_kwargs(options, options.student_thinking))
     ]
@@ -64,13 +62,7 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
         if address.target == SELF:
             teacher = replace(student, label=labels[address])
         else:
-            teacher = await tokenizers.attach(
-                labels[address],
-                *served[address.target],
-                "--teacher-tokenizer",
-                options.teacher_tokenizer,
-                options.tokenizer,
-            )
+            teacher = await tokenizers.attach(labels[address], *served[address.target], is_student=False)
             check_tokenizers_agree(student, teacher)
         scorers += [Scorer((teacher.label, c.name), teacher, c, teacher_kwargs) for c in contexts]
     plan = Plan(options, problems, problem_set.source, scorers)
@@ -90,7 +82,8 @@ def first_prompts(plan: Plan) -> Iterator[str]:
         except Lacking as reason:
             yield f"--- {who}: problem {row} would not be scored ({reason}) ---"
         else:
-            yield f"--- {who}: problem {row}, {count(np.size(prompt.ids), 'token')} ---\n{prompt.text}"  # type: ignore[arg-type]
+            assert prompt.ids is not None
+            yield f"--- {who}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
 
 
 def _teaching(options: Options) -> dict[Address, list[Context]]:
@@ -157,14 +150,18 @@ def _template_kwargs(options: Options, thinking: str) -> dict[str, Any]:
 
 
 def _check_prompts(plan: Plan) -> None:
-    """Render a prompt for every scorer, so that a template fails now and not after the sampling."""
+    """Render every prompt, so that a template fails now and not hours into the sampling."""
     for scorer in plan.scorers:
-        for problem in plan.problems.values():
+        for row, problem in plan.problems.items():
             try:
-                scorer.prompt(problem, plan.options.answer_format)
+                scorer.prompt_text(problem, plan.options.answer_format)
             except Lacking:
                 continue
-            break
+            except InputError as error:
+                raise InputError(
+                    f"Problem {row} cannot be put to {scorer.model.label}: {error}. "
+                    "Change the problem, the context or the tokenizer."
+                ) from error
     for model in {
         s.model.label: s.model for s in plan.scorers if "enable_thinking" in s.template_kwargs
     }.values():

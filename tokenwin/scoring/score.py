@@ -56,7 +56,7 @@ def score(**given: Any) -> Run:
 def score_to_file(options: Options, path: Path) -> output.Tally | None:
     """Holds only the rollouts in flight in memory. Returns None for a dry run."""
     _allow_many_connections()
-    with output.claimed(path, overwrite=options.overwrite), Journal(journal_path(path)) as journal:
+    with output.claimed(path, options), Journal(journal_path(path)) as journal:
         try:
             tally = _run_in_thread(_score(options, path, journal))
         finally:
