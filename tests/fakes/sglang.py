@@ -52,6 +52,14 @@ class FakeSGLang(BackgroundServer):
         """The right value for each token of the response, worked out without a request."""
         return self.engine.model.logprobs(prompt, response, temperature)
 
+    @property
+    def sampling_requests(self) -> list[dict]:
+        return [request for request in self.requests if not is_scoring(request)]
+
+    @property
+    def scoring_requests(self) -> list[dict]:
+        return [request for request in self.requests if is_scoring(request)]
+
     def make_app(self) -> web.Application:
         app = web.Application(middlewares=[self._check_key], client_max_size=2**28)
         app.router.add_post("/generate", self._generate)
@@ -130,6 +138,10 @@ class FakeSGLang(BackgroundServer):
             "weight_version": self.engine.weight_version,
             "preferred_sampling_params": None,
         }
+
+
+def is_scoring(request: dict) -> bool:
+    return request["sampling_params"]["max_new_tokens"] == 0
 
 
 def aborted(reply: dict, keep: int = 1) -> dict:

@@ -1,0 +1,106 @@
+"""An output that exists already is completed, left alone or refused, and never harmed."""
+
+import filelock
+import pytest
+from aiohttp import web
+
+import tokenwin as tw
+from tests.fakes.sglang import is_scoring
+from tests.fakes.tiny import decode
+
+
+@pytest.fixture(params=["run.parquet", "run.jsonl"])
+def output(request, tmp_path):
+    return tmp_path / request.param
+
+
+def test_the_same_settings_do_nothing(score, serve, output):
+    first, saved, moved = score(output=output), output.read_bytes(), serve()
+    not_settings = {"concurrency": 1, "retries": 2, "timeout": 9, "score_chunk_tokens": 1}
+    again = score(output=output, student=moved.url, **not_settings)
+    assert not moved.requests
+    assert again.tokens().equals(first.tokens())
+    assert output.read_bytes() == saved
+    assert list(output.parent.iterdir()) == [output]
+
+
+def test_the_same_settings_fill_only_the_gaps(score, student, serve, tiny_tokenizer, output):
+    def failing_on(word):
+        return lambda request, _: (
+            web.Response(status=400) if word in decode(tiny_tokenizer, request["input_ids"]) else None
+        )
+
+    student.tamper, teacher = failing_on("Why"), serve(salt=1, tamper=failing_on("How"))
+    options = {"teachers": [teacher.url], "dataset": ["Why?", "How?", "Who?"]}
+    with pytest.warns(tw.TokenwinWarning, match="1 (rollout|score) missing"):
+        score(output=output, **options)
+    for server in (student, teacher):
+        server.tamper, server.requests = None, []
+    filled = score(output=output, **options)
+    assert (len(student.sampling_requests), len(student.scoring_requests), len(teacher.requests)) == (1, 1, 2)
+    assert filled.tokens().equals(score(**options).tokens())
+
+
+def test_a_failed_run_goes_on_from_its_journal(score, student, output):
+    student.tamper = lambda request, _: web.Response(status=401) if is_scoring(request) else None
+    with pytest.raises(tw.TokenwinError, match="key"):
+        score(output=output, dataset=["Why?"])
+    assert not output.exists()
+    student.tamper = None
+    with pytest.raises(tw.InputError, match="journal holds a run with other settings"):
+        score(output=output, dataset=["How?"])
+    assert score(output=output, dataset=["Why?"]).tokens().delta.tolist() == [0, 0, 0]
+    assert len(student.sampling_requests) == 1
+    assert list(output.parent.iterdir()) == [output]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"temperature": 0.5}, "temperature was 1.0 and is now 0.5"),
+        ({"seed": 3}, "seed was 0 and is now 3"),
+        ({"dataset": ["Why?", "How?"]}, "problems changed"),
+        ({"teachers": ["self", "again=self"]}, "teachers.again is new"),
+        ({"teacher_thinking": "off"}, "enable_thinking"),
+    ],
+)
+def test_other_settings_are_refused_by_name(score, tmp_path, change, named):
+    output = tmp_path / "run.parquet"
+    score(output=output)
+    saved = output.read_bytes()
+    with pytest.raises(tw.InputError, match=f"{named}.*--overwrite"):
+        score(output=output, **change)
+    assert output.read_bytes() == saved
+    assert list(tmp_path.iterdir()) == [output]
+
+
+def test_new_weights_are_other_settings(score, student, output):
+    score(output=output)
+    student.engine.weight_version = "step-2"
+    with pytest.raises(tw.InputError, match="weight_version was default and is now step-2"):
+        score(output=output)
+
+
+def test_overwrite_replaces_a_run_only_once_the_new_one_is_done(score, student, output):
+    score(output=output)
+    student.tamper = lambda request, reply: web.Response(status=400)
+    with pytest.raises(tw.TokenwinError, match="No rollout could be sampled"):
+        score(output=output, dataset=["How?"], overwrite=True)
+    assert len(tw.load(output)) == 2
+    student.tamper = None
+    score(output=output, dataset=["How?"], overwrite=True)
+    assert tw.load(output).rollouts().question.tolist() == ["How?"]
+
+
+@pytest.mark.parametrize("content", [b'{"question": "Why?"}\n', b"\xff\x00notes", b"PAR1 and no more", b"\n"])
+def test_a_foreign_file_is_unharmed(score, output, content):
+    output.write_bytes(content)
+    with pytest.raises(tw.InputError, match="is not a run"):
+        score(output=output)
+    assert output.read_bytes() == content
+    assert list(output.parent.iterdir()) == [output]
+
+
+def test_two_runs_cannot_write_one_output(score, output):
+    with filelock.FileLock(f"{output}.lock"), pytest.raises(tw.InputError, match="Another process"):
+        score(output=output)
