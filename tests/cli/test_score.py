@@ -199,6 +199,7 @@ def test_an_empty_or_malformed_data_set(refused, content, said):
         ("--max-problems 0", "--max-problems must be"),
         ("--student-thinking yes", "on, off, auto"),
         ("--chat-template-kwargs [1]", "JSON object"),
+        ("--output ~no-such-user/run.parquet", "no known user"),
         ("--output run.csv", ".parquet or .jsonl"),
         ("--output problems.jsonl/run.parquet", "Cannot write"),
         ("--output problems.jsonl --overwrite", "is the data set"),

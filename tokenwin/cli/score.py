@@ -133,7 +133,7 @@ def score_and_print(given: dict[str, Any]) -> bool:
     from tokenwin.scoring.score import score_to_file
 
     options = Options.of(given)
-    path = Path(options.output or DEFAULT_RUN).expanduser()
+    path = Path(options.output or DEFAULT_RUN)
     try:
         tally = score_to_file(options, path)
     except (KeyboardInterrupt, SystemExit):

@@ -76,6 +76,10 @@ class Options:
         self.chat_template_kwargs = _template_kwargs(self.chat_template_kwargs)
         for name in ("tokenizer", "teacher_tokenizer"):
             setattr(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
+        if self.output:
+            self.output = os.path.expanduser(self.output)
+            if self.output.startswith("~") and os.sep in self.output:
+                raise InputError(f"The output {self.output} is in the home of no known user. Check its path.")
         for name, least in _LEAST_WHOLE.items():
             if (value := getattr(self, name)) is not None:
                 self._require(

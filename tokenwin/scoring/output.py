@@ -138,7 +138,7 @@ def publish(path: Path, journal: Journal, unsampled: Counter[str]) -> Tally:
 
 def _is_same_file(path: Path, dataset: Any) -> bool:
     try:
-        return path.samefile(Path(dataset).expanduser())
+        return path.samefile(os.path.expanduser(dataset))
     except (OSError, TypeError):  # one is absent, or the data set is not a file
         return False
 

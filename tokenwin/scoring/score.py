@@ -49,7 +49,7 @@ def score(**given: Any) -> Run:
     """
     options = Options.of(given)
     with tempfile.TemporaryDirectory(prefix="tokenwin-") as scratch:
-        path = Path(options.output).expanduser() if options.output else Path(scratch, "run.parquet")
+        path = Path(options.output or Path(scratch, "run.parquet"))
         return Run([] if score_to_file(options, path) is None else store.read(path))
 
 
