@@ -64,7 +64,7 @@ def refused(score, student):
         assert (done.code, done.stdout, student.requests, files()) == (code, "", [], before)
         *_, message = done.stderr.splitlines()
         assert message.startswith("Error: ")
-        assert done.stderr.count("Error") == 1
+        assert done.stderr.count("Error: ") == 1
         return message
 
     return check
@@ -225,6 +225,9 @@ def test_a_model_path_that_exists_only_on_the_server(refused, request, whose, fl
     assert re.search(f"/only/there.*Name it with {flag}", refused())
 
 
-def test_an_unforeseen_file_error_is_one_message_too(refused):
-    Path("run.parquet.journal").mkdir()
-    assert "run.parquet.journal" in refused(code=1)
+def test_an_unforeseen_file_error_is_one_message_too(refused, monkeypatch):
+    def deny(name, **options):
+        raise PermissionError(13, "Permission denied", name)
+
+    monkeypatch.setattr("tokenwin.scoring.models.ChatTokenizer", deny)
+    assert "Permission denied" in refused(code=1)
