@@ -5,11 +5,12 @@ import gzip
 import io
 import os
 import secrets
+import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tokenwin.errors import InputError, TokenwinError, gist
 
@@ -18,17 +19,22 @@ PathLike = str | os.PathLike[str]
 MAX_LINE_BYTES = 1 << 30
 
 
+def expanded(path: PathLike) -> Path:
+    """`Path`'s own `expanduser`, `exists` and `is_dir` raise on odd names. Those of `os.path` do not."""
+    return Path(os.path.expanduser(path))
+
+
 def existing(path: PathLike) -> Path:
-    found = Path(path).expanduser()
-    if not found.exists():
+    found = expanded(path)
+    if not os.path.exists(found):
         raise InputError(f"{found} does not exist. Check the path; the current folder is {Path.cwd()}.")
     return found
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[IO[bytes]]:
+def reading(path: Path) -> Iterator["io.BufferedReader[Any]"]:
     try:
-        with path.open("rb", buffering=1 << 20) as file:
+        with io.BufferedReader(io.FileIO(path), 1 << 20) as file:
             yield file
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {gist(error)}.") from error
@@ -41,22 +47,20 @@ def first_bytes(path: Path, n: int) -> bytes:
 
 def lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The non-blank lines as UTF-8, numbered from 1. Undoes gzip, a byte-order mark and UTF-16."""
-    gzipped = first_bytes(path, 2) == b"\x1f\x8b"
     with ExitStack() as stack:
         file = stack.enter_context(reading(path))
-        if gzipped:
+        if file.peek(2).startswith(b"\x1f\x8b"):  # only peek, since a pipe cannot go back
             file = stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=file), 1 << 16))
         for number, line in enumerate(_utf8_lines(file, path), start=1):
             if len(line) >= MAX_LINE_BYTES:
                 raise InputError(f"{path}, line {number} is over 1 GB. JSONL holds one record per line.")
+            line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
             if line and not line.isspace():
                 yield number, line
 
 
-def _utf8_lines(file: IO[bytes], path: Path) -> Iterator[bytes]:
-    start = file.read(3)
-    file.seek(len(codecs.BOM_UTF8) if start == codecs.BOM_UTF8 else 0)
-    if start[:2] not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+def _utf8_lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[bytes]:
+    if not file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         yield from iter(lambda: file.readline(MAX_LINE_BYTES), b"")
         return
     with io.TextIOWrapper(file, encoding="utf-16") as text:
@@ -68,9 +72,9 @@ def _utf8_lines(file: IO[bytes], path: Path) -> Iterator[bytes]:
 
 def check_writable(path: Path) -> None:
     """Fail now, not after the work that the file is to hold."""
-    if path.is_dir():
+    if os.path.isdir(path):
         raise InputError(f"The output {path} is a folder. Name a file inside it.")
-    if path.exists() and not path.is_file():
+    if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"The output {path} is not an ordinary file. Name another.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -89,6 +93,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     draft = _beside(target)
     try:
         with draft.open("wb") as file:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -100,4 +106,4 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}.tmp")
+    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
