@@ -7,7 +7,8 @@ Span = tuple[int, int]
 _OPEN, _CLOSE = b"<think>", b"</think>"
 _THINK_TAG = re.compile(rb"</?think>")
 _BOX_PART = re.compile(rb"\\(?:boxed|fbox)\s{0,4}\{|\\[\\{}]|[{}]")
-_ANSWER_LINE = re.compile(rb"(?im)^[ \t*#]{0,8}(?:final )?answer[ *]{0,4}:[\s*]{0,8}(\S.*)")
+_VISIBLE = re.compile(rb"\S")
+_ANSWER_LINE = re.compile(rb"(?im)^[ \t*#]{0,8}(?:final )?answer[ *]{0,4}:[\s*]{0,8}([^\s*].*)")
 
 
 def opens_thinking(prompt: str) -> bool:
@@ -29,7 +30,7 @@ def thinking(data: bytes, starts_inside: bool = False) -> list[Span]:
 
 
 def boxes(data: bytes) -> list[Span]:
-    r"""The content of every complete \boxed{}, in the order in which they close."""
+    r"""The content of every complete \boxed{} that holds something, in the order in which they close."""
     first = min((at for at in (data.find(b"\\boxed"), data.find(b"\\fbox")) if at >= 0), default=len(data))
     spans: list[Span] = []
     opened: list[int | None] = []
@@ -41,7 +42,7 @@ def boxes(data: bytes) -> list[Span]:
             opened.append(None)
         elif len(part.group()) > 2:
             opened.append(part.end())
-    return spans
+    return [(start, end) for start, end in spans if _VISIBLE.search(data, start, end)]
 
 
 def answer_lines(data: bytes) -> list[Span]:

@@ -1,7 +1,7 @@
 """Render messages into prompt ids. Responses never pass through here."""
 
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,7 @@ class ChatTokenizer:
 
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(
-                str(Path(name).expanduser()) if name.startswith("~") else name,
-                trust_remote_code=trust_remote_code,
+                os.path.expanduser(name), trust_remote_code=trust_remote_code
             )
             self.vocabulary = Vocabulary(self._tokenizer.backend_tokenizer.to_str())
         except Exception as error:  # transformers raises many kinds
@@ -38,10 +37,11 @@ class ChatTokenizer:
             raise InputError(f"{name} holds no tokenizer files")  # transformers 5 makes an empty one
         self.name = name
         self.template: Any = self._tokenizer.chat_template
-        config = config.get("text_config") or config
+        text_config = config.get("text_config") or config
         # The embedding may be padded past the tokenizer's last id. An id beyond it kills an SGLang server.
-        self.id_limit: int = config.get("vocab_size") or self.vocabulary.size
-        stops = (config.get("eos_token_id"), generation.get("eos_token_id"), self._tokenizer.eos_token_id)
+        self.id_limit: int = text_config.get("vocab_size") or self.vocabulary.size
+        stops = [part.get("eos_token_id") for part in (config, text_config, generation)]
+        stops.append(self._tokenizer.eos_token_id)
         self.eos_ids = frozenset(int(i) for ids in stops if ids is not None for i in np.ravel(ids))
 
     def render(self, messages: Sequence[Message], options: Mapping[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """Small files of a model, from a local folder or the Hugging Face Hub."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, gist
+from tokenwin.files import expanded
 
 
 def is_path(name: str) -> bool:
@@ -14,8 +16,8 @@ def is_path(name: str) -> bool:
 
 def model_file(model: str, filename: str) -> Path | None:
     """The file, or None if the model has none of that name. Raises if the model cannot be found."""
-    folder = Path(model).expanduser()
-    if folder.is_dir():
+    folder = expanded(model)
+    if os.path.isdir(folder):
         return folder / filename if (folder / filename).is_file() else None
     if is_path(model):
         raise InputError(f"there is no folder {model} on this machine")

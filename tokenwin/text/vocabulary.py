@@ -23,7 +23,9 @@ class Vocabulary:
         if not isinstance(vocab, dict):  # Unigram lists (piece, score) in id order
             vocab = {piece: i for i, (piece, _) in enumerate(vocab)}
         pieces = {i: to_bytes(piece) for piece, i in vocab.items()}
-        pieces |= {added["id"]: added["content"].encode() for added in spec["added_tokens"]}
+        # Byte-level tokenizers list added tokens as plain text. Gemma's runs of spaces are SentencePiece's.
+        added_to_bytes = str.encode if to_bytes is _from_byte_level else to_bytes
+        pieces |= {added["id"]: added_to_bytes(added["content"]) for added in spec["added_tokens"]}
         self.size: int = max(pieces) + 1
         self._pieces = pa.array([pieces.get(i, b"") for i in range(self.size + 1)], pa.binary())
 
