@@ -4,10 +4,12 @@ It is a row of frames, each with a checksum. The first holds the provenance; eve
 or a grade or score to lay over it. Only the frames' offsets stay in memory.
 """
 
+import os
 import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +17,7 @@ import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, gist
-from tokenwin.run.records import Rollout, Score
+from tokenwin.run.records import Rollout, Score, finite_or_none
 
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
@@ -26,6 +28,9 @@ _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is i
 class Grade(msgspec.Struct):
     reward: float | None
     reason: str | None = None
+
+    def __post_init__(self) -> None:
+        self.reward = finite_or_none(self.reward)
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
@@ -56,9 +61,12 @@ class Journal:
         self._end = 0
         self._file: IO[bytes] | None = None
         if path.exists():
-            self._file = path.open("rb", buffering=0)
             try:
+                self._file = path.open("rb", buffering=0)
                 self._scan(self._file)
+            except OSError as error:
+                self.close()
+                raise InputError(f"Cannot read {path}: {gist(error)}.") from error
             except BaseException:
                 self.close()
                 raise
@@ -85,22 +93,28 @@ class Journal:
     def start(self, provenance: str) -> None:
         """Begin an empty journal, in place of any that is there."""
         self.close()
-        self.path.unlink(missing_ok=True)  # not emptied: someone may be plotting it
-        self._file = self.path.open("w+b", buffering=0)
+        with self._writing():
+            self.path.unlink(missing_ok=True)  # not emptied: someone may be plotting it
+            self._file = self.path.open("w+b", buffering=0)
         self._offsets.clear()
         self._end, self.provenance = 0, provenance
         self._write(MAGIC + _framed(_HEADER, provenance.encode()))
 
     def resume(self) -> None:
         self.close()
-        self._file = self.path.open("r+b", buffering=0)
-        self._file.truncate(self._end)
+        with self._writing():
+            self._file = self.path.open("r+b", buffering=0)
+            self._file.truncate(self._end)
 
     def add(self, rollout: int, part: Rollout | Score | Grade) -> None:
         if isinstance(part, Rollout):
             entry = _Entry(record=msgspec.structs.replace(part, provenance="{}"))
+        elif isinstance(part, Score):
+            entry = _Entry(
+                score=Score(**msgspec.structs.asdict(part))
+            )  # converts values set since it was made
         else:
-            entry = _Entry(score=part) if isinstance(part, Score) else _Entry(grade=part)
+            entry = _Entry(grade=part)
         offset = self._end
         self._write(_framed(rollout, _encoder.encode(entry)))
         self._offsets[rollout].append(offset)
@@ -137,16 +151,21 @@ class Journal:
     def _write(self, data: bytes) -> None:
         assert self._file is not None
         rest = memoryview(data)
-        try:
+        with self._writing():
             self._file.seek(self._end)
             while rest:
                 rest = rest[self._file.write(rest) :]
+        self._end += len(data)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise TokenwinError(
                 f"Could not write {self.path}: {gist(error)}. Finished work is kept there: "
                 "mend that, and run the same command to go on."
             ) from error
-        self._end += len(data)
 
 
 def _framed(rollout: int, body: bytes) -> bytes:
@@ -160,9 +179,9 @@ def _frame_at(file: IO[bytes], offset: int) -> tuple[int, bytes]:
     if len(head) < _FRAME.size:
         return _HEADER, b""
     rollout, size, checksum = _FRAME.unpack(head)
-    body = file.read(size)
-    return rollout, body if _checksum(rollout, body) == checksum else b""
+    body = file.read(min(size, os.fstat(file.fileno()).st_size))  # a damaged size may ask for gigabytes
+    return rollout, body if len(body) == size and _checksum(rollout, body) == checksum else b""
 
 
 def _checksum(rollout: int, body: bytes) -> int:
-    return zlib.crc32(body, rollout & 0xFFFFFFFF)
+    return zlib.crc32(body, zlib.crc32(struct.pack("<q", rollout)))

@@ -21,8 +21,10 @@ def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
 
 
 def read(path: Path) -> Iterator[Rollout]:
-    for number, line in files.lines(path):
+    for rows_read, (number, line) in enumerate(files.lines(path)):
         where = f"{path}, line {number}"
+        if not rows_read and b'"tokenwin' not in line:
+            raise InputError(f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote.")
         try:
             row = msgspec.json.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -33,5 +35,6 @@ def read(path: Path) -> Iterator[Rollout]:
 def json_list(array: Any) -> msgspec.Raw:
     """An array as JSON: NaN as null, and each float32 in the fewest digits that give it back."""
     texts = pa.array(array, from_pandas=True).cast(pa.string()).fill_null("null")
+    texts = pc.if_else(pc.equal(texts, "-0"), "-0.0", texts)  # a whole number would lose the sign
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), ",")
     return msgspec.Raw(f"[{joined[0].as_py()}]")

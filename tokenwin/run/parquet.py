@@ -17,7 +17,9 @@ _ROWS_PER_GROUP = 1024
 
 
 def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
-    with pq.ParquetWriter(file, SCHEMA, compression="zstd", use_dictionary=["provenance"]) as writer:
+    with pq.ParquetWriter(
+        file, SCHEMA, compression="zstd", use_dictionary=["provenance"], write_page_checksum=True
+    ) as writer:
         for rows in _groups(records):
             structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=True)  # NaN becomes null
             writer.write_batch(pa.RecordBatch.from_struct_array(structs))
@@ -25,7 +27,7 @@ def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
 
 def read(path: Path) -> Iterator[Rollout]:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             known = [name for name in file.schema_arrow.names if name in SCHEMA.names]
             if "format" not in known:
                 columns = ", ".join(file.schema_arrow.names)
@@ -36,7 +38,7 @@ def read(path: Path) -> Iterator[Rollout]:
                     for row in _values(batch.to_struct_array()):
                         yield from_row(row, f"{path}, row {number}")
                         number += 1
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged or incomplete ({gist(error)}). Copy it again.") from error
 
 
@@ -62,6 +64,8 @@ def _values(array: pa.Array) -> Any:
     if not (pa.types.is_list(array.type) or pa.types.is_large_list(array.type)):
         return array.to_pylist()
     flat = array.flatten()
+    if pa.types.is_integer(flat.type) and flat.null_count:  # numpy would turn every row into floats
+        return array.to_pylist()
     numeric = pa.types.is_integer(flat.type) or pa.types.is_floating(flat.type)
     items = flat.to_numpy(zero_copy_only=False) if numeric else _values(flat)
     lists, start = [], 0

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from typing import Any
+import operator
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -14,6 +15,11 @@ from tokenwin.text.segments import SEGMENTS
 Pair = tuple[str | None, str | None]
 """(teacher, context). The student's own scores go by (None, None)."""
 STUDENT_PAIR: Pair = (None, None)
+
+# Checked when a file is read, so that what is loaded can be saved again.
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Seed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Turn = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
 
@@ -28,13 +34,17 @@ def logprobs(values: Any) -> Floats:
     return array
 
 
-def integers(values: Any, dtype: type, highest: int | None = None) -> Ints:
+def integers(name: str, values: Any, dtype: type, highest: int | None = None) -> Ints:
     array = _flat(np.asarray(values))
     highest = np.iinfo(dtype).max if highest is None else highest
     if len(array) and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() > highest):
-        raise ValueError(f"Expected whole numbers from 0 to {highest}")
+        raise ValueError(f"{name} must hold whole numbers from 0 to {highest}")
     converted: Ints = array.astype(dtype, copy=False)
     return converted
+
+
+def finite_or_none(value: float | None) -> float | None:
+    return float(value) if value is not None and np.isfinite(value) else None
 
 
 def _flat(array: Any) -> Any:
@@ -46,13 +56,13 @@ def _flat(array: Any) -> Any:
 class Prompt(msgspec.Struct, kw_only=True, eq=False):
     """What a model was given before the response, exactly as sent."""
 
-    turn: int = 0
+    turn: _Turn = 0
     ids: Ints | None = None
     text: str | None = None
 
     def __post_init__(self) -> None:
         if self.ids is not None:
-            self.ids = integers(self.ids, np.int32)
+            self.ids = integers("A prompt's ids", self.ids, np.int32)
 
 
 class Score(msgspec.Struct, kw_only=True, eq=False):
@@ -79,11 +89,11 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     """One response of the student. Free-form values are JSON text, as they are on disk."""
 
     provenance: str = "{}"
-    rollout: int
-    problem: int
-    sample: int = 0
+    rollout: _Number
+    problem: _Number
+    sample: _Number = 0
     source: str | None = None
-    seed: int | None = None
+    seed: _Seed | None = None
     messages: str = "[]"
     answer: str | None = None
     solution: str | None = None
@@ -102,17 +112,22 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     scores: list[Score] = []
 
     def __post_init__(self) -> None:
-        self.segment = integers(self.segment, np.int8, len(SEGMENTS) - 1)
+        # No encoder takes numpy's scalars.
+        self.rollout, self.problem, self.sample = map(
+            operator.index, (self.rollout, self.problem, self.sample)
+        )
+        self.seed = None if self.seed is None else operator.index(self.seed)
+        self.misaligned = bool(self.misaligned)
+        self.reward = finite_or_none(self.reward)
+        self.segment = integers("segment", self.segment, np.int8, len(SEGMENTS) - 1)
         if self.ids is not None:
-            self.ids = integers(self.ids, np.int32)
+            self.ids = integers("ids", self.ids, np.int32)
         if self.byte_len is not None:
-            self.byte_len = integers(self.byte_len, np.uint16)
+            self.byte_len = integers("byte_len", self.byte_len, np.uint16)
             if self.byte_len.sum() != len(self.data):
                 raise ValueError("byte_len does not add up to the response")
         if self.sampler_logprob is not None:
             self.sampler_logprob = logprobs(self.sampler_logprob)
-        if self.reward is not None and not np.isfinite(self.reward):
-            self.reward = None
         per_token = [(name, getattr(self, name)) for name in ("ids", "byte_len", "sampler_logprob")]
         for name, values in per_token + [("logprob", score.logprob) for score in self.scores]:
             if values is not None and len(values) != self.n_tokens:

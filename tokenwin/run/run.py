@@ -6,11 +6,10 @@ import copy
 import json
 import operator
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokenwin.errors import InputError, count, gist
-from tokenwin.files import PathLike
+from tokenwin.files import PathLike, expanded
 from tokenwin.run import store
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
@@ -80,6 +79,8 @@ class Run:
 
     def where(self, query: str) -> Run:
         """Keep the rollouts that `DataFrame.query` selects from `rollouts()`. `@name` is your variable."""
+        if not self._records:  # an empty table has lost the types that a query may need
+            return self
         table = self.rollouts()
         try:
             keep = table.eval(query, level=1)
@@ -95,7 +96,7 @@ class Run:
         """Write the kept rollouts, whole, as .parquet or .jsonl."""
         if not self._records:
             raise InputError(f"This run has no rollouts, so {path} was not written. Check your `where`.")
-        store.write(self._records, Path(path).expanduser())
+        store.write(self._records, expanded(path))
 
     def _with(self, **changes: Any) -> Run:
         run = copy.copy(self)

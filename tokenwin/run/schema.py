@@ -64,11 +64,34 @@ def from_row(row: Any, where: str) -> Rollout:
         _merge_zeros(row, "sampler_logprob")
         for score in row.get("scores", ()):
             _merge_zeros(score, "logprob")
-        record = msgspec.convert(row, Rollout)
-    except (ValueError, TypeError, IndexError, AttributeError, msgspec.ValidationError) as error:
+        # Not strict, since pandas turns a column of whole numbers with a null into floats.
+        record = msgspec.convert(row, Rollout, strict=False)
+        _check_json_texts(record)
+    except (
+        ValueError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        OverflowError,
+        msgspec.ValidationError,
+    ) as error:
         raise InputError(f"{where} is damaged: {error}. Restore the file, or remove that rollout.") from error
     record.provenance = sys.intern(record.provenance)  # the same text in every row
     return record
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: Any
+
+
+def _check_json_texts(record: Rollout) -> None:
+    """They are parsed only when used, and by then the line is no longer known."""
+    for name, shape in (("provenance", dict), ("metadata", dict), ("messages", list[_Message])):
+        try:
+            msgspec.json.decode(getattr(record, name), type=shape)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"{name} does not hold the expected JSON ({error})") from error
 
 
 def _score_row(score: Score) -> Row:
@@ -87,9 +110,10 @@ def _split_zeros(row: Row, name: str) -> None:
 
 
 def _merge_zeros(row: Row, name: str) -> None:
-    if f"{name}_zero_at" in row:
-        row[name] = np.array(row[name], np.float32) if name in row else None
-        row[name][integers(row[f"{name}_zero_at"], np.int32)] = -np.inf
+    zero_at = f"{name}_zero_at"
+    if name in row and zero_at in row:
+        row[name] = np.array(row[name], np.float32)
+        row[name][integers(zero_at, row[zero_at], np.int32)] = -np.inf
 
 
 def _without_nulls(value: Any) -> Any:

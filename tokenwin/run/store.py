@@ -24,5 +24,9 @@ def write(records: Iterable[Rollout], path: Path) -> None:
 
 
 def read(path: Path) -> Iterator[Rollout]:
+    if path.exists() and not path.is_file():  # a pipe would lose its start to the look at its type
+        raise InputError(
+            f"{path} is {'a folder' if path.is_dir() else 'not an ordinary file'}. Name a run file."
+        )
     is_parquet = files.first_bytes(path, len(parquet.MAGIC)) == parquet.MAGIC
     return parquet.read(path) if is_parquet else jsonl.read(path)

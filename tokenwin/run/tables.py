@@ -14,6 +14,7 @@ from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS
 
 _NO_VALUE = "the reply held no value for this token"
+_BOTH_ZERO = "probability zero under both models"
 
 
 def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
@@ -46,17 +47,20 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
 
     def per_block(labels: list[str | None]) -> "pd.Categorical[Any]":
         codes, names = pd.factorize(np.array(labels, object))
-        return pd.Categorical.from_codes(np.repeat(codes.astype(np.int32), sizes), pd.Index(list(names)))
+        return pd.Categorical.from_codes(codes, pd.Index(list(names))).repeat(sizes)
 
-    position = joined([np.arange(span.start, span.stop) for _, span, _ in blocks], np.int32)
+    position = joined([np.arange(span.start, span.stop, dtype=np.int32) for _, span, _ in blocks], np.int32)
     student = joined([record.logprob(STUDENT_PAIR)[span] for record, span, _ in blocks], np.float32)
     teacher = joined([record.logprob(pair)[span] for record, span, pair in blocks], np.float32)
     if no_teacher:
         teacher[:] = np.nan
     deltas = delta(student, teacher)
 
-    reason = per_block(["no teacher yet" if no_teacher else _reason(r, pair) for r, _, pair in blocks])
+    reason = per_block([_reason(record, span, pair) for record, span, pair in blocks])
     reason[~(np.isnan(student) | np.isnan(teacher))] = None
+    if (both_zero := np.isneginf(student) & np.isneginf(teacher)).any():
+        reason = reason.add_categories([_BOTH_ZERO])
+        reason[both_zero] = _BOTH_ZERO
     ids = joined([_ids(record)[span] for record, span, _ in blocks], np.int32)
     texts = {record.rollout: _texts(record)[span] for record, span in spans}
     text = pa.chunked_array([texts[record.rollout] for record, _, _ in blocks], pa.large_string())
@@ -74,13 +78,17 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
         "teacher_logprob": teacher,
         "delta": deltas,
         "winner": pd.Categorical.from_codes(winner_codes(deltas, tie), pd.Index(WINNERS)),
-        "reason": reason.remove_unused_categories(),
+        "reason": reason,
     }
     return pd.DataFrame(columns, copy=False)
 
 
-def _reason(record: Rollout, pair: Pair) -> str:
-    """Why a token of this score would lack its delta."""
+def _reason(record: Rollout, span: slice, pair: Pair) -> str | None:
+    """Why tokens of this block are unscored, if any are."""
+    if pair == STUDENT_PAIR:
+        return "no teacher yet"
+    if not any(np.isnan(record.logprob(scorer)[span]).any() for scorer in (STUDENT_PAIR, pair)):
+        return None
     student = record.why_missing(STUDENT_PAIR)
     return record.why_missing(pair) or (f"student: {student}" if student else _NO_VALUE)
 
