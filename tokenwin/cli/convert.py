@@ -1,11 +1,13 @@
 """`tokenwin convert`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tokenwin.errors import InputError, count
+from tokenwin.files import expanded
 from tokenwin.text.literal import literal
 
 
@@ -17,11 +19,19 @@ def convert(
 ) -> None:
     """Write a run as the other file type, with the same content."""
     from tokenwin.inputs.load import load
-    from tokenwin.run.store import check_output
+    from tokenwin.run import store
 
-    if source.resolve() == target.resolve():
+    source, target = expanded(source), expanded(target)
+    if os.path.realpath(source) == os.path.realpath(target):
         raise InputError(f"{target} is the input too. Choose another name for the output.")
-    check_output(target)
+    store.check_output(target)
+    if os.path.exists(target):  # it may replace a run, but never a problem set
+        try:
+            next(store.read(target), None)
+        except InputError as error:
+            raise InputError(
+                f"{target} exists and is not a run. Remove it, or choose another name."
+            ) from error
     run = load(source)
     run.save(target)
     print(literal(f"Wrote {count(len(run), 'rollout')} to {target}"))

@@ -1,5 +1,6 @@
 """`load`: open a run, whatever file holds it."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -12,14 +13,16 @@ from tokenwin.run.run import Run
 
 def load(path: files.PathLike) -> Run:
     """Open a run saved as Parquet or JSONL, or the finished part of one that is being scored."""
-    given = Path(path).expanduser()
-    journal = given if given.suffix == ".journal" else journal_path(given) if given.name else None
-    if journal is not None and journal.is_file() and (journal == given or not given.exists()):
+    given = files.expanded(path)
+    journal = _journal_of(given)
+    if journal and (journal == given or not given.exists()):
         with Journal(journal) as unfinished:
             records = list(unfinished)
+        if not records:
+            raise InputError(f"{given} is not finished, and holds no rollouts yet.")
         warn(f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}.")
-    else:
-        records = list(store.read(files.existing(given)))
+        return Run(records)
+    records = list(store.read(files.existing(given)))
     if not records:
         raise InputError(f"{given} holds no rollouts.")
     number, times = Counter(record.rollout for record in records).most_common(1)[0]
@@ -27,4 +30,11 @@ def load(path: files.PathLike) -> Run:
         raise InputError(
             f"{given} holds rollout {number} {times} times. Keep separate runs in separate files."
         )
+    if journal:
+        warn(f"{given} lacks later, unfinished work. To see that, open {journal}.")
     return Run(records)
+
+
+def _journal_of(path: Path) -> Path | None:
+    journal = journal_path(path) if path.name and path.suffix != ".journal" else path
+    return journal if os.path.isfile(journal) else None

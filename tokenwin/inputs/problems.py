@@ -21,6 +21,7 @@ _USUAL = {
     "solution": ("solution", "reference_solution", "metadata.reference_solution", "metadata.solution"),
 }
 _ROLES = ("system", "user", "assistant", "tool")
+_BARE_BOX = re.compile(r"\W*(?:boxed|fbox)\s*\{.*\}\W*")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 Dataset = files.PathLike | Iterable[Problem | Mapping[str, Any] | str]
@@ -52,8 +53,13 @@ def read_problem_set(dataset: Dataset, keys: Mapping[str, str | None]) -> Proble
     if isinstance(dataset, str) or hasattr(dataset, "__fspath__"):
         path = files.existing(dataset)  # type: ignore[arg-type]
         name, source, rows = str(path), path.name, _json_rows(path)
+    elif isinstance(dataset, Mapping) or not isinstance(dataset, Iterable):
+        raise InputError(
+            f"The data set must be a file or a list of problems, not a {type(dataset).__name__}."
+        )
     else:
-        items = dataset.to_dict("records") if hasattr(dataset, "to_dict") else dataset
+        # A DataFrame yields its column names.
+        items = dataset.to_dict("records") if hasattr(dataset, "iterrows") else dataset  # type: ignore[attr-defined]
         name, source = "The data set", None
         rows = (
             (f"Problem {i}", {"prompt": row} if isinstance(row, str) else row) for i, row in enumerate(items)
@@ -93,8 +99,13 @@ def read_problem_set(dataset: Dataset, keys: Mapping[str, str | None]) -> Proble
 
 
 def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in files.lines(path):
+    for rows_read, (number, line) in enumerate(files.lines(path)):
         where = f"{path}, line {number}"
+        if not rows_read and (kind := _other_file_type(path, line)):
+            raise InputError(
+                f"{path} looks like {kind}. Convert it to JSONL, with one object per line: "
+                'in pandas, to_json(path, orient="records", lines=True).'
+            )
         try:
             row = json.loads(line.decode())
             if _SURROGATE.search(line):
@@ -111,6 +122,17 @@ def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
                 f"{where} is not valid JSON ({detail}). JSONL holds one object per line."
             ) from error
         yield where, row
+
+
+def _other_file_type(path: Path, first_line: bytes) -> str | None:
+    start = first_line.strip()
+    if start.startswith(b"PAR1"):
+        return "Parquet"
+    if start.startswith(b"[") or start == b"{":
+        return "one JSON document"
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx") and not start.startswith(b"{"):
+        return "a spreadsheet"
+    return None
 
 
 def _find(row: Mapping[str, Any], names: Sequence[str]) -> tuple[str, Any] | None:
@@ -138,20 +160,33 @@ def _problem(
 ) -> Problem:
     if "input" not in found:
         raise InputError(
-            f"{where} has no prompt in {', '.join(input_keys)}. "
+            f"{where} has no prompt: it is empty, or not in {', '.join(input_keys)}. "
             f"Its columns are: {', '.join(map(str, row)) or 'none'}. Name the right one with --input-key."
         )
     answer = _label(found["answer"][1], where) if "answer" in found else None
-    solution = str(found["solution"][1]) if "solution" in found else None
-    if answer is not None and "####" in answer:  # GSM8K: the working, then the label
-        solution, answer = solution or answer, answer.rpartition("####")[2].strip() or None
-    elif (text := answer or solution) and (spans := boxes(data := text.encode())):
-        answer = data[slice(*spans[-1])].decode().strip() or None
+    solution = _solution(found["solution"][1]) if "solution" in found else None
+    if (text := answer or solution) and (label := _final_label(text)):
+        if not _BARE_BOX.fullmatch(text):  # the answer's column held the working too
+            solution = solution or text
+        answer = label
     used = {column for column, _ in found.values()}
     metadata = {str(name): value for name, value in row.items() if name not in used}
     if isinstance(metadata.get("metadata"), Mapping):
         metadata.update(metadata.pop("metadata"))
     return Problem(_messages(found["input"][1], where), answer, solution, metadata)
+
+
+def _final_label(text: str) -> str | None:
+    """The label that ends a worked answer: after GSM8K's "####" on the last line, or in the last box."""
+    _, marker, marked = text.strip().rpartition("\n")[2].rpartition("####")
+    data = (marked if marker else text).encode()
+    if spans := boxes(data):
+        return data[slice(*spans[-1])].decode().strip()
+    return marked.strip() if marker else None
+
+
+def _solution(value: Any) -> str:
+    return "\n\n".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _label(value: Any, where: str) -> str | None:
