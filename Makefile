@@ -27,6 +27,7 @@ lint-js:
 else
 lint-js: node_modules/.installed
 	node_modules/.bin/tsc -p .
+	node_modules/.bin/prettier --check "tokenwin/views/static/*.{js,ts}"
 endif
 
 node_modules/.installed: package.json

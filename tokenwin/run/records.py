@@ -22,6 +22,7 @@ _Seed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _Turn = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
+AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd")  # a score's optional values, one per token
 
 
 def logprobs(values: Any) -> Floats:
@@ -45,6 +46,11 @@ def integers(name: str, values: Any, dtype: type, highest: int | None = None) ->
 
 def finite_or_none(value: float | None) -> float | None:
     return float(value) if value is not None and np.isfinite(value) else None
+
+
+def _finite_or_nan(values: Floats) -> Floats:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.float32(np.nan), values) if infinite.any() else values
 
 
 def _flat(array: Any) -> Any:
@@ -75,10 +81,25 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
     reason: str | None = None
     prompts: list[Prompt] = []
     logprob: Floats | None = None
+    entropy: Floats | None = None
+    entropy_exact: bool | None = None  # false for an estimate from the top tokens
+    top_ids: Ints | None = None  # k per token, best first, end to end
+    top_logprob: Floats | None = None
+    reverse_kl: Floats | None = None  # these three set a teacher against the student
+    forward_kl: Floats | None = None
+    jsd: Floats | None = None
 
     def __post_init__(self) -> None:
         if self.logprob is not None:
             self.logprob = logprobs(self.logprob)
+        for name in (*AMOUNTS, "top_logprob"):
+            if (values := getattr(self, name)) is not None:
+                setattr(self, name, _finite_or_nan(logprobs(values)))
+        if self.top_ids is not None or self.top_logprob is not None:
+            self.top_ids = integers("top_ids", self.top_ids, np.int32)
+            size, n_tokens = len(self.top_ids), 0 if self.logprob is None else len(self.logprob)
+            if self.top_logprob is None or len(self.top_logprob) != size or size % max(n_tokens, 1):
+                raise ValueError("top_ids and top_logprob must hold the same number of values for each token")
 
     @property
     def pair(self) -> Pair:
@@ -102,6 +123,7 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     reward_reason: str | None = None
     finish: str | None = None  # stop or length
     misaligned: bool = False
+    misaligned_reason: str | None = None
     origin: str | None = None  # sampled, ids, retokenised or text
     response: str = ""
     response_base64: str | None = None  # the bytes, only where they are not valid UTF-8
@@ -109,6 +131,8 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     byte_len: Ints | None = None
     segment: Ints
     sampler_logprob: Floats | None = None
+    piece_ids: Ints | None = None  # every id among the scores' top_ids, ascending
+    piece_texts: list[str] | None = None
     scores: list[Score] = []
 
     def __post_init__(self) -> None:
@@ -129,9 +153,14 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
         if self.sampler_logprob is not None:
             self.sampler_logprob = logprobs(self.sampler_logprob)
         per_token = [(name, getattr(self, name)) for name in ("ids", "byte_len", "sampler_logprob")]
-        for name, values in per_token + [("logprob", score.logprob) for score in self.scores]:
+        per_token += [(name, getattr(s, name)) for s in self.scores for name in ("logprob", *AMOUNTS)]
+        for name, values in per_token:
             if values is not None and len(values) != self.n_tokens:
                 raise ValueError(f"{name} has {len(values)} values for {self.n_tokens} tokens")
+        if self.piece_ids is not None:
+            self.piece_ids = integers("piece_ids", self.piece_ids, np.int32)
+            if len(self.piece_ids) != len(self.piece_texts or ()):
+                raise ValueError("piece_ids and piece_texts differ in length")
         if len({score.pair for score in self.scores}) < len(self.scores):
             raise ValueError("Two scores have the same teacher and context")
 

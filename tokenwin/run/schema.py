@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenwin.errors import InputError
-from tokenwin.run.records import Rollout, Score, integers
+from tokenwin.run.records import AMOUNTS, Rollout, Score, integers
 
 FORMAT = "tokenwin/1"
 
@@ -22,6 +22,10 @@ _SCORE = pa.struct(
         "prompts": pa.list_(_PROMPT),
         "logprob": _FLOATS,
         "logprob_zero_at": _INTS,
+        **dict.fromkeys(AMOUNTS, _FLOATS),
+        "entropy_exact": pa.bool_(),
+        "top_ids": _INTS,
+        "top_logprob": _FLOATS,
     }
 )
 SCHEMA = pa.schema(
@@ -34,12 +38,14 @@ SCHEMA = pa.schema(
         "reward": pa.float64(),
         **dict.fromkeys(["reward_reason", "finish"], pa.string()),
         "misaligned": pa.bool_(),
-        **dict.fromkeys(["origin", "response", "response_base64"], pa.string()),
+        **dict.fromkeys(["misaligned_reason", "origin", "response", "response_base64"], pa.string()),
         "ids": _INTS,
         "byte_len": pa.list_(pa.uint16()),
         "segment": pa.list_(pa.int8()),
         "sampler_logprob": _FLOATS,
         "sampler_logprob_zero_at": _INTS,
+        "piece_ids": _INTS,
+        "piece_texts": pa.list_(pa.string()),
         "scores": pa.list_(_SCORE),
     }
 )

@@ -41,9 +41,7 @@ def print_saved_run(path: Path) -> None:
         console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 200  # a log should cut no name
         console.print(_summary_table(table))
-        print(
-            f"The teacher raises a token if its delta is above {DEFAULT_TIE}, and lowers it below -{DEFAULT_TIE}."
-        )
+        print(f"A token's delta is teacher minus student log-prob. Within {DEFAULT_TIE} of 0, it is a tie.")
 
 
 def _summary_table(summary: pd.DataFrame) -> Table:

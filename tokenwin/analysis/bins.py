@@ -1,0 +1,109 @@
+"""Rollouts by binned position. static/bins.js mirrors this, and a browser test holds the two together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenwin.errors import InputError
+from tokenwin.run.records import Rollout
+from tokenwin.run.run import Run
+from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.segments import SEGMENTS, TOOL
+
+ALIGNS = ("relative", "start", "end")
+WHOLE = 1_000_000  # a relative axis counts in millionths, so that its edges are exact in any language
+MAX_BINS = 2048
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Positions `lo` up to `hi` in at most `bins` columns: from the start, from the end, or of WHOLE."""
+
+    align: str
+    lo: int
+    hi: int
+    bins: int
+
+    @property
+    def width(self) -> int:
+        """Tokens per column, where the axis is not relative."""
+        return -(-(self.hi - self.lo) // self.bins)
+
+    @property
+    def columns(self) -> int:
+        return self.bins if self.align == "relative" else -(-(self.hi - self.lo) // self.width)
+
+    @property
+    def origin(self) -> int:
+        """Where the first column starts. Columns count back from the end, so that the last is full."""
+        return self.hi - self.columns * self.width if self.align == "end" else self.lo
+
+    def ranges(self, n_tokens: int, span: slice) -> tuple[Ints, Ints]:
+        """Each column's first position and the one after its last."""
+        steps = np.arange(self.columns + 1, dtype=np.int64)
+        if self.align == "relative":
+            size = span.stop - span.start
+            edges = span.start + (self.lo * self.bins + (self.hi - self.lo) * steps) * size // (
+                self.bins * WHOLE
+            )
+            # With fewer tokens than columns, a token stretches over several.
+            return edges[:-1], np.minimum(np.maximum(edges[1:], edges[:-1] + 1), span.stop)
+        edges = np.clip(self.origin + self.width * steps, self.lo, self.hi)
+        edges = np.clip(edges + (n_tokens if self.align == "end" else 0), span.start, span.stop)
+        return edges[:-1], edges[1:]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each array is rollouts by columns."""
+
+    mean: Floats  # of the finite values; if there are none, as `extreme`
+    extreme: Floats  # the value furthest from 0; NaN if none is known
+    finite: Ints
+    total: Ints
+
+
+def axis_of(run: Run, n_bins: int, align: str | None) -> Axis:
+    """All of `run`. A window of `first` or `last` aligns at that end, with one token a column."""
+    if not 1 <= n_bins <= MAX_BINS:
+        raise InputError(f"The number of bins must be from 1 to {MAX_BINS}, not {n_bins}.")
+    if align not in (None, *ALIGNS):
+        raise InputError(f"The alignment must be one of {', '.join(ALIGNS)}, not {align!r}.")
+    if align is None:
+        align = "relative" if not run._windows else "start" if run._windows[0].start is None else "end"
+    if align == "relative":
+        return Axis(align, 0, WHOLE, n_bins)
+    spans = [(run._span(r), r.n_tokens if align == "end" else 0) for r in run._records if r.n_tokens]
+    lo = min((span.start - shift for span, shift in spans), default=-1 if align == "end" else 0)
+    hi = max((span.stop - shift for span, shift in spans), default=lo + 1)
+    return Axis(align, lo, hi, hi - lo if run._windows and hi - lo <= MAX_BINS else n_bins)
+
+
+def bin_values(
+    spans: Sequence[tuple[Rollout, slice]],
+    values_of: Callable[[Rollout], Floats],
+    axis: Axis,
+    segment: str | None = None,
+) -> Grid:
+    """Bins the tokens that the model wrote, or those of one segment."""
+    shape = (len(spans), axis.columns)
+    mean, extreme = np.full(shape, np.nan, np.float32), np.full(shape, np.nan, np.float32)
+    finite, total = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
+    for row, (record, span) in enumerate(spans):
+        starts, ends = axis.ranges(record.n_tokens, span)
+        filled = np.flatnonzero(starts < ends)
+        if not len(filled):
+            continue
+        part = slice(starts[filled[0]], ends[filled[-1]])
+        at, codes = starts[filled] - part.start, record.segment[part]
+        kept = codes != TOOL if segment is None else codes == SEGMENTS.index(segment)
+        values = np.where(kept, values_of(record)[part], np.float32(np.nan))
+        usable = np.isfinite(values)
+        total[row, filled] = np.add.reduceat(kept, at, dtype=np.int32)
+        finite[row, filled] = counts = np.add.reduceat(usable, at, dtype=np.int32)
+        highest, lowest = np.fmax.reduceat(values, at), np.fmin.reduceat(values, at)
+        extreme[row, filled] = furthest = np.where(highest > -lowest, highest, lowest)
+        sums = np.add.reduceat(np.where(usable, values, 0), at, dtype=np.float64)
+        mean[row, filled] = np.where(counts > 0, sums / np.maximum(counts, 1), furthest)
+    return Grid(mean, extreme, finite, total)

@@ -1,0 +1,100 @@
+"""The Python side of the explorer, which the file, the server and the notebook widget share."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
+from tokenwin.analysis.values import METRICS, token_values
+from tokenwin.errors import InputError
+from tokenwin.run.delta import check_tie
+from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.run import Run
+from tokenwin.text.segments import SEGMENTS
+from tokenwin.views import payload
+from tokenwin.views.wire import pack
+
+_Position = Annotated[int, msgspec.Meta(ge=-(1 << 30), le=1 << 30)]
+
+
+class GridQuestion(msgspec.Struct, tag="grid"):
+    pair: int
+    baseline: int  # another pair, or -1 for the student
+    metric: str
+    tie: float
+    segment: str | None
+    align: Literal["relative", "start", "end"]
+    lo: _Position
+    hi: _Position
+    bins: Annotated[int, msgspec.Meta(ge=1, le=MAX_BINS)]
+
+
+class RolloutQuestion(msgspec.Struct, tag="rollout"):
+    row: Annotated[int, msgspec.Meta(ge=0)]
+    part: Literal["tokens", "details", "alternatives"]
+
+
+class SearchQuestion(msgspec.Struct, tag="search"):
+    text: str
+
+
+Question = GridQuestion | RolloutQuestion | SearchQuestion
+
+
+class Explorer:
+    """A run, and the view that the page opens with. A window only sets that view: all text stays readable."""
+
+    def __init__(
+        self, run: Run, *, title: str, n_bins: int, align: str | None, tie: float, notes: list[str]
+    ) -> None:
+        if not len(run):
+            raise InputError("This run has no rollouts to show. Check your `where`.")
+        self.run, self.title = run, title
+        self._axis = axis_of(run, n_bins, align)
+        self._view = {"bins": n_bins, "tie": check_tie(tie), **_axis_view(self._axis, bool(run._windows))}
+        self._notes = notes
+
+    def opening(self) -> bytes:
+        """All that the first picture needs."""
+        manifest, axis = payload.manifest(self.run), self._axis
+        first = GridQuestion(0, -1, manifest["metrics"][0], 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
+        extras = {"title": self.title, "notes": self._notes, "view": self._view}
+        return pack({"manifest": manifest | extras, "question": first, "grid": self._grid(first)})
+
+    def answer(self, asked: Any) -> bytes:
+        """Raises InputError for anything that the page would not ask."""
+        try:
+            question = msgspec.convert(asked, Question)
+            if isinstance(question, GridQuestion):
+                return pack(self._grid(question))
+            if isinstance(question, SearchQuestion):
+                text = question.text.lower()
+                return pack([row for row, r in enumerate(self.run._records) if text in r.response.lower()])
+            record, pairs = self.run._records[question.row], self.run._pairs
+        except (msgspec.ValidationError, IndexError) as error:
+            raise InputError(f"Not a question about this run: {error}") from error
+        if question.part == "tokens":
+            return pack(payload.tokens([record], pairs))
+        return pack((payload.details if question.part == "details" else payload.alternatives)(record, pairs))
+
+    def _grid(self, asked: GridQuestion) -> dict[str, Any]:
+        within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
+        if asked.metric not in METRICS or asked.segment not in (None, *SEGMENTS) or not within:
+            raise InputError("Not a question about this run: unknown metric, segment or range")
+        pairs = [*self.run._pairs, STUDENT_PAIR]
+        pair, baseline = pairs[asked.pair], pairs[asked.baseline]
+        grid = bin_values(
+            [(record, slice(0, record.n_tokens)) for record in self.run._records],
+            lambda record: token_values(record, asked.metric, pair, asked.tie, baseline),
+            Axis(asked.align, asked.lo, asked.hi, asked.bins),
+            asked.segment,
+        )
+        return vars(grid)
+
+
+def _axis_view(axis: Axis, windowed: bool) -> dict[str, Any]:
+    if not windowed or axis.align == "relative":
+        return {"align": axis.align}
+    if (axis.lo if axis.align == "start" else axis.hi) == 0:
+        return {"window": "first" if axis.align == "start" else "last", "k": axis.hi - axis.lo}
+    return {"align": axis.align, "from": axis.lo, "to": axis.hi}

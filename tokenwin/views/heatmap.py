@@ -1,0 +1,132 @@
+"""`heatmap`: rollouts by position, as a Plotly figure for a notebook or a paper."""
+
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from tokenwin.analysis.bins import WHOLE, Axis, Grid, axis_of, bin_values
+from tokenwin.analysis.values import token_values
+from tokenwin.errors import InputError
+from tokenwin.run.delta import DEFAULT_TIE, check_tie
+from tokenwin.run.records import Rollout
+from tokenwin.run.run import Run, pair_name
+from tokenwin.text.literal import literal
+from tokenwin.text.pieces import token_texts
+from tokenwin.views.theme import FONT, LIGHT, TOKEN_SCALE, diverging, scale_for
+
+_X_TITLES = {
+    "relative": "position, as a share of the rollout",
+    "start": "position",
+    "end": "position from the end",
+}
+_TEXT_ROWS, _TEXT_COLUMNS = 40, 32  # up to this size, a cell has room for its token
+# Plotly reads tags, entities, $maths$ and %{fields} in any text.
+_ENTITIES = {ord(c): f"&#{ord(c)};" for c in "<>&$%"} | {ord("\n"): "\u21b5", ord("\t"): "\u21e5"}
+
+
+def heatmap(
+    run: Run,
+    n_bins: int = 200,
+    *,
+    teacher: str | None = None,
+    context: str | None = None,
+    align: str | None = None,
+    tie: float = DEFAULT_TIE,
+) -> go.Figure:
+    """Mean delta by rollout and position: red where the teacher raises tokens, blue where it lowers them.
+
+    Shows the first (teacher, context) that fits. `align` is "relative", "start" or "end"; a run narrowed by
+    `first` or `last` aligns at that end by default, one token a cell. Unscored or misaligned is grey.
+    """
+    if not len(run):
+        raise InputError("This run has no rollouts to draw. Check your `where`.")
+    pair, axis, records = run._matching(teacher, context)[0], axis_of(run, n_bins, align), run._records
+    spans = [(record, run._span(record)) for record in records]
+    grid = bin_values(spans, lambda record: token_values(record, "delta", pair, tie), axis)
+    grid.mean[[record.misaligned for record in records]] = np.nan
+    single = axis.align != "relative" and axis.width == 1
+    scale = max(TOKEN_SCALE, 2 * check_tie(tie)) if single else scale_for(grid.mean, check_tie(tie))
+    place = {"x": _centres(axis), "y": [str(record.rollout) for record in records], "hoverongaps": False}
+    where = "rollout %{y}, position %{x}"
+    words = _cell_texts(spans, axis, grid) if single else {"customdata": grid.finite}
+    detail = "%{customdata}<br>delta" if single else "%{customdata} tokens<br>mean delta"
+    figure = go.Figure(
+        go.Heatmap(
+            z=np.where(np.isfinite(grid.mean), grid.mean, np.nan),
+            zmin=-scale,
+            zmax=scale,
+            colorscale=diverging(tie, scale),
+            colorbar=_colorbar(scale, "delta" if single else "mean delta"),
+            hovertemplate=f"{where}<br>{detail} %{{z:+.3f}}<extra></extra>",
+            **place,
+            **words,
+        )
+    )
+    others = {
+        "unscored or misaligned": ((grid.total > 0) & np.isnan(grid.mean), LIGHT["unscored"]),
+        "probability zero for the teacher": (np.isneginf(grid.mean), LIGHT["lowers"][-1]),
+        "probability zero for the student": (np.isposinf(grid.mean), LIGHT["raises"][-1]),
+    }
+    for name, (cells, colour) in others.items():
+        if cells.any():
+            figure.add_heatmap(
+                z=np.where(cells, np.float32(1), np.nan),
+                colorscale=[(0, colour), (1, colour)],
+                showscale=False,
+                showlegend=True,
+                name=name,
+                hovertemplate=f"{where}<br>{name}<extra></extra>",
+                **place,
+            )
+    return figure.update_layout(
+        template="simple_white",
+        font={"family": FONT, "color": LIGHT["ink"]},
+        title={"text": plotly_text(f"Teacher: {pair_name(pair)}"), "x": 0, "xref": "paper", "font_size": 15},
+        xaxis={"title": _X_TITLES[axis.align], "ticksuffix": "%" if axis.align == "relative" else ""},
+        yaxis={"title": "rollout", "type": "category", "autorange": "reversed", "nticks": 25},
+        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        height=int(np.clip(130 + 20 * len(records), 320, max(700, min(130 + len(records), 1200)))),
+        margin={"l": 70, "r": 20, "t": 60, "b": 60},
+    )
+
+
+def plotly_text(text: str) -> str:
+    """`text` such that Plotly shows it as it is."""
+    return literal(text).translate(_ENTITIES)
+
+
+def _centres(axis: Axis) -> Any:
+    steps = np.arange(axis.columns)
+    if axis.align == "relative":
+        return np.round((axis.lo + (axis.hi - axis.lo) * (steps + 0.5) / axis.bins) * 100 / WHOLE, 6)
+    return axis.origin + steps if axis.width == 1 else axis.origin + axis.width * steps + (axis.width - 1) / 2
+
+
+def _colorbar(scale: float, title: str) -> dict[str, Any]:
+    labels = [f"\u2212{scale:g} teacher lowers", "0", f"+{scale:g} teacher raises"]
+    return {
+        "title": f"{title}, nats",
+        "tickvals": [-scale, 0, scale],
+        "ticktext": labels,
+        "thickness": 14,
+        "outlinewidth": 0,
+    }
+
+
+def _cell_texts(spans: list[tuple[Rollout, slice]], axis: Axis, grid: Grid) -> dict[str, Any]:
+    texts = np.full(grid.mean.shape, "", object)
+    for row, (record, span) in enumerate(spans):
+        if record.byte_len is not None:
+            starts, ends = axis.ranges(record.n_tokens, span)
+            texts[row, starts < ends] = (
+                token_texts(record.data, record.byte_len).take(starts[starts < ends]).to_pylist()
+            )
+    options: dict[str, Any] = {"customdata": [[plotly_text(text) for text in row] for row in texts]}
+    if len(spans) <= _TEXT_ROWS and axis.columns <= _TEXT_COLUMNS:
+        room = 128 // axis.columns
+        options["text"] = [
+            [plotly_text(t if len(t) <= room else t[: room - 1] + "\u2026") for t in row] for row in texts
+        ]
+        options |= {"texttemplate": "%{text}", "textfont": {"size": 10}}
+    return options

@@ -1,0 +1,105 @@
+"""The explorer as one HTML file that holds every token and needs no network."""
+
+import base64
+import html
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tokenwin import files
+from tokenwin.analysis.values import OPTIONAL, stored
+from tokenwin.errors import InputError, warn
+from tokenwin.run.records import Rollout
+from tokenwin.run.run import Run
+from tokenwin.views import bundle, payload
+from tokenwin.views.explorer import Explorer
+from tokenwin.views.wire import pack
+
+SLOW_BYTES, MAX_BYTES = 200e6, 1e9
+MAX_BYTES_WITH_ALTERNATIVES = 100e6
+_BYTES_PER_VALUE = 2.4  # after compression and base64, to foresee a page's size
+_TOKENS_PER_BLOCK = 1 << 17
+
+
+def head(explorer: Explorer, *, served: bool) -> bytes:
+    """The page up to its data. It draws the overview while the browser still reads the rest."""
+    policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+    policy += "; connect-src 'self'" if served else ""
+    start = (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        '<link rel="icon" href="data:,">\n'
+        f"<title>{html.escape(explorer.title)} \u00b7 tokenwin</title>\n"
+        f'<style>{bundle.style()}</style>\n<body class="tw-page">\n<div id="tokenwin"></div>\n'
+        "<noscript>This page needs JavaScript.</noscript>\n"
+    )
+    code = f"{bundle.script('page')}tokenwin.page.start({str(served).lower()});"
+    parts = [start.encode(errors="replace"), _block("opening", explorer.opening())]
+    return b"".join(
+        [*parts, b"<script>", bundle.plotly_js(), b"</script>\n<script>", code.encode(), b"</script>\n"]
+    )
+
+
+def write_page(explorer: Explorer, path: Path) -> None:
+    run = explorer.run
+    _check_size(run)
+    groups = list(_groups(run._records))
+
+    def blocks(number: int) -> bytes:
+        records = groups[number]
+        details = pack([payload.details(record, run._pairs) for record in records], mostly_text=True)
+        tokens = pack(payload.tokens(records, run._pairs))
+        return _block(f"tokens-{number}", tokens, len(records)) + _block(f"details-{number}", details)
+
+    # zlib, numpy and Arrow release the interpreter's lock, so threads do help.
+    with files.replacing(path) as file, ThreadPoolExecutor(4) as threads:
+        body = threads.map(blocks, range(len(groups)))
+        file.write(head(explorer, served=False))
+        file.writelines(body)
+        file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
+        file.write(b'<i id="tw-end"></i>\n')
+
+
+def _check_size(run: Run) -> None:
+    values = 0
+    for record in run._records:
+        optional = {id(v) for m in OPTIONAL for p in run._pairs if (v := stored(record, m, p)) is not None}
+        values += record.n_tokens * (2 + len(run._pairs) + len(optional))
+    size = values * _BYTES_PER_VALUE
+    advice = "Use --serve, which sends rollouts as they are opened, or --max-requests."
+    if size > MAX_BYTES:
+        raise InputError(
+            f"The page would be about {size / 1e9:.1f} GB, and a browser can take 1 GB. {advice}"
+        )
+    if size > SLOW_BYTES:
+        warn(f"The page will be about {size / 1e6:.0f} MB, and slow to open. {advice}")
+
+
+def _alternatives(run: Run, room: float) -> list[bytes]:
+    """The top-k lists of every rollout, or of none."""
+    blocks = []
+    for row, record in enumerate(run._records):
+        if (lists := payload.alternatives(record, run._pairs)) is not None:
+            blocks.append(_block(f"alternatives-{row}", pack(lists)))
+            room -= len(blocks[-1])
+            if room < 100:
+                warn("The top alternatives are left out, as the page would pass 100 MB. --serve shows them.")
+                return [b'<i id="tw-no-alternatives"></i>\n']
+    return blocks
+
+
+def _groups(records: Sequence[Rollout]) -> Iterator[Sequence[Rollout]]:
+    start = size = 0
+    for end, record in enumerate(records, start=1):
+        size += record.n_tokens
+        if size >= _TOKENS_PER_BLOCK or end == len(records):
+            yield records[start:end]
+            start, size = end, 0
+
+
+def _block(name: str, data: bytes, rollouts: int = 0) -> bytes:
+    """Base64 holds no "<", so nothing in a run can end the element."""
+    counted = f' data-rollouts="{rollouts}"' if rollouts else ""
+    tag = f'<script type="application/octet-stream" id="tw-{name}"{counted}>'
+    return tag.encode() + base64.b64encode(data) + b"</script>\n"

@@ -1,0 +1,127 @@
+// The bar of controls. Each is named after the field of the view that it sets.
+
+import { element } from "./dom.js";
+import { isSigned } from "./values.js";
+import { RANGES, choicesOf, isValid } from "./view.js";
+
+/** @typedef {[name: keyof View, label: string, hint: string, shown?: (view: View, manifest: Manifest) => boolean]} Control */
+
+/** @type {Control[][]} */
+const GROUPS = [
+  [
+    ["pair", "Teacher / context", "Whose log-probs are set against the student's"],
+    ["versus", "Compare with", "A second teacher or context", (_, manifest) => manifest.pairs.length > 1],
+    ["compare", "Showing", "How the two are compared", (view) => view.versus >= 0 && isSigned(view.metric)],
+  ],
+  [
+    ["metric", "Colour by", "Delta is the teacher's log-prob minus the student's"],
+    ["stat", "A bin shows", "The most extreme token keeps a spike from being averaged away"],
+    [
+      "tie",
+      "Tie",
+      "Deltas within this many nats of 0 are neutral",
+      (view) => ["delta", "winner"].includes(view.metric),
+    ],
+    ["scale", "Scale", "The value with the strongest colour; empty is automatic"],
+  ],
+  [
+    ["window", "Positions", "All tokens, or one token a cell at either end"],
+    ["k", "k", "Tokens in the window", (view) => view.window !== "all"],
+    ["align", "Aligned", "What the rollouts are lined up by", (view) => view.window === "all"],
+    ["bins", "Bins", "Columns of the heatmap", (view) => view.window === "all"],
+    ["segment", "Segment", "Count only these tokens"],
+  ],
+  [
+    ["sort", "Sort by", "The order of the rollouts"],
+    [
+      "group",
+      "By problem",
+      "Keep the samples of a problem together",
+      (_, manifest) => manifest.rollouts.sample.some(Boolean),
+    ],
+    ["reward", "Reward", "Right is a reward above 0"],
+    ["finish", "Finish", "Whether the rollout stopped by itself"],
+    [
+      "misaligned",
+      "Misaligned too",
+      "Colour rollouts whose teacher values are shifted",
+      (_, manifest) => manifest.rollouts.misaligned.includes(true),
+    ],
+  ],
+];
+
+export class Controls {
+  /** @param {Manifest} manifest @param {Change} change */
+  constructor(manifest, change) {
+    this.manifest = manifest;
+    this.change = change;
+    /** @type {Map<keyof View, HTMLInputElement | HTMLSelectElement>} */
+    this.inputs = new Map();
+    const labelled = (/** @type {Control} */ [name, label, hint]) =>
+      element("label", "", element("span", "", label), this.input(name, hint));
+    this.bar = element(
+      "div",
+      "tw-controls",
+      ...GROUPS.map((group) => element("div", "tw-group", ...group.map(labelled))),
+    );
+    this.search = this.input(
+      "search",
+      "Keep the rollouts that hold this text. Enter steps through the matches.",
+    );
+    this.theme = this.input("theme", "Theme");
+  }
+
+  /** @param {View} view */
+  show(view) {
+    for (const [name, input] of this.inputs) {
+      if (input instanceof HTMLInputElement && input.type === "checkbox") input.checked = Boolean(view[name]);
+      else if (input instanceof HTMLSelectElement || input !== document.activeElement)
+        input.value = name === "scale" && !view.scale ? "" : String(view[name]);
+    }
+    for (const [name, , , shown] of GROUPS.flat()) {
+      const label = this.inputs.get(name)?.parentElement;
+      if (label && shown) label.hidden = !shown(view, this.manifest);
+    }
+  }
+
+  /** @param {keyof View} name @param {string} hint */
+  input(name, hint) {
+    const choices = choicesOf(this.manifest)[name];
+    const input = choices
+      ? element("select", "", ...choices.map(([value, label]) => new Option(label, String(value))))
+      : field(name);
+    Object.assign(input, { name, title: hint });
+    if (name === "search" || name === "theme") input.setAttribute("aria-label", name);
+    input.addEventListener("input", () => {
+      const value =
+        input instanceof HTMLSelectElement
+          ? choices[input.selectedIndex][0]
+          : input.type === "checkbox"
+            ? input.checked
+            : input.type === "number"
+              ? Number(input.value)
+              : input.value;
+      const valid = isValid(name, value, this.manifest);
+      input.setAttribute("aria-invalid", String(!valid));
+      if (valid) this.change({ [name]: value });
+    });
+    this.inputs.set(name, input);
+    return input;
+  }
+}
+
+/** @param {keyof View} name */
+function field(name) {
+  const input = element("input");
+  if (name === "search")
+    return Object.assign(input, { type: "search", placeholder: "Search the text  ( / )" });
+  if (!RANGES[name]) return Object.assign(input, { type: "checkbox" });
+  const [least, most, whole] = RANGES[name];
+  return Object.assign(input, {
+    type: "number",
+    min: least,
+    max: most,
+    step: whole ? "1" : "any",
+    placeholder: name === "scale" ? "auto" : "",
+  });
+}

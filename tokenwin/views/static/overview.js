@@ -1,0 +1,293 @@
+// The overview pane: draws the figure, and turns hovers, clicks and zooms into rollouts and tokens.
+
+import { TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
+import { describeRollout } from "./card.js";
+import { button, count, decimals, element, number, spelled, tooltipIn, visible } from "./dom.js";
+import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
+import { binScale, legendOf, paletteOf, tokenScale } from "./palette.js";
+import { pictureOf } from "./rows.js";
+import { METRIC_NAMES, measureOf, textAt, tokenValues } from "./values.js";
+
+const CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+  typesetMath: false,
+};
+const CHROME = MARGIN.t + MARGIN.b + PROFILE_HEIGHT;
+const MAX_ROW_HEIGHT = 64;
+const [CHARACTER_WIDTH, LINE_HEIGHT] = [6.1, 11]; // of a label, in pixels
+
+export class Overview {
+  /** @param {Manifest} manifest @param {Source} source @param {Change} change @param {ReturnType<typeof tooltipIn>} tooltip */
+  constructor(manifest, source, change, tooltip) {
+    this.manifest = manifest;
+    this.source = source;
+    this.change = change;
+    this.tooltip = tooltip;
+    this.plot = element("div", "tw-plot");
+    this.labels = element("div", "tw-labels");
+    this.marker = element("div", "tw-marker");
+    this.empty = element("p", "tw-empty", "No rollout passes the filters.");
+    this.frame = element("div", "tw-frame", this.plot, this.labels, this.marker, this.empty);
+    this.legend = element("div", "tw-legend");
+    this.status = element("span", "tw-status");
+    this.reset = button("Reset zoom", "Reset zoom", () => change({ from: 0, to: 0, top: 0, bottom: 0 }));
+    this.pane = element(
+      "section",
+      "tw-overview",
+      element("div", "tw-bar", this.legend, this.status, this.reset),
+      this.frame,
+    );
+    this.plot.addEventListener("mouseleave", () => this.leave());
+    /** @type {{picture: Picture, grid: Grid, view: View, palette: Palette, width: number, height: number} | null} */
+    this.drawn = null;
+    this.hovers = 0;
+    this.listening = false;
+  }
+
+  /** @param {Grid} grid @param {Axis} axis @param {number[]} ordered @param {View} view @param {Theme} theme */
+  async draw(grid, axis, ordered, view, theme) {
+    const { manifest } = this;
+    const picture = pictureOf(grid, axis, ordered, view, manifest);
+    const { single } = layoutOf(axis);
+    const perToken = single && picture.pooled === 1;
+    const palette = paletteOf(
+      view,
+      perToken ? tokenScale(view, manifest) : binScale(picture.values, view),
+      theme,
+    );
+    this.legend.replaceChildren(
+      ...legendOf(palette, view, perToken ? "" : view.stat === "mean" ? "mean " : "most extreme "),
+    );
+    this.status.textContent = statusOf(picture, manifest);
+    this.reset.hidden = view.from === view.to && view.top === view.bottom;
+    this.labels.replaceChildren();
+    this.empty.hidden = ordered.length > 0;
+    this.plot.hidden = !this.empty.hidden;
+    this.drawn = null;
+    if (!ordered.length) return;
+
+    const lines = picture.values.length;
+    const height = clamp(
+      this.frame.clientHeight,
+      CHROME + Math.max(lines, 60),
+      CHROME + Math.max(lines * MAX_ROW_HEIGHT, 60),
+    );
+    const size = { width: Math.max(this.frame.clientWidth, 320), height };
+    await Plotly.react(
+      this.plot,
+      tracesOf(picture, palette, theme, manifest),
+      layoutFor(picture, view, theme, manifest, size),
+      CONFIG,
+    );
+    this.drawn = {
+      picture,
+      grid,
+      view,
+      palette,
+      width: size.width - MARGIN.l - MARGIN.r - SIDE_WIDTH,
+      height: height - CHROME,
+    };
+    this.listen();
+    if (perToken) await this.label();
+  }
+
+  /** Outline the open rollout. @param {number} row */
+  mark(row) {
+    const place = this.drawn?.picture.rows.indexOf(row) ?? -1;
+    this.marker.hidden = place < 0;
+    if (!this.drawn || place < 0) return;
+    const rowHeight = this.drawn.height / this.drawn.picture.rows.length;
+    this.place(this.marker, place * rowHeight, Math.max(rowHeight, 1));
+  }
+
+  /** @param {HTMLElement} box @param {number} top @param {number} height */
+  place(box, top, height) {
+    const sizes = { left: MARGIN.l, top: MARGIN.t + PROFILE_HEIGHT + top, width: this.drawn?.width, height };
+    for (const [name, pixels] of Object.entries(sizes)) box.style.setProperty(name, `${pixels}px`);
+  }
+
+  /** Write each token in its cell, where there is room. */
+  async label() {
+    if (!this.drawn) return;
+    const { picture, palette, view, width, height } = this.drawn;
+    const [cellWidth, cellHeight] = [width / picture.columns, height / picture.rows.length];
+    if (cellWidth < CHARACTER_WIDTH || cellHeight < LINE_HEIGHT) return;
+    const across = Math.floor(cellWidth / CHARACTER_WIDTH);
+    const down = cellWidth < LINE_HEIGHT ? 0 : Math.floor(cellHeight / CHARACTER_WIDTH);
+    const rollouts = await Promise.all(picture.rows.map((row) => this.source.tokens(row)));
+    const cells = rollouts.flatMap((tokens, line) => {
+      const { starts, ends } = rangesOf(picture.axis, tokens.length);
+      return Array.from(starts, (position, column) => {
+        const text = position < ends[column] ? visible(textAt(tokens, position) ?? "") : "";
+        const cell = cellLabel([...text.replaceAll("\n", "↵").trim()], across, down);
+        if (view.metric !== "winner") cell.style.color = palette.ink(picture.values[line][column]);
+        return cell;
+      });
+    });
+    this.place(this.labels, 0, height);
+    this.labels.style.gridTemplate = `repeat(${picture.rows.length}, minmax(0, 1fr)) / repeat(${picture.columns}, minmax(0, 1fr))`;
+    this.labels.replaceChildren(...cells);
+  }
+
+  listen() {
+    if (this.listening) return;
+    this.listening = true;
+    const on = (/** @type {string} */ name, /** @type {(event: any) => void} */ handle) =>
+      /** @type {any} */ (this.plot).on(name, handle);
+    on("plotly_hover", (event) => this.hover(event).catch(() => this.leave()));
+    on("plotly_unhover", () => this.leave());
+    on("plotly_click", (event) => this.open(event));
+    on("plotly_relayout", (event) => this.zoom(event));
+  }
+
+  /** The rollout and tokens under the pointer. Of pooled rollouts, the one that stands out. @param {any} event */
+  cellAt(event) {
+    const point = event.points.find((/** @type {any} */ { curveNumber }) => curveNumber === 0);
+    if (!this.drawn || !point) return null;
+    const { picture, grid, view } = this.drawn;
+    const [line, column] = point.pointNumber;
+    const size = (/** @type {number} */ row) => Math.abs(grid.extreme[row * picture.columns + column]) || 0;
+    const row = picture.rows
+      .slice(line * picture.pooled, (line + 1) * picture.pooled)
+      .reduce((a, b) => (size(b) > size(a) ? b : a));
+    const { starts, ends } = rangesOf(picture.axis, this.manifest.rollouts.length[row]);
+    const cell = row * picture.columns + column;
+    return {
+      row,
+      view,
+      start: starts[column],
+      end: ends[column],
+      mean: grid.mean[cell],
+      finite: grid.finite[cell],
+      total: grid.total[cell],
+    };
+  }
+
+  /** @param {any} event */
+  async hover(event) {
+    const [cell, turn] = [this.cellAt(event), ++this.hovers];
+    if (!cell) return this.tooltip.hide();
+    const { row, view, start, end } = cell;
+    const [name, length] = [METRIC_NAMES[view.metric], this.manifest.rollouts.length[row]];
+    const lines = [
+      describeRollout(this.manifest, row),
+      element("div", "tw-muted tw-clipped", visible(this.manifest.rollouts.question[row])),
+    ];
+    if (end - start > 1) {
+      const skipped =
+        cell.total > cell.finite
+          ? `, without ${number(cell.total - cell.finite)} unscored or of probability zero`
+          : "";
+      const mean = view.metric === "winner" ? "winners' balance" : `mean ${name}`;
+      lines.push(
+        element(
+          "div",
+          "",
+          `positions ${number(start)} to ${number(end - 1)}: ${mean} `,
+          element("b", "", decimals(cell.mean, true)),
+          skipped,
+        ),
+      );
+    }
+    this.tooltip.show(event.event, lines);
+    if (start >= end) return;
+    await new Promise((resolve) => setTimeout(resolve, 40)); // a passing pointer fetches nothing
+    if (turn !== this.hovers) return;
+    const tokens = await this.source.tokens(row);
+    if (turn !== this.hovers) return;
+    const [at, value] = this.extremeIn(tokens, view, start, end);
+    const text = textAt(tokens, at);
+    const what = `${end - start > 1 ? "most extreme: " : ""}position ${number(at)} (${number(at - length)}) `;
+    const token = text !== null && element("code", "", spelled(text) || "part of a character");
+    lines.push(
+      element(
+        "div",
+        "",
+        what,
+        token,
+        ` ${view.metric === "winner" ? "delta" : name} `,
+        element("b", "", decimals(value, true)),
+      ),
+    );
+    this.tooltip.show(event.event, lines);
+  }
+
+  leave() {
+    this.hovers++;
+    this.tooltip.hide();
+  }
+
+  /** A click goes straight to the cell's most extreme token. @param {any} event */
+  async open(event) {
+    const cell = this.cellAt(event);
+    if (!cell) return;
+    this.leave();
+    const tokens = cell.start < cell.end ? await this.source.tokens(cell.row).catch(() => null) : null; // the reader reports a failure
+    const token = tokens ? this.extremeIn(tokens, cell.view, cell.start, cell.end)[0] : -1;
+    this.change({ rollout: this.manifest.rollouts.rollout[cell.row], token });
+  }
+
+  /** @param {Tokens} tokens @param {View} view @param {number} start @param {number} end */
+  extremeIn(tokens, view, start, end) {
+    const values = tokenValues(
+      tokens,
+      measureOf(view.metric === "winner" ? { ...view, metric: "delta" } : view),
+      start,
+      end,
+    );
+    const only = this.manifest.segments.indexOf(view.segment);
+    let [best, size] = [0, -1];
+    values.forEach((value, i) => {
+      const code = tokens.segment[start + i];
+      if ((only < 0 ? code !== TOOL : code === only) && Math.abs(value) > size)
+        [best, size] = [i, Math.abs(value)];
+    });
+    return [start + best, values[best]];
+  }
+
+  /** Zooming bins again. @param {Record<string, any>} event */
+  zoom(event) {
+    if (!this.drawn) return;
+    const range = (/** @type {string} */ axis) =>
+      /** @type {number[] | undefined} */ (
+        event[`${axis}.range`] ??
+          (`${axis}.range[0]` in event ? [event[`${axis}.range[0]`], event[`${axis}.range[1]`]] : undefined)
+      )
+        ?.slice()
+        .sort((a, b) => a - b);
+    const [x, y] = [range("xaxis"), range("yaxis")];
+    const { fromX } = coordinatesOf(this.drawn.picture.axis);
+    /** @type {Partial<View>} */
+    const changes = {};
+    if (x) Object.assign(changes, { from: Math.floor(fromX(x[0])), to: Math.ceil(fromX(x[1])) });
+    if (y)
+      Object.assign(changes, { top: Math.max(Math.floor(y[0] + 0.5), 0), bottom: Math.ceil(y[1] + 0.5) });
+    if (x || y) this.change(changes);
+  }
+}
+
+/** @param {Picture} picture @param {Manifest} manifest */
+function statusOf(picture, manifest) {
+  const all = manifest.rollouts.length.length;
+  const { width } = layoutOf(picture.axis);
+  return [
+    picture.rows.length < all && `${number(picture.rows.length)} of ${count(all, "rollout")}`,
+    picture.pooled > 1 && `${picture.pooled} rollouts a line`,
+    picture.axis.align !== "relative" && `${count(width, "token")} a cell`,
+    "click to read, drag to zoom",
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** A token that is too wide stands upright, or is cut. @param {string[]} letters @param {number} across @param {number} down the room, in letters */
+function cellLabel(letters, across, down) {
+  const upright = letters.length > across && down > across;
+  const room = upright ? down : across;
+  const text =
+    letters.length <= room ? letters.join("") : room > 1 && `${letters.slice(0, room - 1).join("")}…`;
+  return element("span", upright ? "tw-upright" : "", text);
+}

@@ -1,0 +1,60 @@
+// The explorer as a whole page, from a file or a server. The view lives in the URL.
+
+import { App } from "./app.js";
+import { fileSource, readBlock, remoteSource } from "./sources.js";
+import { fromHash, toHash } from "./view.js";
+
+/** The running explorer, for the browser's console and for tests. @type {{app?: App, source?: Source}} */
+export const running = {};
+
+/** @param {boolean} served */
+export async function start(served) {
+  /** @type {Opening} */
+  const opening = await readBlock("opening");
+  const { manifest } = opening;
+  const source = served ? remoteSource(askServer) : fileSource(manifest);
+  const dark = matchMedia("(prefers-color-scheme: dark)");
+  const root = /** @type {HTMLElement} */ (document.getElementById("tokenwin"));
+  const app = new App(root, opening, source, fromHash(location.hash, manifest), {
+    shown: keepInUrl,
+    prefersDark: () => dark.matches,
+  });
+  Object.assign(running, { app, source });
+  document.addEventListener("keydown", (event) => app.press(event));
+  addEventListener("hashchange", () => app.change(fromHash(location.hash, manifest)));
+  dark.addEventListener("change", () => app.change({}));
+  await app.change({});
+  // Once the first picture is up, unpack the tokens, so that no later change waits for them.
+  if (!served)
+    setTimeout(
+      () =>
+        source.grid(opening.question).then(
+          () => (root.dataset.loaded = "true"),
+          (error) => app.fail(error),
+        ),
+      50,
+    );
+}
+
+/** @param {App} app */
+function keepInUrl(app) {
+  const hash = toHash(app.view, app.manifest);
+  try {
+    if (hash !== location.hash.slice(1)) history.replaceState(null, "", `#${hash}`);
+  } catch {
+    // A sandboxed frame, such as Jupyter's HTML viewer, has no URL of its own to write to.
+  }
+}
+
+/** @param {object} question */
+async function askServer(question) {
+  const reply = await fetch(`ask${location.search}`, {
+    method: "POST",
+    body: JSON.stringify(question),
+  }).catch(() => null);
+  if (!reply?.ok)
+    throw new Error(
+      "The server no longer answers. Start `tokenwin plot --serve` again, and open its new address.",
+    );
+  return reply.arrayBuffer();
+}

@@ -1,0 +1,100 @@
+// From values to colours, and the legend that explains them.
+
+import { element, number } from "./dom.js";
+import { METRIC_NAMES, isSigned, measureOf } from "./values.js";
+
+/** The scale for single tokens: fixed, so that pictures can be compared. @param {View} view @param {Manifest} manifest */
+export function tokenScale(view, manifest) {
+  if (view.metric === "winner") return 1;
+  /** @type {Record<string, number>} */
+  const usual = {
+    delta: Math.max(manifest.tokenScale, 2 * view.tie),
+    gap: 0.5,
+    jsd: 0.2,
+    reverse_kl: 1,
+    forward_kl: 1,
+  };
+  return view.scale || (usual[view.metric] ?? 4);
+}
+
+/** A round scale that all but the top 2% of the cells fit in. @param {Float32Array[]} lines @param {View} view */
+export function binScale(lines, view) {
+  if (view.scale) return view.scale;
+  const columns = lines[0]?.length ?? 0;
+  const sizes = [];
+  const stride = 2 * Math.floor((lines.length * columns) / 40000) + 1; // a sample is enough to pick a round number
+  for (let cell = 0; cell < lines.length * columns; cell += stride) {
+    const value = lines[Math.floor(cell / columns)][cell % columns];
+    if (Number.isFinite(value)) sizes.push(Math.abs(value));
+  }
+  const high = Float32Array.from(sizes).sort()[Math.floor(sizes.length * 0.98)] ?? 0;
+  const wanted = Math.max(high, view.metric === "delta" ? 4 * view.tie : 0, 0.01);
+  const unit = 10 ** Math.floor(Math.log10(wanted));
+  return unit * ([1, 2, 5].find((step) => step * unit >= wanted * 0.999) ?? 10);
+}
+
+/** @param {View} view @param {number} scale @param {Theme} theme @returns {Palette} */
+export function paletteOf(view, scale, theme) {
+  const signed = isSigned(view.metric);
+  const tie = view.metric === "delta" ? Math.fround(view.tie) : view.metric === "gap" ? scale / 50 : 0;
+  const edge = Math.min(tie / scale, 0.99);
+  // The square root spreads the small values, which are most of them.
+  const strength = (/** @type {number} */ value) =>
+    Math.sqrt(Math.min(Math.max(Math.abs(value) / scale - edge, 0) / (1 - edge), 1));
+  const reach = Array.from({ length: 10 }, (_, i) => i / 9);
+  /** @param {string[]} ramp @param {number} zero @param {number} span @returns {[number, string][]} */
+  const stopsOf = (ramp, zero, span) =>
+    reach.map((t) => [
+      t === 1 ? zero + span : zero + span * Math.max(edge + (1 - edge) * t * t, signed ? 1e-6 : 0),
+      blend(ramp, t),
+    ]);
+  const negative = view.metric.endsWith("logprob");
+  let stops = negative ? stopsOf(theme.amount, 1, -1).reverse() : stopsOf(theme.amount, 0, 1);
+  if (signed) {
+    const [lowers, raises] = [stopsOf(theme.lowers, 0.5, -0.5), stopsOf(theme.raises, 0.5, 0.5)];
+    const [low, high] = [lowers[0][0], raises[0][0]];
+    stops = [...lowers.reverse(), [low, theme.tie], [high, theme.tie], ...raises];
+  }
+  // Winners are all of one strength, which at its fullest would drown the text.
+  const shade = (/** @type {number} */ value) => (view.metric === "winner" ? 0.4 : strength(value));
+  return {
+    signed,
+    min: signed || negative ? -scale : 0,
+    max: negative ? 0 : scale,
+    stops,
+    colour(value) {
+      if (!signed) return blend(theme.amount, shade(value));
+      return Math.abs(value) <= tie ? null : blend(value > 0 ? theme.raises : theme.lowers, shade(value));
+    },
+    ink: (value) => (shade(value) > 0.72 ? theme.paper : theme.ink),
+  };
+}
+
+/** @param {Palette} palette @param {View} view @param {string} prefix such as "mean " */
+export function legendOf(palette, view, prefix) {
+  const bar = element("span", "tw-ramp");
+  bar.style.background = `linear-gradient(to right, ${palette.stops.map(([at, colour]) => `${colour} ${100 * at}%`).join(", ")})`;
+  const name = view.metric === "winner" && prefix ? "winners' balance" : prefix + METRIC_NAMES[view.metric];
+  const words =
+    measureOf(view).baseline >= 0 ? ["lower than the other", "higher"] : ["teacher lowers", "raises"];
+  const [low, high] = [number(palette.min), (palette.signed ? "+" : "") + number(palette.max)];
+  return [
+    element("b", "", name),
+    element(
+      "span",
+      "tw-scale",
+      palette.signed ? `${words[0]} ${low}` : low,
+      bar,
+      palette.signed ? `${high} ${words[1]}` : high,
+    ),
+    element("span", "tw-scale", element("span", "tw-swatch"), "unscored"),
+  ];
+}
+
+/** The colour at `t`, from 0 to 1, along `ramp`. @param {string[]} ramp @param {number} t */
+function blend(ramp, t) {
+  const at = Math.min(Math.floor(t * (ramp.length - 1)), ramp.length - 2);
+  const share = t * (ramp.length - 1) - at;
+  const channel = (/** @type {string} */ hex, /** @type {number} */ i) => parseInt(hex.slice(i, i + 2), 16);
+  return `rgb(${[1, 3, 5].map((i) => Math.round(channel(ramp[at], i) * (1 - share) + channel(ramp[at + 1], i) * share)).join(",")})`;
+}

@@ -1,0 +1,239 @@
+// The reading pane: one rollout with its prompts, its coloured text and the selected token.
+
+import { describeRollout, tokenCard } from "./card.js";
+import { button, count, element, tooltipIn, visible } from "./dom.js";
+import { legendOf, paletteOf, tokenScale } from "./palette.js";
+import { findMatches, rankTokens } from "./seek.js";
+import { ColouredText } from "./text.js";
+import { measureOf, unitAround } from "./values.js";
+import { pairName } from "./view.js";
+
+export class Reader {
+  /**
+   * @param {Manifest} manifest @param {Source} source @param {Change} change
+   * @param {ReturnType<typeof tooltipIn>} tooltip @param {(by: number) => void} stepRollout
+   */
+  constructor(manifest, source, change, tooltip, stepRollout) {
+    this.manifest = manifest;
+    this.source = source;
+    this.change = change;
+    this.title = element("div", "tw-title");
+    this.legend = element("div", "tw-legend");
+    this.intro = element("div", "tw-intro");
+    this.scroller = element("div", "tw-scroller");
+    this.card = element("div", "tw-card");
+    const buttons = element(
+      "div",
+      "tw-buttons",
+      button("↑", "Previous rollout (k)", () => stepRollout(-1)),
+      button("↓", "Next rollout (j)", () => stepRollout(1)),
+      button("Next largest", "Next largest disagreement (n; p goes back)", () => this.stepDisagreement(1)),
+      button("✕", "Close (Esc)", () => change({ rollout: -1 })),
+    );
+    this.pane = element(
+      "section",
+      "tw-reader",
+      element("div", "tw-bar", this.title, buttons),
+      this.legend,
+      this.scroller,
+      this.card,
+    );
+    this.pane.hidden = true;
+    /** @type {{open: OpenRollout, view: View, text: ColouredText, matches: number[], painted: string} | null} */
+    this.shown = null;
+    /** @type {{key: string, positions: number[], at: number} | null} */
+    this.ranking = null;
+
+    const positionOf = (/** @type {Event} */ { target }) =>
+      Number((target instanceof HTMLElement && target.dataset.position) || NaN);
+    this.scroller.addEventListener("mousemove", (event) => {
+      if (!this.shown || Number.isNaN(positionOf(event))) tooltip.hide();
+      else tooltip.show(event, tokenCard(this.shown.open, positionOf(event), this.shown.view, manifest));
+    });
+    for (const name of ["mouseleave", "scroll"]) this.scroller.addEventListener(name, () => tooltip.hide());
+    this.scroller.addEventListener(
+      "click",
+      (event) => Number.isNaN(positionOf(event)) || change({ token: positionOf(event) }),
+    );
+  }
+
+  /** @param {number} row -1 closes the pane @param {View} view @param {Theme} theme */
+  async show(row, view, theme) {
+    const before = this.shown;
+    const open = row < 0 ? null : before?.open.row === row ? before.open : await this.fetch(row);
+    if (open !== before?.open) before?.text.close();
+    this.pane.hidden = open === null;
+    if (open === null) {
+      this.shown = null;
+      return;
+    }
+    const same = before?.open === open ? before : null;
+    const painted = JSON.stringify([
+      measureOf(view),
+      view.versus,
+      view.tie,
+      view.scale,
+      view.segment,
+      view.search,
+      view.misaligned,
+      theme.paper,
+    ]);
+    this.shown =
+      same?.painted === painted
+        ? { ...same, view }
+        : { open, view, painted, ...this.paint(open, view, theme, same?.text) };
+    const token = view.token < open.tokens.length ? view.token : -1;
+    const hint =
+      "Click a token to keep it here. Keys: j, k rollouts · n, p largest disagreements · ←, → tokens";
+    this.card.replaceChildren(
+      ...(token < 0 ? [element("span", "tw-muted", hint)] : tokenCard(open, token, view, this.manifest)),
+    );
+    if (same?.view.token !== view.token) this.shown.text.select(token);
+  }
+
+  /** @param {number} row @returns {Promise<OpenRollout>} */
+  async fetch(row) {
+    const [tokens, details, alternatives] = await Promise.all([
+      this.source.tokens(row),
+      this.source.details(row),
+      this.source.alternatives(row),
+    ]);
+    return { row, tokens, details, alternatives };
+  }
+
+  /** @param {OpenRollout} open @param {View} view @param {Theme} theme @param {ColouredText | undefined} text */
+  paint(open, view, theme, text) {
+    const { manifest } = this;
+    const measure = measureOf(view);
+    const both = view.versus >= 0 && measure.baseline < 0 && !view.metric.startsWith("student");
+    const palette = paletteOf(view, tokenScale(view, manifest), theme);
+    const { matched, starts } = findMatches(open.tokens, view.search);
+    const paint = {
+      measures: both ? [measure, { ...measure, pair: view.versus }] : [measure],
+      palette,
+      grey: manifest.rollouts.misaligned[open.row] && !view.misaligned,
+      only: manifest.segments.indexOf(view.segment),
+      matched,
+    };
+    this.title.replaceChildren(describeRollout(manifest, open.row));
+    this.legend.replaceChildren(...legendOf(palette, view, ""));
+    if (both)
+      this.legend.append(
+        element(
+          "span",
+          "",
+          `fill: ${pairName(manifest, view.pair)} · underline: ${pairName(manifest, view.versus)}`,
+        ),
+      );
+    if (matched)
+      this.legend.append(element("span", "tw-found", `${count(starts.length, "hit")}; Enter steps`));
+    const unfolded = [...this.intro.querySelectorAll("details")].map((details) => details.open);
+    this.intro.replaceChildren(...introOf(open, view, manifest));
+    this.intro.querySelectorAll("details").forEach((details, i) => (details.open = unfolded[i] ?? false));
+    this.scroller.classList.toggle("tw-both", both);
+    if (text) {
+      text.repaint(paint);
+    } else {
+      text = new ColouredText(open.tokens, manifest.segments, this.scroller, paint);
+      this.scroller.replaceChildren(this.intro, text.box);
+      this.scroller.scrollTop = 0;
+    }
+    return { text, matches: starts };
+  }
+
+  /** @param {number} by @param {View} view the latest, which may not be shown yet */
+  stepToken(by, view) {
+    if (!this.shown?.open.tokens.length) return;
+    const { tokens } = this.shown.open;
+    const [start, end] =
+      view.token < 0 || view.token >= tokens.length ? [tokens.length, 0] : unitAround(tokens, view.token);
+    const next = by > 0 ? end : start - 1;
+    if (next >= 0 && next < tokens.length) this.change({ token: next });
+  }
+
+  /** @param {number} by */
+  stepDisagreement(by) {
+    if (!this.shown) return;
+    const { open, view } = this.shown;
+    const measure = measureOf({ ...view, metric: this.manifest.pairs.length ? "delta" : view.metric });
+    const key = JSON.stringify([open.row, measure, view.segment]);
+    if (this.ranking?.key !== key) {
+      const positions = rankTokens(open.tokens, measure, this.manifest.segments.indexOf(view.segment));
+      this.ranking = { key, positions, at: positions[0] === view.token ? 0 : -1 };
+    }
+    const { positions } = this.ranking;
+    this.ranking.at = Math.min(Math.max(this.ranking.at + by, 0), positions.length - 1);
+    if (positions.length) this.change({ token: positions[this.ranking.at] });
+  }
+
+  /** Select the next match of the search. Returns false if this rollout has no more. @param {number} by */
+  stepMatch(by) {
+    if (!this.shown) return false;
+    const { matches, view } = this.shown;
+    const next =
+      by > 0
+        ? matches.find((at) => at > view.token)
+        : matches.filter((at) => view.token < 0 || at < view.token).pop();
+    if (next !== undefined) this.change({ token: next });
+    return next !== undefined;
+  }
+}
+
+/** The problem, the prompts, and whatever the reader should know before trusting the colours. @param {OpenRollout} open @param {View} view @param {Manifest} manifest */
+function introOf({ row, tokens, details }, view, manifest) {
+  const pairs = [
+    -1,
+    ...(manifest.pairs.length ? new Set([view.pair, ...(view.versus >= 0 ? [view.versus] : [])]) : []),
+  ];
+  const nameOf = (/** @type {number} */ pair) => (pair < 0 ? "the student" : pairName(manifest, pair));
+  const prompts = pairs.map((pair) => {
+    const parts = details.scores[pair + 1].prompt;
+    const own = parts?.some((part, i) => i % 2 && part);
+    const summary = element(
+      "summary",
+      "",
+      `Prompt of ${nameOf(pair)}`,
+      pair >= 0 &&
+        element("span", "tw-muted", own ? " · what only the teacher saw is highlighted" : " · adds nothing"),
+    );
+    return (
+      parts &&
+      element(
+        "details",
+        "",
+        summary,
+        element(
+          "pre",
+          "",
+          ...parts.map((part, i) => (i % 2 ? element("mark", "", visible(part)) : visible(part))),
+        ),
+      )
+    );
+  });
+  const notes = [
+    manifest.rollouts.misaligned[row] &&
+      `Misaligned: ${details.misalignedReason ?? "the teacher's values are shifted against the student's"}.`,
+    ...pairs.map(
+      (pair) =>
+        details.scores[pair + 1].missing &&
+        `No scores from ${nameOf(pair)}: ${details.scores[pair + 1].missing}.`,
+    ),
+    details.answer !== null && details.rewardReason && `No reward: ${details.rewardReason}.`,
+    tokens.plainText !== null &&
+      "The text of each token is unknown, so the response is shown whole and uncoloured, and then a block for each token. A matching --tokenizer would colour it.",
+    tokens.length === 0 && "This response is empty.",
+  ];
+  return [
+    details.question && element("div", "tw-question", visible(details.question)),
+    details.answer !== null &&
+      element(
+        "div",
+        "tw-answer",
+        element("span", "tw-muted", "Answer "),
+        element("code", "", visible(details.answer)),
+      ),
+    ...prompts,
+    ...notes.map((note) => note && element("p", "tw-note", visible(note))),
+    tokens.plainText && element("div", "tw-plain", visible(tokens.plainText)),
+  ].filter((part) => part instanceof Node);
+}

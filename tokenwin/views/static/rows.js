@@ -1,0 +1,80 @@
+// Which rollouts the overview shows, in what order, and the cells that it draws for them.
+
+import { layoutOf } from "./bins.js";
+
+const MAX_LINES = 1024; // each gets at least a pixel; past this, neighbours are pooled and the page says so
+
+/** @param {number | null} reward */
+export function outcomeOf(reward) {
+  return reward === null ? "unknown" : reward > 0 ? "right" : "wrong";
+}
+
+/** The rows that pass the filters, sorted. @param {View} view @param {Manifest} manifest @param {number[] | null} found */
+export function orderRows(view, manifest, found) {
+  const { reward, finish, problem, length, rollout } = manifest.rollouts;
+  const rows = (found ?? [...rollout.keys()]).filter(
+    (row) =>
+      ["all", outcomeOf(reward[row])].includes(view.reward) &&
+      ["all", finish[row] ?? "unknown"].includes(view.finish),
+  );
+  const pair = manifest.pairs[view.pair];
+  /** @type {Record<string, [(number | null)[], number]>} */
+  const keys = {
+    rollout: [rollout, 1],
+    reward: [reward, -1],
+    longest: [length, -1],
+    shortest: [length, 1],
+    lowered: [pair?.mean, 1],
+    raised: [pair?.mean, -1],
+    peak: [pair?.peak, -1],
+  };
+  const [values, direction] = keys[view.sort];
+  const key = (/** @type {number} */ row) =>
+    values[row] === null ? Number.MAX_VALUE : direction * values[row];
+  rows.sort((a, b) => key(a) - key(b) || a - b);
+  if (!view.group) return rows;
+  /** Problems come in the order of their first rollout. @type {Map<number, number[]>} */
+  const groups = new Map();
+  for (const row of rows) groups.get(problem[row])?.push(row) ?? groups.set(problem[row], [row]);
+  return [...groups.values()].flat();
+}
+
+/** @param {number[]} ordered @param {View} view */
+export function zoomedRows(ordered, view) {
+  const zoomed = view.top >= 0 && view.top < Math.min(view.bottom, ordered.length);
+  return { first: zoomed ? view.top : 0, rows: zoomed ? ordered.slice(view.top, view.bottom) : ordered };
+}
+
+/** @param {Grid} grid @param {Axis} axis @param {number[]} ordered @param {View} view @param {Manifest} manifest @returns {Picture} */
+export function pictureOf(grid, axis, ordered, view, manifest) {
+  const { columns } = layoutOf(axis);
+  const { first, rows } = zoomedRows(ordered, view);
+  const pooled = Math.ceil(rows.length / MAX_LINES) || 1;
+  const [sums, tokens] = [new Float64Array(columns), new Float32Array(columns)];
+  const [values, unscored] = /** @type {Float32Array[][]} */ ([[], []]);
+  let anyUnscored = false;
+  for (let top = 0; top < rows.length; top += pooled) {
+    const [line, grey] = [new Float32Array(columns), new Float32Array(columns).fill(NaN)];
+    const members = rows.slice(top, top + pooled);
+    for (let column = 0; column < columns; column++) {
+      let [sum, finite, total, extreme] = [0, 0, 0, NaN];
+      for (const row of members) {
+        const cell = row * columns + column;
+        total += grid.total[cell];
+        if (manifest.rollouts.misaligned[row] && !view.misaligned) continue;
+        if (grid.finite[cell]) sum += grid.mean[cell] * grid.finite[cell];
+        finite += grid.finite[cell];
+        if (Number.isNaN(extreme) || Math.abs(grid.extreme[cell]) > Math.abs(extreme))
+          extreme = grid.extreme[cell];
+      }
+      line[column] = view.stat === "mean" && finite ? sum / finite : extreme;
+      sums[column] += sum;
+      tokens[column] += finite;
+      if (total && Number.isNaN(extreme)) [grey[column], anyUnscored] = [1, true];
+    }
+    values.push(line);
+    unscored.push(grey);
+  }
+  const profile = { mean: tokens.map((count, column) => sums[column] / count), tokens };
+  return { axis, columns, rows, first, pooled, values, unscored: anyUnscored ? unscored : null, profile };
+}

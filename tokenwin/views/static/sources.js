@@ -1,0 +1,109 @@
+// Where the explorer gets its data: from the file itself, or from Python, which a server or a widget reaches.
+
+import { binValues } from "./bins.js";
+import { wholeText } from "./values.js";
+import { fromBase64, unpack } from "./wire.js";
+
+/** @param {string} name @returns {Promise<any>} */
+export function readBlock(name) {
+  return unpack(fromBase64(document.getElementById(`tw-${name}`)?.textContent ?? ""));
+}
+
+/** @param {Manifest} manifest @returns {Source} */
+export function fileSource(manifest) {
+  /** Each row's block and its place there, once the browser has read the whole file. */
+  const places = parsed().then(() => {
+    if (!document.getElementById("tw-end"))
+      throw new Error("This file is incomplete. Copy or download it again.");
+    const blocks = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("script[data-rollouts]")]);
+    return blocks.flatMap((element, block) =>
+      Array.from({ length: Number(element.dataset.rollouts) }, (_, index) => ({ block, index })),
+    );
+  });
+  const tokenBlock = cached(Infinity, async (block) => splitBlock(await readBlock(`tokens-${block}`)));
+  const detailBlock = cached(8, (block) => readBlock(`details-${block}`));
+  const tokens = async (/** @type {number} */ row) => {
+    const { block, index } = (await places)[row];
+    return (await tokenBlock(block))[index];
+  };
+  const everything = cached(1, async () => {
+    const all = [];
+    for (let row = 0; row < manifest.rollouts.length.length; row++) all.push(await tokens(row));
+    return all;
+  });
+  const lowerTexts = cached(1, async () =>
+    (await everything(0)).map((rollout) => wholeText(rollout).toLowerCase()),
+  );
+  return {
+    tokens,
+    grid: async (question) => binValues(await everything(0), question, manifest.segments),
+    async details(row) {
+      const { block, index } = (await places)[row];
+      return (await detailBlock(block))[index];
+    },
+    async alternatives(row) {
+      await places;
+      if (document.getElementById("tw-no-alternatives")) return "left out";
+      return document.getElementById(`tw-alternatives-${row}`) && readBlock(`alternatives-${row}`);
+    },
+    search: async (text) =>
+      (await lowerTexts(0)).flatMap((whole, row) => (whole.includes(text.toLowerCase()) ? [row] : [])),
+  };
+}
+
+/** @param {(question: object) => Promise<BlobPart>} send @returns {Source} */
+export function remoteSource(send) {
+  const ask = async (/** @type {object} */ question) => unpack(await send(question));
+  return {
+    grid: ask,
+    tokens: cached(128, async (row) => splitBlock(await ask({ type: "rollout", row, part: "tokens" }))[0]),
+    details: (row) => ask({ type: "rollout", row, part: "details" }),
+    alternatives: (row) => ask({ type: "rollout", row, part: "alternatives" }),
+    search: (text) => ask({ type: "search", text }),
+  };
+}
+
+/**
+ * Remembers the `size` results used last, but no failure.
+ * @template K, T @param {number} size @param {(key: K) => Promise<T>} make @returns {(key: K) => Promise<T>}
+ */
+export function cached(size, make) {
+  /** @type {Map<K, Promise<T>>} */
+  const results = new Map();
+  return (key) => {
+    const result = results.get(key) ?? make(key);
+    if (!results.delete(key)) result.catch(() => results.delete(key));
+    results.set(key, result);
+    if (results.size > size) results.delete(/** @type {K} */ (results.keys().next().value));
+    return result;
+  };
+}
+
+function parsed() {
+  return new Promise((resolve) => {
+    if (document.readyState === "loading") document.addEventListener("DOMContentLoaded", resolve);
+    else resolve(null);
+  });
+}
+
+/** @param {Block} block @returns {Tokens[]} */
+function splitBlock(block) {
+  let end = 0;
+  return block.lengths.map((length, index) => {
+    const start = end;
+    end += length;
+    return {
+      length,
+      plainText: block.plainTexts[index],
+      pieceIds: block.pieceIds,
+      pieceTexts: block.pieceTexts,
+      piece: block.piece.subarray(start, end),
+      segment: block.segment.subarray(start, end),
+      student: block.student.subarray(start, end),
+      over: block.over.map((values) => values.subarray(start, end)),
+      optional: Object.fromEntries(
+        Object.entries(block.optional).map(([name, values]) => [name, values.subarray(start, end)]),
+      ),
+    };
+  });
+}

@@ -1,0 +1,154 @@
+// A rollout's text, coloured in place. Only the paragraphs near the screen hold elements.
+
+import { TOOL } from "./bins.js";
+import { element, visible } from "./dom.js";
+import { jointValue, textAt, tokenValues, unitAround } from "./values.js";
+
+// A paragraph ends at the first line break after this many tokens; failing that, at a space; then anywhere.
+const [AT_BREAK, AT_SPACE, ANYWHERE] = [200, 1200, 1500];
+const [LINE_HEIGHT, CHARACTER_WIDTH] = [22, 7.8]; // to guess the height of what is not drawn yet
+
+/** @typedef {{measures: Measure[], palette: Palette, grey: boolean, only: number, matched: Uint8Array | null}} Paint */
+/** @typedef {{start: number, end: number, box: HTMLElement, filled: boolean}} Paragraph */
+
+export class ColouredText {
+  /** @param {Tokens} tokens @param {string[]} segments @param {HTMLElement} scroller @param {Paint} paint */
+  constructor(tokens, segments, scroller, paint) {
+    this.tokens = tokens;
+    this.segments = segments;
+    this.scroller = scroller;
+    this.paint = paint;
+    this.selected = -1;
+    this.paragraphs = paragraphsOf(tokens, Math.max(scroller.clientWidth / CHARACTER_WIDTH, 20));
+    this.box = element("div", "tw-text", ...this.paragraphs.map(({ box }) => box));
+    const byBox = new Map(
+      this.paragraphs.map((paragraph) => [/** @type {Element} */ (paragraph.box), paragraph]),
+    );
+    this.observer = new IntersectionObserver(
+      (entries) => {
+        for (const { target, isIntersecting } of entries) {
+          const paragraph = /** @type {Paragraph} */ (byBox.get(target));
+          if (isIntersecting && !paragraph.filled) this.fill(paragraph);
+          else if (!isIntersecting && paragraph.filled) this.empty(paragraph);
+        }
+      },
+      { root: scroller, rootMargin: "800px 0px" },
+    );
+    for (const { box } of this.paragraphs) this.observer.observe(box);
+    if (this.paragraphs.length) this.fill(this.paragraphs[0]);
+  }
+
+  close() {
+    this.observer.disconnect();
+  }
+
+  /** @param {Paint} paint */
+  repaint(paint) {
+    this.paint = paint;
+    for (const paragraph of this.paragraphs) if (paragraph.filled) this.fill(paragraph);
+  }
+
+  /** Outline the token at `position`, and bring it into view. @param {number} position -1 for none */
+  select(position) {
+    this.selected = position < 0 ? -1 : unitAround(this.tokens, position)[0];
+    this.box.querySelector(".tw-selected")?.classList.remove("tw-selected");
+    const at = this.paragraphs.findIndex(({ start, end }) => start <= position && position < end);
+    if (at < 0) return;
+    for (const paragraph of this.paragraphs.slice(Math.max(at - 1, 0), at + 2))
+      if (!paragraph.filled) this.fill(paragraph);
+    const span = this.paragraphs[at].box.querySelector(`[data-position="${this.selected}"]`);
+    if (!span) return;
+    span.classList.add("tw-selected");
+    // Not scrollIntoView, which would move a notebook around the explorer too.
+    const [token, frame] = [span.getBoundingClientRect(), this.scroller.getBoundingClientRect()];
+    if (token.top < frame.top || token.bottom > frame.bottom)
+      this.scroller.scrollTop += token.top - frame.top - frame.height / 2;
+  }
+
+  /** @param {Paragraph} paragraph */
+  fill(paragraph) {
+    const { tokens, paint } = this;
+    const values = paint.measures.map((measure) =>
+      tokenValues(tokens, measure, paragraph.start, paragraph.end),
+    );
+    const spans = [];
+    for (let start = paragraph.start, end = start; start < paragraph.end; start = end) {
+      end = unitAround(tokens, start)[1];
+      const own = paint.measures.map((measure, i) =>
+        end - start > 1 ? jointValue(tokens, measure, start, end) : values[i][start - paragraph.start],
+      );
+      spans.push(this.span(start, end, paint.grey ? [NaN] : own));
+    }
+    paragraph.box.replaceChildren(...spans);
+    paragraph.box.style.height = "";
+    paragraph.filled = true;
+  }
+
+  /** @param {Paragraph} paragraph */
+  empty(paragraph) {
+    paragraph.box.style.height = `${paragraph.box.offsetHeight}px`;
+    paragraph.box.replaceChildren();
+    paragraph.filled = false;
+  }
+
+  /** @param {number} start @param {number} end @param {number[]} values one, or two to show one above the other */
+  span(start, end, values) {
+    const { tokens, paint } = this;
+    const [text, code] = [textAt(tokens, end - 1), tokens.segment[end - 1]];
+    const span = element("span", `tw-token tw-in-${this.segments[code]}`, text && visible(text));
+    span.dataset.position = String(start);
+    if (!text) span.classList.add("tw-blank");
+    else if (text[0] === "\n") span.classList.add("tw-break");
+    const before = start ? tokens.segment[start - 1] : 0;
+    if (
+      code !== before &&
+      !(code === 0 && this.segments[before] === "answer") &&
+      this.segments[code] !== "stop"
+    )
+      span.dataset.opens = this.segments[code];
+    if (paint.matched?.[end - 1]) span.classList.add("tw-match");
+    if (start === this.selected) span.classList.add("tw-selected");
+    if (code === TOOL || (paint.only >= 0 && code !== paint.only)) {
+      span.classList.add("tw-aside");
+    } else if (values.every(Number.isNaN)) {
+      span.classList.add("tw-unscored");
+    } else {
+      const [upper, lower] = values.map((value) =>
+        Number.isNaN(value) ? "var(--unscored)" : (paint.palette.colour(value) ?? "transparent"),
+      );
+      if (lower === undefined)
+        Object.assign(span.style, { backgroundColor: upper, color: paint.palette.ink(values[0]) });
+      else
+        Object.assign(span.style, {
+          backgroundColor: upper,
+          color: paint.palette.ink(values[0]),
+          borderBottomColor: lower,
+        });
+    }
+    return span;
+  }
+}
+
+/** @param {Tokens} tokens @param {number} perLine characters @returns {Paragraph[]} */
+function paragraphsOf(tokens, perLine) {
+  const paragraphs = [];
+  let [start, lines, column] = [0, 0, 0];
+  for (let i = 0; i < tokens.length; i++) {
+    const text = textAt(tokens, i) ?? " ";
+    const breaks = text.endsWith("\n");
+    column += text.length;
+    if (breaks) [lines, column] = [lines + Math.ceil(column / perLine) + (text.endsWith("\n\n") ? 1 : 0), 0];
+    const size = i + 1 - start;
+    const full =
+      text !== "" &&
+      (size >= ANYWHERE ||
+        (breaks && size >= AT_BREAK) ||
+        (size >= AT_SPACE && i + 1 < tokens.length && textAt(tokens, i + 1)?.[0] === " "));
+    if (!full && i < tokens.length - 1) continue;
+    const box = element("div");
+    box.style.height = `${(lines + Math.ceil(column / perLine)) * LINE_HEIGHT}px`;
+    paragraphs.push({ start, end: i + 1, box, filled: false });
+    [start, lines, column] = [i + 1, 0, 0];
+  }
+  return paragraphs;
+}

@@ -1,0 +1,187 @@
+// The shapes that views/payload.py and views/explorer.py send, and the page's own state.
+// A "row" is a rollout's index in the manifest; "rollout" is its number in the run.
+
+declare const Plotly: any;
+
+type Align = "relative" | "start" | "end";
+
+interface Theme {
+  raises: string[];
+  lowers: string[];
+  amount: string[];
+  tie: string;
+  unscored: string;
+  paper: string;
+  ink: string;
+  muted: string;
+  line: string;
+  right: string;
+  wrong: string;
+}
+
+interface Manifest {
+  title: string;
+  notes: string[];
+  view: Partial<View>;
+  student: string | null;
+  pairs: {
+    teacher: string;
+    context: string;
+    mean: (number | null)[];
+    peak: (number | null)[];
+    unscored: number;
+  }[];
+  metrics: string[];
+  segments: string[];
+  rollouts: {
+    rollout: number[];
+    problem: number[];
+    sample: number[];
+    reward: (number | null)[];
+    finish: (string | null)[];
+    misaligned: boolean[];
+    length: number[];
+    question: string[];
+  };
+  themes: { light: Theme; dark: Theme };
+  font: string;
+  tokenScale: number;
+}
+
+interface View {
+  pair: number;
+  versus: number; // a second pair, or -1
+  compare: string;
+  metric: string;
+  stat: string;
+  tie: number;
+  scale: number; // 0 is automatic
+  window: string;
+  k: number;
+  align: Align;
+  bins: number;
+  from: number; // the zoom across; equal to `to` if there is none
+  to: number;
+  top: number; // the zoom down, likewise
+  bottom: number;
+  sort: string;
+  group: boolean;
+  reward: string;
+  finish: string;
+  segment: string;
+  search: string;
+  misaligned: boolean; // colour misaligned rollouts too
+  rollout: number; // the open one, or -1
+  token: number;
+  theme: string;
+}
+
+type Change = (changes: Partial<View>) => void;
+
+interface Axis {
+  align: Align;
+  lo: number;
+  hi: number;
+  bins: number;
+}
+
+interface Measure {
+  pair: number;
+  baseline: number;
+  metric: string;
+  tie: number;
+}
+
+interface GridQuestion extends Axis, Measure {
+  type: "grid";
+  segment: string | null;
+}
+
+interface Grid {
+  mean: Float32Array;
+  extreme: Float32Array;
+  finite: Uint32Array;
+  total: Uint32Array;
+}
+
+interface Opening {
+  manifest: Manifest;
+  question: GridQuestion;
+  grid: Grid;
+}
+
+interface Columns {
+  piece: Uint32Array;
+  pieceIds: number[];
+  pieceTexts: (string | null)[];
+  segment: Uint32Array;
+  student: Float32Array;
+  over: Float32Array[]; // per pair: the delta, or the teacher's log-prob where the student has none
+  optional: Record<string, Float32Array>;
+}
+
+interface Block extends Columns {
+  lengths: number[];
+  plainTexts: (string | null)[];
+}
+
+interface Tokens extends Columns {
+  length: number;
+  plainText: string | null; // the whole response, if the text of its tokens is unknown
+}
+
+interface Details {
+  question: string;
+  answer: string | null;
+  origin: string | null;
+  rewardReason: string | null;
+  misalignedReason: string | null;
+  scores: {
+    missing: string | null;
+    source: string | null;
+    entropyExact: boolean | null;
+    prompt: string[] | null;
+  }[];
+}
+
+interface Alternatives {
+  ids: Uint32Array;
+  texts: string[];
+  scores: ({ piece: Uint32Array; logprob: Float32Array } | null)[];
+}
+
+interface Source {
+  grid(question: GridQuestion): Promise<Grid>;
+  tokens(row: number): Promise<Tokens>;
+  details(row: number): Promise<Details>;
+  alternatives(row: number): Promise<Alternatives | "left out" | null>;
+  search(text: string): Promise<number[]>;
+}
+
+interface OpenRollout {
+  row: number;
+  tokens: Tokens;
+  details: Details;
+  alternatives: Alternatives | "left out" | null;
+}
+
+/** The cells that the overview draws. Each line is one rollout or, in a very large run, a few pooled. */
+interface Picture {
+  axis: Axis;
+  columns: number;
+  rows: number[]; // the rollouts in view, top to bottom
+  first: number; // the place of rows[0] among all that pass the filters
+  pooled: number; // rollouts per line
+  values: Float32Array[];
+  unscored: Float32Array[] | null;
+  profile: { mean: Float32Array; tokens: Float32Array };
+}
+
+interface Palette {
+  signed: boolean;
+  min: number;
+  max: number;
+  stops: [number, string][];
+  colour(value: number): string | null; // null for a tie
+  ink(value: number): string;
+}

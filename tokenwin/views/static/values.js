@@ -1,0 +1,115 @@
+// The per-token quantities to colour by. Mirrors analysis/values.py.
+
+/** @type {Record<string, string>} */
+export const METRIC_NAMES = {
+  delta: "delta",
+  winner: "winner",
+  gap: "probability gap",
+  student_logprob: "student log-prob",
+  teacher_logprob: "teacher log-prob",
+  student_entropy: "student entropy",
+  teacher_entropy: "teacher entropy",
+  reverse_kl: "reverse KL",
+  forward_kl: "forward KL",
+  jsd: "JSD",
+};
+
+/** @param {string} metric */
+export function isSigned(metric) {
+  return metric === "delta" || metric === "winner" || metric === "gap";
+}
+
+/** What `view` colours by. @param {View} view @returns {Measure} */
+export function measureOf(view) {
+  const differences = view.versus >= 0 && view.compare === "difference" && isSigned(view.metric);
+  // The tie changes only the winners; leaving it out elsewhere saves binning again.
+  return {
+    pair: view.pair,
+    baseline: differences ? view.versus : -1,
+    metric: view.metric,
+    tie: view.metric === "winner" ? view.tie : 0,
+  };
+}
+
+/** @param {Tokens} tokens @param {number} pair -1 for the student @param {number} i */
+export function logprobAt(tokens, pair, i) {
+  const student = tokens.student[i];
+  if (pair < 0) return student;
+  return Number.isFinite(student) ? Math.min(student + tokens.over[pair][i], 0) : tokens.over[pair][i];
+}
+
+/** @param {Tokens} tokens @param {number} pair @param {number} baseline @param {number} i */
+export function deltaAt(tokens, pair, baseline, i) {
+  const over = tokens.over[pair][i];
+  if (baseline >= 0) return Math.fround(over - tokens.over[baseline][i]);
+  return Number.isFinite(tokens.student[i]) ? over : over - tokens.student[i];
+}
+
+/** +1, 0 or -1; NaN and the infinities stay. @param {number} delta @param {number} tie */
+export function winnerOf(delta, tie) {
+  if (!Number.isFinite(delta)) return delta;
+  const bound = Math.fround(tie);
+  return +(delta > bound) - +(delta < -bound);
+}
+
+/** @param {Tokens} tokens @param {string} metric @param {number} pair @returns {Float32Array | undefined} */
+export function optional(tokens, metric, pair) {
+  return tokens.optional[`${metric}:${metric.startsWith("student") ? 0 : pair}`];
+}
+
+/** The values of tokens `start` up to `end`. @param {Tokens} tokens @param {Measure} measure */
+export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, end = tokens.length) {
+  if (metric === "student_logprob") return tokens.student.subarray(start, end);
+  const stored = optional(tokens, metric, pair);
+  if (stored) return stored.subarray(start, end);
+  const values = new Float32Array(end - start);
+  if (metric === "delta") {
+    for (let i = start; i < end; i++) values[i - start] = deltaAt(tokens, pair, baseline, i);
+  } else if (metric === "winner") {
+    for (let i = start; i < end; i++) values[i - start] = winnerOf(deltaAt(tokens, pair, baseline, i), tie);
+  } else if (metric === "gap") {
+    for (let i = start; i < end; i++)
+      values[i - start] = Math.exp(logprobAt(tokens, pair, i)) - Math.exp(logprobAt(tokens, baseline, i));
+  } else if (metric === "teacher_logprob") {
+    for (let i = start; i < end; i++) values[i - start] = logprobAt(tokens, pair, i);
+  } else {
+    values.fill(NaN);
+  }
+  return values;
+}
+
+/**
+ * One value for tokens that read as one character. Log-probs add, so their winner is that of the sum.
+ * @param {Tokens} tokens @param {Measure} measure @param {number} start @param {number} end
+ */
+export function jointValue(tokens, measure, start, end) {
+  const sum = (/** @type {Partial<Measure>} */ changes) =>
+    tokenValues(tokens, { ...measure, ...changes }, start, end).reduce((total, value) => total + value, 0);
+  if (measure.metric === "winner") return winnerOf(sum({ metric: "delta" }), measure.tie);
+  if (measure.metric !== "gap") return sum({});
+  const chance = (/** @type {number} */ pair) =>
+    Math.exp(sum({ pair, metric: pair < 0 ? "student_logprob" : "teacher_logprob" }));
+  return chance(measure.pair) - chance(measure.baseline);
+}
+
+/** @param {Tokens} tokens @param {number} i */
+export function textAt(tokens, i) {
+  return tokens.pieceTexts[tokens.piece[i]];
+}
+
+/** @param {Tokens} tokens */
+export function wholeText(tokens) {
+  if (tokens.plainText !== null) return tokens.plainText;
+  const texts = new Array(tokens.length);
+  for (let i = 0; i < tokens.length; i++) texts[i] = textAt(tokens, i);
+  return texts.join("");
+}
+
+/** The tokens that read as one with token `i`: a split character sits on the last. @param {Tokens} tokens @param {number} i */
+export function unitAround(tokens, i) {
+  let start = i;
+  let last = i;
+  while (start > 0 && textAt(tokens, start - 1) === "") start--;
+  while (last < tokens.length - 1 && textAt(tokens, last) === "") last++;
+  return [start, last + 1];
+}

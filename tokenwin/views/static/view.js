@@ -1,0 +1,108 @@
+// The state of the view: its defaults, the values that it may take, and its form in the URL.
+
+import { MAX_BINS } from "./bins.js";
+import { METRIC_NAMES } from "./values.js";
+
+/** @param {Manifest} manifest @returns {View} */
+export function defaultView(manifest) {
+  return {
+    ...{
+      pair: 0,
+      versus: -1,
+      compare: "both",
+      metric: manifest.metrics[0],
+      stat: "mean",
+      tie: 0.05,
+      scale: 0,
+    },
+    ...{ window: "all", k: 64, align: "relative", bins: 200, from: 0, to: 0, top: 0, bottom: 0 },
+    ...{ sort: "rollout", group: false, reward: "all", finish: "all", segment: "all", search: "" },
+    ...{ misaligned: false, rollout: -1, token: -1, theme: "auto" },
+    ...manifest.view,
+  };
+}
+
+/** Each menu's values with their labels. @param {Manifest} manifest @returns {Record<string, [string | number, string][]>} */
+export function choicesOf(manifest) {
+  /** @type {[number, string][]} */
+  const pairs = manifest.pairs.map((_, i) => [i, pairName(manifest, i)]);
+  const byDelta = { lowered: "most lowered", raised: "most raised", peak: "largest disagreement" };
+  return {
+    pair: pairs.length ? pairs : [[0, "none yet"]],
+    versus: [[-1, "nothing"], ...pairs],
+    compare: Object.entries({ both: "both in the text", difference: "their difference" }),
+    metric: manifest.metrics.map((metric) => [metric, METRIC_NAMES[metric]]),
+    stat: Object.entries({ mean: "mean", extreme: "most extreme token" }),
+    window: Object.entries({ all: "all tokens", first: "first k", last: "last k" }),
+    align: Object.entries({ relative: "relative", start: "at the start", end: "at the end" }),
+    sort: Object.entries({
+      rollout: "number",
+      reward: "reward",
+      longest: "longest",
+      shortest: "shortest",
+      ...(pairs.length ? byDelta : {}),
+    }),
+    reward: Object.entries({ all: "any", right: "right", wrong: "wrong", unknown: "unknown" }),
+    finish: Object.entries({ all: "any", stop: "stopped", length: "cut off", unknown: "unknown" }),
+    segment: ["all", ...manifest.segments.filter((name) => name !== "tool")].map((name) => [name, name]),
+    theme: Object.entries({ auto: "system theme", light: "light", dark: "dark" }),
+  };
+}
+
+/** The least and most of each number, and whether it is whole. @type {Record<string, [number, number, boolean]>} */
+export const RANGES = {
+  tie: [0, 1e4, false],
+  scale: [0, 1e4, false],
+  k: [1, 1e9, true],
+  bins: [1, MAX_BINS, true],
+};
+
+/** @param {string} name @param {any} value @param {Manifest} manifest */
+export function isValid(name, value, manifest) {
+  const choices = choicesOf(manifest)[name];
+  if (choices) return choices.some(([choice]) => choice === value);
+  if (typeof value !== "number") return true;
+  const [least, most, whole] = RANGES[name] ?? [-1e9, 1e15, true];
+  return value >= least && value <= most && (!whole || Number.isInteger(value));
+}
+
+/** Only what differs from the defaults. @param {View} view @param {Manifest} manifest */
+export function toHash(view, manifest) {
+  const defaults = /** @type {any} */ (defaultView(manifest));
+  const changed = Object.entries(view).filter(([name, value]) => value !== defaults[name]);
+  return new URLSearchParams(changed.map(([name, value]) => [name, String(value)])).toString();
+}
+
+/** A value that makes no sense for this run is passed over. @param {string} hash @param {Manifest} manifest @returns {View} */
+export function fromHash(hash, manifest) {
+  const view = /** @type {any} */ (defaultView(manifest));
+  for (const [name, text] of new URLSearchParams(hash.replace(/^#/, ""))) {
+    if (!Object.hasOwn(view, name)) continue;
+    const value =
+      typeof view[name] === "number"
+        ? Number(text)
+        : typeof view[name] === "boolean"
+          ? text === "true"
+          : text;
+    if (isValid(name, value, manifest)) view[name] = value;
+  }
+  return view;
+}
+
+/** `view` after `changes`, without the zoom or token that they leave meaningless. @param {View} view @param {Partial<View>} changes */
+export function changed(view, changes) {
+  const touches = (/** @type {string[]} */ ...names) => names.some((name) => name in changes);
+  return {
+    ...view,
+    ...(touches("window", "k", "align") ? { from: 0, to: 0 } : {}),
+    ...(touches("sort", "group", "reward", "finish", "search") ? { top: 0, bottom: 0 } : {}),
+    ...(touches("metric") ? { scale: 0 } : {}),
+    ...(touches("rollout") ? { token: -1 } : {}),
+    ...changes,
+  };
+}
+
+/** @param {Manifest} manifest @param {number} pair */
+export function pairName(manifest, pair) {
+  return `${manifest.pairs[pair].teacher} / ${manifest.pairs[pair].context}`;
+}
