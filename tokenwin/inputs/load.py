@@ -11,7 +11,7 @@ from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
 
 
-def load(path: files.PathLike) -> Run:
+def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
     """Open a run saved as Parquet or JSONL, or the finished part of one that is being scored."""
     given = files.expanded(path)
     journal = _journal_of(given)
