@@ -45,7 +45,7 @@ class Driver:
         found = self.page.locator(".tw-plot").evaluate(
             """(plot, [name, field]) => {
                 const values = plot.data.find(trace => trace.name === name)?.[field];
-                return values && Array.from(values, line => line?.length === undefined ? line : Array.from(line));
+                return values && Array.from(values, line => line?.length ? Array.from(line) : line);
             }""",
             [name, field],
         )
