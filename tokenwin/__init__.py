@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.score import score
+    from tokenwin.views.explore import explore
     from tokenwin.views.heatmap import heatmap
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Run",
     "TokenwinError",
     "TokenwinWarning",
+    "explore",
     "heatmap",
     "load",
     "load_problems",
@@ -35,6 +37,7 @@ _MODULES = {
     "Run": "run.run",
     "TokenwinError": "errors",
     "TokenwinWarning": "errors",
+    "explore": "views.explore",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problems",

@@ -12,6 +12,7 @@ from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
 from tokenwin.cli.plot import plot
 from tokenwin.cli.score import score
+from tokenwin.cli.show import show
 from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
 from tokenwin.text.literal import literal
 from tokenwin.version import __version__
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (score, plot, convert, demo):
+for command in (score, plot, show, convert, demo):
     app.command()(command)
 
 

@@ -1,71 +1,120 @@
 """`tokenwin plot`."""
 
+import contextlib
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenwin.cli.score import DEFAULT_RUN
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, Tie, Tokenizer
 from tokenwin.errors import InputError, count, warn
+from tokenwin.files import check_writable, expanded
 from tokenwin.text.literal import literal
 
+if TYPE_CHECKING:
+    from tokenwin.views.server import Server
+
 DEFAULT_PAGE = Path("token_winner_interactive.html")
+_PAGE_SUFFIXES = (".html", ".htm")
+
+
+def _option(help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, show_default=False, **more)
 
 
 def plot(
     run_file: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help=f"Default: {DEFAULT_RUN}.", show_default=False)
     ] = None,
-    input: Annotated[Path | None, typer.Option(help="The same as RUN.", show_default=False)] = None,
+    input: Annotated[Path | None, _option("The same as RUN.")] = None,
     output: Annotated[
-        Path | None, typer.Option(help=f"An .html file. Default: {DEFAULT_PAGE}.", show_default=False)
+        Path | None, _option(f"The page, or a .png, .svg or .pdf of the heatmap. Default: {DEFAULT_PAGE}.")
     ] = None,
-    n_bins: Annotated[int, typer.Option(help="Columns of the heatmap.")] = 200,
-    align: Annotated[
-        str | None,
-        typer.Option(metavar="HOW", help="relative, start or end. Default: relative.", show_default=False),
-    ] = None,
+    n_bins: Annotated[int, typer.Option(min=1, help="Columns of the heatmap.")] = 200,
+    align: Annotated[str | None, _option("relative, start or end. Default: relative.", metavar="HOW")] = None,
     show_last_k_tokens: Annotated[
-        int | None,
-        typer.Option(metavar="K", help="Open on each rollout's last K tokens.", show_default=False),
+        int | None, _option("Open on the last K tokens.", metavar="K", min=1)
     ] = None,
     show_first_k_tokens: Annotated[
-        int | None,
-        typer.Option(metavar="K", help="Open on each rollout's first K tokens.", show_default=False),
+        int | None, _option("Open on the first K tokens.", metavar="K", min=1)
     ] = None,
-    tie: Annotated[float, typer.Option(help="Deltas within this many nats of 0 are ties.")] = 0.05,
+    tie: Tie = DEFAULT_TIE,
     max_requests: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Keep only the first N rollouts.", show_default=False),
+        int | None, _option("Keep only the first N rollouts.", metavar="N", min=1)
     ] = None,
+    tokenizer: Tokenizer = None,
+    serve: Annotated[bool | None, _option("Serve the page on 127.0.0.1, for runs of any size.")] = None,
+    port: Annotated[int | None, _option("Serve on this port. Default: a free one.", min=0, max=65535)] = None,
+    open_browser: Annotated[bool, _option("Open the result in a browser.", "--open")] = False,
 ) -> None:
     """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
-    from tokenwin.files import check_writable, expanded
     from tokenwin.inputs.load import load
     from tokenwin.run.run import Run
+    from tokenwin.views import image
     from tokenwin.views.explorer import Explorer
     from tokenwin.views.page import write_page
+    from tokenwin.views.server import Server
 
     if run_file and input:
         raise InputError("Name the run once: as an argument, or with --input.")
-    if show_last_k_tokens is not None and show_first_k_tokens is not None:
-        raise InputError(
-            "Give only one of --show-last-k-tokens and --show-first-k-tokens. The page can switch."
-        )
-    source, target = expanded(run_file or input or DEFAULT_RUN), expanded(output or DEFAULT_PAGE)
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The output {target} must end in .html.")
-    check_writable(target)
-    run, notes = load(source), []
-    if max_requests is not None and max_requests < len(run):
-        notes.append(
-            f"{len(run) - max_requests:,} of {count(len(run), 'rollout')} are left out by --max-requests."
-        )
-        warn(notes[-1])
-        run = Run(run._records[:max_requests])
-    if show_first_k_tokens is not None:
-        run = run.first(show_first_k_tokens)
-    if show_last_k_tokens is not None:
-        run = run.last(show_last_k_tokens)
-    write_page(Explorer(run, title=source.name, n_bins=n_bins, align=align, tie=tie, notes=notes), target)
-    print(literal(f"Wrote {target}: {count(len(run), 'rollout')}, {target.stat().st_size / 1e6:.1f} MB"))
+    if show_last_k_tokens and show_first_k_tokens:
+        raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
+    serving = port is not None if serve is None else serve
+    source = expanded(run_file or input or DEFAULT_RUN)
+    target = expanded(output) if output else None if serving else DEFAULT_PAGE
+    if target:
+        _check_output(target)
+    with Server(port or 0) if serving else contextlib.nullcontext() as server:
+        run, notes = load(source, tokenizer), []
+        if max_requests and max_requests < len(run):
+            notes.append(
+                f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
+            )
+            warn(notes[0])
+            run = Run(run._records[:max_requests])
+        run = run.last(show_last_k_tokens) if show_last_k_tokens else run
+        run = run.first(show_first_k_tokens) if show_first_k_tokens else run
+        explorer = Explorer(run, title=source.name, n_bins=n_bins, align=align, tie=tie, notes=notes)
+        if target:
+            if target.suffix.lower() in _PAGE_SUFFIXES:
+                write_page(explorer, target)
+            else:
+                from tokenwin.views.heatmap import heatmap
+
+                image.save_image(heatmap(run, n_bins, align=align, tie=tie), target)
+            print(
+                literal(f"Wrote {target}: {count(len(run), 'rollout')}, {target.stat().st_size / 1e6:.3g} MB")
+            )
+        if server:
+            server.show(explorer)
+            _serve(server, open_browser)
+        elif target and open_browser:
+            _open(target.resolve().as_uri())
+
+
+def _check_output(path: Path) -> None:
+    from tokenwin.views import image
+
+    if path.suffix.lower() in image.SUFFIXES:
+        image.check_can_save(path)
+    elif path.suffix.lower() not in _PAGE_SUFFIXES:
+        raise InputError(f"The output {path} must end in .html, {', '.join(image.SUFFIXES)}.")
+    check_writable(path)
+
+
+def _serve(server: "Server", open_browser: bool) -> None:
+    port = server.server_port
+    print(server.url, flush=True)
+    print(f"Ctrl-C stops it. From another machine: ssh -L {port}:127.0.0.1:{port} THIS_HOST", file=sys.stderr)
+    if open_browser:
+        _open(server.url)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.serve_forever()
+
+
+def _open(url: str) -> None:
+    import webbrowser
+
+    if not webbrowser.open(url):
+        warn("No browser could be started here. Open the page yourself.")

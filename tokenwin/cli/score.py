@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-DEFAULT_RUN = Path("run.parquet")
+from tokenwin.cli.options import DEFAULT_RUN
+
 INCOMPLETE = 3  # the exit code of a run that was saved with gaps
 
 _MODELS, _PROBLEMS, _SAMPLING, _PROMPTS, _OUTPUT, _SERVERS = (

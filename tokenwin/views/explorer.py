@@ -49,9 +49,9 @@ class Explorer:
     ) -> None:
         if not len(run):
             raise InputError("This run has no rollouts to show. Check your `where`.")
-        self.run, self.title = run, title
+        self.run, self.title, self.tie = run, title, check_tie(tie)
         self._axis = axis_of(run, n_bins, align)
-        self._view = {"bins": n_bins, "tie": check_tie(tie), **_axis_view(self._axis, bool(run._windows))}
+        self._view = {"bins": n_bins, "tie": tie, **_axis_view(self._axis, bool(run._windows))}
         self._notes = notes
 
     def opening(self) -> bytes:

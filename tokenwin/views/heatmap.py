@@ -124,9 +124,9 @@ def _cell_texts(spans: list[tuple[Rollout, slice]], axis: Axis, grid: Grid) -> d
             )
     options: dict[str, Any] = {"customdata": [[plotly_text(text) for text in row] for row in texts]}
     if len(spans) <= _TEXT_ROWS and axis.columns <= _TEXT_COLUMNS:
-        room = 128 // axis.columns
+        room, words = 120 // axis.columns, [[text.strip(" ") for text in row] for row in texts]
         options["text"] = [
-            [plotly_text(t if len(t) <= room else t[: room - 1] + "\u2026") for t in row] for row in texts
+            [plotly_text(t if len(t) <= room else t[: room - 1] + "\u2026") for t in row] for row in words
         ]
         options |= {"texttemplate": "%{text}", "textfont": {"size": 10}}
     return options

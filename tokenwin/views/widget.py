@@ -1,0 +1,63 @@
+"""The explorer as a notebook widget. Importing this needs anywidget."""
+
+from typing import Any
+
+import anywidget
+import pandas as pd
+import traitlets
+
+from tokenwin.analysis.bins import Axis
+from tokenwin.errors import InputError
+from tokenwin.run.tables import tokens_table
+from tokenwin.views import bundle
+from tokenwin.views.explorer import Explorer
+
+
+def _module() -> str:
+    # With a `module` of its own, plotly.js finds neither the notebook's loader nor its copy of Plotly.
+    plotly = f"const module = {{ exports: {{}} }};\n{bundle.plotly_js().decode()}\nreturn module.exports;"
+    explorer = f"{bundle.script('widget')}export default tokenwin.widget;"
+    return f"const Plotly = (() => {{ {plotly} }})();\n{explorer}\n"
+
+
+class ExplorerWidget(anywidget.AnyWidget):
+    _esm = _module()
+    _css = bundle.style()
+    _opening = traitlets.Bytes().tag(sync=True)
+    _selected = traitlets.Dict().tag(sync=True)  # written by the page
+
+    def __init__(self, explorer: Explorer) -> None:
+        super().__init__(_opening=explorer.opening())
+        self._explorer = explorer
+        self.on_msg(self._answer)
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {self._explorer.run!r}>"
+
+    def selection(self) -> pd.DataFrame:
+        """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""
+        run, chosen = self._explorer.run, self._selected
+        if not chosen:  # not drawn yet
+            spans = [(record, run._span(record)) for record in run._records]
+            return tokens_table(spans, run._pairs[:1], self._explorer.tie)
+        spans = []
+        for record in (run._records[row] for row in sorted(chosen["rows"])):
+            span = slice(0, record.n_tokens)
+            if chosen["axis"]:
+                starts, ends = Axis(**chosen["axis"]).ranges(record.n_tokens, span)
+                span = slice(int(starts[0]), int(ends[-1]))
+            spans.append((record, span))
+        table = tokens_table(
+            spans, [pair for i, pair in enumerate(run._pairs) if i in chosen["pairs"]], chosen["tie"]
+        )
+        return (
+            table
+            if chosen["segment"] == "all"
+            else table[table["segment"] == chosen["segment"]].reset_index(drop=True)
+        )
+
+    def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        try:
+            self.send({"id": message["id"]}, [self._explorer.answer(message["question"])])
+        except InputError as error:
+            self.send({"id": message["id"], "error": str(error)})
