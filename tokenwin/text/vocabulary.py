@@ -24,10 +24,10 @@ class Vocabulary:
             vocab = {piece: i for i, (piece, _) in enumerate(vocab)}
         pieces = {i: to_bytes(piece) for piece, i in vocab.items()}
         # Byte-level tokenizers list added tokens as plain text. Gemma's runs of spaces are SentencePiece's.
-        added_to_bytes = str.encode if to_bytes is _from_byte_level else to_bytes
+        added_to_bytes = str.encode if to_bytes is from_byte_level else to_bytes
         pieces |= {added["id"]: added_to_bytes(added["content"]) for added in spec["added_tokens"]}
         self.size: int = max(pieces) + 1
-        self._pieces = pa.array([pieces.get(i, b"") for i in range(self.size + 1)], pa.binary())
+        self._pieces = _binary_array([pieces.get(i, b"") for i in range(self.size + 1)])
 
     def piece(self, token_id: int) -> bytes:
         piece: bytes = self._pieces[min(token_id, self.size)].as_py()
@@ -35,7 +35,8 @@ class Vocabulary:
 
     def spell(self, ids: Ints) -> tuple[bytes, Ints]:
         """The bytes of `ids` joined, and how many belong to each token."""
-        taken = self._pieces.take(np.minimum(ids, self.size))
+        known = pa.py_buffer(np.minimum(ids, self.size).astype(np.int32, copy=False))
+        taken = self._pieces.take(pa.Array.from_buffers(pa.int32(), len(ids), [None, known]))
         _, offsets, data = taken.buffers()
         ends = np.frombuffer(offsets, np.int32, len(ids) + 1)
         return data.to_pybytes()[: ends[-1]], np.diff(ends)
@@ -52,12 +53,19 @@ class Vocabulary:
         return hashlib.sha256(lengths.astype("<i4").tobytes() + data).hexdigest()[:16]
 
 
+def _binary_array(pieces: list[bytes]) -> pa.Array:
+    """From buffers, here and in `spell`, since `pa.array` imports pandas."""
+    offsets = np.cumsum([0, *map(len, pieces)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(pieces))]
+    return pa.Array.from_buffers(pa.binary(), len(pieces), buffers)
+
+
 def _byte_rule(spec: dict[str, Any]) -> Callable[[str], bytes]:
     kinds = _kinds(spec["decoder"]) | _kinds(spec["pre_tokenizer"])
     if "ByteLevel" in kinds:
-        return _from_byte_level
+        return from_byte_level
     if kinds & {"Metaspace", "ByteFallback", "Replace"}:
-        return _from_sentencepiece
+        return from_sentencepiece
     raise InputError(
         "This tokenizer is neither byte-level BPE nor SentencePiece, so the bytes of its tokens are "
         "unknown. Name the model's own tokenizer with --tokenizer."
@@ -76,14 +84,14 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _TO_LATIN_1 = {256 + rank: byte for rank, byte in enumerate(_UNPRINTABLE)}
 
 
-def _from_byte_level(piece: str) -> bytes:
+def from_byte_level(piece: str) -> bytes:
     try:
         return piece.translate(_TO_LATIN_1).encode("latin-1")
     except UnicodeEncodeError:  # a special token, listed as plain text
         return piece.encode()
 
 
-def _from_sentencepiece(piece: str) -> bytes:
+def from_sentencepiece(piece: str) -> bytes:
     if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
         return bytes.fromhex(piece[3:5])
     return piece.replace("\u2581", " ").encode()
