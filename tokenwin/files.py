@@ -19,6 +19,10 @@ PathLike = str | os.PathLike[str]
 MAX_LINE_BYTES = 1 << 30
 
 
+class CutShort(InputError):
+    """A gzip stream ends early. Every whole line before the cut has been given."""
+
+
 def expanded(path: PathLike) -> Path:
     """`Path`'s own `expanduser`, `exists` and `is_dir` raise on odd names. Those of `os.path` do not."""
     return Path(os.path.expanduser(path))
@@ -36,7 +40,9 @@ def reading(path: Path) -> Iterator["io.BufferedReader[Any]"]:
     try:
         with io.BufferedReader(io.FileIO(path), 1 << 20) as file:
             yield file
-    except (OSError, EOFError, zlib.error) as error:
+    except EOFError as error:
+        raise CutShort(f"Cannot read {path}: {gist(error)}.") from error
+    except (OSError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {gist(error)}.") from error
 
 
@@ -50,13 +56,19 @@ def lines(path: Path) -> Iterator[tuple[int, bytes]]:
     with ExitStack() as stack:
         file = stack.enter_context(reading(path))
         if file.peek(2).startswith(b"\x1f\x8b"):  # only peek, since a pipe cannot go back
-            file = stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=file), 1 << 16))
+            file = stack.enter_context(io.BufferedReader(_Gunzipped(fileobj=file), 1 << 16))
         for number, line in enumerate(_utf8_lines(file, path), start=1):
             if len(line) >= MAX_LINE_BYTES:
                 raise InputError(f"{path}, line {number} is over 1 GB. JSONL holds one record per line.")
             line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
             if line and not line.isspace():
                 yield number, line
+
+
+class _Gunzipped(gzip.GzipFile):
+    def readinto(self, buffer: Any) -> int:
+        # The default fills the whole buffer or fails, and so loses whole lines before a cut.
+        return self.readinto1(buffer)
 
 
 def _utf8_lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[bytes]:
