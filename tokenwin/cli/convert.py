@@ -1,6 +1,7 @@
 """`tokenwin convert`."""
 
 import os
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +12,49 @@ from tokenwin.files import expanded
 from tokenwin.text.literal import literal
 
 
+class Layout(str, Enum):
+    RUN = "run"
+    EVAL_JSONL = "eval-jsonl"
+
+
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="A run.", show_default=False)],
+    source: Annotated[Path, typer.Argument(metavar="IN", help="A run or an eval JSONL.", show_default=False)],
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
     ],
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The student's tokenizer, if IN holds only text: a Hugging Face name, a folder or a "
+            "tokenizer.json.",
+        ),
+    ] = None,
+    to: Annotated[
+        Layout, typer.Option(help="eval-jsonl is what the research scripts and their viewer read.")
+    ] = Layout.RUN,
 ) -> None:
-    """Write a run as the other file type, with the same content."""
+    """Write a run or an eval JSONL as Parquet, JSONL or eval JSONL."""
+    from tokenwin.inputs import eval_export
     from tokenwin.inputs.load import load
-    from tokenwin.run import store
 
     source, target = expanded(source), expanded(target)
     if os.path.realpath(source) == os.path.realpath(target):
         raise InputError(f"{target} is the input too. Choose another name for the output.")
+    if to == Layout.EVAL_JSONL:
+        eval_export.check_output(target)
+        run = load(source, tokenizer)
+        eval_export.write(run._records, target)
+    else:
+        _check_run_output(target)
+        run = load(source, tokenizer)
+        run.save(target)
+    print(literal(f"Wrote {count(len(run), 'rollout')} to {target}"))
+
+
+def _check_run_output(target: Path) -> None:
+    from tokenwin.run import store
+
     store.check_output(target)
     if os.path.exists(target):  # it may replace a run, but never a problem set
         try:
@@ -32,6 +63,3 @@ def convert(
             raise InputError(
                 f"{target} exists and is not a run. Remove it, or choose another name."
             ) from error
-    run = load(source)
-    run.save(target)
-    print(literal(f"Wrote {count(len(run), 'rollout')} to {target}"))

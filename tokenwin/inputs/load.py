@@ -6,13 +6,18 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
+from tokenwin.inputs import formats
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
 
 
 def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
-    """Open a run saved as Parquet or JSONL, or the finished part of one that is being scored."""
+    """Open a run, the finished part of one that is being scored, or an eval JSONL.
+
+    `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
+    does not hold its tokens' text needs it.
+    """
     given = files.expanded(path)
     journal = _journal_of(given)
     if journal and (journal == given or not given.exists()):
@@ -22,7 +27,8 @@ def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
             raise InputError(f"{given} is not finished, and holds no rollouts yet.")
         warn(f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}.")
         return Run(records)
-    records = list(store.read(files.existing(given)))
+    foreign = formats.recognise(files.existing(given))
+    records = foreign.read(given, tokenizer) if foreign else list(store.read(given))
     if not records:
         raise InputError(f"{given} holds no rollouts.")
     number, times = Counter(record.rollout for record in records).most_common(1)[0]

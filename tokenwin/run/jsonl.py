@@ -24,7 +24,9 @@ def read(path: Path) -> Iterator[Rollout]:
     for rows_read, (number, line) in enumerate(files.lines(path)):
         where = f"{path}, line {number}"
         if not rows_read and b'"tokenwin' not in line:
-            raise InputError(f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote.")
+            raise InputError(
+                f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote, or an eval JSONL."
+            )
         try:
             row = msgspec.json.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
