@@ -114,7 +114,7 @@ def test_unknown_fields_are_ignored(path):
     for row in rows:
         row["future"] = [{"a": 1}]
         for score in row["scores"]:
-            score["entropy"] = [0.5]
+            score["future"] = [0.5]
     rewrite(path, rows)
     assert content(store.read(path)) == content(varied_rollouts())
 
