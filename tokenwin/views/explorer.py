@@ -51,7 +51,10 @@ class Explorer:
             raise InputError("This run has no rollouts to show. Check your `where`.")
         self.run, self.title, self.tie = run, title, check_tie(tie)
         self._axis = axis_of(run, n_bins, align)
-        self._view = {"bins": n_bins, "tie": tie, **_axis_view(self._axis, bool(run._windows))}
+        self._view = {"bins": n_bins, "tie": tie, "align": align or "relative"}
+        if run._windows:  # a window lines up at its own end; `align` is then for the view of all tokens
+            self._axis = axis_of(run, n_bins, None)
+            self._view |= _window_view(self._axis)
         self._notes = notes
 
     def opening(self) -> bytes:
@@ -92,9 +95,7 @@ class Explorer:
         return vars(grid)
 
 
-def _axis_view(axis: Axis, windowed: bool) -> dict[str, Any]:
-    if not windowed or axis.align == "relative":
-        return {"align": axis.align}
+def _window_view(axis: Axis) -> dict[str, Any]:
     if (axis.lo if axis.align == "start" else axis.hi) == 0:
         return {"window": "first" if axis.align == "start" else "last", "k": axis.hi - axis.lo}
     return {"align": axis.align, "from": axis.lo, "to": axis.hi}

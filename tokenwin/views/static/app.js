@@ -28,6 +28,7 @@ export class App {
     this.rendering = null;
     this.stale = false;
     this.drawn = "";
+    this.lasting = null;
     const first = keyOf(opening.question);
     this.grid = cached(4, async (/** @type {string} */ key) =>
       key === first ? opening.grid : source.grid(JSON.parse(key)),
@@ -35,6 +36,7 @@ export class App {
     this.found = cached(4, async (/** @type {string} */ text) => (text ? source.search(text) : null));
 
     const change = (/** @type {Partial<View>} */ changes) => void this.change(changes);
+    root.replaceChildren(); // the page's words for a file that ends before this script
     this.tooltip = tooltipIn(root);
     this.controls = new Controls(manifest, change);
     this.overview = new Overview(manifest, source, change, this.tooltip);
@@ -68,10 +70,13 @@ export class App {
     this.rendering ??= (async () => {
       while (this.stale) {
         this.stale = false;
+        const focused = this.root.contains(document.activeElement) ? document.activeElement : null;
         await this.render(this.view).then(
-          () => this.fail(null),
-          (error) => this.fail(error),
+          () => this.report(this.lasting),
+          (error) => this.report(error),
         );
+        // If what had the focus has gone, the next keys would reach the notebook, and edit it.
+        if (focused && !focused.getClientRects().length) this.root.focus({ preventScroll: true });
       }
       this.rendering = null;
       this.root.setAttribute("aria-busy", "false");
@@ -79,8 +84,14 @@ export class App {
     return this.rendering;
   }
 
-  /** @param {any} error */
+  /** Report a failure that no later drawing mends. @param {any} error */
   fail(error) {
+    this.lasting = error;
+    this.report(error);
+  }
+
+  /** @param {any} error */
+  report(error) {
     this.failure.hidden = error === null;
     this.failure.textContent = error && `${error.message ?? error}`;
   }
@@ -112,6 +123,7 @@ export class App {
       JSON.stringify([
         { ...view, rollout: 0, token: 0 },
         mode,
+        overview.zooms,
         overview.frame.clientWidth,
         overview.frame.clientHeight,
       ]);

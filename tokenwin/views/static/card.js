@@ -90,8 +90,8 @@ export function tokenCard(open, position, view, manifest) {
     );
   }
   const more = ["reverse_kl", "forward_kl", "jsd"].flatMap((metric) => {
-    const values = optional(tokens, metric, view.pair);
-    return values ? [`${METRIC_NAMES[metric]} ${decimals(sum((i) => values[i]))}`] : [];
+    const value = sum((i) => optional(tokens, metric, view.pair)?.[i] ?? NaN);
+    return Number.isNaN(value) ? [] : [`${METRIC_NAMES[metric]} ${decimals(value)}`];
   });
   if (pairs.length > 2)
     more.unshift(

@@ -75,8 +75,10 @@ export class Controls {
   show(view) {
     for (const [name, input] of this.inputs) {
       if (input instanceof HTMLInputElement && input.type === "checkbox") input.checked = Boolean(view[name]);
-      else if (input instanceof HTMLSelectElement || input !== document.activeElement)
+      else if (input instanceof HTMLSelectElement || input !== document.activeElement) {
         input.value = name === "scale" && !view.scale ? "" : String(view[name]);
+        input.removeAttribute("aria-invalid");
+      }
     }
     for (const [name, , , shown] of GROUPS.flat()) {
       const label = this.inputs.get(name)?.parentElement;
@@ -105,6 +107,7 @@ export class Controls {
       input.setAttribute("aria-invalid", String(!valid));
       if (valid) this.change({ [name]: value });
     });
+    input.addEventListener("blur", () => this.change({})); // shows the value in use, not what was half typed
     this.inputs.set(name, input);
     return input;
   }

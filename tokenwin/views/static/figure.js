@@ -4,7 +4,7 @@
 import { WHOLE, clamp, layoutOf } from "./bins.js";
 import { outcomeOf } from "./rows.js";
 
-export const MARGIN = { l: 58, r: 10, t: 4, b: 44 };
+export const MARGIN = { l: 58, r: 10, t: 4, b: 47 };
 export const PROFILE_HEIGHT = 74; // pixels above the heatmap
 export const SIDE_WIDTH = 96; // pixels to its right
 
@@ -50,11 +50,15 @@ export function tracesOf(picture, palette, theme, manifest) {
   const z = picture.values.map((values) =>
     values.map((value) => (Math.abs(value) === Infinity ? clamp(value, palette.min, palette.max) : value)),
   );
+  // Plotly drops a heatmap that holds no number, and then no rollout could be clicked.
+  const blank = z.every((values) => values.every(Number.isNaN));
+  if (blank) z[0][0] = 0;
   return [
     {
       ...map,
       ...across,
       name: "heatmap",
+      opacity: blank ? 0 : 1,
       z,
       zmin: palette.min,
       zmax: palette.max,
@@ -154,7 +158,7 @@ export function layoutFor(picture, view, theme, manifest, size) {
     font: { size: 10 },
     yanchor: "top",
     y: 0,
-    yshift: -14,
+    yshift: -17,
   };
   const key = (/** @type {string} */ colour) => `<span style="color:${colour}">■</span>`;
   const spread = axis.hi - axis.lo;
@@ -187,17 +191,12 @@ export function layoutFor(picture, view, theme, manifest, size) {
     yaxis2: {
       ...above,
       side: "right",
-      rangemode: "tozero",
-      tickformat: "~s",
-      ticksuffix: " tokens",
-      nticks: 3,
+      ...largestTick([...picture.profile.tokens], "token"),
     },
     yaxis3: {
       ...above,
       overlaying: "y2",
       tickmode: "auto",
-      zeroline: true,
-      zerolinecolor: theme.line,
       ...profileRange(picture, view),
       title: { text: "mean", standoff: 2, font: { size: 10 } },
     },
@@ -210,9 +209,7 @@ export function layoutFor(picture, view, theme, manifest, size) {
     xaxis3: {
       ...aside,
       domain: [fromRight(SIDE_WIDTH - 38), 1],
-      rangemode: "tozero",
-      nticks: 2,
-      tickformat: "~s",
+      ...largestTick(rows.map((row) => manifest.rollouts.length[row])),
       tickangle: 0,
       tickfont: { size: 10 },
     },
@@ -223,15 +220,27 @@ export function layoutFor(picture, view, theme, manifest, size) {
         x: fromRight(SIDE_WIDTH - 14),
         xanchor: "left",
         align: "left",
-        xshift: -4,
       },
       { ...caption, text: "length", x: 1, xanchor: "right" },
     ],
-    shapes:
-      view.group && starts.length <= 100
-        ? starts.slice(1).map((i) => ({ ...divider, y0: first + i - 0.5, y1: first + i - 0.5 }))
-        : [],
+    shapes: [
+      // Plotly's own zero line would lie under the counts.
+      { ...divider, yref: "y3", y0: 0, y1: 0, line: { color: theme.muted, width: 0.5, dash: "dot" } },
+      ...(view.group && starts.length <= 100 ? starts.slice(1) : []).map((i) => ({
+        ...divider,
+        y0: first + i - 0.5,
+        y1: first + i - 0.5,
+      })),
+    ],
   };
+}
+
+/** An axis of counts from 0, with one tick, at the largest. @param {number[]} counts */
+function largestTick(counts, noun = "") {
+  const most = counts.reduce((a, b) => Math.max(a, b), 1);
+  const short = most.toLocaleString("en-US", { notation: "compact" });
+  const unit = noun && ` ${noun}${most > 1 ? "s" : ""}`;
+  return { range: [0, most * 1.1], tickvals: [most], ticktext: [short + unit] };
 }
 
 /** Ticks on whole positions, which from the end include -1. @param {Axis} axis @param {number} spread */

@@ -4,9 +4,9 @@ import { TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
 import { describeRollout } from "./card.js";
 import { button, count, decimals, element, number, spelled, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
-import { binScale, legendOf, paletteOf, tokenScale } from "./palette.js";
+import { binScale, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
-import { METRIC_NAMES, measureOf, textAt, tokenValues } from "./values.js";
+import { measureOf, textAt, tokenValues } from "./values.js";
 
 const CONFIG = {
   displayModeBar: false,
@@ -44,6 +44,7 @@ export class Overview {
     /** @type {{picture: Picture, grid: Grid, view: View, palette: Palette, width: number, height: number} | null} */
     this.drawn = null;
     this.hovers = 0;
+    this.zooms = 0; // each moves Plotly's axes off the cells' edges, even if the view stays the same
     this.listening = false;
   }
 
@@ -59,7 +60,7 @@ export class Overview {
       theme,
     );
     this.legend.replaceChildren(
-      ...legendOf(palette, view, perToken ? "" : view.stat === "mean" ? "mean " : "most extreme "),
+      ...legendOf(palette, view, manifest, perToken ? "" : view.stat === "mean" ? "mean " : "most extreme "),
     );
     this.status.textContent = statusOf(picture, manifest);
     this.reset.hidden = view.from === view.to && view.top === view.bottom;
@@ -114,9 +115,9 @@ export class Overview {
     if (!this.drawn) return;
     const { picture, palette, view, width, height } = this.drawn;
     const [cellWidth, cellHeight] = [width / picture.columns, height / picture.rows.length];
-    if (cellWidth < CHARACTER_WIDTH || cellHeight < LINE_HEIGHT) return;
+    if (cellWidth < LINE_HEIGHT || cellHeight < LINE_HEIGHT) return;
     const across = Math.floor(cellWidth / CHARACTER_WIDTH);
-    const down = cellWidth < LINE_HEIGHT ? 0 : Math.floor(cellHeight / CHARACTER_WIDTH);
+    const down = Math.floor(cellHeight / CHARACTER_WIDTH);
     const rollouts = await Promise.all(picture.rows.map((row) => this.source.tokens(row)));
     const cells = rollouts.flatMap((tokens, line) => {
       const { starts, ends } = rangesOf(picture.axis, tokens.length);
@@ -171,11 +172,16 @@ export class Overview {
     const [cell, turn] = [this.cellAt(event), ++this.hovers];
     if (!cell) return this.tooltip.hide();
     const { row, view, start, end } = cell;
-    const [name, length] = [METRIC_NAMES[view.metric], this.manifest.rollouts.length[row]];
+    const [name, length] = [quantityOf(view), this.manifest.rollouts.length[row]];
     const lines = [
       describeRollout(this.manifest, row),
       element("div", "tw-muted tw-clipped", visible(this.manifest.rollouts.question[row])),
     ];
+    if (!cell.total) {
+      const kind = view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`;
+      if (start < end) lines.push(element("div", "", `No token ${kind} here.`));
+      return this.tooltip.show(event.event, lines);
+    }
     if (end - start > 1) {
       const skipped =
         cell.total > cell.finite
@@ -193,7 +199,6 @@ export class Overview {
       );
     }
     this.tooltip.show(event.event, lines);
-    if (start >= end) return;
     await new Promise((resolve) => setTimeout(resolve, 40)); // a passing pointer fetches nothing
     if (turn !== this.hovers) return;
     const tokens = await this.source.tokens(row);
@@ -208,7 +213,7 @@ export class Overview {
         "",
         what,
         token,
-        ` ${view.metric === "winner" ? "delta" : name} `,
+        ` ${view.metric === "winner" ? quantityOf({ ...view, metric: "delta" }) : name} `,
         element("b", "", decimals(value, true)),
       ),
     );
@@ -239,11 +244,11 @@ export class Overview {
       end,
     );
     const only = this.manifest.segments.indexOf(view.segment);
-    let [best, size] = [0, -1];
+    let [best, size] = [0, -2];
     values.forEach((value, i) => {
       const code = tokens.segment[start + i];
-      if ((only < 0 ? code !== TOOL : code === only) && Math.abs(value) > size)
-        [best, size] = [i, Math.abs(value)];
+      const own = Number.isNaN(value) ? -1 : Math.abs(value); // unscored, if there is nothing else
+      if ((only < 0 ? code !== TOOL : code === only) && own > size) [best, size] = [i, own];
     });
     return [start + best, values[best]];
   }
@@ -265,7 +270,9 @@ export class Overview {
     if (x) Object.assign(changes, { from: Math.floor(fromX(x[0])), to: Math.ceil(fromX(x[1])) });
     if (y)
       Object.assign(changes, { top: Math.max(Math.floor(y[0] + 0.5), 0), bottom: Math.ceil(y[1] + 0.5) });
-    if (x || y) this.change(changes);
+    if (!x && !y) return;
+    this.zooms++;
+    this.change(changes);
   }
 }
 

@@ -2,6 +2,7 @@
 
 import { element, number } from "./dom.js";
 import { METRIC_NAMES, isSigned, measureOf } from "./values.js";
+import { pairName } from "./view.js";
 
 /** The scale for single tokens: fixed, so that pictures can be compared. @param {View} view @param {Manifest} manifest */
 export function tokenScale(view, manifest) {
@@ -70,13 +71,21 @@ export function paletteOf(view, scale, theme) {
   };
 }
 
-/** @param {Palette} palette @param {View} view @param {string} prefix such as "mean " */
-export function legendOf(palette, view, prefix) {
+/** The name of what `view` colours by. @param {View} view */
+export function quantityOf(view) {
+  return view.metric === "delta" && measureOf(view).baseline >= 0 ? "difference" : METRIC_NAMES[view.metric];
+}
+
+/** @param {Palette} palette @param {View} view @param {Manifest} manifest @param {string} prefix such as "mean " */
+export function legendOf(palette, view, manifest, prefix) {
   const bar = element("span", "tw-ramp");
   bar.style.background = `linear-gradient(to right, ${palette.stops.map(([at, colour]) => `${colour} ${100 * at}%`).join(", ")})`;
-  const name = view.metric === "winner" && prefix ? "winners' balance" : prefix + METRIC_NAMES[view.metric];
-  const words =
-    measureOf(view).baseline >= 0 ? ["lower than the other", "higher"] : ["teacher lowers", "raises"];
+  const name =
+    view.metric === "winner" && prefix === "mean " ? "winners' balance" : prefix + quantityOf(view);
+  const differences = measureOf(view).baseline >= 0;
+  const words = differences ? ["lower", "higher"] : ["teacher lowers", "raises"];
+  const grey =
+    !view.misaligned && manifest.rollouts.misaligned.includes(true) ? "unscored or misaligned" : "unscored";
   const [low, high] = [number(palette.min), (palette.signed ? "+" : "") + number(palette.max)];
   return [
     element("b", "", name),
@@ -87,7 +96,10 @@ export function legendOf(palette, view, prefix) {
       bar,
       palette.signed ? `${high} ${words[1]}` : high,
     ),
-    element("span", "tw-scale", element("span", "tw-swatch"), "unscored"),
+    element("span", "tw-scale", element("span", "tw-swatch"), grey),
+    ...(differences
+      ? [element("span", "", `${pairName(manifest, view.pair)} against ${pairName(manifest, view.versus)}`)]
+      : []),
   ];
 }
 

@@ -61,7 +61,10 @@ export class Reader {
   async show(row, view, theme) {
     const before = this.shown;
     const open = row < 0 ? null : before?.open.row === row ? before.open : await this.fetch(row);
-    if (open !== before?.open) before?.text.close();
+    if (open !== before?.open) {
+      before?.text.close();
+      this.ranking = null;
+    }
     this.pane.hidden = open === null;
     if (open === null) {
       this.shown = null;
@@ -116,7 +119,7 @@ export class Reader {
       matched,
     };
     this.title.replaceChildren(describeRollout(manifest, open.row));
-    this.legend.replaceChildren(...legendOf(palette, view, ""));
+    this.legend.replaceChildren(...legendOf(palette, view, manifest, ""));
     if (both)
       this.legend.append(
         element(
@@ -156,7 +159,7 @@ export class Reader {
     if (!this.shown) return;
     const { open, view } = this.shown;
     const measure = measureOf({ ...view, metric: this.manifest.pairs.length ? "delta" : view.metric });
-    const key = JSON.stringify([open.row, measure, view.segment]);
+    const key = JSON.stringify([measure, view.segment]);
     if (this.ranking?.key !== key) {
       const positions = rankTokens(open.tokens, measure, this.manifest.segments.indexOf(view.segment));
       this.ranking = { key, positions, at: positions[0] === view.token ? 0 : -1 };
@@ -194,6 +197,7 @@ function introOf({ row, tokens, details }, view, manifest) {
       "",
       `Prompt of ${nameOf(pair)}`,
       pair >= 0 &&
+        details.scores[0].prompt && // without the student's, nothing is known of the difference
         element("span", "tw-muted", own ? " · what only the teacher saw is highlighted" : " · adds nothing"),
     );
     return (

@@ -82,6 +82,9 @@ export class ColouredText {
     paragraph.box.replaceChildren(...spans);
     paragraph.box.style.height = "";
     paragraph.filled = true;
+    // Observing anew reports where it lies, so one that was filled far from the screen is emptied again.
+    this.observer.unobserve(paragraph.box);
+    this.observer.observe(paragraph.box);
   }
 
   /** @param {Paragraph} paragraph */
@@ -116,14 +119,8 @@ export class ColouredText {
       const [upper, lower] = values.map((value) =>
         Number.isNaN(value) ? "var(--unscored)" : (paint.palette.colour(value) ?? "transparent"),
       );
-      if (lower === undefined)
-        Object.assign(span.style, { backgroundColor: upper, color: paint.palette.ink(values[0]) });
-      else
-        Object.assign(span.style, {
-          backgroundColor: upper,
-          color: paint.palette.ink(values[0]),
-          borderBottomColor: lower,
-        });
+      Object.assign(span.style, { backgroundColor: upper, color: paint.palette.ink(values[0]) });
+      if (lower) span.style.borderBottomColor = lower;
     }
     return span;
   }

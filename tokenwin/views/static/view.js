@@ -97,6 +97,7 @@ export function changed(view, changes) {
     ...(touches("window", "k", "align") ? { from: 0, to: 0 } : {}),
     ...(touches("sort", "group", "reward", "finish", "search") ? { top: 0, bottom: 0 } : {}),
     ...(touches("metric") ? { scale: 0 } : {}),
+    ...(changes.pair === view.versus ? { versus: view.pair } : {}), // they swap places
     ...(touches("rollout") ? { token: -1 } : {}),
     ...changes,
   };

@@ -47,8 +47,11 @@ export async function render({ model, el }) {
     "click",
     () => root.contains(document.activeElement) || root.focus({ preventScroll: true }),
   );
+  const themes = new MutationObserver(() => app.change({}));
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   app.change({});
   return () => {
+    themes.disconnect();
     model.off("msg:custom", receive);
     app.close();
   };
