@@ -5,16 +5,11 @@ import json
 import numpy as np
 from playwright.sync_api import expect
 
-from tests.builders import PAIR, rollout, run
+from tests.builders import rollout, run
 from tests.views.driver import Driver, write
+from tests.views.examples import NAN, with_deltas
 
-NAN = float("nan")
 MARKUP = ["</script>", "<think>", "<b>", "$x$", "%{y}", "<img src=x onerror=alert(1)>", "&amp;", "\x1b[31m"]
-
-
-def with_deltas(number, deltas, pieces=None, **fields):
-    teacher = [-3 + delta for delta in deltas]
-    return rollout(number, pieces, [-3] * len(deltas), {PAIR: teacher}, **fields)
 
 
 def test_bins_hold_the_mean_delta_and_a_click_shows_the_coloured_text(page, tmp_path):

@@ -1,0 +1,92 @@
+"""`tokenwin show`, on synthetic runs."""
+
+import json
+
+import pytest
+
+from tests.builders import MISSING_REASON, PAIR, rollout, run
+from tests.cli.in_process import run_command
+from tests.views.examples import INF, NAN, with_deltas
+
+# Background colours, as a terminal is told them.
+RED, BLUE, GREY = "48;2;178;24;43m", "48;2;33;102;172m", "48;2;141;141;141m"
+
+
+@pytest.fixture
+def show(capsys, tmp_path, monkeypatch):
+    """Shows a run of these rollouts, as on a terminal with full colour."""
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+
+    def show(records, *arguments):
+        run(*records).save(tmp_path / "run.parquet")
+        return run_command(capsys, "show", tmp_path / "run.parquet", *arguments)
+
+    return show
+
+
+def test_tokens_are_coloured_by_the_chosen_pair_and_tie(show):
+    record = with_deltas(5, [2.5, -INF, 0.2, NAN], ["up", "down", "near", "gap"], other=[-2.5, 0, 0, 0])
+    done = show([rollout(0), record], "--rollout", 5, "--tie", 0.3)
+    assert done.code == 0
+    assert all(part in done.stdout for part in (f"{RED}up", f"{BLUE}down\x1b[0mnear", f"{GREY}gap"))
+    assert f"{BLUE}up\x1b[0mdownneargap" in show([record], "--context", "full").stdout
+
+
+def test_a_split_character_is_coloured_by_the_sum_of_its_deltas(show):
+    emoji = with_deltas(0, [1, 1, 1, -0.5], [bytes([byte]) for byte in "😀".encode()])
+    assert f"{RED}😀" in show([emoji]).stdout
+
+
+def test_with_no_color_nothing_is_escaped_and_a_table_holds_the_largest_disagreements(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    output = show([with_deltas(0, [0.5, 0, -2], ["One", "\n", "two"], reward=1)]).stdout
+    assert "\x1b" not in output
+    assert output.startswith("Rollout 0: problem 0, 3 tokens, reward 1\nQuestion: Question 0?\n")
+    assert "\nOne\ntwo\n" in output
+    assert [line.split() for line in output.strip().splitlines()[-2:]] == [
+        ["2", "two", "-3.000", "-5.000", "-2.000"],
+        ["0", "One", "-3.000", "-2.500", "+0.500"],
+    ]
+
+
+@pytest.mark.parametrize("more", [{}, {"ids": None, "byte_len": None}], ids=["coloured", "whole"])
+def test_escapes_and_markup_are_shown_literally(show, more):
+    text = "\x1b]0;title\x07[bold]:smile:<b>\r"
+    messages = json.dumps([{"role": "user", "content": text}])
+    record = rollout(0, [text], teachers={(text, "c"): [-3]}, messages=messages, answer=text, **more)
+    output = show([record]).stdout
+    assert output.count(r"\x1b]0;title\x07[bold]:smile:<b>\x0d") >= 4  # question, answer, teacher, text
+    assert not any(obeyed in output for obeyed in ("\x1b]", "\x07", "\r"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "note"),
+    [
+        ({"teachers": {}}, "No teacher has scored"),
+        ({"teachers": {PAIR: None}}, MISSING_REASON),
+        ({"misaligned": True}, "Misaligned"),
+        ({"ids": None, "byte_len": None}, "--tokenizer"),
+        ({"pieces": []}, "0 tokens"),
+    ],
+)
+def test_what_cannot_be_coloured_is_explained(show, fields, note):
+    done = show([rollout(**fields)])
+    assert done.code == 0
+    assert note in done.stdout
+    assert "largest disagreements" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--rollout", 9], "no rollout 9"),
+        (["--teacher", "x"], "teacher / context"),
+        (["--tie", "inf"], "tie"),
+    ],
+)
+def test_bad_input_is_named(show, arguments, message):
+    done = show([rollout()], *arguments)
+    assert (done.code, done.stdout) == (2, "")
+    assert message in done.stderr
