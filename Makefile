@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint lint-js test test-live
+.PHONY: setup demo lint lint-js test test-live benchmark
 
 setup: .venv/.installed
 
@@ -39,3 +39,6 @@ test: setup lint
 
 test-live: setup
 	$(BIN)/pytest -m live
+
+benchmark: setup
+	$(BIN)/python -m benchmarks.explorer

@@ -31,7 +31,8 @@ def head(explorer: Explorer, *, served: bool) -> bytes:
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         '<link rel="icon" href="data:,">\n'
         f"<title>{html.escape(explorer.title)} \u00b7 tokenwin</title>\n"
-        f'<style>{bundle.style()}</style>\n<body class="tw-page">\n<div id="tokenwin"></div>\n'
+        f'<style>{bundle.style()}</style>\n<body class="tw-page">\n<div id="tokenwin">'
+        "Loading. If this stays, the file is incomplete: copy or download it again.</div>\n"
         "<noscript>This page needs JavaScript.</noscript>\n"
     )
     code = f"{bundle.script('page')}tokenwin.page.start({str(served).lower()});"

@@ -60,6 +60,7 @@ def tokens(records: Sequence[Rollout], pairs: Sequence[Pair]) -> dict[str, Any]:
         **_pieces(records),
         "segment": np.concatenate([record.segment for record in records]),
         "student": student,
+        "studentIsFinite": bool(np.isfinite(student).all()),
         "over": [delta(base, np.concatenate([record.logprob(pair) for record in records])) for pair in pairs],
         "optional": {
             f"{metric}:{0 if of_student else i}": np.concatenate(

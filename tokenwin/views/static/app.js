@@ -10,6 +10,8 @@ import { cached } from "./sources.js";
 import { measureOf } from "./values.js";
 import { changed } from "./view.js";
 
+const KEPT_GRIDS = 12;
+
 export class App {
   /**
    * @param {HTMLElement} root @param {Opening} opening @param {Source} source @param {View} view
@@ -30,7 +32,7 @@ export class App {
     this.drawn = "";
     this.lasting = null;
     const first = keyOf(opening.question);
-    this.grid = cached(4, async (/** @type {string} */ key) =>
+    this.grid = cached(KEPT_GRIDS, async (/** @type {string} */ key) =>
       key === first ? opening.grid : source.grid(JSON.parse(key)),
     );
     this.found = cached(4, async (/** @type {string} */ text) => (text ? source.search(text) : null));
@@ -97,6 +99,20 @@ export class App {
   }
 
   /** @param {View} view */
+  gridOf(view) {
+    const segment = view.segment === "all" ? null : view.segment;
+    return this.grid(keyOf({ type: "grid", ...measureOf(view), ...axisOf(view, this.manifest), segment }));
+  }
+
+  /** Bin for the other pairs ahead of time, so that switching to one only has to draw. */
+  async prepare() {
+    for (const pair of [...this.manifest.pairs.keys()].slice(0, KEPT_GRIDS / 2)) {
+      await this.gridOf({ ...this.view, pair });
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+  }
+
+  /** @param {View} view */
   async render(view) {
     const { manifest, overview } = this;
     const mode =
@@ -109,15 +125,11 @@ export class App {
     this.totals.textContent = totalsOf(manifest, view);
 
     const row = manifest.rollouts.rollout.indexOf(view.rollout);
+    const opens = row >= 0 && this.reader.pane.hidden;
     await this.reader.show(row, view, theme);
+    if (opens) await painted(); // show the text first; the heatmap then narrows beside it
     const axis = axisOf(view, manifest);
-    const question = {
-      type: "grid",
-      ...measureOf(view),
-      ...axis,
-      segment: view.segment === "all" ? null : view.segment,
-    };
-    const [grid, found] = await Promise.all([this.grid(keyOf(question)), this.found(view.search)]);
+    const [grid, found] = await Promise.all([this.gridOf(view), this.found(view.search)]);
     this.ordered = orderRows(view, manifest, found);
     const wanted = () =>
       JSON.stringify([
@@ -192,6 +204,13 @@ export class App {
     this.reader.shown?.text.close();
     Plotly.purge(this.overview.plot);
   }
+}
+
+function painted() {
+  return new Promise((resolve) => {
+    requestAnimationFrame(() => setTimeout(resolve));
+    setTimeout(resolve, 100); // a hidden tab has no frames
+  });
 }
 
 /** @param {object} question */

@@ -69,7 +69,11 @@ function binRow(tokens, question, only, grid, offset) {
   const values = tokenValues(tokens, question, first, ends[ends.length - 1]);
   const codes = tokens.segment;
   for (let column = 0; column < starts.length; column++) {
-    let [sum, finite, total, highest, lowest] = [0, 0, 0, -Infinity, Infinity];
+    let sum = 0,
+      finite = 0,
+      total = 0,
+      highest = -Infinity,
+      lowest = Infinity;
     for (let i = starts[column], end = ends[column]; i < end; i++) {
       if (only < 0 ? codes[i] === TOOL : codes[i] !== only) continue;
       const value = values[i - first];

@@ -5,7 +5,7 @@ import { WHOLE, clamp, layoutOf } from "./bins.js";
 import { outcomeOf } from "./rows.js";
 
 export const MARGIN = { l: 58, r: 10, t: 4, b: 47 };
-export const PROFILE_HEIGHT = 74; // pixels above the heatmap
+export const PROFILE_HEIGHT = 66; // pixels above the heatmap
 export const SIDE_WIDTH = 96; // pixels to its right
 
 const X_TITLES = {
@@ -48,11 +48,13 @@ export function tracesOf(picture, palette, theme, manifest) {
   const lengths = perLine((row) => length[row]);
   // Plotly would leave a gap for an infinity, which stands for probability zero.
   const z = picture.values.map((values) =>
-    values.map((value) => (Math.abs(value) === Infinity ? clamp(value, palette.min, palette.max) : value)),
+    values.includes(Infinity) || values.includes(-Infinity)
+      ? values.map((value) => (Math.abs(value) === Infinity ? clamp(value, palette.min, palette.max) : value))
+      : values,
   );
   // Plotly drops a heatmap that holds no number, and then no rollout could be clicked.
   const blank = z.every((values) => values.every(Number.isNaN));
-  if (blank) z[0][0] = 0;
+  if (blank) z[0] = z[0].slice().fill(0, 0, 1);
   return [
     {
       ...map,
@@ -121,7 +123,7 @@ export function tracesOf(picture, palette, theme, manifest) {
       x: lengths.flatMap((value) => [value, value]),
       y: lengths.flatMap((_, i) => [first + i * pooled - 0.5, first + (i + 1) * pooled - 0.5]),
       fill: "tozerox",
-      fillcolor: theme.line,
+      fillcolor: `${theme.muted}70`,
       line: { width: 0 },
     },
   ];
@@ -134,7 +136,15 @@ export function layoutFor(picture, view, theme, manifest, size) {
   const { problem, rollout } = manifest.rollouts;
   const [width, height] = [size.width - MARGIN.l - MARGIN.r, size.height - MARGIN.t - MARGIN.b];
   const fromRight = (/** @type {number} */ pixels) => 1 - pixels / width;
-  const plain = { ticks: "", showgrid: false, zeroline: false, tickcolor: theme.line, automargin: false };
+  // Checking labels for overflow makes the browser lay out each one: half the time of a drawing.
+  const plain = {
+    ticklabeloverflow: "allow",
+    ticks: "",
+    showgrid: false,
+    zeroline: false,
+    tickcolor: theme.line,
+    automargin: false,
+  };
   const aside = { ...plain, fixedrange: true };
   const above = {
     ...aside,
@@ -147,9 +157,8 @@ export function layoutFor(picture, view, theme, manifest, size) {
   const starts = [...rows.keys()].filter(
     (i) => !view.group || i === 0 || problem[rows[i]] !== problem[rows[i - 1]],
   );
-  const ticks = starts.filter(
-    (_, i) => i % Math.ceil((starts.length * 15) / (height - PROFILE_HEIGHT) / 1.05) === 0 || rowHeight >= 13,
-  );
+  const every = rowHeight >= 13 ? 1 : Math.ceil((starts.length * 32) / (height - PROFILE_HEIGHT));
+  const ticks = starts.filter((_, i) => i % every === 0);
   const divider = { type: "line", xref: "x domain", x0: 0, x1: 1, line: { color: theme.paper, width: 2 } };
   const caption = {
     xref: "paper",
@@ -175,6 +184,7 @@ export function layoutFor(picture, view, theme, manifest, size) {
       domain: [0, fromRight(SIDE_WIDTH)],
       range: [toX(axis.lo), toX(axis.hi)],
       ticks: "outside",
+      tickangle: 0,
       title: { text: X_TITLES[axis.align], standoff: 4, font: { size: 11 } },
       ...(axis.align === "relative"
         ? { ticksuffix: "%" }

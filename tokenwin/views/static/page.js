@@ -25,15 +25,14 @@ export async function start(served) {
   dark.addEventListener("change", () => app.change({}));
   await app.change({});
   // Once the first picture is up, unpack the tokens, so that no later change waits for them.
-  if (!served)
-    setTimeout(
-      () =>
-        source.grid(opening.question).then(
-          () => (root.dataset.loaded = "true"),
-          (error) => app.fail(error),
-        ),
-      50,
-    );
+  await new Promise((resolve) => setTimeout(resolve, 50));
+  try {
+    if (!served) await source.grid(opening.question);
+    await app.prepare();
+    root.dataset.loaded = "true";
+  } catch (error) {
+    app.fail(error);
+  }
 }
 
 /** @param {App} app */

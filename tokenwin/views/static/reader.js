@@ -86,8 +86,7 @@ export class Reader {
         ? { ...same, view }
         : { open, view, painted, ...this.paint(open, view, theme, same?.text) };
     const token = view.token < open.tokens.length ? view.token : -1;
-    const hint =
-      "Click a token to keep it here. Keys: j, k rollouts · n, p largest disagreements · ←, → tokens";
+    const hint = "Click a token to pin it. j, k: rollouts · n, p: disagreements · ←, →: tokens";
     this.card.replaceChildren(
       ...(token < 0 ? [element("span", "tw-muted", hint)] : tokenCard(open, token, view, this.manifest)),
     );

@@ -57,8 +57,12 @@ export function pictureOf(grid, axis, ordered, view, manifest) {
     const [line, grey] = [new Float32Array(columns), new Float32Array(columns).fill(NaN)];
     const members = rows.slice(top, top + pooled);
     for (let column = 0; column < columns; column++) {
-      let [sum, finite, total, extreme] = [0, 0, 0, NaN];
-      for (const row of members) {
+      let sum = 0,
+        finite = 0,
+        total = 0,
+        extreme = NaN;
+      for (let i = 0; i < members.length; i++) {
+        const row = members[i];
         const cell = row * columns + column;
         total += grid.total[cell];
         if (manifest.rollouts.misaligned[row] && !view.misaligned) continue;

@@ -20,6 +20,7 @@ export function fileSource(manifest) {
       Array.from({ length: Number(element.dataset.rollouts) }, (_, index) => ({ block, index })),
     );
   });
+  places.catch(() => {}); // whoever needs the tokens reports it
   const tokenBlock = cached(Infinity, async (block) => splitBlock(await readBlock(`tokens-${block}`)));
   const detailBlock = cached(8, (block) => readBlock(`details-${block}`));
   const tokens = async (/** @type {number} */ row) => {
@@ -95,6 +96,7 @@ function splitBlock(block) {
     return {
       length,
       plainText: block.plainTexts[index],
+      studentIsFinite: block.studentIsFinite,
       pieceIds: block.pieceIds,
       pieceTexts: block.pieceTexts,
       piece: block.piece.subarray(start, end),

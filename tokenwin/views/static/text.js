@@ -5,7 +5,7 @@ import { element, visible } from "./dom.js";
 import { jointValue, textAt, tokenValues, unitAround } from "./values.js";
 
 // A paragraph ends at the first line break after this many tokens; failing that, at a space; then anywhere.
-const [AT_BREAK, AT_SPACE, ANYWHERE] = [200, 1200, 1500];
+const [AT_BREAK, AT_SPACE, ANYWHERE] = [150, 600, 800];
 const [LINE_HEIGHT, CHARACTER_WIDTH] = [22, 7.8]; // to guess the height of what is not drawn yet
 
 /** @typedef {{measures: Measure[], palette: Palette, grey: boolean, only: number, matched: Uint8Array | null}} Paint */
@@ -32,10 +32,9 @@ export class ColouredText {
           else if (!isIntersecting && paragraph.filled) this.empty(paragraph);
         }
       },
-      { root: scroller, rootMargin: "800px 0px" },
+      { root: scroller, rootMargin: "400px 0px" },
     );
     for (const { box } of this.paragraphs) this.observer.observe(box);
-    if (this.paragraphs.length) this.fill(this.paragraphs[0]);
   }
 
   close() {
@@ -48,13 +47,14 @@ export class ColouredText {
     for (const paragraph of this.paragraphs) if (paragraph.filled) this.fill(paragraph);
   }
 
-  /** Outline the token at `position`, and bring it into view. @param {number} position -1 for none */
+  /** Outline the token at `position`, and bring it into view. @param {number} position -1 for none, which draws the start */
   select(position) {
     this.selected = position < 0 ? -1 : unitAround(this.tokens, position)[0];
     this.box.querySelector(".tw-selected")?.classList.remove("tw-selected");
-    const at = this.paragraphs.findIndex(({ start, end }) => start <= position && position < end);
+    const at = this.paragraphs.findIndex(({ end }) => position < end);
     if (at < 0) return;
-    for (const paragraph of this.paragraphs.slice(Math.max(at - 1, 0), at + 2))
+    // The one before it too, or its true height would move the token once it is drawn.
+    for (const paragraph of this.paragraphs.slice(Math.max(at - 1, 0), at + 1))
       if (!paragraph.filled) this.fill(paragraph);
     const span = this.paragraphs[at].box.querySelector(`[data-position="${this.selected}"]`);
     if (!span) return;

@@ -117,6 +117,7 @@ interface Columns {
   segment: Uint32Array;
   student: Float32Array;
   over: Float32Array[]; // per pair: the delta, or the teacher's log-prob where the student has none
+  studentIsFinite: boolean; // then `over` is the delta throughout
   optional: Record<string, Float32Array>;
 }
 

@@ -62,6 +62,8 @@ export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, 
   if (metric === "student_logprob") return tokens.student.subarray(start, end);
   const stored = optional(tokens, metric, pair);
   if (stored) return stored.subarray(start, end);
+  if (metric === "delta" && baseline < 0 && tokens.studentIsFinite)
+    return tokens.over[pair].subarray(start, end);
   const values = new Float32Array(end - start);
   if (metric === "delta") {
     for (let i = start; i < end; i++) values[i - start] = deltaAt(tokens, pair, baseline, i);

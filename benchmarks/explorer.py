@@ -1,0 +1,150 @@
+"""`plot` against the floor, and the page against a bare Plotly page: `python -m benchmarks.explorer`."""
+
+import json
+import statistics
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+from playwright.sync_api import Browser, sync_playwright
+
+from benchmarks.measure import (
+    REPEATS,
+    TOKENIZER,
+    TOKENWIN,
+    Cost,
+    Results,
+    cost_of,
+    peak_megabytes,
+    start,
+    typical,
+    workload,
+)
+from tests.browser import find_chromium
+
+BARE_PAGE = """
+import sys, numpy, plotly.graph_objects as go
+go.Figure(go.Heatmap(z=numpy.random.default_rng(0).normal(size=(512, 200)))).write_html(sys.argv[1])
+"""
+PAINTED = "await new Promise(done => requestAnimationFrame(() => setTimeout(done)));"
+# Both pages are timed alike: from the start of loading to the frame after the heatmap's image exists.
+WATCH_FIRST_HEATMAP = f"""
+window.firstHeatmap = (async () => {{
+    while (!document.querySelector(".hm image")) await new Promise(requestAnimationFrame);
+    {PAINTED}
+    return performance.now();
+}})();
+"""
+# To the frame that shows the result: the new heatmap, or the text around the chosen token.
+TIME_CHANGE = f"""async changes => {{
+    await new Promise(done => setTimeout(done, 500));
+    const {{ app }} = tokenwin.page.running, started = performance.now();
+    const drawn = app.change(changes);
+    const opened = done => new MutationObserver(done).observe(app.reader.scroller, {{ childList: true }});
+    await ("rollout" in changes ? new Promise(opened) : drawn);
+    {PAINTED}
+    const milliseconds = performance.now() - started;
+    await drawn;
+    return milliseconds;
+}}"""
+
+
+def writing(folder: Path, results: Results) -> None:
+    floors, from_jsonl, from_parquet = [], [], []
+    plot = [*TOKENWIN, "plot", "--output", folder / "page.html"]
+    for _ in range(REPEATS):  # by turns, so that all meet the same load
+        floors.append(
+            json.loads(
+                cost_of(sys.executable, "-m", "benchmarks.floor", folder / "eval.jsonl", TOKENIZER).stdout
+            )
+        )
+        from_jsonl.append(cost_of(*plot, folder / "eval.jsonl", "--tokenizer", TOKENIZER))
+        from_parquet.append(cost_of(*plot, folder / "run.parquet"))
+    floor = {name: statistics.median(figures[name] for figures in floors) for name in floors[0]}
+    results.ratio(
+        "`plot` from eval JSONL, to the floor", typical(from_jsonl).seconds, floor["from_jsonl"], 1.5
+    )
+    results.amount("its memory", typical(from_jsonl).megabytes, 1000, "MB")
+    results.ratio(
+        "`plot` from Parquet, to the floor", typical(from_parquet).seconds, floor["from_parquet"], 2.5
+    )
+    results.amount("the page", (folder / "page.html").stat().st_size / 1e6, 40, "MB")
+
+
+def first_heatmap_seconds(browser: Browser, path: Path) -> float:
+    with browser.new_page(viewport={"width": 1920, "height": 1080}) as page:
+        page.add_init_script(WATCH_FIRST_HEATMAP)
+        page.goto(path.resolve().as_uri())
+        return float(page.evaluate("window.firstHeatmap")) / 1000
+
+
+def browsing(folder: Path, results: Results, browser: Browser) -> None:
+    cost_of(sys.executable, "-c", BARE_PAGE, folder / "bare.html")
+    times = [
+        [first_heatmap_seconds(browser, folder / name) for name in ("page.html", "bare.html")]
+        for _ in range(5)
+    ]
+    ours, bare = map(statistics.median, zip(*times, strict=True))
+    results.ratio("first heatmap, to a bare Plotly page", ours, bare, 2)
+
+    cost_of(*TOKENWIN, "plot", folder / "two-contexts.parquet", "--output", folder / "two.html")
+    slowest: dict[str, list[float]] = {}
+    for _ in range(REPEATS):  # a new page each time, so that nothing is remembered
+        with browser.new_page(viewport={"width": 1920, "height": 1080}) as page:
+            page.goto((folder / "two.html").resolve().as_uri())
+            page.wait_for_selector(".tw[data-loaded]")
+            longest = page.evaluate("tokenwin.page.running.app.manifest.rollouts.length.indexOf(32768)")
+            steps = {
+                "changing context": [{"pair": 1}],
+                "changing the sort": [{"sort": "lowered"}, {"sort": "longest"}],
+                "opening a 32,768-token rollout": [{"rollout": longest, "token": 30_000}],
+                "changing k": [{"window": "last"}, {"k": 256}, {"k": 32}],
+            }
+            for what, changes in steps.items():
+                slowest.setdefault(what, []).append(
+                    max(page.evaluate(TIME_CHANGE, change) for change in changes)
+                )
+    for what, milliseconds in slowest.items():
+        results.amount(what, statistics.median(milliseconds), 200, "ms")
+
+
+def served_cost(*arguments: object) -> Cost:
+    """From the command to the page, another heatmap and a rollout."""
+    started = time.perf_counter()
+    server = start(*TOKENWIN, "plot", "--serve", *arguments)
+    try:
+        assert server.stdout
+        url = server.stdout.readline().strip()
+        grid = {"pair": 0, "baseline": -1, "metric": "winner", "tie": 0.05, "segment": None}
+        grid |= {"type": "grid", "align": "start", "lo": 0, "hi": 32768, "bins": 200}
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.open(url).read()
+        for question in (grid, {"type": "rollout", "row": 0, "part": "tokens"}):
+            opener.open(url.replace("/?", "/ask?"), json.dumps(question).encode()).read()
+        seconds = time.perf_counter() - started
+    finally:
+        server.terminate()
+    return Cost(seconds, peak_megabytes(server, exit_code=128 + 15))
+
+
+def serving(folder: Path, results: Results) -> None:
+    for kind, name, options in (
+        ("Parquet", "run{}.parquet", ()),
+        ("eval JSONL", "eval{}.jsonl", ("--tokenizer", TOKENIZER)),
+    ):
+        once, tenfold = (served_cost(folder / name.format(size), *options) for size in ("", "-x10"))
+        results.ratio(f"`--serve` on 10 x the {kind}, to 1 x", tenfold.seconds, once.seconds, 10)
+        results.amount("its memory", tenfold.megabytes, 2000, "MB")
+
+
+def main() -> None:
+    folder, results = workload(), Results()
+    writing(folder, results)
+    with sync_playwright() as playwright:
+        browsing(folder, results, playwright.chromium.launch(executable_path=find_chromium(playwright)))
+    serving(folder, results)
+
+
+if __name__ == "__main__":
+    main()
