@@ -27,8 +27,7 @@ export async function start(served) {
   // Once the first picture is up, unpack the tokens, so that no later change waits for them.
   await new Promise((resolve) => setTimeout(resolve, 50));
   try {
-    if (!served) await source.grid(opening.question);
-    await app.prepare();
+    if (!served) await source.grid(opening.question).then(() => app.prepare());
     root.dataset.loaded = "true";
   } catch (error) {
     app.fail(error);
