@@ -17,6 +17,7 @@ from tokenwin.errors import InputError, TokenwinError, gist
 PathLike = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 1 << 30
+MAX_TEXT_BYTES = 1 << 20
 
 
 class CutShort(InputError):
@@ -63,6 +64,20 @@ def lines(path: Path) -> Iterator[tuple[int, bytes]]:
             line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
             if line and not line.isspace():
                 yield number, line
+
+
+def text(path: Path) -> str:
+    """A small file that people edit, such as a template."""
+    with reading(path) as file:
+        data = file.read(MAX_TEXT_BYTES + 1)
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is over 1 MB, too large for a template or a config. Check the path.")
+    try:
+        return data.decode(
+            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 class _Gunzipped(gzip.GzipFile):

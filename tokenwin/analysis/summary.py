@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
 from tokenwin.text.segments import TOOL
 
@@ -17,7 +17,8 @@ def summary(run: Run, tie: float = DEFAULT_TIE) -> pd.DataFrame:
     """A row per (teacher, context), pooled over the tokens that the model wrote.
 
     `n_tokens` counts the finite deltas of aligned rollouts, and the mean and the shares are theirs.
-    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens.
+    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens. Where teachers were
+    sampled, `teacher_accuracy` and `teacher_length` are those of their own answers.
     """
     return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
 
@@ -26,7 +27,9 @@ def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: f
     """Needs one rollout in memory at a time."""
     check_tie(tie)
     totals = np.zeros((len(pairs), len(_SUMS)))
+    answers: dict[int, list[TeacherSample]] = {}
     for record, span in spans:
+        answers[record.problem] = record.teacher_samples
         for row, pair in enumerate(pairs):
             totals[row] += _sums(record, span, pair, tie)
     sums = pd.DataFrame(totals, columns=list(_SUMS))
@@ -39,8 +42,21 @@ def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: f
             "mean_delta": sums["delta"] / n_tokens,
             **{f"{winner}_share": sums[winner] / n_tokens for winner in ("teacher", "student", "tie")},
             **{name: sums[name].astype(np.int64) for name in ("n_unscored", "n_zero", "n_misaligned")},
+            **_teachers_own([sample for samples in answers.values() for sample in samples], pairs),
         }
     )
+
+
+def _teachers_own(samples: list[TeacherSample], pairs: list[Pair]) -> dict[str, list[float]]:
+    def mean(values: list[float]) -> float:
+        return sum(values) / len(values) if values else np.nan
+
+    own = [[sample for sample in samples if (sample.teacher, sample.context) == pair] for pair in pairs]
+    columns = {
+        "teacher_accuracy": [mean([s.reward > 0 for s in its if s.reward is not None]) for its in own],
+        "teacher_length": [mean([s.n_tokens for s in its if s.n_tokens is not None]) for its in own],
+    }
+    return columns if samples else {}
 
 
 def _sums(record: Rollout, span: slice, pair: Pair, tie: float) -> list[float]:

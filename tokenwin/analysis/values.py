@@ -3,25 +3,12 @@
 import numpy as np
 
 from tokenwin.run.delta import TIE, delta, winner_codes
+from tokenwin.run.optional import OPTIONAL, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.text.arrays import Floats
 
 SIGNED = ("delta", "winner", "gap")
-# Those that only some runs hold: whether the student's score or the teacher's has it, and in which field.
-OPTIONAL = {
-    "student_entropy": (True, "entropy"),
-    "teacher_entropy": (False, "entropy"),
-    "reverse_kl": (False, "reverse_kl"),
-    "forward_kl": (False, "forward_kl"),
-    "jsd": (False, "jsd"),
-}
 METRICS = (*SIGNED, "student_logprob", "teacher_logprob", *OPTIONAL)
-
-
-def stored(record: Rollout, metric: str, pair: Pair) -> Floats | None:
-    of_student, name = OPTIONAL[metric]
-    values: Floats | None = getattr(record.score(STUDENT_PAIR if of_student else pair), name, None)
-    return values
 
 
 def token_values(
@@ -29,8 +16,7 @@ def token_values(
 ) -> Floats:
     """NaN where unknown. With another teacher as `baseline`, the signed metrics compare the two."""
     if metric in OPTIONAL:
-        values = stored(record, metric, pair)
-        return np.full(record.n_tokens, np.nan, np.float32) if values is None else values
+        return stored_or_nan(record, metric, pair)
     if metric not in SIGNED:
         return record.logprob(STUDENT_PAIR if metric == "student_logprob" else pair)
     if metric == "gap":

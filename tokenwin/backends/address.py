@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tokenwin.backends.protocol import Backend, Limits
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, TokenwinError
 
 KEY_VARIABLE = "TOKENWIN_API_KEY"
 
@@ -40,15 +40,28 @@ def parse_address(text: str) -> Address:
     return Address(label, target)
 
 
-def connect(address: Address, limits: Limits, *, trust_remote_code: bool) -> Backend:
+async def connect(address: Address, limits: Limits, *, trust_remote_code: bool) -> Backend:
     if address.is_server:
-        from tokenwin.backends.http import Http
-        from tokenwin.backends.sglang import SGLang
-
-        return SGLang(Http(address.target, address.key_variable, limits), limits)
+        return await _server(address, limits)
     from tokenwin.backends.local import Local
 
     return Local(address.target, trust_remote_code=trust_remote_code)
+
+
+async def _server(address: Address, limits: Limits) -> Backend:
+    from tokenwin.backends.http import Http
+    from tokenwin.backends.sglang import SGLang
+    from tokenwin.backends.vllm import VLLM
+
+    http = Http(address.target, address.key_variable, limits)
+    try:
+        for kind in (SGLang, VLLM):
+            if await kind.answers_at(http):
+                return kind(http, limits)
+        raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")
+    except BaseException:
+        await http.close()
+        raise
 
 
 def _server_url(target: str) -> str:

@@ -11,7 +11,6 @@ import transformers
 
 from tokenwin.backends.protocol import RequestFailed, SampleRequest, ScoreRequest
 from tokenwin.errors import InputError, gist
-from tokenwin.text.arrays import Floats
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
@@ -53,15 +52,16 @@ class Engine:
             self._max_rows = rows // 2
         return rows > 1
 
-    def score(self, requests: Sequence[ScoreRequest]) -> list[Floats]:
-        """One pass through the model's body, then its head on a slice of positions at a time."""
+    def score(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
+        """Each request's arrays for `Scored`: one pass through the body, then the head in slices."""
         inputs = [np.concatenate([r.prompt, r.response[:-1]]) for r in requests]
         ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
         scored = np.zeros(ids.shape, bool)
         for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):
             ids[row, : len(tokens)] = tokens  # padding comes last, where attention never looks
             scored[row, len(request.prompt) - 1 : len(tokens)] = True
-        targets = self._tensor(np.concatenate([r.response for r in requests]))
+        wanted = self._tensor(_wanted_ids(requests))
+        top_k = min(max(r.top_k for r in requests), self._head.weight.shape[0])
         states = []
 
         def keep_scored(hidden: Any) -> Any:
@@ -70,13 +70,13 @@ class Engine:
 
         with _inference():
             self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False)
-            values = [
-                self._logits(hidden).log_softmax(-1).gather(1, wanted[:, None])[:, 0]
-                for hidden, wanted in zip(
-                    states[0].split(self._logit_rows), targets.split(self._logit_rows), strict=True
-                )
-            ]
-        return np.split(torch.cat(values).cpu().numpy(), np.cumsum([len(r.response) for r in requests])[:-1])
+            slices = zip(states[0].split(self._logit_rows), wanted.split(self._logit_rows), strict=True)
+            parts = [_measure(self._logits(hidden).log_softmax(-1), ids, top_k) for hidden, ids in slices]
+        ends = np.cumsum([len(r.response) for r in requests])
+        columns = [
+            np.split(torch.cat(column).cpu().numpy(), ends[:-1]) for column in zip(*parts, strict=True)
+        ]
+        return [_arrays(*row) for row in zip(requests, *columns, strict=True)]
 
     def sample(self, requests: Sequence[SampleRequest]) -> Iterator[dict[int, Any]]:
         """Yields after each token: (ids, log-probs, finish), by row, for the rows that just ended."""
@@ -125,6 +125,31 @@ class Engine:
 
     def _rows(self, fitting: int) -> int:
         return max(1, min(self._max_rows, fitting))
+
+
+def _wanted_ids(requests: Sequence[ScoreRequest]) -> Any:
+    """A row per scored token: its own id, then the given ones, padded to one width."""
+    rows = [
+        r.response[:, None] if r.given_ids is None else np.column_stack([r.response, r.given_ids])
+        for r in requests
+    ]
+    width = max(ids.shape[1] for ids in rows)
+    return np.concatenate([np.pad(ids, ((0, 0), (0, width - ids.shape[1]))) for ids in rows])
+
+
+def _measure(logprobs: Any, wanted: Any, top_k: int) -> tuple[Any, ...]:
+    if not top_k:
+        return (logprobs.gather(1, wanted),)
+    return logprobs.gather(1, wanted), *logprobs.topk(top_k), torch.special.entr(logprobs.exp()).sum(1)
+
+
+def _arrays(request: ScoreRequest, wanted: Any, *top: Any) -> dict[str, Any]:
+    arrays = {"logprob": wanted[:, 0]}
+    if request.given_ids is not None:
+        arrays["at_given_ids"] = wanted[:, 1 : 1 + request.given_ids.shape[1]]
+    if k := request.top_k:
+        arrays |= {"top_logprob": top[0][:, :k], "top_ids": top[1][:, :k], "entropy": top[2]}
+    return arrays
 
 
 def _draw(logits: Any, request: SampleRequest, uniform: float) -> tuple[int, float]:

@@ -13,30 +13,31 @@ import msgspec
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from tokenwin.backends.gate import Gate
-from tokenwin.backends.protocol import Limits, ModelInfo, RequestFailed
+from tokenwin.backends.protocol import Limits, ModelInfo, Refused, RequestFailed
 from tokenwin.errors import InputError, TokenwinError, gist, warn
 
 T = TypeVar("T")
 
 _QUESTION_SECONDS = 8  # for a server to say what it serves
 _RESTART_SECONDS_PER_RETRY = 60
-_PRESSURE = re.compile(r"memory|\boom\b|kv cache|queue|overload|too many|HTTP 429|HTTP 503", re.IGNORECASE)
+_MEMORY = re.compile(r"memory|\boom\b|kv cache|too many tokens", re.IGNORECASE)
+_LOAD = re.compile(r"queue|overload|too many|HTTP 429|HTTP 503", re.IGNORECASE)
 
 
 class Transient(RequestFailed):
     """A failure that the same request may not meet again."""
 
     @property
+    def is_out_of_memory(self) -> bool:
+        return _MEMORY.search(str(self)) is not None
+
+    @property
     def is_pressure(self) -> bool:
-        return _PRESSURE.search(str(self)) is not None
+        return self.is_out_of_memory or _LOAD.search(str(self)) is not None
 
 
 class Unreachable(Transient):
     """Nothing listens at the address."""
-
-
-class Refused(RequestFailed):
-    """The server answered that the request itself is wrong."""
 
 
 class Http:

@@ -59,6 +59,7 @@ class Local:
             backend="transformers",
             backend_version=importlib.metadata.version("transformers"),
             weight_version=self._weight_version,
+            scores_given_ids=True,
             max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
         )
 
@@ -70,7 +71,7 @@ class Local:
         return Sample(ids, logprob, finish, self._weight_version)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        return Scored(await self._submit(self._to_score, request), self._weight_version)
+        return Scored(weight_version=self._weight_version, **await self._submit(self._to_score, request))
 
     async def close(self) -> None:
         if self._worker is not None:

@@ -13,6 +13,10 @@ class RequestFailed(Exception):
     """
 
 
+class Refused(RequestFailed):
+    """The server answered that the request itself is wrong."""
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     name: str
@@ -22,6 +26,9 @@ class ModelInfo:
     weight_version: str | None = None
     dtype: str | None = None
     max_tokens: int | None = None  # the longest prompt plus response that it can score
+    alias: str | None = None  # the name that it is served under
+    scores_given_ids: bool = False
+    takes_seeds: bool = True
 
 
 @dataclass(frozen=True)
@@ -47,12 +54,18 @@ class ScoreRequest:
     prompt: Ints
     response: Ints
     vocab_size: int
+    top_k: int = 0
+    given_ids: Ints | None = None  # a row for each response token, of other ids to score in its place
 
 
 @dataclass(frozen=True)
 class Scored:
     logprob: Floats  # raw, one per response token
     weight_version: str | None
+    top_ids: Ints | None = None  # a row per response token, best first
+    top_logprob: Floats | None = None
+    at_given_ids: Floats | None = None
+    entropy: Floats | None = None  # over the whole vocabulary
 
 
 @dataclass(frozen=True)

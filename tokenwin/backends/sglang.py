@@ -1,31 +1,37 @@
 """SGLang's /generate, directly or through its router. Every reply is checked against its request."""
 
 import re
-from typing import Annotated, Any
+from dataclasses import fields
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from tokenwin.backends.gate import Gate
-from tokenwin.backends.http import Http, Refused, Transient, decode
+from tokenwin.backends.http import Http, Transient, decode
 from tokenwin.backends.protocol import (
     Limits,
     ModelInfo,
+    Refused,
     RequestFailed,
     Sample,
     SampleRequest,
     Scored,
     ScoreRequest,
 )
+from tokenwin.backends.replies import TokenId, float32s, table
 from tokenwin.errors import TokenwinError
 from tokenwin.text.arrays import Floats, Ints
 
 _RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less this
+_LEAST_CHUNK = 64
+
+_Rows = list[list[tuple[float | None, TokenId, Any]] | None]
 
 
 class _Entry(msgspec.Struct, array_like=True, gc=False):
     logprob: float | None
-    id: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    id: TokenId
 
 
 class _Finish(msgspec.Struct):
@@ -39,6 +45,8 @@ class _Meta(msgspec.Struct):
     weight_version: str | int | None = None
     input_token_logprobs: list[_Entry] | None = None
     output_token_logprobs: list[_Entry] | None = None
+    input_top_logprobs: _Rows | None = None
+    input_token_ids_logprobs: _Rows | None = None
 
 
 class _Reply(msgspec.Struct):
@@ -52,15 +60,18 @@ class SGLang:
         self._chunk_tokens = limits.score_chunk_tokens
         self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
 
+    @staticmethod
+    async def answers_at(http: Http) -> bool:
+        return await _model_info(http) is not None
+
     async def describe(self) -> ModelInfo:
-        # The router has only the names with "get_", which newer servers call deprecated.
-        model = await self._http.ask("/get_model_info") or await self._http.ask("/model_info")
-        if not model or "model_path" not in model:
-            raise TokenwinError(f"{self._http.url} answers, but not as an SGLang server. Check the port.")
+        if (model := await _model_info(self._http)) is None:
+            raise TokenwinError(f"{self._http.url} no longer answers as an SGLang server.")
         # Only chosen fields are kept: older servers show their key here.
         server = await self._http.ask("/server_info") or await self._http.ask("/get_server_info") or {}
         version, max_tokens = server.get("version"), server.get("max_req_input_len")
-        if max_tokens and str(version).startswith("0."):
+        is_old = str(version).startswith("0.")
+        if max_tokens and is_old:
             max_tokens -= 1  # they refuse an input of exactly that length
         info = ModelInfo(
             name=model["model_path"],
@@ -70,6 +81,8 @@ class SGLang:
             weight_version=_text(model.get("weight_version")),
             dtype=server.get("dtype"),
             max_tokens=max_tokens,
+            scores_given_ids=version is not None and not is_old,  # a router drops that field
+            takes_seeds=not is_old or bool(server.get("enable_deterministic_inference")),
         )
         self._http.watch(info, self.describe)
         return info
@@ -90,16 +103,22 @@ class SGLang:
             return await self._generate(request, room)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        ids = np.concatenate([request.prompt, request.response])
-        step = self._chunk_tokens or len(request.response)
-        # In order, so that each piece finds the one before it in the server's prefix cache.
-        pieces = [
-            await self._score(ids[: start + step], start, request.vocab_size)
-            for start in range(len(request.prompt), len(ids), step)
-        ]
-        if len({piece.weight_version for piece in pieces}) > 1:
-            raise RequestFailed("weights changed: between two chunks of this score")
-        return Scored(np.concatenate([piece.logprob for piece in pieces]), pieces[0].weight_version)
+        """Chunks go in order, so that each finds the one before it in the server's prefix cache."""
+        length, pieces, start = len(request.response), [], 0
+        step = min(self._chunk_tokens or length, length)
+        while start < length:
+            try:
+                pieces.append(await self._score(request, start, min(start + step, length)))
+            except Transient as error:
+                # Even alone it did not fit. Logits take memory by the scored token, so score fewer at once.
+                if not error.is_out_of_memory or step <= _LEAST_CHUNK:
+                    raise
+                step = max(step // 2, _LEAST_CHUNK)
+                continue
+            start += step
+            if step < min(self._chunk_tokens or length, length):
+                self._chunk_tokens = step
+        return _joined(pieces)
 
     async def close(self) -> None:
         await self._http.close()
@@ -129,9 +148,11 @@ class SGLang:
         body = {"input_ids": request.prompt, "return_logprob": True, "sampling_params": parameters}
         return await self._http.post("/generate", body, read, self._sampling, len(request.prompt))
 
-    async def _score(self, ids: Ints, start: int, vocab_size: int) -> Scored:
-        """The log-probs of `ids[start:]`. A reply's first entry is always null, so ask from one earlier."""
-        asked = ids[start - 1 :]
+    async def _score(self, request: ScoreRequest, start: int, end: int) -> Scored:
+        """From `start` to `end` of the response. A reply's first entry is null, so ask from one earlier."""
+        ids, first = np.concatenate([request.prompt, request.response[:end]]), len(request.prompt) + start - 1
+        asked, vocab_size = ids[first:], request.vocab_size
+        given = None if request.given_ids is None else request.given_ids[start:end]
 
         def read(content: bytes) -> Scored:
             meta = self._checked(content, len(ids))[0].meta_info
@@ -143,13 +164,22 @@ class SGLang:
                 raise RequestFailed("wrong reply: the log-probs are for other ids than those sent")
             if not np.isnan(logprob[0]):
                 raise RequestFailed("wrong reply: its first log-prob is not null, so all may be shifted")
-            return Scored(logprob[1:], _text(meta.weight_version))
+            top_ids = top_logprob = at_given_ids = None
+            if request.top_k:
+                top_ids, top_logprob = _table(meta.input_top_logprobs, len(asked), request.top_k)
+            if given is not None and meta.input_token_ids_logprobs:
+                listed, at_given_ids = _table(meta.input_token_ids_logprobs, len(asked), given.shape[1])
+                if np.any((listed != given) & ~np.isnan(at_given_ids)):
+                    raise RequestFailed("wrong reply: the log-probs are for other ids than those given")
+            return Scored(logprob[1:], _text(meta.weight_version), top_ids, top_logprob, at_given_ids)
 
         body = {
             "input_ids": ids,
             "return_logprob": True,
-            "logprob_start_len": start - 1,
+            "logprob_start_len": first,
             "sampling_params": {"max_new_tokens": 0, "temperature": 1.0},
+            **({"top_logprobs_num": request.top_k} if request.top_k else {}),
+            **({} if given is None else {"token_ids_logprob_rows": given}),
         }
         return await self._http.post("/generate", body, read, self._scoring, len(ids))
 
@@ -166,11 +196,35 @@ class SGLang:
         return reply, finish.type
 
 
+async def _model_info(http: Http) -> dict[str, Any] | None:
+    # The router has only the names with "get_", which newer servers call deprecated.
+    model = await http.ask("/get_model_info") or await http.ask("/model_info")
+    return model if model and "model_path" in model else None
+
+
 def _columns(entries: list[_Entry] | None) -> tuple[Ints, Floats]:
     entries = entries or []
-    with np.errstate(over="ignore"):
-        logprob = np.array([entry.logprob for entry in entries], np.float32)
-    return np.array([entry.id for entry in entries], np.int64), logprob
+    return np.array([entry.id for entry in entries], np.int64), float32s([entry.logprob for entry in entries])
+
+
+def _table(rows: _Rows | None, n_entries: int, k: int) -> tuple[Ints, Floats]:
+    if rows is None or len(rows) != n_entries:
+        raise RequestFailed(f"wrong reply: {len(rows or ())} lists of tokens for {n_entries} ids")
+    return table(rows[1:], k)
+
+
+def _joined(pieces: list[Scored]) -> Scored:
+    if len({piece.weight_version for piece in pieces}) > 1:
+        raise RequestFailed("weights changed: between two chunks of this score")
+    columns = {
+        f.name: [getattr(piece, f.name) for piece in pieces]
+        for f in fields(Scored)
+        if f.name != "weight_version"
+    }
+    arrays = {
+        name: np.concatenate(parts) for name, parts in columns.items() if all(p is not None for p in parts)
+    }
+    return Scored(weight_version=pieces[0].weight_version, **arrays)
 
 
 def _text(value: Any) -> str | None:

@@ -48,7 +48,9 @@ def score(
         list[str] | None,
         _option(
             _MODELS,
-            "What the teachers see: same_as_student or answer_only. Repeat it for several.",
+            "What the teachers see: same_as_student, answer_only, full, masked_reasoning, hidden_think, "
+            "hidden_think_full, pi, conciseness, wrong_answer, other_solution, or your own as NAME=FILE.j2 "
+            "or NAME=module:function. Repeat it for several.",
             "same_as_student, and answer_only for self",
             metavar="NAME",
         ),
@@ -65,6 +67,12 @@ def score(
     ] = None,
     dataset: Annotated[
         Path | None, _option(_PROBLEMS, "A JSONL file of problems.", "the bundled ones")
+    ] = None,
+    rollouts: Annotated[
+        Path | None, _option(_PROBLEMS, "Score these rollouts, keeping their scores, and sample none.")
+    ] = None,
+    shard: Annotated[
+        str | None, _option(_PROBLEMS, "Do part I of N, from 0, into the folder --output.", metavar="I/N")
     ] = None,
     max_problems: Annotated[int | None, _option(_PROBLEMS, "Take the first N.", metavar="N")] = None,
     shuffle: Annotated[
@@ -102,6 +110,21 @@ def score(
         str | None,
         _option(_PROMPTS, "boxed, answer or auto: what is asked for and graded.", "auto", metavar="FORMAT"),
     ] = None,
+    mask_ratio: Annotated[
+        float | None, _option(_PROMPTS, "The share of tokens that masked_reasoning hides.", "0.5")
+    ] = None,
+    reward: Annotated[
+        str | None, _option(_PROMPTS, "Grade with f(response, problem), not math-verify.", metavar="MODULE:F")
+    ] = None,
+    top_logprobs: Annotated[
+        int | None, _option(_OUTPUT, "Keep each model's top K tokens, entropy, KL and JSD.", metavar="K")
+    ] = None,
+    teacher_samples: Annotated[
+        int | None, _option(_OUTPUT, "Have each teacher answer each problem N times.", metavar="N")
+    ] = None,
+    config: Annotated[
+        Path | None, _option(_OUTPUT, "A TOML file with any of these options. Flags win.")
+    ] = None,
     output: Annotated[
         Path | None,
         _option(_OUTPUT, "A .parquet or .jsonl file. The same settings fill its gaps.", str(DEFAULT_RUN)),
@@ -131,10 +154,11 @@ def score(
 def score_and_print(given: dict[str, Any]) -> bool:
     """Returns whether nothing is missing."""
     from tokenwin.scoring.options import Options
+    from tokenwin.scoring.output import output_path
     from tokenwin.scoring.score import score_to_file
 
     options = Options.of(given)
-    path = Path(options.output or DEFAULT_RUN)
+    path = output_path(options, DEFAULT_RUN)
     try:
         tally = score_to_file(options, path)
     except (KeyboardInterrupt, SystemExit):

@@ -12,6 +12,7 @@ from tokenwin.inputs.eval_tokens import segments, with_pieces
 from tokenwin.inputs.pieces import Pieces
 from tokenwin.inputs.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.run.records import (
+    CONTEXT_ALIASES,
     STUDENT_PAIR,
     Pair,
     Rollout,
@@ -24,7 +25,6 @@ from tokenwin.run.run import pair_name
 from tokenwin.text.tokenizer import TextTokenizer
 from tokenwin.version import __version__
 
-_CONTEXTS = {"noanswer": "same_as_student", "answeronly": "answer_only"}
 _NO_VALUES = "the file holds no values"
 
 
@@ -139,7 +139,7 @@ class _Reader:
         seen: Counter[tuple[str, str]] = Counter()
         for teacher in teachers:
             model, mode = teacher.model or "teacher", teacher.mode or "unknown"
-            context = _CONTEXTS.get(mode, mode)
+            context = CONTEXT_ALIASES.get(mode, mode)
             seen[model, context] += 1
             key = model, seen[model, context]
             if key not in self.labels:

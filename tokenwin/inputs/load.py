@@ -6,19 +6,25 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs import formats
+from tokenwin.inputs import formats, shards
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
 
 
 def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
-    """Open a run, the finished part of one that is being scored, or an eval JSONL.
+    """Open a run, a folder of its shards, the finished part of one being scored, or an eval JSONL.
 
     `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
     does not hold its tokens' text needs it.
     """
     given = files.expanded(path)
+    if os.path.isdir(given):
+        return shards.joined({part: _load_file(part, tokenizer) for part in shards.run_files(given)}, given)
+    return _load_file(given, tokenizer)
+
+
+def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
     journal = _journal_of(given)
     if journal and (journal == given or not given.exists()):
         with Journal(journal) as unfinished:

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, gist
-from tokenwin.run.records import Rollout, Score, finite_or_none
+from tokenwin.run.records import Rollout, Score, TeacherSample, finite_or_none
 
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
@@ -37,6 +37,7 @@ class _Entry(msgspec.Struct, omit_defaults=True):
     record: Rollout | None = None
     score: Score | None = None
     grade: Grade | None = None
+    teacher_sample: TeacherSample | None = None
 
 
 _encoder = msgspec.msgpack.Encoder(
@@ -106,15 +107,13 @@ class Journal:
             self._file = self.path.open("r+b", buffering=0)
             self._file.truncate(self._end)
 
-    def add(self, rollout: int, part: Rollout | Score | Grade) -> None:
+    def add(self, rollout: int, part: Rollout | Score | Grade | TeacherSample) -> None:
         if isinstance(part, Rollout):
             entry = _Entry(record=msgspec.structs.replace(part, provenance="{}"))
-        elif isinstance(part, Score):
-            entry = _Entry(
-                score=Score(**msgspec.structs.asdict(part))
-            )  # converts values set since it was made
+        elif isinstance(part, Score):  # made anew, which converts the values set since
+            entry = _Entry(score=Score(**msgspec.structs.asdict(part)))
         else:
-            entry = _Entry(grade=part)
+            entry = _Entry(grade=part) if isinstance(part, Grade) else _Entry(teacher_sample=part)
         offset = self._end
         self._write(_framed(rollout, _encoder.encode(entry)))
         self._offsets[rollout].append(offset)
@@ -131,6 +130,9 @@ class Journal:
                 scores[entry.score.pair] = entry.score
             if entry.grade is not None:
                 record.reward, record.reward_reason = entry.grade.reward, entry.grade.reason
+        added = [entry.teacher_sample for entry in later if entry.teacher_sample is not None]
+        samples = {sample.key: sample for sample in (*record.teacher_samples, *added)}
+        record.teacher_samples = [samples[key] for key in sorted(samples)]
         record.scores, record.provenance = list(scores.values()), self.provenance
         return record
 

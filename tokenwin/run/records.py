@@ -15,6 +15,7 @@ from tokenwin.text.segments import SEGMENTS
 Pair = tuple[str | None, str | None]
 """(teacher, context). The student's own scores go by (None, None)."""
 STUDENT_PAIR: Pair = (None, None)
+CONTEXT_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}  # never stored
 
 # Checked when a file is read, so that what is loaded can be saved again.
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -106,6 +107,22 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
         return self.teacher, self.context
 
 
+class TeacherSample(msgspec.Struct, kw_only=True, eq=False):
+    """How a teacher did when it answered the problem itself, under a context."""
+
+    teacher: str | None = None
+    context: str | None = None
+    sample: _Turn = 0
+    reward: float | None = None
+    n_tokens: _Turn | None = None  # None if it could not be sampled
+    finish: str | None = None
+    reason: str | None = None  # why it, or its reward, is missing
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.teacher or "", self.context or "", self.sample
+
+
 class Rollout(msgspec.Struct, kw_only=True, eq=False):
     """One response of the student. Free-form values are JSON text, as they are on disk."""
 
@@ -134,6 +151,7 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     piece_ids: Ints | None = None  # every id among the scores' top_ids, ascending
     piece_texts: list[str] | None = None
     scores: list[Score] = []
+    teacher_samples: list[TeacherSample] = []  # the same in every rollout of a problem
 
     def __post_init__(self) -> None:
         # No encoder takes numpy's scalars.

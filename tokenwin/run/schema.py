@@ -28,6 +28,15 @@ _SCORE = pa.struct(
         "top_logprob": _FLOATS,
     }
 )
+_TEACHER_SAMPLE = pa.struct(
+    {
+        **dict.fromkeys(["teacher", "context"], pa.string()),
+        "sample": pa.int32(),
+        "reward": pa.float64(),
+        "n_tokens": pa.int32(),
+        **dict.fromkeys(["finish", "reason"], pa.string()),
+    }
+)
 SCHEMA = pa.schema(
     {
         **dict.fromkeys(["format", "provenance"], pa.string()),
@@ -47,6 +56,7 @@ SCHEMA = pa.schema(
         "piece_ids": _INTS,
         "piece_texts": pa.list_(pa.string()),
         "scores": pa.list_(_SCORE),
+        "teacher_samples": pa.list_(_TEACHER_SAMPLE),
     }
 )
 
@@ -54,6 +64,7 @@ SCHEMA = pa.schema(
 def to_row(record: Rollout) -> Row:
     row = {"format": FORMAT, **msgspec.structs.asdict(record)}
     row["scores"] = [_score_row(score) for score in record.scores]
+    row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     _split_zeros(row, "sampler_logprob")
     return {name: row[name] for name in SCHEMA.names}
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tokenwin.run.delta import WINNERS, delta, winner_codes
+from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS
@@ -80,6 +81,11 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
         "winner": pd.Categorical.from_codes(winner_codes(deltas, tie), pd.Index(WINNERS)),
         "reason": reason,
     }
+    for name in OPTIONAL:
+        if any(stored(record, name, pair) is not None for record, _, pair in blocks):
+            columns[name] = joined(
+                [stored_or_nan(r, name, pair)[span] for r, span, pair in blocks], np.float32
+            )
     return pd.DataFrame(columns, copy=False)
 
 

@@ -1,18 +1,28 @@
-"""Contexts: the rules that turn a problem into a teacher's prompt."""
+"""Contexts: the rules that turn a problem into a teacher's prompt. A new built-in one is an entry below."""
 
-from dataclasses import dataclass
+import copy
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import jinja2
 import jinja2.meta
+import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenwin.backends.protocol import RequestFailed
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, gist
 from tokenwin.run.problem import Problem
+from tokenwin.run.records import integers
+from tokenwin.scoring.functions import function_name
+from tokenwin.scoring.hints import VARIABLES
+from tokenwin.text.arrays import Ints
+from tokenwin.text.chat import Message
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
+_COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_solution": "solution"}
 
 
 class Lacking(RequestFailed):
@@ -20,42 +30,146 @@ class Lacking(RequestFailed):
 
 
 @dataclass(frozen=True)
-class Context:
+class Request:
+    """A prompt before the chat template: messages and what the response is to follow, or plain ids."""
+
+    messages: list[Message] = field(default_factory=list)
+    prefill: str = ""
+    ids: Ints | None = None
+
+
+@dataclass(frozen=True)
+class TemplateContext:
     name: str
     template: str  # gives the last user message; system prompts and earlier turns stay as they are
+    prefill: str = ""
 
-    def message(self, problem: Problem, instruction: str) -> str:
-        given = {"answer": problem.answer, "solution": problem.solution}
-        for name, value in given.items():
-            if value is None and name in self.needs:
-                raise Lacking(f"no {name}: the context {self.name} needs one")
-        return self._compiled.render(question=problem.question, instruction=instruction, **given)
+    @property
+    def source(self) -> str:
+        return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
+
+    def request(self, problem: Problem, variable: Callable[[str], Any]) -> Request:
+        given = {name: value for name in self._needs if (value := variable(name)) is not None}
+        try:
+            message, prefill = (template.render(given) for template in self._compiled)
+        except jinja2.UndefinedError as error:
+            name = re.findall(r"'(\w+)'", str(error))[-1:] or ["value"]
+            what = name[0] if name[0] in VARIABLES else f"metadata.{name[0]}"
+            if what in _COMES_FROM:
+                what = what.replace("_", " ") if getattr(problem, _COMES_FROM[what]) else _COMES_FROM[what]
+            raise Lacking(f"no {what}: the context {self.name} needs one") from None
+        except Exception as error:  # a template can raise anything
+            raise InputError(f"the context {self.name} failed: {gist(error)}") from error
+        return Request(_with_last_user_message(problem, message), prefill)
+
+    def check(self) -> None:
+        try:
+            unknown = self._needs - {*VARIABLES, *_JINJA.globals}
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(
+                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}"
+            ) from error
+        if unknown:
+            raise InputError(
+                f"The context {self.name} uses {min(unknown)!r}. A template gets: {', '.join(VARIABLES)}."
+            )
 
     @cached_property
-    def needs(self) -> set[str]:
-        return jinja2.meta.find_undeclared_variables(_JINJA.parse(self.template))
+    def _needs(self) -> set[str]:
+        return jinja2.meta.find_undeclared_variables(_JINJA.parse(self.template + self.prefill)) - {
+            *_JINJA.globals
+        }
 
     @cached_property
-    def _compiled(self) -> jinja2.Template:
-        return _JINJA.from_string(self.template)
+    def _compiled(self) -> tuple[jinja2.Template, jinja2.Template]:
+        # Jinja drops one line break at the end, as editors add one. A prefill keeps its own.
+        return _JINJA.from_string(self.template), _JINJA.from_string(self.prefill + "\n")
 
 
-SAME_AS_STUDENT = Context("same_as_student", "{{ question }}{{ instruction }}")
-ANSWER_ONLY = Context(
-    "answer_only",
-    "{{ question }}\n\nThe correct final answer is {{ answer }}. Reach it by your own reasoning."
-    "{{ instruction }}",
-)
-_BUILT_IN = {context.name: context for context in (SAME_AS_STUDENT, ANSWER_ONLY)}
-_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}
+@dataclass(frozen=True)
+class FunctionContext:
+    """`function(problem)` returns messages, a prefill (text), ids, or None for a missing score."""
+
+    name: str
+    function: Callable[[Problem], Any]
+
+    @property
+    def source(self) -> str:
+        return function_name(self.function)
+
+    def request(self, problem: Problem, variable: Callable[[str], Any]) -> Request:
+        try:
+            result = self.function(copy.deepcopy(problem))  # it may well edit the messages in place
+        except KeyError as error:
+            raise Lacking(f"no {error}: the context {self.name} needs one") from None
+        except Exception as error:
+            raise InputError(
+                f"the context {self.name} raised {type(error).__name__}: {gist(error)}"
+            ) from error
+        if result is None:
+            raise Lacking(f"no hint: the context {self.name} returned None")
+        if isinstance(result, str):
+            return Request(SAME_AS_STUDENT.request(problem, variable).messages, prefill=result)
+        if isinstance(result, list | tuple) and result and all(map(_is_message, result)):
+            if result[-1]["role"] == "assistant" and len(result) > 1:
+                return Request(list(result[:-1]), prefill=result[-1]["content"])
+            return Request(list(result))
+        try:
+            if np.size(result):
+                return Request(ids=integers("ids", result, np.int32))
+        except ValueError:
+            pass
+        raise InputError(
+            f"the context {self.name} must return messages, a prefill or ids, not {result!r:.80}"
+        )
 
 
-def find_context(name: str) -> Context:
-    if (context := _BUILT_IN.get(_ALIASES.get(name, name))) is None:
-        raise InputError(f"There is no context {name!r}. The known ones: {', '.join(_BUILT_IN)}.")
-    return context
+Context = TemplateContext | FunctionContext
 
 
-def with_last_user_message(problem: Problem, content: str) -> list[dict[str, Any]]:
-    last = max(i for i, message in enumerate(problem.messages) if message["role"] == "user")
+def _told(name: str, hint: str) -> TemplateContext:
+    return TemplateContext(name, "{{ question }}\n\n" + hint + "{{ instruction }}")
+
+
+def _thought(name: str, hint: str) -> TemplateContext:
+    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=f"<think>\n{hint}\n</think>\n\n")
+
+
+# A control has the wording of the context that it controls for.
+_ANSWER = "The correct final answer is {{ %s }}. Reach it by your own reasoning."
+_SOLUTION = "Here is a reference solution:\n{{ %s }}\n\nNow solve the problem by your own reasoning."
+
+SAME_AS_STUDENT = TemplateContext("same_as_student", "{{ question }}{{ instruction }}")
+BUILT_IN = {
+    context.name: context
+    for context in (
+        SAME_AS_STUDENT,
+        _told("answer_only", _ANSWER % "answer"),
+        _told("full", _SOLUTION % "solution"),
+        _told(
+            "masked_reasoning",
+            _SOLUTION.replace("solution:", "solution, with parts masked:") % "masked_solution",
+        ),
+        _thought("hidden_think", "I have worked this out, and the final answer is {{ answer }}."),
+        _thought("hidden_think_full", "{{ solution }}"),
+        _told("pi", "{{ metadata.pi_instruction }}"),
+        _told("conciseness", "Be brief: give only the steps that are needed, and do not repeat yourself."),
+        _told("wrong_answer", _ANSWER % "wrong_answer"),
+        _told("other_solution", _SOLUTION % "other_solution"),
+    )
+}
+
+
+def _is_message(value: Any) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and isinstance(value.get("role"), str)
+        and isinstance(value.get("content"), str)
+    )
+
+
+def _with_last_user_message(problem: Problem, content: str) -> list[Message]:
+    last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
+    if last is None:
+        raise Lacking("no question: these rollouts do not hold their prompt")
     return [{**m, "content": content} if i == last else m for i, m in enumerate(problem.messages)]

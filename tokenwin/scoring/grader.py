@@ -2,12 +2,14 @@
 
 import json
 import logging
+import math
 import os
+import pickle
 import signal
-import sys
 from typing import Any
 
 from tokenwin.errors import gist
+from tokenwin.scoring.functions import find_function
 from tokenwin.text.answers import answer_lines, boxes, final_answer, last_outside, thinking
 
 _TAIL_CHARACTERS = 2000  # where an unmarked answer is looked for
@@ -48,18 +50,39 @@ def _boxed(text: str) -> str:
 
 
 def serve(seconds: int) -> None:
-    """Answer each JSON line on stdin with one on stdout, until stdin closes."""
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # so that a stray print cannot pass for a reply
-    logging.getLogger("math_verify").setLevel(logging.CRITICAL)
-    grade("\\boxed{1+1}", "2", "auto", cut=False, starts_in_thinking=False)  # imports, outside the time limit
+    """Read the reward function, then tasks, as pickles from the parent. Answer each with a line of JSON."""
+    tasks, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that a reward function can neither eat a task
+    os.dup2(2, 1)  # nor print what passes for a reply
+    try:
+        reward = _load(pickle.load(tasks))
+    except Exception as error:
+        print(json.dumps(str(error)), file=replies)
+        return
     alarm: Any = getattr(signal, "alarm", lambda _: None)
     print("null", file=replies)
-    for line in sys.stdin.buffer:
+    while tasks.peek(1):
+        response, problem, reading = pickle.load(tasks)
         alarm(2 * seconds)  # ends a stuck process even if its parent was killed
         try:
-            reply: list[Any] = [grade(**json.loads(line)), None]
+            reply = _reply(
+                reward(response, problem) if reward else grade(response, problem.answer, **reading)
+            )
         except Exception as error:
-            reply = [None, f"grader failed: {gist(error)}"]
+            reply = None, f"grader failed: {type(error).__name__}: {gist(error)}"
         alarm(0)
         print(json.dumps(reply), file=replies)
+
+
+def _load(reward: Any) -> Any:
+    """Imports happen here, outside the time limit."""
+    if reward is None:
+        logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+        grade("\\boxed{1+1}", "2", "auto", cut=False, starts_in_thinking=False)
+    return find_function(reward) if isinstance(reward, str) else reward
+
+
+def _reply(reward: Any) -> tuple[float | None, str | None]:
+    if reward is None or not math.isfinite(reward):
+        return None, f"the reward function returned {reward}"
+    return float(reward), None

@@ -4,12 +4,17 @@ import asyncio
 import contextlib
 import json
 import os
+import pickle
 import sys
 from asyncio.subprocess import PIPE, Process
 from typing import Any
 
-from tokenwin.errors import TokenwinError
+import cloudpickle
+
+from tokenwin.errors import InputError, TokenwinError, gist
 from tokenwin.run.journal import Grade
+from tokenwin.run.problem import Problem
+from tokenwin.scoring.options import Reward
 
 SECONDS_PER_GRADE = 10
 
@@ -23,18 +28,34 @@ serve(int(sys.argv[1]))
 
 
 class Graders:
-    """Processes start when there is work for them."""
+    """Processes start when there is work for them. `reward` replaces math-verify."""
 
-    def __init__(self) -> None:
-        self._slots = asyncio.Semaphore(max(1, min(4, (os.cpu_count() or 2) // 2)))
+    def __init__(self, reward: Reward | None = None) -> None:
+        self._has_reward = reward is not None
+        try:
+            self._reward = cloudpickle.dumps(reward)  # plain pickle cannot send a notebook's function
+        except Exception as error:
+            raise InputError(
+                f"The reward function cannot be sent to a grading process ({gist(error)}). "
+                "Put it in a module, and name it as module:function."
+            ) from error
+        self._slots = asyncio.Semaphore(max(1, min(8, (os.cpu_count() or 2) // 2)))
         self._idle: list[Process] = []
         self._started: list[Process] = []
 
-    async def grade(self, **task: Any) -> Grade:
+    async def check(self) -> None:
+        """Load the user's reward function now, so that a wrong name fails before any sampling."""
+        if self._has_reward:
+            self._idle.append(await self._start())
+
+    async def grade(self, response: str, problem: Problem, **reading: Any) -> Grade:
+        """`reading` tells the built-in grader where to look for the answer."""
+        if problem.answer is None and not self._has_reward:
+            return Grade(None, "no answer to grade by")
         async with self._slots:
             worker = self._idle.pop() if self._idle else await self._start()
             assert worker.stdin and worker.stdout
-            worker.stdin.write(json.dumps(task).encode() + b"\n")
+            worker.stdin.write(pickle.dumps((response, problem, reading)))
             try:
                 reply = await asyncio.wait_for(worker.stdout.readline(), SECONDS_PER_GRADE)
             except asyncio.TimeoutError:
@@ -57,9 +78,12 @@ class Graders:
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
         self._started.append(worker)
-        assert worker.stdout
-        if not await worker.stdout.readline():
-            raise TokenwinError("The grader did not start; its error is above. Reinstall math-verify.")
+        assert worker.stdin and worker.stdout
+        worker.stdin.write(self._reward)
+        if not (ready := await worker.stdout.readline()):
+            raise TokenwinError("The grading process did not start. Its error is above.")
+        if refusal := json.loads(ready):
+            raise InputError(refusal)
         return worker
 
 

@@ -31,6 +31,11 @@ class Model:
         if limit is not None and length > limit:
             raise RequestFailed(f"too long: {length} tokens with the prompt, and {self.label} holds {limit}")
 
+    def check_known(self, ids: Ints) -> None:
+        """A token that only the student has may fall in a teacher's padding, where it means nothing."""
+        if (highest := ids.max(initial=0)) >= self.tokenizer.vocabulary.size:
+            raise RequestFailed(f"unknown token: id {highest} is beyond the vocabulary of {self.label}")
+
     def check_weights(self, version: str | None) -> None:
         if None not in (version, self.info.weight_version) and version != self.info.weight_version:
             raise RequestFailed(
@@ -39,7 +44,7 @@ class Model:
 
 
 def label_of(address: Address, info: ModelInfo) -> str:
-    return address.label or info.name.rstrip("/").rpartition("/")[2] or "model"
+    return address.label or (info.alias or info.name).rstrip("/").rpartition("/")[2] or "model"
 
 
 class Tokenizers:

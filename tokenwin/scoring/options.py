@@ -5,7 +5,8 @@ import json
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -13,6 +14,11 @@ from tokenwin.backends.protocol import Limits
 from tokenwin.errors import InputError
 from tokenwin.files import PathLike
 from tokenwin.inputs.problems import Dataset
+from tokenwin.run.problem import Problem
+from tokenwin.run.run import Run
+from tokenwin.scoring.config import read_config
+
+Reward = str | Callable[[str, Problem], float | None]
 
 THINKING = ("on", "off", "auto")
 ANSWER_FORMATS = ("boxed", "answer", "auto")
@@ -26,21 +32,39 @@ _LEAST_WHOLE = {
     "score_concurrency": 1,
     "score_chunk_tokens": 1,
     "retries": 0,
+    "top_logprobs": 0,
+    "teacher_samples": 0,
 }
 _RANGES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "temperature": ("0 or more", lambda x: 0 <= x < math.inf),
     "top_p": ("above 0 and at most 1", lambda x: 0 < x <= 1),
+    "mask_ratio": ("from 0 to 1", lambda x: 0 <= x <= 1),
     "timeout": ("above 0 seconds", lambda x: 0 < x < math.inf),
 }
-_CHOICES = {"student_thinking": THINKING, "teacher_thinking": THINKING, "answer_format": ANSWER_FORMATS}
+MAX_TOP_LOGPROBS = 128
+_PATH = (str, os.PathLike)
+# A config file or a Python caller can give anything.
+_TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
+    ("student", "output", "tokenizer", "teacher_tokenizer"): (_PATH, "text"),
+    ("input_key", "answer_key", "solution_key"): (str, "text"),
+    ("overwrite", "shuffle", "trust_remote_code", "dry_run"): (bool, "true or false"),
+    ("teachers", "contexts", "dataset"): ((*_PATH, Iterable, Callable), "a name or a list"),
+    ("rollouts",): ((*_PATH, Run), "a file"),
+    ("reward",): ((str, Callable), "module:function"),
+    ("templates",): (Mapping, "a table of names and templates"),
+    ("combinations",): ((list, tuple), "a list"),
+}
 
 
 @dataclass(kw_only=True)
 class Options:
     student: PathLike | None = None
     teachers: Sequence[PathLike] = ()
-    contexts: Sequence[str] = ()
+    contexts: Sequence[Any] | Mapping[str, Any] = ()
+    templates: Mapping[str, Any] = field(default_factory=dict)
+    combinations: Sequence[Any] = ()
     dataset: Dataset | None = None
+    rollouts: PathLike | Run | None = None
     output: PathLike | None = None
     overwrite: bool = False
     max_problems: int | None = None
@@ -56,6 +80,11 @@ class Options:
     answer_format: str = "auto"
     tokenizer: str | None = None
     teacher_tokenizer: str | None = None
+    top_logprobs: int = 0
+    teacher_samples: int = 0
+    mask_ratio: float = 0.5
+    reward: Reward | None = None
+    shard: str | None = None
     concurrency: int = 256
     score_concurrency: int | None = None
     score_chunk_tokens: int | None = None
@@ -65,14 +94,25 @@ class Options:
     answer_key: str | None = None
     solution_key: str | None = None
     trust_remote_code: bool = False
+    config: PathLike | None = None
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        if self.student is None:
+        for names, (kinds, rule) in _TYPES.items():
+            for name in names:
+                self._require(
+                    name, getattr(self, name) is None or isinstance(getattr(self, name), kinds), rule
+                )
+        if self.student is None and self.rollouts is None:
             raise InputError(
                 "Name the model to sample from with --student: a server's URL, a name or a folder."
             )
+        if self.rollouts is not None and self.dataset is not None:
+            raise InputError("--rollouts hold their own problems. Leave --dataset out.")
         self.teachers, self.contexts = _several(self.teachers), _several(self.contexts)
+        self._require(
+            "teachers", all(isinstance(teacher, _PATH) for teacher in self.teachers), "a list of models"
+        )
         self.chat_template_kwargs = _template_kwargs(self.chat_template_kwargs)
         for name in ("tokenizer", "teacher_tokenizer"):
             setattr(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
@@ -91,22 +131,34 @@ class Options:
         for name, (rule, holds) in _RANGES.items():
             self._require(name, isinstance(value := getattr(self, name), numbers.Real) and holds(value), rule)
             setattr(self, name, float(value))
-        for name, choices in _CHOICES.items():
-            self._require(name, getattr(self, name) in (*choices, None), f"one of {', '.join(choices)}")
+        self._require("top_logprobs", self.top_logprobs <= MAX_TOP_LOGPROBS, f"at most {MAX_TOP_LOGPROBS}")
+        self._require(
+            "answer_format", self.answer_format in ANSWER_FORMATS, f"one of {', '.join(ANSWER_FORMATS)}"
+        )
+        self.student_thinking = thinking_mode("--student-thinking", self.student_thinking) or "auto"
+        self.teacher_thinking = thinking_mode("--teacher-thinking", self.teacher_thinking)
+        if self.shard is not None:
+            parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", str(self.shard).strip())
+            self._require(
+                "shard", parts is not None and int(parts[1]) < int(parts[2]), "i/n, with i from 0 to n - 1"
+            )
+            self.shard = "{}/{}".format(*self.shard_of)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
-        """None stands for an option's default. The flags' own names, `teacher` and `context`, work too."""
-        plural = {"teacher": "teachers", "context": "contexts"}
-        values = {plural.get(name, name): value for name, value in given.items() if value is not None}
-        known = [option.name for option in fields(cls)]
-        for name in values.keys() - set(known):
-            close = difflib.get_close_matches(name, known, 1)
-            raise InputError(
-                f"There is no option {name!r}. "
-                + (f"Is it {close[0]}?" if close else f"Known: {', '.join(known)}.")
-            )
+        """None stands for an option's default. What is given wins over what its `config` file says."""
+        values = _known(given, "")
+        if config := values.get("config"):
+            from_file = _known(read_config(config), f" (in {config})")
+            if values.keys() & {"teachers", "contexts"}:
+                from_file.pop("combinations", None)
+            values = from_file | values
         return cls(**values)
+
+    @property
+    def shard_of(self) -> tuple[int, int]:
+        index, shards = (self.shard or "0/1").split("/")
+        return int(index), int(shards)
 
     @property
     def limits(self) -> Limits:
@@ -118,8 +170,29 @@ class Options:
             raise InputError(f"--{name.replace('_', '-')} must be {rule}, not {getattr(self, name)!r}.")
 
 
+def thinking_mode(name: str, value: Any) -> str | None:
+    mode = ("on" if value else "off") if isinstance(value, bool) else value
+    if mode not in (*THINKING, None):
+        raise InputError(f"{name} must be one of {', '.join(THINKING)}, not {value!r}.")
+    return None if mode is None else str(mode)
+
+
+def _known(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The flags' own names, `teacher` and `context`, work too."""
+    plural = {"teacher": "teachers", "context": "contexts"}
+    values = {plural.get(name, name): value for name, value in given.items() if value is not None}
+    known = [option.name for option in fields(Options)]
+    for name in values.keys() - set(known):
+        close = difflib.get_close_matches(name, known, 1)
+        advice = f"Is it {close[0]}?" if close else f"Known: {', '.join(known)}."
+        raise InputError(f"There is no option {name!r}{where}. {advice}")
+    return values
+
+
 def _several(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike) else list(value)
+    """A mapping, alone or in a list, gives (name, definition) pairs."""
+    items = [value] if isinstance(value, (*_PATH, Mapping)) or callable(value) else value
+    return [part for item in items for part in (item.items() if isinstance(item, Mapping) else [item])]
 
 
 def _template_kwargs(value: Any) -> dict[str, Any]:

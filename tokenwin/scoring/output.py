@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
-from tokenwin.run.records import Rollout, json_text
+from tokenwin.run.records import Rollout, TeacherSample, json_text
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.probes import probe
 from tokenwin.scoring.progress import note
 
 
@@ -28,16 +30,21 @@ class Tally:
     cut: int = 0
     unsampled: Counter[str] = field(default_factory=Counter)
     unscored: Counter[str] = field(default_factory=Counter)
+    unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples, once for each rollout
+    ungraded: Counter[str] = field(default_factory=Counter)
 
     def add(self, record: Rollout) -> Rollout:
         self.rollouts += 1
         self.cut += record.finish == "length"
         self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
+        self.unanswered.update(s.reason or "" for s in record.teacher_samples if s.n_tokens is None)
+        if record.reward is None and (record.reward_reason or "").startswith(("grading", "grader")):
+            self.ungraded[record.reward_reason or ""] += 1
         return record
 
     @property
     def is_whole(self) -> bool:
-        return not self.unsampled and not self.unscored
+        return not (self.unsampled or self.unscored or self.unanswered)
 
 
 def by_kind(reasons: Counter[str]) -> str:
@@ -56,6 +63,8 @@ def claimed(path: Path, options: Options) -> Iterator[None]:
         store.check_output(path)
         if _is_same_file(path, options.dataset):
             raise InputError(f"The output {path} is the data set itself. Choose another --output.")
+        if _is_same_file(path, options.rollouts) and (options.max_problems or options.shard):
+            raise InputError(f"A part of the rollouts would replace all of {path}. Choose another --output.")
         if not options.overwrite:
             _stored_provenance(path)
         with _locked(path):
@@ -86,12 +95,23 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def output_path(options: Options, default: Path) -> Path:
+    """With --shard, an output that is not a run file is a folder, which every shard can be given."""
+    path = Path(options.output or default)
+    if options.shard and (options.output is None or not path.suffix or path.is_dir()):
+        index, shards = options.shard_of
+        return (
+            path if options.output else path.with_suffix("")
+        ) / f"shard-{index:0{len(str(shards))}}-of-{shards}.parquet"
+    return path
+
+
 def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
     """Refuse to touch work that was done with other settings."""
     if plan.options.overwrite:
         return
     for holder, provenance in (
-        (path, _stored_provenance(path)),
+        (path, _earlier_output(path, plan)),
         (journal.path, journal.provenance if journal else None),
     ):
         if provenance is not None and (changes := _changes(provenance, plan)):
@@ -102,7 +122,7 @@ def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
 
 
 def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
-    if plan.options.overwrite or journal or _stored_provenance(path) is None:
+    if journal or _earlier_output(path, plan) is None:
         return None
     tally = Tally()
     for record in store.read(path):
@@ -110,13 +130,13 @@ def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
     return tally if tally.is_whole and tally.rollouts == plan.n_rollouts else None
 
 
-def begin(path: Path, journal: Journal, plan: Plan) -> None:
+async def begin(path: Path, journal: Journal, plan: Plan) -> None:
     """Make `journal` ready to append to, holding all earlier work that has the plan's settings."""
-    stored = None if plan.options.overwrite else _stored_provenance(path)
+    stored = _earlier_output(path, plan)
     if journal and journal.provenance and not _changes(journal.provenance, plan):
         journal.resume()
     else:
-        journal.start(stored or json_text(plan.provenance()))
+        journal.start(stored or json_text(plan.provenance() | await probe(plan)))
     if stored is not None:
         for record in store.read(path):
             if record.rollout not in journal:
@@ -125,21 +145,43 @@ def begin(path: Path, journal: Journal, plan: Plan) -> None:
         note(f"Going on from {count(len(journal), 'rollout')} already sampled.")
 
 
-def publish(path: Path, journal: Journal, unsampled: Counter[str]) -> Tally:
+def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -> Tally:
     if not journal:
         raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
     journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
     tally = Tally(unsampled=unsampled)
-    store.write(map(tally.add, journal), path)
+    store.write(map(tally.add, _completed(journal, plan)), path)
     journal.close()
     journal_path(path).unlink()
     return tally
 
 
-def _is_same_file(path: Path, dataset: Any) -> bool:
+def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
+    """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
+    samples: dict[int, list[TeacherSample]] = {}
+    vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers]
+    for record in journal:
+        record.teacher_samples = samples.setdefault(record.problem, record.teacher_samples)
+        if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
+            ids = np.unique(np.concatenate(tops))
+            pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())
+            record.piece_ids, record.piece_texts = (
+                ids,
+                [piece.decode(errors="backslashreplace") for piece in pieces],
+            )
+        yield record
+
+
+def _earlier_output(path: Path, plan: Plan) -> str | None:
+    """The provenance of an output to go on from. One that is also --rollouts is the input instead."""
+    replaced = plan.options.overwrite or _is_same_file(path, plan.options.rollouts)
+    return None if replaced else _stored_provenance(path)
+
+
+def _is_same_file(path: Path, other: Any) -> bool:
     try:
-        return path.samefile(os.path.expanduser(dataset))
-    except (OSError, TypeError):  # one is absent, or the data set is not a file
+        return path.samefile(os.path.expanduser(other))
+    except (OSError, TypeError):  # one is absent, or the other is no path
         return False
 
 

@@ -4,18 +4,28 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 
+import msgspec
 import numpy as np
 
-from tokenwin.backends.protocol import RequestFailed, SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import RequestFailed, Sample, SampleRequest
 from tokenwin.run.journal import Grade, Journal
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score, problem_fields, response_fields
+from tokenwin.run.records import (
+    STUDENT_PAIR,
+    Prompt,
+    Rollout,
+    Score,
+    TeacherSample,
+    problem_fields,
+    response_fields,
+)
 from tokenwin.scoring.answer_format import demands_format
 from tokenwin.scoring.grading import Graders
-from tokenwin.scoring.plan import Job, Plan, Scorer
+from tokenwin.scoring.passes import needs_pass, score_rollout, stored_prompt
+from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
+from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.answers import opens_thinking
-from tokenwin.text.arrays import Ints
-from tokenwin.text.segments import segment_codes
+from tokenwin.text.segments import STOP, segment_codes
 
 NOT_SCORED, NOT_GRADED = "not scored yet", "not graded yet"
 
@@ -42,53 +52,43 @@ class Pipeline:
         return self._unsampled
 
     async def _finish(self, job: Job) -> None:
-        scorers = self._plan.scorers
+        plan = self._plan
+        answers = [
+            (t, i) for t in plan.teachers for i in range(plan.options.teacher_samples if job.is_first else 0)
+        ]
         if job.rollout in self._journal:
             record = self._journal.get(job.rollout)
             self._progress.advance(sampled=1)
         else:
             try:
-                record = await self._sample(job)
+                record = await self._sample(job) if job.given is None else self._adopt(job.given)
             except RequestFailed as reason:
                 self._unsampled[str(reason)] += 1
-                self._progress.advance(sampled=1, scored=len(scorers))
+                self._progress.advance(sampled=1 + len(answers), scored=len(plan.scorers))
                 return
             self._journal.add(job.rollout, record)
-            self._progress.advance(sampled=1, tokens=record.n_tokens)
-        steps = [self._score(record, scorer) for scorer in scorers if record.why_missing(scorer.pair)]
-        self._progress.advance(scored=len(scorers) - len(steps))
-        if record.reward_reason == NOT_GRADED:
-            steps.append(self._grade(record))
-        await all_or_none(steps)
+            self._progress.advance(sampled=1, tokens=0 if job.given else record.n_tokens)
+        steps = [self._score_all(record), *(self._sample_teacher(record, *answer) for answer in answers)]
+        await all_or_none([*steps, self._grade(record)] if record.reward_reason == NOT_GRADED else steps)
 
     async def _sample(self, job: Job) -> Rollout:
-        plan, options, model = self._plan, self._plan.options, self._plan.student.model
-        problem = plan.problems[job.problem]
-        prompt = plan.student.prompt(problem, options.answer_format)
-        assert prompt.ids is not None and prompt.text is not None
-        model.check_sendable(prompt.ids, np.zeros(1, np.int32))  # there must be room for one token
-        room = options.max_new_tokens
-        if model.info.max_tokens is not None:
-            room = min(room, model.info.max_tokens - len(prompt.ids))
-        sample = await model.backend.generate(
-            SampleRequest(
-                prompt.ids, room, options.temperature, options.top_p, job.seed, model.tokenizer.eos_ids
-            )
+        plan, student = self._plan, self._plan.student
+        assert student is not None
+        problem, prompt, seed = (
+            plan.problems[job.problem],
+            student.prompt(job.problem),
+            plan.seed(job.problem, job.sample),
         )
-        model.check_weights(sample.weight_version)
-        data, byte_len = model.tokenizer.vocabulary.spell(sample.ids)
-        stopped, in_thinking = sample.finish == "stop", opens_thinking(prompt.text)
-        # A place for every score, so that their order never depends on which reply came first.
-        scores = [Score(teacher=s.pair[0], context=s.pair[1], reason=NOT_SCORED) for s in plan.scorers]
-        scores[0].prompts = [prompt]
-        return Rollout(
+        sample = await self._generate(student, prompt, seed)
+        data, byte_len = student.model.tokenizer.vocabulary.spell(sample.ids)
+        stopped, in_thinking = sample.finish == "stop", opens_thinking(prompt.text or "")
+        record = Rollout(
             rollout=job.rollout,
             problem=job.problem,
             sample=job.sample,
             source=plan.source,
-            seed=job.seed,
+            seed=seed,
             **problem_fields(problem),
-            reward_reason="no answer to grade by" if problem.answer is None else NOT_GRADED,
             finish=sample.finish,
             origin="sampled",
             **response_fields(data),
@@ -96,55 +96,94 @@ class Pipeline:
             byte_len=byte_len,
             segment=segment_codes(data, byte_len, stopped=stopped, starts_in_thinking=in_thinking),
             sampler_logprob=sample.logprob,
-            scores=scores,
+            scores=[Score(reason=NOT_SCORED, prompts=[prompt])],
         )
+        return self._adopt(record)
+
+    def _adopt(self, record: Rollout) -> Rollout:
+        """With a place for every score, so that their order never depends on which reply came first."""
+        absent = [s.pair for s in self._plan.scorers if record.score(s.pair) is None]
+        places = [Score(teacher=teacher, context=context, reason=NOT_SCORED) for teacher, context in absent]
+        record = msgspec.structs.replace(
+            record, scores=sorted([*record.scores, *places], key=lambda s: s.pair != STUDENT_PAIR)
+        )
+        if self._plan.options.reward or record.reward is None:
+            record.reward, record.reward_reason = None, NOT_GRADED
+        return record
+
+    async def _generate(self, scorer: Scorer, prompt: Prompt, seed: int) -> Sample:
+        options, model = self._plan.options, scorer.model
+        assert prompt.ids is not None
+        model.check_sendable(prompt.ids, np.zeros(1, np.int32))  # there must be room for one token
+        room = options.max_new_tokens
+        if model.info.max_tokens is not None:
+            room = min(room, model.info.max_tokens - len(prompt.ids))
+        request = SampleRequest(
+            prompt.ids, room, options.temperature, options.top_p, seed, model.tokenizer.eos_ids
+        )
+        sample = await model.backend.generate(request)
+        model.check_weights(sample.weight_version)
+        return sample
+
+    async def _score_all(self, record: Rollout) -> None:
+        plan = self._plan
+        if plan.student and plan.options.top_logprobs:  # the teachers must know the student's top tokens
+            await self._score(record, plan.student)
+            await all_or_none(self._score(record, teacher) for teacher in plan.teachers)
+        else:
+            await all_or_none(self._score(record, scorer) for scorer in plan.scorers)
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
-        model = scorer.model
-        score = Score(teacher=scorer.pair[0], context=scorer.pair[1], source="pass")
-        try:
-            if scorer.pair == STUDENT_PAIR:
-                prompt = _student_prompt(record)
-            else:
-                prompt = scorer.prompt(self._plan.problems[record.problem], self._plan.options.answer_format)
-            score.prompts = [prompt]
-            assert prompt.ids is not None and record.ids is not None
-            model.check_sendable(prompt.ids, record.ids)
-            self._check_known(record.ids, scorer)
-            scored = await model.backend.score(ScoreRequest(prompt.ids, record.ids, model.id_limit))
-            model.check_weights(scored.weight_version)
-            score.logprob, score.weight_version = scored.logprob, scored.weight_version
-        except RequestFailed as reason:
-            score.reason = str(reason)
+        top_k = self._plan.options.top_logprobs
+        if not needs_pass(record, scorer, top_k):
+            self._progress.advance(scored=1)
+            return
+        score = await score_rollout(record, scorer, self._plan)
         self._journal.add(record.rollout, score)
+        if scorer.pair == STUDENT_PAIR:
+            record.scores[0] = score
         self._progress.advance(scored=1, tokens=0 if score.reason else record.n_tokens)
 
-    def _check_known(self, ids: Ints, scorer: Scorer) -> None:
-        """A token that only the student has may fall in the teacher's padding, where it means nothing."""
-        theirs, mine = (s.model.tokenizer.vocabulary.size for s in (scorer, self._plan.student))
-        if len(unknown := ids[(ids >= theirs) & (ids < mine)]):
-            raise RequestFailed(
-                f"unknown token: id {unknown[0]} is beyond the vocabulary of {scorer.model.label}"
-            )
+    async def _sample_teacher(self, record: Rollout, teacher: Scorer, number: int) -> None:
+        """The teacher's own answer, of which only the grade and the length are kept."""
+        answer = TeacherSample(teacher=teacher.pair[0], context=teacher.pair[1], sample=number)
+        if any(done.key == answer.key and done.n_tokens for done in record.teacher_samples):
+            self._progress.advance(sampled=1)
+            return
+        try:
+            prompt = teacher.prompt(record.problem)
+            sample = await self._generate(teacher, prompt, self._plan.seed(record.problem, number, 1))
+        except RequestFailed as reason:
+            answer.reason = str(reason)
+        else:
+            text = teacher.model.tokenizer.vocabulary.spell(
+                sample.ids[:-1] if sample.finish == "stop" else sample.ids
+            )[0]
+            grade = await self._grade_text(text, record.problem, sample.finish, prompt)
+            answer.n_tokens, answer.finish = len(sample.ids), sample.finish
+            answer.reward, answer.reason = grade.reward, grade.reason
+        self._journal.add(record.rollout, answer)
+        self._progress.advance(sampled=1, tokens=answer.n_tokens or 0)
 
     async def _grade(self, record: Rollout) -> None:
-        problem, data = self._plan.problems[record.problem], record.data
-        if record.finish == "stop" and record.byte_len is not None:
+        data = record.data
+        if record.byte_len is not None and record.n_tokens and record.segment[-1] == STOP:
             data = data[: len(data) - int(record.byte_len[-1])]
-        grade: Grade = await self._graders.grade(
-            response=data.decode(errors="replace"),
-            answer=problem.answer,
-            answer_format="auto" if demands_format(problem) else self._plan.options.answer_format,
-            cut=record.finish == "length",
-            starts_in_thinking=opens_thinking(_student_prompt(record).text or ""),
+        self._journal.add(
+            record.rollout, await self._grade_text(data, record.problem, record.finish, stored_prompt(record))
         )
-        self._journal.add(record.rollout, grade)
 
-
-def _student_prompt(record: Rollout) -> Prompt:
-    score = record.score(STUDENT_PAIR)
-    assert score is not None
-    return score.prompts[0]
+    async def _grade_text(self, data: bytes, row: int, finish: str | None, prompt: Prompt | None) -> Grade:
+        problem = self._plan.problems[row]
+        return await self._graders.grade(
+            data.decode(errors="replace"),
+            problem,
+            answer_format="auto"
+            if demands_format(problem)
+            else self._plan.answer_format or self._plan.options.answer_format,
+            cut=finish == "length",
+            starts_in_thinking=bool(prompt and opens_thinking(prompt.text or "")),
+        )
 
 
 async def all_or_none(work: Iterable[Awaitable[None]]) -> None:

@@ -1,24 +1,22 @@
-"""The plan of a run: who scores what, under which prompt, and the provenance that records it."""
+"""The plan of a run: who scores which rollouts, and the provenance that records it."""
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
 
-from tokenwin.errors import InputError
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, json_text
-from tokenwin.scoring.answer_format import instruction
-from tokenwin.scoring.contexts import Context, with_last_user_message
-from tokenwin.scoring.models import Model
+from tokenwin.run.records import Pair, Rollout, json_text
+from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.scorer import Scorer
 from tokenwin.version import __version__
 
 # Options that change the result. The rest only change how fast it comes, or are recorded by their effect.
-_SETTINGS = (
+_SAMPLING = (
     "max_problems",
     "shuffle",
     "n_samples_per_prompt",
@@ -26,42 +24,8 @@ _SETTINGS = (
     "temperature",
     "top_p",
     "seed",
-    "answer_format",
 )
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """A model under a context: the student as it was asked, or a (teacher, context) pair."""
-
-    pair: Pair
-    model: Model
-    context: Context
-    template_kwargs: dict[str, Any]
-
-    def prompt(self, problem: Problem, answer_format: str) -> Prompt:
-        text = self.prompt_text(problem, answer_format)
-        return Prompt(ids=self.model.tokenizer.encode(text), text=text)
-
-    def prompt_text(self, problem: Problem, answer_format: str) -> str:
-        tokenizer = self.model.tokenizer
-        message = self.context.message(problem, instruction(problem, answer_format))
-        text = tokenizer.render(with_last_user_message(problem, message), self.template_kwargs)
-        if message.strip() not in text:
-            raise InputError(
-                f"the chat template of {tokenizer.name} drops or rewrites the message of {self.context.name}"
-            )
-        return text
-
-    def settings(self) -> dict[str, Any]:
-        return {
-            "model": self.model.info.name,
-            "weight_version": self.model.info.weight_version,
-            "tokenizer_fingerprint": self.model.tokenizer.vocabulary.fingerprint(),
-            "chat_template_digest": digest(self.model.tokenizer.template),
-            "chat_template_kwargs": self.template_kwargs,
-            "context_template": self.context.template,
-        }
+_SCORING = ("top_logprobs", "teacher_samples", "shard")
 
 
 @dataclass(frozen=True)
@@ -69,49 +33,96 @@ class Job:
     rollout: int
     problem: int
     sample: int
-    seed: int
+    is_first: bool  # of its problem; the teachers' own answers go with it
+    given: Rollout | None = None  # with --rollouts, there is nothing to sample
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     options: Options
-    problems: dict[int, Problem]  # by row in the data set
+    problems: dict[int, Problem]  # by row in the data set; those of every shard
     source: str | None
-    scorers: list[Scorer]  # the student first
+    answer_format: str | None
+    student: Scorer | None  # only --rollouts can do without
+    teachers: list[Scorer]
+    given: list[Rollout] | None = None
+    earlier: dict[str, Any] = field(default_factory=dict)  # the provenance of the given rollouts
+    prompt_digests: dict[Pair, str] = field(default_factory=dict)
 
     @property
-    def student(self) -> Scorer:
-        return self.scorers[0]
+    def scorers(self) -> list[Scorer]:
+        return [self.student, *self.teachers] if self.student else self.teachers
+
+    @property
+    def rows(self) -> list[int]:
+        """The problems of this shard."""
+        index, shards = self.options.shard_of
+        return list(self.problems)[index::shards]
 
     @property
     def n_rollouts(self) -> int:
-        return len(self.problems) * self.options.n_samples_per_prompt
+        return sum(1 for _ in self.jobs())
 
     def jobs(self) -> Iterator[Job]:
-        samples = self.options.n_samples_per_prompt
-        for problem in self.problems:
-            for sample in range(samples):
-                state = np.random.SeedSequence([self.options.seed, problem, sample]).generate_state(1)
-                yield Job(problem * samples + sample, problem, sample, int(state[0]) >> 1)
+        if self.given is None:
+            samples = self.options.n_samples_per_prompt
+            yield from (Job(row * samples + i, row, i, i == 0) for row in self.rows for i in range(samples))
+            return
+        rows, seen = set(self.rows), set()
+        for record in self.given:
+            if record.problem in rows:
+                yield Job(record.rollout, record.problem, record.sample, record.problem not in seen, record)
+                seen.add(record.problem)
+
+    def seed(self, *identity: int) -> int:
+        """A request's seed, which servers want below 2**31."""
+        return int(np.random.SeedSequence([self.options.seed, *identity]).generate_state(1)[0]) >> 1
 
     def provenance(self) -> dict[str, Any]:
         """Work goes on in an existing output only if its `settings` are equal to these."""
-        teachers: dict[str | None, dict[str | None, Any]] = {}
-        for scorer in self.scorers[1:]:
-            teachers.setdefault(scorer.pair[0], {})[scorer.pair[1]] = scorer.settings()
-        served = {s.model.label: asdict(s.model.info) for s in self.scorers if s.pair != STUDENT_PAIR}
-        return {
+        options, earlier = self.options, self.earlier
+        settings = dict(earlier.get("settings") or {})
+        if self.given is None:
+            settings |= {name: getattr(options, name) for name in _SAMPLING}
+            settings |= {
+                "answer_format": self.answer_format,
+                "problems_digest": digest(list(self.problems.items())),
+            }
+        else:
+            settings["rollouts_digest"] = digest(
+                [digest([r.rollout, r.response]) for r in self.given if r.problem in self.problems]
+            )
+        chosen = {name: getattr(options, name) for name in _SCORING} | {
+            "reward": options.reward and function_name(options.reward)
+        }
+        settings |= {name: value or settings.get(name) for name, value in chosen.items()}
+        if self.student:
+            settings.setdefault("student", self.settings_of(self.student))
+        teachers = {label: dict(contexts) for label, contexts in settings.get("teachers", {}).items()}
+        for scorer in self.teachers:
+            teachers.setdefault(scorer.pair[0], {})[scorer.pair[1]] = self.settings_of(scorer)
+        student = self.student and {"label": self.student.model.label, **asdict(self.student.model.info)}
+        return earlier | {
             "tokenwin": __version__,
-            "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            "dataset": self.source,
-            "student": {"label": self.student.model.label, **asdict(self.student.model.info)},
-            "teachers": served,
-            "settings": {
-                **{name: getattr(self.options, name) for name in _SETTINGS},
-                "problems_digest": digest([[row, problem] for row, problem in self.problems.items()]),
-                "student": self.student.settings(),
-                "teachers": teachers,
-            },
+            "created": earlier.get("created") or datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            "dataset": earlier.get("dataset") or self.source,
+            "student": earlier.get("student") or student,
+            "teachers": (earlier.get("teachers") or {})
+            | {s.model.label: asdict(s.model.info) for s in self.teachers},
+            "settings": settings | {"teachers": teachers},
+        }
+
+    def settings_of(self, scorer: Scorer) -> dict[str, Any]:
+        masks = "masked_solution" in scorer.context.source
+        return {
+            "model": scorer.model.info.name,
+            "weight_version": scorer.model.info.weight_version,
+            "tokenizer_fingerprint": scorer.model.tokenizer.vocabulary.fingerprint(),
+            "chat_template_digest": digest(scorer.model.tokenizer.template),
+            "chat_template_kwargs": scorer.template_kwargs,
+            "context_template": scorer.context.source,
+            **({"mask_ratio": self.options.mask_ratio} if masks else {}),
+            "prompts_digest": self.prompt_digests.get(scorer.pair),  # notices an edited function
         }
 
 

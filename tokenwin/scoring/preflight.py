@@ -1,8 +1,9 @@
 """Everything that can be known to fail before any sampling, checked cheapest first."""
 
+import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
@@ -12,38 +13,148 @@ import numpy as np
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.problems import BUNDLED, ProblemSet, read_problem_set
+from tokenwin.inputs.problems import BUNDLED, read_problem_set
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import pair_name
-from tokenwin.scoring.contexts import ANSWER_ONLY, SAME_AS_STUDENT, Context, Lacking, find_context
-from tokenwin.scoring.models import Tokenizers, check_tokenizers_agree, label_of
+from tokenwin.scoring import cautions
+from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
+from tokenwin.scoring.given import check_given, name_of, read_given
+from tokenwin.scoring.hints import Hints
+from tokenwin.scoring.models import Model, Tokenizers, check_tokenizers_agree, label_of
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.plan import Plan, Scorer
+from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.progress import note
-
-SELF = "self"
+from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.teaching import SELF, combinations
 
 
 async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     """The backends stay open until `stack` closes."""
-    student_address = parse_address(os.fspath(options.student or ""))
-    if student_address.target == SELF:
+    student = None if options.student is None else parse_address(os.fspath(options.student))
+    teaching = combinations(options)
+    if student and student.target == SELF:
         raise InputError("Only a teacher can be 'self'. Give --student a server's URL, a name or a folder.")
-    teaching = _teaching(options)
-    problem_set = _read_problems(options)
-    problems = _draw(problem_set.problems, options)
-    for context in {c.name: c for contexts in teaching.values() for c in contexts}.values():
-        _check_needs(context, problems, problem_set)
+    if not student and any(c.teacher.target == SELF for c in teaching):
+        raise InputError("The teacher 'self' is the student. Name that model with --student.")
+    plan, hints, columns = _problems(options)
+    for context in {c.context.name: c.context for c in teaching}.values():
+        _check_needs(context, plan, hints, columns)
 
+    student_model, teachers = await _models(student, [c.teacher for c in teaching], options, stack)
+    # Unless told otherwise, a teacher's template is set as the student's is, or was.
+    stored = ((plan.earlier.get("settings") or {}).get("student") or {}).get("chat_template_kwargs", {})
+    student_kwargs = _thinking(
+        {**stored, **options.chat_template_kwargs}, options.student_thinking, keep=True
+    )
+    if student_model:
+        plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints)
+    for c in teaching:
+        model, thinking = teachers[c.teacher], c.thinking or options.teacher_thinking
+        kwargs = _thinking(student_kwargs, thinking, keep=False) if thinking else student_kwargs
+        plan.teachers.append(Scorer((model.label, c.context.name), model, c.context, kwargs, hints))
+    for (label, context_name), times in Counter(scorer.pair for scorer in plan.teachers).items():
+        if times > 1:
+            raise InputError(
+                f"{times} combinations would be called {label} / {context_name}. Label each teacher: "
+                "NAME=MODEL."
+            )
+    _render_prompts(plan)
+    if plan.given is not None:
+        check_given(plan)
+    cautions.warn_of(plan)
+    return plan
+
+
+def first_prompts(plan: Plan) -> Iterator[str]:
+    """The first problem as each model would get it."""
+    row = plan.rows[0]
+    for scorer in plan.scorers:
+        try:
+            prompt = scorer.prompt(row)
+        except Lacking as reason:
+            yield f"--- {scorer}: problem {row} would not be scored ({reason}) ---"
+        else:
+            assert prompt.ids is not None
+            yield f"--- {scorer}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
+
+
+def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
+    """A plan that has no models yet, and the columns that its problems came from."""
+    if options.rollouts is None:
+        keys = {"input": options.input_key, "answer": options.answer_key, "solution": options.solution_key}
+        found = read_problem_set(BUNDLED if options.dataset is None else options.dataset, keys)
+        size = count(len(found.problems), "problem")
+        if options.dataset is None:
+            note(f"No --dataset was given, so the bundled set is used: {size} of easy arithmetic.")
+        elif found.source:
+            taken = (f"{role} from {' or '.join(map(repr, names))}" for role, names in found.taken.items())
+            note(f"{found.source}: {size}; {', '.join(taken)}.")
+        everything, columns = dict(enumerate(found.problems)), found.columns
+        plan = Plan(options, _draw(everything, options), found.source, options.answer_format, None, [])
+    else:
+        run = read_given(options)
+        firsts = {record.problem: record for record in reversed(run._records)}
+        everything, columns = {row: firsts[row].as_problem() for row in sorted(firsts)}, []
+        # The teachers get the instruction that the student had. Foreign prompts already hold theirs.
+        answer_format = (run.provenance.get("settings") or {}).get("answer_format")
+        plan = Plan(
+            options,
+            _draw(everything, options),
+            name_of(options.rollouts),
+            answer_format,
+            None,
+            [],
+            run._records,
+            run.provenance,
+        )
+    if not plan.rows:
+        raise InputError(
+            f"The shard {options.shard} is empty: there are {len(plan.problems)} problems. Use fewer shards."
+        )
+    return plan, Hints(everything, plan.answer_format, options.seed, options.mask_ratio), columns
+
+
+def _draw(problems: dict[int, Problem], options: Options) -> dict[int, Problem]:
+    rows = np.array(list(problems))
+    rows = np.random.default_rng(options.seed).permutation(rows) if options.shuffle else rows
+    return {row: problems[row] for row in sorted(rows[: options.max_problems].tolist())}
+
+
+def _check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) -> None:
+    lacking: dict[int, Lacking] = {}
+    for row, problem in plan.problems.items():
+        try:
+            context.request(problem, lambda name: hints.value(name, row, None))  # noqa: B023
+        except Lacking as reason:
+            lacking[row] = reason
+        except InputError as error:
+            raise InputError(f"On problem {row}, {error}. Correct that context.") from error
+    if not lacking:
+        return
+    row, first = next(iter(lacking.items()))
+    if len(lacking) == len(plan.problems):
+        present = (
+            f"The columns of {plan.source or 'the data set'} are: {', '.join(columns)}. " if columns else ""
+        )
+        keys = "Name the right one with --answer-key or --solution-key, or choose" if columns else "Choose"
+        raise InputError(f"The problems have {first}. {present}{keys} another context.")
+    warn(
+        f"{len(lacking)} of {len(plan.problems)} problems, the first being problem {row}, have {first}. "
+        "Those scores will be missing."
+    )
+
+
+async def _models(
+    student: Address | None, teachers: list[Address], options: Options, stack: AsyncExitStack
+) -> tuple[Model | None, dict[Address, Model]]:
     served: dict[str, tuple[Backend, ModelInfo]] = {}
-    for address in (student_address, *teaching):
-        if address.target != SELF and address.target not in served:
-            backend = connect(address, options.limits, trust_remote_code=options.trust_remote_code)
+    for address in (student, *teachers):
+        if address and address.target != SELF and address.target not in served:
+            backend = await connect(address, options.limits, trust_remote_code=options.trust_remote_code)
             stack.push_async_callback(backend.close)
             served[address.target] = backend, await backend.describe()
     labels = {
-        a: (a.label or SELF) if a.target == SELF else label_of(a, served[a.target][1]) for a in teaching
+        a: (a.label or SELF) if a.target == SELF else label_of(a, served[a.target][1]) for a in teachers
     }
     for label, times in Counter(labels.values()).items():
         if times > 1:
@@ -51,110 +162,35 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
                 f"{times} teachers would be called {label!r}. Label each one: --teacher NAME=MODEL."
             )
 
-    tokenizers = Tokenizers(options)
-    backend, info = served[student_address.target]
-    student = await tokenizers.attach(label_of(student_address, info), backend, info, is_student=True)
-    scorers = [
-        Scorer(STUDENT_PAIR, student, SAME_AS_STUDENT, _template_kwargs(options, options.student_thinking))
-    ]
-    teacher_kwargs = _template_kwargs(options, options.teacher_thinking or options.student_thinking)
-    for address, contexts in teaching.items():
-        if address.target == SELF:
-            teacher = replace(student, label=labels[address])
+    tokenizers, own = Tokenizers(options), None
+    if student:
+        backend, info = served[student.target]
+        own = await tokenizers.attach(label_of(student, info), backend, info, is_student=True)
+    models = {}
+    for address, label in labels.items():
+        if own and address.target == SELF:
+            models[address] = replace(own, label=label)
         else:
-            teacher = await tokenizers.attach(labels[address], *served[address.target], is_student=False)
-            check_tokenizers_agree(student, teacher)
-        scorers += [Scorer((teacher.label, c.name), teacher, c, teacher_kwargs) for c in contexts]
-    plan = Plan(options, problems, problem_set.source, scorers)
-    _check_prompts(plan)
-    return plan
+            models[address] = await tokenizers.attach(label, *served[address.target], is_student=False)
+            if own:
+                check_tokenizers_agree(own, models[address])
+    return own, models
 
 
-def first_prompts(plan: Plan) -> Iterator[str]:
-    """The first problem as each model would get it."""
-    row, problem = next(iter(plan.problems.items()))
-    for scorer in plan.scorers:
-        who = (
-            f"student {scorer.model.label}" if scorer is plan.student else f"teacher {pair_name(scorer.pair)}"
-        )
-        try:
-            prompt = scorer.prompt(problem, plan.options.answer_format)
-        except Lacking as reason:
-            yield f"--- {who}: problem {row} would not be scored ({reason}) ---"
-        else:
-            assert prompt.ids is not None
-            yield f"--- {who}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
+def _thinking(kwargs: Mapping[str, Any], mode: str, *, keep: bool) -> dict[str, Any]:
+    """With `keep`, "auto" leaves a value that is already there."""
+    if mode == "auto":
+        return {name: value for name, value in kwargs.items() if keep or name != "enable_thinking"}
+    return {**kwargs, "enable_thinking": mode == "on"}  # a real boolean: Qwen3 takes 0 and "false" as on
 
 
-def _teaching(options: Options) -> dict[Address, list[Context]]:
-    contexts = list({context.name: context for context in map(find_context, options.contexts)}.values())
-    addresses = [parse_address(os.fspath(teacher)) for teacher in options.teachers]
-    if contexts and not addresses:
-        raise InputError("A context needs a teacher to see it. Add --teacher self, or another model.")
-    if len(set(addresses)) < len(addresses):
-        raise InputError("A teacher is given twice. Give it once, or label each one: --teacher NAME=MODEL.")
-    return {a: contexts or [ANSWER_ONLY if a.target == SELF else SAME_AS_STUDENT] for a in addresses}
-
-
-def _read_problems(options: Options) -> ProblemSet:
-    keys = {"input": options.input_key, "answer": options.answer_key, "solution": options.solution_key}
-    found = read_problem_set(BUNDLED if options.dataset is None else options.dataset, keys)
-    size = count(len(found.problems), "problem")
-    if options.dataset is None:
-        note(f"No --dataset was given, so the bundled set is used: {size} of easy arithmetic.")
-    elif found.source:
-        taken = ", ".join(
-            f"{role} from {' or '.join(map(repr, names))}" for role, names in found.taken.items()
-        )
-        note(f"{found.source}: {size}; {taken}.")
-    return found
-
-
-def _draw(problems: list[Problem], options: Options) -> dict[int, Problem]:
-    rows = (
-        np.random.default_rng(options.seed).permutation(len(problems))
-        if options.shuffle
-        else range(len(problems))
-    )
-    return {int(row): problems[row] for row in sorted(rows[: options.max_problems])}
-
-
-def _check_needs(context: Context, problems: dict[int, Problem], problem_set: ProblemSet) -> None:
-    lacking: dict[int, Lacking] = {}
-    for row, problem in problems.items():
-        try:
-            context.message(problem, "")
-        except Lacking as reason:
-            lacking[row] = reason
-    if not lacking:
-        return
-    row, first = next(iter(lacking.items()))
-    if len(lacking) == len(problems):
-        raise InputError(
-            f"The problems have {first}. The columns of {problem_set.source or 'the data set'} are: "
-            f"{', '.join(problem_set.columns)}. Name the right one with --answer-key or --solution-key, "
-            "or choose another context."
-        )
-    warn(
-        f"{len(lacking)} of {len(problems)} problems, the first being problem {row}, have {first}. "
-        "Those scores will be missing."
-    )
-
-
-def _template_kwargs(options: Options, thinking: str) -> dict[str, Any]:
-    # A real boolean: Qwen3's template takes 0 and "false" to mean on.
-    return {
-        **options.chat_template_kwargs,
-        **({} if thinking == "auto" else {"enable_thinking": thinking == "on"}),
-    }
-
-
-def _check_prompts(plan: Plan) -> None:
+def _render_prompts(plan: Plan) -> None:
     """Render every prompt, so that a template fails now and not hours into the sampling."""
     for scorer in plan.scorers:
-        for row, problem in plan.problems.items():
+        digest = hashlib.sha256()
+        for row in plan.problems:
             try:
-                scorer.prompt_text(problem, plan.options.answer_format)
+                digest.update(scorer.prompt_text(row).encode(errors="replace"))
             except Lacking:
                 continue
             except InputError as error:
@@ -162,8 +198,4 @@ def _check_prompts(plan: Plan) -> None:
                     f"Problem {row} cannot be put to {scorer.model.label}: {error}. "
                     "Change the problem, the context or the tokenizer."
                 ) from error
-    for model in {
-        s.model.label: s.model for s in plan.scorers if "enable_thinking" in s.template_kwargs
-    }.values():
-        if "enable_thinking" not in str(model.tokenizer.template):
-            warn(f"The chat template of {model.label} has no thinking switch, so that setting does nothing.")
+        plan.prompt_digests[scorer.pair] = digest.hexdigest()[:16]

@@ -20,8 +20,8 @@ def note(message: str) -> None:
 class ProgressReport:
     """Counts steps: a rollout's sampling, then each of its scores."""
 
-    def __init__(self, rollouts: int, scores_each: int) -> None:
-        self._rollouts, self._scores = rollouts, rollouts * scores_each
+    def __init__(self, samples: int, scores: int) -> None:
+        self._samples, self._scores = samples, scores
         self._sampled = self._scored = self._tokens = self._skipped = 0
         self._started = self._printed = time.monotonic()
         console = Console(stderr=True, force_jupyter=False)
@@ -31,7 +31,7 @@ class ProgressReport:
             else None
         )
         if self._bar:
-            self._task = self._bar.add_task(self._status(), total=self._rollouts + self._scores)
+            self._task = self._bar.add_task(self._status(), total=self._samples + self._scores)
 
     def __enter__(self) -> "ProgressReport":
         if self._bar:
@@ -58,10 +58,10 @@ class ProgressReport:
 
     def _status(self) -> str:
         seconds, done = time.monotonic() - self._started, self._sampled + self._scored
-        status = f"sampled {self._sampled}/{self._rollouts}, scored {self._scored}/{self._scores}"
+        status = f"sampled {self._sampled}/{self._samples}, scored {self._scored}/{self._scores}"
         if done == self._skipped:
             return status
-        left = (self._rollouts + self._scores - done) * seconds / (done - self._skipped)
+        left = (self._samples + self._scores - done) * seconds / (done - self._skipped)
         clock = (
             f"{timedelta(seconds=round(left))} left" if left else f"took {timedelta(seconds=round(seconds))}"
         )

@@ -49,7 +49,7 @@ def score(**given: Any) -> Run:
     """
     options = Options.of(given)
     with tempfile.TemporaryDirectory(prefix="tokenwin-") as scratch:
-        path = Path(options.output or Path(scratch, "run.parquet"))
+        path = output.output_path(options, Path(scratch, "run.parquet"))
         return Run([] if score_to_file(options, path) is None else store.read(path))
 
 
@@ -72,18 +72,20 @@ async def _score(options: Options, path: Path, journal: Journal) -> output.Tally
     async with AsyncExitStack() as stack:
         plan = await preflight(options, stack)
         output.check_settings(path, journal, plan)
+        graders = Graders(options.reward)
+        stack.push_async_callback(graders.close)
+        await graders.check()
         if options.dry_run:
             print(literal("\n".join(first_prompts(plan))))
             return None
         if tally := output.finished_already(path, journal, plan):
             note(f"{path} is already complete, with these settings.")
             return tally
-        output.begin(path, journal, plan)
-        graders = Graders()
-        stack.push_async_callback(graders.close)
-        with ProgressReport(plan.n_rollouts, len(plan.scorers)) as progress:
+        await output.begin(path, journal, plan)
+        samples = plan.n_rollouts + len(plan.rows) * len(plan.teachers) * options.teacher_samples
+        with ProgressReport(samples, plan.n_rollouts * len(plan.scorers)) as progress:
             unsampled = await Pipeline(plan, journal, graders, progress).run()
-    return output.publish(path, journal, unsampled)
+    return output.publish(path, journal, plan, unsampled)
 
 
 def _warn_of_gaps(tally: output.Tally) -> None:
@@ -92,9 +94,15 @@ def _warn_of_gaps(tally: output.Tally) -> None:
             f"{tally.cut} of {count(tally.rollouts, 'rollout')} reached the length limit and were cut. "
             "Raise --max-new-tokens, or the server's context length, to see how they end."
         )
-    for reasons, what in ((tally.unsampled, "rollout"), (tally.unscored, "score")):
+    for reasons, what in (
+        (tally.unsampled, "rollout"),
+        (tally.unscored, "score"),
+        (tally.unanswered, "teacher sample"),
+    ):
         if reasons:
             warn(f"{count(reasons.total(), what)} missing; a rerun tries again:{output.by_kind(reasons)}")
+    if tally.ungraded:
+        warn(f"{count(tally.ungraded.total(), 'reward')} unknown:{output.by_kind(tally.ungraded)}")
 
 
 def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tokenwin import files
-from tokenwin.analysis.values import OPTIONAL, stored
 from tokenwin.errors import InputError, warn
+from tokenwin.run.optional import OPTIONAL, stored
 from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run
 from tokenwin.views import bundle, payload

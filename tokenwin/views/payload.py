@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenwin.analysis.values import METRICS, OPTIONAL, SIGNED, stored, token_values
+from tokenwin.analysis.values import METRICS, SIGNED, token_values
 from tokenwin.run.delta import delta
+from tokenwin.run.optional import OPTIONAL, stored
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats

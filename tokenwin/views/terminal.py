@@ -51,7 +51,10 @@ def _summary_table(summary: pd.DataFrame) -> Table:
         table.add_column(name, overflow="fold")
     for name in ("tokens", "mean delta", "raises", "lowers", "ties", *(_LEFT_OUT[n] for n in left_out)):
         table.add_column(name, justify="right")
+    if "teacher_accuracy" in summary:
+        table.add_column("own answers right", justify="right")
     for row in summary.to_dict("records"):
+        own = [row["teacher_accuracy"]] if "teacher_accuracy" in row else []
         shares = [f"{row[f'{winner}_share']:.1%}" for winner in ("teacher", "student", "tie")]
         table.add_row(
             Text(literal(row["teacher"])),
@@ -59,5 +62,6 @@ def _summary_table(summary: pd.DataFrame) -> Table:
             f"{row['n_tokens']:,}",
             *([f"{round(row['mean_delta'], 4) + 0:+.4f}", *shares] if row["n_tokens"] else ["-"] * 4),
             *(f"{row[name]:,}" for name in left_out),
+            *("-" if np.isnan(accuracy) else f"{accuracy:.0%}" for accuracy in own),
         )
     return table

@@ -1,0 +1,28 @@
+"""The per-token values that only some runs hold."""
+
+import numpy as np
+
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.text.arrays import Floats
+
+# By the name of its column: whether it is in the student's score or the teacher's, and in which field.
+OPTIONAL = {
+    "student_entropy": (True, "entropy"),
+    "teacher_entropy": (False, "entropy"),
+    "reverse_kl": (False, "reverse_kl"),
+    "forward_kl": (False, "forward_kl"),
+    "jsd": (False, "jsd"),
+}
+
+
+def stored(record: Rollout, name: str, pair: Pair) -> Floats | None:
+    of_student, field = OPTIONAL[name]
+    if pair == STUDENT_PAIR and not of_student:
+        return None
+    values: Floats | None = getattr(record.score(STUDENT_PAIR if of_student else pair), field, None)
+    return values
+
+
+def stored_or_nan(record: Rollout, name: str, pair: Pair) -> Floats:
+    values = stored(record, name, pair)
+    return np.full(record.n_tokens, np.nan, np.float32) if values is None else values

@@ -1,0 +1,42 @@
+"""Find a user's function from `module:function` or `file.py:function`."""
+
+import importlib
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tokenwin.errors import InputError, gist
+
+
+def names_a_function(text: str) -> bool:
+    return re.fullmatch(r"([\w.]+|[^\n{}]+\.py):\w+", text) is not None
+
+
+def find_function(spec: str) -> Callable[..., Any]:
+    if not names_a_function(spec):
+        raise InputError(f"{spec!r} does not name a function. Write module:function or file.py:function.")
+    module, _, name = spec.rpartition(":")
+    if os.getcwd() not in sys.path:  # a console script, unlike python, does not look there
+        sys.path.append(os.getcwd())
+    try:
+        is_file = module.endswith(".py")
+        found = (
+            runpy.run_path(os.path.expanduser(module)) if is_file else vars(importlib.import_module(module))
+        )
+    except Exception as error:  # the user's module can raise anything
+        raise InputError(
+            f"Cannot load {module} for {spec}: {type(error).__name__}: {gist(error)}."
+        ) from error
+    function: Callable[..., Any] | None = found.get(name)
+    if not callable(function):
+        raise InputError(f"{module} has no function {name}. Correct {spec}.")
+    return function
+
+
+def function_name(function: str | Callable[..., Any]) -> str:
+    if isinstance(function, str):
+        return function
+    return f"{getattr(function, '__module__', '')}:{getattr(function, '__name__', type(function).__name__)}"

@@ -1,0 +1,68 @@
+"""`--rollouts`: checks that new scores belong with rollouts that were sampled earlier."""
+
+from typing import Any
+
+from tokenwin import files
+from tokenwin.errors import InputError
+from tokenwin.inputs.load import load
+from tokenwin.run.records import STUDENT_PAIR, Rollout
+from tokenwin.run.run import Run, pair_name
+from tokenwin.scoring.options import Options
+from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.scorer import Scorer
+
+_IDENTITY = ("model", "weight_version", "context_template", "chat_template_kwargs", "mask_ratio")
+
+
+def read_given(options: Options) -> Run:
+    rollouts = options.rollouts
+    assert rollouts is not None
+    run = rollouts if isinstance(rollouts, Run) else load(rollouts, options.tokenizer)
+    if not any(record.ids is not None for record in run._records):
+        raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
+    if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in run._records):
+        raise InputError("These rollouts hold no log-probs of the student. Name its model with --student.")
+    return run
+
+
+def name_of(rollouts: Any) -> str | None:
+    return None if isinstance(rollouts, Run) else files.expanded(rollouts).name
+
+
+def check_given(plan: Plan) -> None:
+    assert plan.given is not None
+    settings = plan.earlier.get("settings") or {}
+    if plan.student and (earlier := settings.get("student")):
+        was, now = (
+            f"{s['model']} ({s['weight_version']})" for s in (earlier, plan.settings_of(plan.student))
+        )
+        if was != now:
+            raise InputError(
+                f"These rollouts come from {was}, not from {now}. Give that as a --teacher, "
+                "or leave --student out: its scores are stored."
+            )
+    for scorer in plan.scorers:
+        _check_tokens(scorer, plan.given)
+    for scorer in plan.teachers:
+        if any(not record.why_missing(scorer.pair) for record in plan.given):
+            earlier = settings.get("teachers", {}).get(scorer.pair[0], {}).get(scorer.pair[1], {})
+            now_settings = plan.settings_of(scorer)
+            if differs := [name for name in _IDENTITY if earlier.get(name) != now_settings.get(name)]:
+                raise InputError(
+                    f"These rollouts already hold scores of {pair_name(scorer.pair)}, made with another "
+                    f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
+                )
+
+
+def _check_tokens(scorer: Scorer, records: list[Rollout]) -> None:
+    """The stored ids must mean to this model what they meant to the student."""
+    vocabulary = scorer.model.tokenizer.vocabulary
+    for record in records:
+        if record.ids is None or record.byte_len is None or record.ids.max(initial=0) >= vocabulary.size:
+            continue  # such a rollout is not sent
+        if vocabulary.spell(record.ids)[0] != record.data:
+            raise InputError(
+                f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
+                f"{scorer.model.label}. Choose a model with the student's vocabulary, or correct "
+                "--teacher-tokenizer."
+            )

@@ -1,0 +1,127 @@
+"""What a context's template can be given about a problem. Everything random here is seeded."""
+
+import bisect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tokenwin.run.problem import Problem
+from tokenwin.scoring.answer_format import instruction
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.pieces import token_texts
+
+VARIABLES = (
+    "question",
+    "instruction",
+    "answer",
+    "solution",
+    "metadata",
+    "masked_solution",
+    "wrong_answer",
+    "other_solution",
+)
+MASK = " [MASK]"
+_NEIGHBOURS = 16  # solutions on either side, by length, among which another is sought
+
+
+@dataclass(frozen=True)
+class Hints:
+    problems: Mapping[int, Problem]  # the whole set, so that a control is the same in any draw or shard
+    answer_format: str | None  # None adds no instruction
+    seed: int
+    mask_ratio: float
+
+    def value(self, name: str, row: int, tokenizer: ChatTokenizer | None) -> Any:
+        """None if the problem lacks it. Without a tokenizer, only that can be learnt of a masked solution."""
+        problem = self.problems[row]
+        if name == "instruction":
+            return "" if self.answer_format is None else instruction(problem, self.answer_format)
+        if name == "metadata":
+            return _filled(problem.metadata)
+        if name == "masked_solution":
+            return (
+                self._masked(row, tokenizer) if problem.solution and tokenizer else problem.solution or None
+            )
+        if name == "wrong_answer":
+            return self._wrong_answer(row)
+        if name == "other_solution":
+            return self._other_solution(row)
+        return getattr(problem, name) or None
+
+    def _masked(self, row: int, tokenizer: ChatTokenizer) -> str:
+        ids = tokenizer.encode(self.problems[row].solution or "")
+        texts = token_texts(*tokenizer.vocabulary.spell(ids)).to_numpy(zero_copy_only=False)
+        texts[self._random(row).permutation(len(ids))[: round(self.mask_ratio * len(ids))]] = MASK
+        return "".join(texts)
+
+    def _wrong_answer(self, row: int) -> str | None:
+        """Of the same form as the right one: its first number moved a little, or another problem's answer."""
+        answer, random = self.problems[row].answer, self._random(row)
+        if not answer:
+            return None
+        if number := re.search(r"\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}", answer):
+            value = int(number[0].replace(",", ""))
+            step = int(random.integers(1, max(3, value // 4) + 1))
+            moved = value - step if value > step and random.random() < 0.5 else value + step
+            spelled = (
+                f"{moved:,}" if "," in number[0] else str(moved).zfill(len(number[0]) * (number[0][0] == "0"))
+            )
+            return answer[: number.start()] + spelled + answer[number.end() :]
+        if choice := re.fullmatch(r"(\W*|\\text\{\W*)([A-E])(\W*)", answer):
+            return (
+                f"{choice[1]}{random.choice([letter for letter in 'ABCD' if letter != choice[2]])}{choice[3]}"
+            )
+        for answers in self._answers_by_kind:
+            if others := [other for other in answers if other.lower() != answer.lower()]:
+                return others[random.integers(len(others))]
+        return None
+
+    def _other_solution(self, row: int) -> str | None:
+        """The nearest in length that is not about this question, with another answer if there is one."""
+        problem, solved = self.problems[row], self._by_solution_length
+        if not problem.solution:
+            return None
+        at = bisect.bisect_left(solved, len(problem.solution), key=_solution_length)
+        near = [
+            p for p in solved[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS] if p.question != problem.question
+        ]
+        others = [p for p in near if p.solution != problem.solution]
+
+        def distance(other: Problem) -> tuple[bool, int]:
+            return other.answer == problem.answer, abs(_solution_length(other) - _solution_length(problem))
+
+        return min(others, key=distance).solution if others else None
+
+    @cached_property
+    def _by_solution_length(self) -> list[Problem]:
+        distinct = {problem.solution: problem for problem in self.problems.values() if problem.solution}
+        return sorted(distinct.values(), key=_solution_length)
+
+    @cached_property
+    def _answers_by_kind(self) -> tuple[list[str], list[str]]:
+        """Up to 100 each: of answers without digits, then of any."""
+        answers = list(dict.fromkeys(problem.answer for problem in self.problems.values() if problem.answer))
+        return [answer for answer in answers if not re.search(r"\d", answer)][:100], answers[:100]
+
+    def _random(self, row: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, row])
+
+
+def _solution_length(problem: Problem) -> int:
+    return len(problem.solution or "")
+
+
+def _filled(value: Any) -> Any:
+    """Without empty fields, so that a template cannot print "None" or nothing as its hint."""
+    if not isinstance(value, Mapping):
+        return value
+    empty = [
+        k
+        for k, v in value.items()
+        if v is None or (isinstance(v, float) and v != v) or (isinstance(v, str) and not v.strip())
+    ]
+    return {name: _filled(inner) for name, inner in value.items() if name not in empty}

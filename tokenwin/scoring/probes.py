@@ -1,0 +1,100 @@
+"""The end of preflight: short passes that measure the noise floor and try each teacher's first token."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable
+from typing import Any
+
+import numpy as np
+
+from tokenwin.backends.protocol import Refused, RequestFailed, Scored, ScoreRequest
+from tokenwin.errors import InputError, warn
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.scorer import Scorer
+from tokenwin.text.arrays import Ints
+
+# A likely start of any answer, so that no sampling is needed.
+_OPENING = (
+    "To solve this problem, we need to work through it step by step. First, let's write down what we know "
+    "and what we are asked to find. Then we can set up an equation, solve it, and check the result."
+)
+_NEIGHBOURS = (0.3, 0.6)  # the lengths of the other requests in the batch, as shares of the probe's
+_SURPRISE = -10.0  # nats
+
+
+async def probe(plan: Plan) -> dict[str, Any]:
+    """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
+    by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
+    scorers = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
+    row, top_k = plan.rows[0], plan.options.top_logprobs
+    alone = await asyncio.gather(*(_try(_alone(s, row, top_k or (s is plan.student))) for s in scorers))
+    floors, _ = await asyncio.gather(
+        asyncio.gather(*(_try(_noise(s, row, first)) for s, first in zip(scorers, alone, strict=True))),
+        _first_tokens(plan, row, alone[0] if plan.student else None),
+    )
+    for scorer, floor in zip(scorers, floors, strict=True):
+        if floor is not None and floor > DEFAULT_TIE:
+            warn(
+                f"Two passes of {scorer.model.label} over the same tokens differ by up to {floor:.2f} nats, "
+                f"more than the tie of {DEFAULT_TIE}. Smaller deltas are noise: raise --tie, or serve it in "
+                "float32."
+            )
+    known = [floor for floor in (*floors, plan.earlier.get("noise_floor")) if floor is not None]
+    return {"noise_floor": max(known, default=None)}
+
+
+async def _try(work: Awaitable[Any]) -> Any:
+    with contextlib.suppress(RequestFailed):
+        return await work
+    return None
+
+
+async def _score(scorer: Scorer, row: int, response: Ints, top_k: int = 0) -> Scored:
+    prompt, model = scorer.prompt(row).ids, scorer.model
+    assert prompt is not None
+    response = response[: max((model.info.max_tokens or 1 << 30) - len(prompt), 1)]
+    model.check_sendable(prompt, response)
+    return await model.backend.score(ScoreRequest(prompt, response, model.id_limit, top_k))
+
+
+async def _alone(scorer: Scorer, row: int, top_k: int) -> Scored:
+    try:
+        return await _score(scorer, row, scorer.model.tokenizer.encode(_OPENING), int(top_k))
+    except Refused as error:
+        if top_k > 1 and "logprobs" in str(error):
+            raise InputError(
+                f"{scorer.model.label} refuses --top-logprobs {top_k} ({error}). Lower it."
+            ) from error
+        raise
+
+
+async def _noise(scorer: Scorer, row: int, alone: Scored | None) -> float | None:
+    """The 99th percentile of the difference between scoring alone and in a batch."""
+    if alone is None:
+        return None
+    ids = scorer.model.tokenizer.encode(_OPENING)
+    batch = await asyncio.gather(
+        *(_try(_score(scorer, row, ids[: round(share * len(ids))])) for share in (1, *_NEIGHBOURS))
+    )
+    with np.errstate(invalid="ignore"):
+        differences = [np.abs(s.logprob - alone.logprob[: len(s.logprob)]) for s in batch if s is not None]
+    spread = np.concatenate([[], *differences])
+    spread = spread[np.isfinite(spread)]
+    return float(np.quantile(spread, 0.99)) if len(spread) else None
+
+
+async def _first_tokens(plan: Plan, row: int, student: Scored | None) -> None:
+    """Whether each teacher expects the token that the student is likeliest to start with."""
+    if student is None or student.top_ids is None or student.top_logprob is None:
+        return
+    token = student.top_ids[0, :1]
+    scores = await asyncio.gather(*(_try(_score(teacher, row, token)) for teacher in plan.teachers))
+    for teacher, scored in zip(plan.teachers, scores, strict=True):
+        if scored is not None and (gap := scored.logprob[0] - student.top_logprob[0, 0]) < _SURPRISE:
+            text = teacher.model.tokenizer.vocabulary.piece(int(token[0])).decode(errors="replace")
+            warn(
+                f"The {teacher} does not expect the student's first token, {text!r}: its delta is {gap:.0f}, "
+                "which will swamp the mean. Their thinking modes may differ: compare the prompts with "
+                "--dry-run."
+            )

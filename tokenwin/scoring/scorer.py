@@ -1,0 +1,64 @@
+"""A model under a context, and the prompt that it gets for each problem."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tokenwin.errors import InputError
+from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt
+from tokenwin.run.run import pair_name
+from tokenwin.scoring.contexts import Context, Request
+from tokenwin.scoring.hints import Hints
+from tokenwin.scoring.models import Model
+
+# What a template may put after the assistant's header: an opened think block, or an empty one.
+_THINK_SCAFFOLD = re.compile(r"<think>\s*(</think>\s*)?\Z")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The student as it was asked, or a (teacher, context) pair."""
+
+    pair: Pair
+    model: Model
+    context: Context
+    template_kwargs: dict[str, Any]
+    hints: Hints
+
+    def __str__(self) -> str:
+        return (
+            f"student {self.model.label}" if self.pair == STUDENT_PAIR else f"teacher {pair_name(self.pair)}"
+        )
+
+    def prompt(self, row: int) -> Prompt:
+        request = self._request(row)
+        text = self._text(request, row)
+        return Prompt(
+            ids=self.model.tokenizer.encode(text) if request.ids is None else request.ids, text=text
+        )
+
+    def prompt_text(self, row: int) -> str:
+        return self._text(self._request(row), row)
+
+    def _request(self, row: int) -> Request:
+        return self.context.request(
+            self.hints.problems[row], lambda name: self.hints.value(name, row, self.model.tokenizer)
+        )
+
+    def _text(self, request: Request, row: int) -> str:
+        tokenizer = self.model.tokenizer
+        if request.ids is not None:
+            return tokenizer.vocabulary.spell(request.ids)[0].decode(errors="replace")
+        text = tokenizer.render(request.messages, self.template_kwargs)
+        # Templates drop roles that they do not know, and think blocks of earlier turns. A hint must survive.
+        for message in request.messages:
+            is_new = message is request.messages[-1] or message not in self.hints.problems[row].messages
+            if is_new and message["content"].strip() not in text:
+                raise InputError(
+                    f"the chat template of {tokenizer.name} drops or rewrites the {message['role']} message "
+                    f"of {self.context.name}"
+                )
+        # Appended, never passed through the template, which would wrap or drop a think block.
+        return (
+            _THINK_SCAFFOLD.sub("", text) if request.prefill.startswith("<think>") else text
+        ) + request.prefill
