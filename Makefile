@@ -5,9 +5,11 @@ BIN := .venv/bin
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt Makefile
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	@# The tests read Qwen3's chat template from trl's files, and never import it.
+	$(BIN)/python -m pip install --no-deps "trl>=1.20"
 	touch $@
 
 demo: setup

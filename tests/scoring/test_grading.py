@@ -5,6 +5,7 @@ import math
 import pytest
 
 from tests.fakes.tiny import EOS, decode, encode
+from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.scoring import grading
 from tokenwin.scoring.grader import grade
 
@@ -96,3 +97,55 @@ def test_a_run_is_graded_and_a_time_out_is_an_unknown_reward(score, student, tin
     assert table.reward.tolist() == pytest.approx([math.nan, 1, 1, 0, math.nan], nan_ok=True)
     assert table.reward_reason[0].startswith("grading timed out")
     assert table.reward_reason[4] == "no answer to grade by"
+
+
+def test_the_answer_format_sets_the_instruction_and_the_grading(score, student, tiny_tokenizer):
+    def script(prompt):
+        response = r"\boxed{4}" if "Box" in decode(tiny_tokenizer, prompt) else "Answer: 4"
+        return encode(tiny_tokenizer, response + EOS)
+
+    student.engine.script = script
+    run = score(answer_format="answer", dataset=[{"question": q, "answer": 4} for q in ("Box?", "Line?")])
+    assert 'Box?\n\nEnd with a line of the form "Answer: ' in decode(tiny_tokenizer, run.prompt_ids(0))
+    assert run.rollouts().reward.tolist() == [0, 1]
+
+
+REWARDS = """
+import os, time
+
+def reward(response, problem):
+    print("grading", problem.question)
+    if problem.question == "stuck":
+        os.fork()  # as a reward that runs code does
+        time.sleep(600)
+    if problem.question == "exit":
+        raise SystemExit
+    return {"length": len(response), "none": None, "text": "1"}[problem.question]
+"""
+
+
+def test_a_reward_function_that_fails_gives_an_unknown_reward(score, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(grading, "SECONDS_PER_GRADE", 1)
+    (tmp_path / "mine.py").write_text(REWARDS)
+    questions = ["stuck", "exit", "none", "text", "raises", "length"]
+    with pytest.warns(TokenwinWarning, match="4 rewards unknown"):
+        table = score(reward=f"{tmp_path}/mine.py:reward", dataset=questions).rollouts()
+    assert table.reward.tolist() == pytest.approx([math.nan] * 5 + [len("The answer")], nan_ok=True)
+    reasons = ["timed out", "process ended", "returned None", "returned '1'", "KeyError"]
+    assert all(part in reason for part, reason in zip(reasons, table.reward_reason[:5], strict=True))
+    printed = capfd.readouterr()
+    assert "grading length" in printed.err
+    assert "grading length" not in printed.out
+
+
+def test_a_reward_is_a_module_in_the_current_folder_or_a_callable(score, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_rewards.py").write_text("def half(response, problem): return 0.5")
+    for reward in ("my_rewards:half", lambda response, problem: 0.5):
+        assert score(reward=reward).rollouts().reward.tolist() == [0.5, 0.5]
+
+
+def test_a_misnamed_reward_fails_before_any_sampling(score, student):
+    with pytest.raises(InputError, match="json has no function reward"):
+        score(reward="json:reward")
+    assert not student.requests

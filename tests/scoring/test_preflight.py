@@ -42,7 +42,7 @@ def test_a_template_that_drops_the_hint_is_refused(refused, serve, tmp_path):
     template = CHAT_TEMPLATE.replace("message.content", "message.content.split('\\n')[0]")
     teacher = serve(write_tokenizer(tmp_path, template=template))
     options = {"contexts": ["answer_only"], "dataset": [{"question": "Why?", "answer": 7}]}
-    refused("drops or rewrites the message of answer_only", teachers=[teacher.url], **options)
+    refused("drops or rewrites the user message of answer_only", teachers=[teacher.url], **options)
 
 
 def test_a_problem_without_an_answer_is_not_scored_without_its_hint(score):

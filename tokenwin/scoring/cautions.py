@@ -1,14 +1,14 @@
 """Warnings about a plan that will run, but may not measure what its author thinks."""
 
-import contextlib
 import re
 
 from tokenwin.errors import warn
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.answers import opens_thinking
+
+_ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects <think> first", "starts inside <think>"
 
 
 def warn_of(plan: Plan) -> None:
@@ -40,22 +40,31 @@ def _thinking_modes(plan: Plan) -> None:
     """Where one model is to think and the other to answer, their first tokens are worlds apart."""
     if (students := _student_prompt_text(plan)) is None:
         return
+    student = _start(students, plan.student)
     for scorer in plan.teachers:
-        with contextlib.suppress(Lacking):
-            _compare_thinking(scorer, students, scorer.prompt_text(plan.rows[0]))
+        row = scorer.first_usable(plan.rows)
+        teacher = None if row is None else _start(scorer.prompt_text(row), scorer)
+        if student and teacher and student != teacher:
+            advice = {
+                (True, False): "Set --teacher-thinking off",
+                (False, True): "Set --student-thinking off",
+            }.get((student == _ANSWERS, teacher == _ANSWERS), "Compare the prompts with --dry-run")
+            warn(
+                f"The student {student}, but the {scorer} {teacher}. The first token's delta will be huge "
+                f"and will swamp the mean. {advice}, unless that is the experiment."
+            )
 
 
-def _compare_thinking(teacher: Scorer, students: str, teachers: str) -> None:
-    student_answers, teacher_answers = (re.search(r"</think>\s*\Z", text) for text in (students, teachers))
-    may_think = "<think>" in str(teacher.model.tokenizer.template)
-    if student_answers and not teacher_answers and (may_think or opens_thinking(teachers)):
-        warn(
-            f"The student answers without thinking, but the {teacher} expects <think> first. The first "
-            "token's delta will be huge and will swamp the mean. Set --teacher-thinking off, unless that is "
-            "the experiment."
-        )
-    elif teacher_answers and not student_answers and may_think:
-        warn(
-            f"The {teacher} has finished thinking where the student may start to. The first token's delta "
-            "will then be huge and swamp the mean. Set --student-thinking off, unless that is the experiment."
-        )
+def _start(prompt: str, scorer: Scorer | None) -> str | None:
+    """How a response to this prompt begins. None where the template does not tell."""
+    if opens_thinking(prompt):
+        return _INSIDE
+    if re.search(r"</think>\s*\Z", prompt):
+        return _ANSWERS
+    if scorer is None or re.search(r"</think>[^<]*\Z", prompt):  # a prefill has begun the answer
+        return None
+    template = str(scorer.model.tokenizer.template)
+    if "<think>" not in template:
+        return _ANSWERS
+    # Without the switch, it may name the tag only to tidy earlier turns.
+    return _OPENS if "enable_thinking" in template else None

@@ -15,4 +15,9 @@ def read_config(path: files.PathLike) -> dict[str, Any]:
         config = msgspec.toml.decode(files.text(found))
     except msgspec.DecodeError as error:
         raise InputError(f"{found} is not valid TOML: {gist(error)}.") from error
-    return {name.replace("-", "_"): value for name, value in config.items()}
+    options = {name.replace("-", "_"): value for name, value in config.items()}
+    # A table of contexts only defines them, so that --context can still choose among them.
+    for name in ("context", "contexts"):
+        if isinstance(options.get(name), dict) and isinstance(options.get("templates", {}), dict):
+            options["templates"] = options.pop(name) | options.get("templates", {})
+    return options

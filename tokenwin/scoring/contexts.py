@@ -13,7 +13,7 @@ import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenwin.backends.protocol import RequestFailed
-from tokenwin.errors import InputError, gist
+from tokenwin.errors import InputError, gist, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import integers
 from tokenwin.scoring.functions import function_name
@@ -53,8 +53,8 @@ class TemplateContext:
         try:
             message, prefill = (template.render(given) for template in self._compiled)
         except jinja2.UndefinedError as error:
-            name = re.findall(r"'(\w+)'", str(error))[-1:] or ["value"]
-            what = name[0] if name[0] in VARIABLES else f"metadata.{name[0]}"
+            name = re.findall(r"'([^']+)'", str(error))[-1:] or ["value"]
+            what = name[0] if str(error).endswith("is undefined") else f"metadata.{name[0]}"
             if what in _COMES_FROM:
                 what = what.replace("_", " ") if getattr(problem, _COMES_FROM[what]) else _COMES_FROM[what]
             raise Lacking(f"no {what}: the context {self.name} needs one") from None
@@ -64,14 +64,26 @@ class TemplateContext:
 
     def check(self) -> None:
         try:
-            unknown = self._needs - {*VARIABLES, *_JINJA.globals}
+            unknown = self._needs - set(VARIABLES)
+            _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
-                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}"
+                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}. "
+                "Write a brace that touches a variable as in \\boxed{ {{- answer -}} }."
             ) from error
         if unknown:
             raise InputError(
                 f"The context {self.name} uses {min(unknown)!r}. A template gets: {', '.join(VARIABLES)}."
+            )
+        if not self._needs:
+            raise InputError(
+                f"The context {self.name} has no variable, so every problem would get the same prompt. "
+                "Write them in double braces: {{ question }}."
+            )
+        if not self._needs & {"question", "metadata"}:
+            warn(
+                f"The context {self.name} replaces the user's message, so its teacher will not see the "
+                "question. Add {{ question }}, unless that is the experiment."
             )
 
     @cached_property
@@ -106,13 +118,13 @@ class FunctionContext:
             raise InputError(
                 f"the context {self.name} raised {type(error).__name__}: {gist(error)}"
             ) from error
-        if result is None:
-            raise Lacking(f"no hint: the context {self.name} returned None")
+        if result is None or (isinstance(result, str) and not result):
+            raise Lacking(f"no hint: the context {self.name} returned {result!r}")
         if isinstance(result, str):
             return Request(SAME_AS_STUDENT.request(problem, variable).messages, prefill=result)
         if isinstance(result, list | tuple) and result and all(map(_is_message, result)):
             if result[-1]["role"] == "assistant" and len(result) > 1:
-                return Request(list(result[:-1]), prefill=result[-1]["content"])
+                return Request(list(result[:-1]), prefill=_as_prefill(result[-1]))
             return Request(list(result))
         try:
             if np.size(result):
@@ -132,12 +144,18 @@ def _told(name: str, hint: str) -> TemplateContext:
 
 
 def _thought(name: str, hint: str) -> TemplateContext:
-    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=f"<think>\n{hint}\n</think>\n\n")
+    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=_think_block(hint))
+
+
+def _think_block(thoughts: str) -> str:
+    return f"<think>\n{thoughts}\n</think>\n\n"
 
 
 # A control has the wording of the context that it controls for.
 _ANSWER = "The correct final answer is {{ %s }}. Reach it by your own reasoning."
 _SOLUTION = "Here is a reference solution:\n{{ %s }}\n\nNow solve the problem by your own reasoning."
+# A solution written by a thinking model has tags of its own, which would close the block early.
+_WITHOUT_THINK_TAGS = "{{ solution | replace('<think>', '') | replace('</think>', '') | trim }}"
 
 SAME_AS_STUDENT = TemplateContext("same_as_student", "{{ question }}{{ instruction }}")
 BUILT_IN = {
@@ -151,13 +169,23 @@ BUILT_IN = {
             _SOLUTION.replace("solution:", "solution, with parts masked:") % "masked_solution",
         ),
         _thought("hidden_think", "I have worked this out, and the final answer is {{ answer }}."),
-        _thought("hidden_think_full", "{{ solution }}"),
+        _thought("hidden_think_full", _WITHOUT_THINK_TAGS),
         _told("pi", "{{ metadata.pi_instruction }}"),
         _told("conciseness", "Be brief: give only the steps that are needed, and do not repeat yourself."),
         _told("wrong_answer", _ANSWER % "wrong_answer"),
         _told("other_solution", _SOLUTION % "other_solution"),
     )
 }
+
+
+def reasoning_of(message: Message) -> str:
+    """Thinking that is kept beside the content, under any of its usual names."""
+    return str(message.get("reasoning_content") or message.get("reasoning") or message.get("thinking") or "")
+
+
+def _as_prefill(message: Message) -> str:
+    thoughts = reasoning_of(message)
+    return f"{_think_block(thoughts) if thoughts else ''}{message['content']}"
 
 
 def _is_message(value: Any) -> bool:

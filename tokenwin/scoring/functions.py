@@ -19,14 +19,14 @@ def find_function(spec: str) -> Callable[..., Any]:
     if not names_a_function(spec):
         raise InputError(f"{spec!r} does not name a function. Write module:function or file.py:function.")
     module, _, name = spec.rpartition(":")
-    if os.getcwd() not in sys.path:  # a console script, unlike python, does not look there
-        sys.path.append(os.getcwd())
+    path = os.path.abspath(os.path.expanduser(module)) if module.endswith(".py") else None
+    # As python would, look beside a script and in the current folder. A console script does neither.
+    for folder in (os.path.dirname(path) if path else None, os.getcwd()):
+        if folder and folder not in sys.path:
+            sys.path.append(folder)
     try:
-        is_file = module.endswith(".py")
-        found = (
-            runpy.run_path(os.path.expanduser(module)) if is_file else vars(importlib.import_module(module))
-        )
-    except Exception as error:  # the user's module can raise anything
+        found = runpy.run_path(path) if path else vars(importlib.import_module(module))
+    except (Exception, SystemExit) as error:  # the user's module can raise anything
         raise InputError(
             f"Cannot load {module} for {spec}: {type(error).__name__}: {gist(error)}."
         ) from error

@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import signal
+import sys
 from typing import Any
 
 from tokenwin.errors import gist
@@ -54,10 +55,11 @@ def serve(seconds: int) -> None:
     tasks, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that a reward function can neither eat a task
     os.dup2(2, 1)  # nor print what passes for a reply
+    sys.stdout = sys.stderr  # which is not buffered, so a kill loses no print
     try:
         reward = _load(pickle.load(tasks))
     except Exception as error:
-        print(json.dumps(str(error)), file=replies)
+        print(json.dumps(str(error) or type(error).__name__), file=replies)
         return
     alarm: Any = getattr(signal, "alarm", lambda _: None)
     print("null", file=replies)
@@ -83,6 +85,8 @@ def _load(reward: Any) -> Any:
 
 
 def _reply(reward: Any) -> tuple[float | None, str | None]:
-    if reward is None or not math.isfinite(reward):
-        return None, f"the reward function returned {reward}"
+    if reward is None:  # on purpose, so it is no failure
+        return None, "the reward function returned None"
+    if not hasattr(reward, "__float__") or not math.isfinite(reward):
+        return None, f"grader failed: it returned {reward!r:.80}, not a finite number or None"
     return float(reward), None

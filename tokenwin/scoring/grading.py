@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pickle
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from typing import Any
@@ -59,16 +60,17 @@ class Graders:
             try:
                 reply = await asyncio.wait_for(worker.stdout.readline(), SECONDS_PER_GRADE)
             except asyncio.TimeoutError:
-                await _stop(worker)
+                await self._stop(worker)
                 return Grade(None, f"grading timed out: after {SECONDS_PER_GRADE} s")
             if not reply:
+                await self._stop(worker)
                 return Grade(None, "grader failed: its process ended")
             self._idle.append(worker)
             return Grade(*json.loads(reply))
 
     async def close(self) -> None:
-        for worker in self._started:
-            await _stop(worker)
+        for worker in list(self._started):
+            await self._stop(worker)
 
     async def _start(self) -> Process:
         worker = await asyncio.create_subprocess_exec(
@@ -86,8 +88,12 @@ class Graders:
             raise InputError(refusal)
         return worker
 
-
-async def _stop(worker: Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        worker.kill()
-    await worker.communicate()
+    async def _stop(self, worker: Process) -> None:
+        """With its children: a reward that runs code leaves some, and they hold the pipe open."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                worker.kill()
+            else:
+                os.killpg(worker.pid, signal.SIGKILL)
+        await worker.communicate()
+        self._started.remove(worker)

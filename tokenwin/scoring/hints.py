@@ -26,6 +26,9 @@ VARIABLES = (
 )
 MASK = " [MASK]"
 _NEIGHBOURS = 16  # solutions on either side, by length, among which another is sought
+# Not a subscript, which only names a variable.
+_NUMBER = re.compile(r"(?<![_\d])(?<!_\{)(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})")
+_OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Hints:
         answer, random = self.problems[row].answer, self._random(row)
         if not answer:
             return None
-        if number := re.search(r"\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}", answer):
+        if number := _NUMBER.search(answer, answer.rfind("=") + 1) or _NUMBER.search(answer):
             value = int(number[0].replace(",", ""))
             step = int(random.integers(1, max(3, value // 4) + 1))
             moved = value - step if value > step and random.random() < 0.5 else value + step
@@ -75,8 +78,10 @@ class Hints:
             return (
                 f"{choice[1]}{random.choice([letter for letter in 'ABCD' if letter != choice[2]])}{choice[3]}"
             )
+        if opposite := _OPPOSITES.get(word := _letters(answer)):
+            return re.sub(word, opposite if answer.islower() else opposite.title(), answer, flags=re.I)
         for answers in self._answers_by_kind:
-            if others := [other for other in answers if other.lower() != answer.lower()]:
+            if others := [other for other in answers if _letters(other) != word]:
                 return others[random.integers(len(others))]
         return None
 
@@ -109,6 +114,11 @@ class Hints:
 
     def _random(self, row: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, row])
+
+
+def _letters(answer: str) -> str:
+    """What two spellings of one answer have in common."""
+    return re.sub(r"\\(?:text|math)\w*|[\s${}().*]", "", answer).lower()
 
 
 def _solution_length(problem: Problem) -> int:

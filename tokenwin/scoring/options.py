@@ -54,6 +54,14 @@ _TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
     ("templates",): (Mapping, "a table of names and templates"),
     ("combinations",): ((list, tuple), "a list"),
 }
+# What a flag displaces in the config file, besides the option of its own name.
+_RIVALS = {
+    "teachers": ("combinations",),
+    "contexts": ("combinations",),
+    "combinations": ("teachers", "contexts"),
+    "rollouts": ("dataset",),
+    "dataset": ("rollouts",),
+}
 
 
 @dataclass(kw_only=True)
@@ -124,7 +132,9 @@ class Options:
             if (value := getattr(self, name)) is not None:
                 self._require(
                     name,
-                    isinstance(value, numbers.Integral) and int(value) >= least,
+                    isinstance(value, numbers.Integral)
+                    and not isinstance(value, bool)
+                    and int(value) >= least,
                     f"a whole number, {least} or more",
                 )
                 setattr(self, name, int(value))
@@ -150,8 +160,9 @@ class Options:
         values = _known(given, "")
         if config := values.get("config"):
             from_file = _known(read_config(config), f" (in {config})")
-            if values.keys() & {"teachers", "contexts"}:
-                from_file.pop("combinations", None)
+            for name in values:
+                for rival in _RIVALS.get(name, ()):
+                    from_file.pop(rival, None)
             values = from_file | values
         return cls(**values)
 
@@ -180,6 +191,9 @@ def thinking_mode(name: str, value: Any) -> str | None:
 def _known(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The flags' own names, `teacher` and `context`, work too."""
     plural = {"teacher": "teachers", "context": "contexts"}
+    for one, many in plural.items():
+        if given.get(one) is not None and given.get(many) is not None:
+            raise InputError(f"Both {one} and {many} are given{where}. List them all under {many}.")
     values = {plural.get(name, name): value for name, value in given.items() if value is not None}
     known = [option.name for option in fields(Options)]
     for name in values.keys() - set(known):

@@ -136,7 +136,9 @@ def _check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str])
         present = (
             f"The columns of {plan.source or 'the data set'} are: {', '.join(columns)}. " if columns else ""
         )
-        keys = "Name the right one with --answer-key or --solution-key, or choose" if columns else "Choose"
+        keys = "Choose"
+        if columns and str(first).startswith(("no answer:", "no solution:")):
+            keys = "Name the right one with --answer-key or --solution-key, or choose"
         raise InputError(f"The problems have {first}. {present}{keys} another context.")
     warn(
         f"{len(lacking)} of {len(plan.problems)} problems, the first being problem {row}, have {first}. "

@@ -27,11 +27,11 @@ async def probe(plan: Plan) -> dict[str, Any]:
     """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
     by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
     scorers = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
-    row, top_k = plan.rows[0], plan.options.top_logprobs
-    alone = await asyncio.gather(*(_try(_alone(s, row, top_k or (s is plan.student))) for s in scorers))
+    top_k = plan.options.top_logprobs
+    alone = await asyncio.gather(*(_try(_alone(s, plan.rows, top_k or (s is plan.student))) for s in scorers))
     floors, _ = await asyncio.gather(
-        asyncio.gather(*(_try(_noise(s, row, first)) for s, first in zip(scorers, alone, strict=True))),
-        _first_tokens(plan, row, alone[0] if plan.student else None),
+        asyncio.gather(*(_noise(s, plan.rows, first) for s, first in zip(scorers, alone, strict=True))),
+        _first_tokens(plan, alone[0] if plan.student else None),
     )
     for scorer, floor in zip(scorers, floors, strict=True):
         if floor is not None and floor > DEFAULT_TIE:
@@ -50,17 +50,19 @@ async def _try(work: Awaitable[Any]) -> Any:
     return None
 
 
-async def _score(scorer: Scorer, row: int, response: Ints, top_k: int = 0) -> Scored:
-    prompt, model = scorer.prompt(row).ids, scorer.model
+async def _score(scorer: Scorer, rows: list[int], response: Ints, top_k: int = 0) -> Scored:
+    """After the prompt of the first problem that has this context's hint."""
+    row = scorer.first_usable(rows)
+    prompt, model = scorer.prompt(rows[0] if row is None else row).ids, scorer.model
     assert prompt is not None
     response = response[: max((model.info.max_tokens or 1 << 30) - len(prompt), 1)]
     model.check_sendable(prompt, response)
     return await model.backend.score(ScoreRequest(prompt, response, model.id_limit, top_k))
 
 
-async def _alone(scorer: Scorer, row: int, top_k: int) -> Scored:
+async def _alone(scorer: Scorer, rows: list[int], top_k: int) -> Scored:
     try:
-        return await _score(scorer, row, scorer.model.tokenizer.encode(_OPENING), int(top_k))
+        return await _score(scorer, rows, scorer.model.tokenizer.encode(_OPENING), int(top_k))
     except Refused as error:
         if top_k > 1 and "logprobs" in str(error):
             raise InputError(
@@ -69,13 +71,13 @@ async def _alone(scorer: Scorer, row: int, top_k: int) -> Scored:
         raise
 
 
-async def _noise(scorer: Scorer, row: int, alone: Scored | None) -> float | None:
+async def _noise(scorer: Scorer, rows: list[int], alone: Scored | None) -> float | None:
     """The 99th percentile of the difference between scoring alone and in a batch."""
     if alone is None:
         return None
     ids = scorer.model.tokenizer.encode(_OPENING)
     batch = await asyncio.gather(
-        *(_try(_score(scorer, row, ids[: round(share * len(ids))])) for share in (1, *_NEIGHBOURS))
+        *(_try(_score(scorer, rows, ids[: round(share * len(ids))])) for share in (1, *_NEIGHBOURS))
     )
     with np.errstate(invalid="ignore"):
         differences = [np.abs(s.logprob - alone.logprob[: len(s.logprob)]) for s in batch if s is not None]
@@ -84,12 +86,12 @@ async def _noise(scorer: Scorer, row: int, alone: Scored | None) -> float | None
     return float(np.quantile(spread, 0.99)) if len(spread) else None
 
 
-async def _first_tokens(plan: Plan, row: int, student: Scored | None) -> None:
+async def _first_tokens(plan: Plan, student: Scored | None) -> None:
     """Whether each teacher expects the token that the student is likeliest to start with."""
     if student is None or student.top_ids is None or student.top_logprob is None:
         return
     token = student.top_ids[0, :1]
-    scores = await asyncio.gather(*(_try(_score(teacher, row, token)) for teacher in plan.teachers))
+    scores = await asyncio.gather(*(_try(_score(teacher, plan.rows, token)) for teacher in plan.teachers))
     for teacher, scored in zip(plan.teachers, scores, strict=True):
         if scored is not None and (gap := scored.logprob[0] - student.top_logprob[0, 0]) < _SURPRISE:
             text = teacher.model.tokenizer.vocabulary.piece(int(token[0])).decode(errors="replace")

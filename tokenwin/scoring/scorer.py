@@ -1,13 +1,15 @@
 """A model under a context, and the prompt that it gets for each problem."""
 
+import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt
 from tokenwin.run.run import pair_name
-from tokenwin.scoring.contexts import Context, Request
+from tokenwin.scoring.contexts import Context, Lacking, Request, reasoning_of
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.models import Model
 
@@ -40,6 +42,14 @@ class Scorer:
     def prompt_text(self, row: int) -> str:
         return self._text(self._request(row), row)
 
+    def first_usable(self, rows: Iterable[int]) -> int | None:
+        """The first of these problems that has what the context needs."""
+        for row in rows:
+            with contextlib.suppress(Lacking):
+                self._request(row)
+                return row
+        return None
+
     def _request(self, row: int) -> Request:
         return self.context.request(
             self.hints.problems[row], lambda name: self.hints.value(name, row, self.model.tokenizer)
@@ -53,12 +63,14 @@ class Scorer:
         # Templates drop roles that they do not know, and think blocks of earlier turns. A hint must survive.
         for message in request.messages:
             is_new = message is request.messages[-1] or message not in self.hints.problems[row].messages
-            if is_new and message["content"].strip() not in text:
+            if is_new and any(
+                part.strip() not in text for part in (message["content"], reasoning_of(message))
+            ):
                 raise InputError(
                     f"the chat template of {tokenizer.name} drops or rewrites the {message['role']} message "
                     f"of {self.context.name}"
                 )
         # Appended, never passed through the template, which would wrap or drop a think block.
-        return (
-            _THINK_SCAFFOLD.sub("", text) if request.prefill.startswith("<think>") else text
-        ) + request.prefill
+        if request.prefill.lstrip().startswith("<think>"):
+            text = _THINK_SCAFFOLD.sub("", text)
+        return text + request.prefill

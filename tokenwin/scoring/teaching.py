@@ -9,7 +9,7 @@ from tokenwin import files
 from tokenwin.backends.address import Address, parse_address
 from tokenwin.errors import InputError
 from tokenwin.run.records import CONTEXT_ALIASES
-from tokenwin.scoring.contexts import BUILT_IN, Context, FunctionContext, TemplateContext
+from tokenwin.scoring.contexts import BUILT_IN, SAME_AS_STUDENT, Context, FunctionContext, TemplateContext
 from tokenwin.scoring.functions import find_function, names_a_function
 from tokenwin.scoring.options import Options, thinking_mode
 
@@ -86,15 +86,25 @@ def _define(name: str, definition: Any) -> Context:
         )
     if callable(definition):
         return FunctionContext(name, definition)
+    if isinstance(definition, Mapping) and _is_template_table(definition):
+        parts = {"template": SAME_AS_STUDENT.template, **definition}
+        return _checked(TemplateContext(name, parts["template"], parts.get("prefill", "")))
     if not isinstance(definition, str | os.PathLike):
         raise InputError(
-            f"The context {name} must be a template, its file or a function, not {definition!r}."
+            f"The context {name} must be a template, its file, a function, or a table of template and "
+            f"prefill, not {definition!r}."
         )
     text = os.fspath(definition)
     if names_a_function(text):
         return FunctionContext(name, find_function(text))
-    context = TemplateContext(
-        name, text if "{{" in text or "{%" in text else files.text(files.existing(text))
-    )
+    is_inline = "{{" in text or "{%" in text or "\n" in text
+    return _checked(TemplateContext(name, text if is_inline else files.text(files.existing(text))))
+
+
+def _is_template_table(table: Mapping[str, Any]) -> bool:
+    return bool(table) and all(k in ("template", "prefill") and isinstance(v, str) for k, v in table.items())
+
+
+def _checked(context: TemplateContext) -> TemplateContext:
     context.check()
     return context
