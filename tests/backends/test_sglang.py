@@ -6,60 +6,30 @@ import numpy as np
 import pytest
 from aiohttp import web
 
-from tests.fakes.background import DROP, BackgroundServer, CutOff
+from tests.backends.client import (
+    CAPITAL,
+    PROMPT,
+    RESPONSE,
+    VOCAB_SIZE,
+    Replay,
+    call,
+    describe,
+    generate,
+    scored,
+)
+from tests.fakes.background import DROP, CutOff
 from tests.fakes.recorded import RECORDED_MODEL, recorded, recorded_names
 from tests.fakes.sglang import FakeSGLang, aborted
-from tokenwin.backends.address import connect, parse_address
-from tokenwin.backends.protocol import Limits, RequestFailed, SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import RequestFailed, ScoreRequest
 from tokenwin.errors import TokenwinError
 
-VOCAB_SIZE = 49152
-PROMPT, RESPONSE = [10, 11, 12], [20, 21]
-CAPITAL = [504, 3575, 282, 4649, 314]  # "The capital of France is"
 
-
-class Replay(BackgroundServer):
-    """Answers each path with its recording, and any other with 404."""
-
-    def __init__(self, *names):
-        self.exchanges = {exchange.path: exchange for exchange in map(recorded, names)}
-
-    def make_app(self):
-        async def answer(request):
-            if (exchange := self.exchanges.get(request.path)) is None:
-                return web.Response(status=404)
-            return web.json_response(exchange.reply, status=exchange.status)
-
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", answer)
-        return app
-
-
-def call(server, work, chunk=None, retries=0):
-    async def connected():
-        backend = connect(
-            parse_address(server.url), Limits(8, 8, chunk, retries, 30), trust_remote_code=False
-        )
-        try:
-            return await work(backend)
-        finally:
-            await backend.close()
-
-    return asyncio.run(connected())
-
-
-def describe(server):
-    return call(server, lambda backend: backend.describe())
+def sglang_replay(*names):
+    return Replay("1.0.1/info_get_model_info", *names)
 
 
 def score(server, prompt=PROMPT, response=RESPONSE, **limits):
-    request = ScoreRequest(np.array(prompt), np.array(response), VOCAB_SIZE)
-    return call(server, lambda backend: backend.score(request), **limits).logprob.tolist()
-
-
-def generate(server, prompt=PROMPT, max_new_tokens=4):
-    request = SampleRequest(np.array(prompt), max_new_tokens, 0.7, 0.9, 5, frozenset([2]))
-    return call(server, lambda backend: backend.generate(request))
+    return scored(server, prompt, response, **limits).logprob.tolist()
 
 
 @pytest.mark.parametrize(
@@ -67,26 +37,26 @@ def generate(server, prompt=PROMPT, max_new_tokens=4):
     [("1.0.1", "sglang", 2042), ("0.5.9", "sglang", 2041), ("router", "sglang-router", None)],
 )
 def test_recorded_servers_are_described(folder, backend, max_tokens):
-    with Replay(*(name for name in recorded_names(folder) if "/info_" in name)) as server:
+    with sglang_replay(*(name for name in recorded_names(folder) if "/info_" in name)) as server:
         info = describe(server)
     assert (info.name, info.tokenizer) == (RECORDED_MODEL, RECORDED_MODEL)
     assert (info.backend, info.max_tokens, info.weight_version) == (backend, max_tokens, "default")
 
 
 def test_another_kind_of_server_is_told_apart():
-    with Replay() as server, pytest.raises(TokenwinError, match="not as an SGLang server"):
+    with Replay() as server, pytest.raises(TokenwinError, match="not as an SGLang or vLLM server"):
         describe(server)
 
 
 @pytest.mark.parametrize("name", ["1.0.1/score_start_4", "0.5.9/score_start_4", "router/score"])
 def test_recorded_scores_are_read(name):
-    with Replay(name) as server:
+    with sglang_replay(name) as server:
         assert score(server, CAPITAL, [7042, 30]) == pytest.approx([-0.75647, -0.61832], abs=1e-4)
 
 
 @pytest.mark.parametrize("version", ["1.0.1", "0.5.9"])
 def test_the_last_id_of_the_vocabulary_may_be_echoed_as_zero(version):
-    with Replay(f"{version}/score_last_vocab_id") as server:
+    with sglang_replay(f"{version}/score_last_vocab_id") as server:
         assert score(server, CAPITAL, [49151, 49150]) == pytest.approx([-27.3029, -21.7403], abs=1e-3)
         with pytest.raises(RequestFailed, match="other ids"):
             score(server, CAPITAL, [49149, 49150])
@@ -95,7 +65,7 @@ def test_the_last_id_of_the_vocabulary_may_be_echoed_as_zero(version):
 @pytest.mark.parametrize("version", ["1.0.1", "0.5.9"])
 def test_a_recorded_sample_keeps_its_eos(version):
     name = f"{version}/generate_eos"
-    with Replay(name) as server:
+    with sglang_replay(name) as server:
         sample = generate(server, recorded(name).request["input_ids"], 40)
     assert (sample.ids.tolist(), sample.finish) == ([34, 1232, 216, 34, 314, 216, 36, 30, 2], "stop")
     assert sample.logprob[[0, -1]] == pytest.approx([-1.55524, -0.15775], abs=1e-4)
@@ -115,7 +85,7 @@ def test_a_recorded_sample_keeps_its_eos(version):
 )
 def test_recorded_failures_give_their_reason(name, reason):
     ids = recorded(name).request["input_ids"]
-    with Replay(name) as server, pytest.raises(RequestFailed, match=reason):
+    with sglang_replay(name) as server, pytest.raises(RequestFailed, match=reason):
         generate(server, ids, 500) if "generate" in name else score(server, ids[:1], ids[1:])
 
 
@@ -222,3 +192,60 @@ def test_a_refused_request_is_not_tried_again():
     with FakeSGLang(context_length=8) as server, pytest.raises(RequestFailed, match="HTTP 400"):
         score(server, retries=3)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda meta: meta.pop("input_top_logprobs"),
+        lambda meta: meta["input_top_logprobs"].pop(),
+        lambda meta: meta["input_top_logprobs"][1].pop(),
+        lambda meta: meta["input_token_ids_logprobs"].pop(0),
+        lambda meta: meta["input_token_ids_logprobs"][1].reverse(),
+    ],
+)
+def test_lists_of_tokens_that_do_not_add_up_are_an_error(change):
+    def answer(request, reply):
+        change(reply["meta_info"])
+
+    with FakeSGLang(tamper=answer) as server, pytest.raises(RequestFailed, match="wrong reply"):
+        scored(server, top_k=2, given_ids=[[1, 2], [3, 4]])
+
+
+def test_a_server_that_ignores_given_ids_is_reported_once():
+    with FakeSGLang(router=True) as server, pytest.warns(Warning, match="ignores given ids") as caught:
+        assert scored(server, given_ids=[[1], [2]], chunk=1).at_given_ids is None
+    assert len(caught) == 1
+
+
+def scored_tokens(request):
+    return len(request["input_ids"]) - request["logprob_start_len"] - 1
+
+
+def score_each(server, responses):
+    async def in_turn(backend):
+        requests = [ScoreRequest(np.array(PROMPT), np.array(ids), VOCAB_SIZE) for ids in responses]
+        return [(await asyncio.gather(backend.score(r), return_exceptions=True))[0] for r in requests]
+
+    return call(server, in_turn)
+
+
+def out_of_memory_if(condition):
+    return lambda request, _: (
+        web.Response(status=500, text="CUDA out of memory") if condition(request) else None
+    )
+
+
+def test_the_chunk_is_halved_until_it_fits_and_stays_so():
+    response = list(range(400))
+    with FakeSGLang(tamper=out_of_memory_if(lambda request: scored_tokens(request) > 150)) as server:
+        for result in score_each(server, [response, response]):
+            assert result.logprob.tolist() == server.expected_logprobs(PROMPT, response).tolist()
+    assert list(map(scored_tokens, server.requests)) == [400, 200, *[100] * 8]
+
+
+def test_a_rollout_that_never_fits_does_not_shrink_the_chunks_of_others():
+    with FakeSGLang(tamper=out_of_memory_if(lambda request: 999 in request["input_ids"])) as server:
+        failed, fine = score_each(server, [[*range(399), 999], range(400)])
+    assert "out of memory" in str(failed)
+    assert len(fine.logprob) == scored_tokens(server.requests[-1]) == 400

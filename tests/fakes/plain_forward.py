@@ -20,3 +20,30 @@ class PlainForward:
 
     def logprobs(self, prompt, response, temperature=1):
         return self.distributions(prompt, response, temperature)[np.arange(len(response)), response]
+
+
+def bucketed(logprobs, ids):
+    """A whole distribution as the chances of these ids, and of all others together."""
+    chances = np.exp(logprobs.astype(np.float64))
+    return np.append(chances[ids], np.delete(chances, ids).sum())
+
+
+def top_k_measures(student, teacher, k):
+    """Each top-k column of `tokens()`, by scipy from the two models' whole distributions."""
+    from scipy.spatial.distance import jensenshannon
+    from scipy.stats import entropy
+
+    rows = []
+    for p, q in zip(student, teacher, strict=True):
+        of_p, of_q = np.argsort(-p)[:k], np.argsort(-q)[:k]
+        union = np.union1d(of_p, of_q)
+        rows.append(
+            {
+                "student_entropy": entropy(bucketed(p, of_p)),
+                "teacher_entropy": entropy(bucketed(q, of_q)),
+                "reverse_kl": entropy(bucketed(p, of_p), bucketed(q, of_p)),
+                "forward_kl": entropy(bucketed(q, of_q), bucketed(p, of_q)),
+                "jsd": jensenshannon(bucketed(p, union), bucketed(q, union)) ** 2,
+            }
+        )
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}

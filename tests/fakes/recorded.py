@@ -2,6 +2,7 @@
 
 replies/ has a folder for each of two SGLang versions, and one for sglang-router 0.3.2 in front of 1.0.1.
 All served SmolLM2-135M-Instruct on a CPU with a context of 2,048 tokens (128 for `*_auto_truncated`).
+replies/vllm holds exchanges with vLLM 0.32.0 and the same model, with a context of 1,024.
 """
 
 import asyncio
@@ -37,7 +38,9 @@ def recorded(name: str) -> Exchange:
 
 
 def recorded_names(folder: str = "*") -> list[str]:
-    return sorted(f"{path.parent.name}/{path.stem}" for path in REPLIES.glob(f"{folder}/*.json"))
+    """Those of SGLang and its router."""
+    paths = [path for path in REPLIES.glob(f"{folder}/*.json") if path.parent.name != "vllm"]
+    return sorted(f"{path.parent.name}/{path.stem}" for path in paths)
 
 
 def send(url: str, path: str, request: dict | None = None, api_key: str | None = None) -> Exchange:

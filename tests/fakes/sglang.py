@@ -42,7 +42,7 @@ class FakeSGLang(BackgroundServer):
         self.router = router
         self.latency = latency
         self.tamper = tamper
-        self.engine = Engine(**_folder_options(Path(model_path)) | engine_options)
+        self.engine = Engine(**folder_options(Path(model_path)) | engine_options)
         self.requests: list[dict] = []  # every authorised /generate body, in order of arrival
         self.crashed = False  # whether a request held an id that would have ended a real server
 
@@ -154,7 +154,7 @@ def aborted(reply: dict, keep: int = 1) -> dict:
     return reply | {"output_ids": reply["output_ids"][:keep], "meta_info": meta_info}
 
 
-def _folder_options(folder: Path) -> dict:
+def folder_options(folder: Path) -> dict:
     if not (folder / "config.json").is_file():
         return {}
     config = json.loads((folder / "config.json").read_text())

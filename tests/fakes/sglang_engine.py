@@ -66,7 +66,7 @@ class Engine:
         self._check_logprob_options(request, ids, max_new_tokens)
         if not self._in_vocabulary(ids):
             raise Crash
-        output, finish_reason = self._sample(ids, max_new_tokens, sampling)
+        output, finish_reason = self.sample(ids, max_new_tokens, sampling)
         meta_info = {
             "finish_reason": finish_reason,
             "prompt_tokens": len(ids),
@@ -139,7 +139,7 @@ class Engine:
     def _id_rows(self, request: dict) -> list[list[int]] | None:
         return None if self.version == OLD_VERSION else request.get("token_ids_logprob_rows")
 
-    def _sample(self, ids: list[int], max_new_tokens: int, sampling: dict) -> tuple[list[int], dict]:
+    def sample(self, ids: list[int], max_new_tokens: int, sampling: dict) -> tuple[list[int], dict]:
         scripted = list(self.script(ids) if callable(self.script) else self.script) if max_new_tokens else []
         seed = None if self.version == OLD_VERSION else sampling.get("sampling_seed")
         drawn = self.model.sample(

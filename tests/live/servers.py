@@ -1,5 +1,6 @@
 """Installs, starts and stops real SGLang servers on the CPU."""
 
+import json
 import os
 import random
 import shutil
@@ -8,8 +9,9 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -51,10 +53,30 @@ def running_servers(count: int, scratch: Path) -> Iterator[tuple[str, ...]]:
                 )
             cleanup.callback(_stop, process)
             started[f"http://127.0.0.1:{port}"] = process, log
-        deadline = time.monotonic() + START_TIMEOUT_S
+        deadline = _deadline()
         for url, (process, log) in started.items():
-            _wait_until_healthy(url, process, log, deadline)
+            _wait_until(partial(_is_healthy, url), process, log, deadline)
         yield tuple(started)
+
+
+@contextmanager
+def running_router(workers: Sequence[str], scratch: Path) -> Iterator[str]:
+    """The URL of a round-robin sglang-router. It and its metrics listen on loopback only."""
+    port, metrics_port = _free_ports(2)
+    options = (
+        f"--host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port} "
+        "--policy round_robin --worker-urls"
+    )
+    command = [installed_venv() / "bin" / "python", "-m", "sglang_router.launch_router", *options.split()]
+    url, log = f"http://127.0.0.1:{port}", scratch / "router.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen([*command, *workers], stdout=output, stderr=output)
+    try:
+        # It is healthy before it has found its workers.
+        _wait_until(lambda: _healthy_workers(url) == len(workers), process, log, _deadline())
+        yield url
+    finally:
+        _stop(process)
 
 
 def _python_3_11() -> str:
@@ -87,8 +109,12 @@ def _free_ports(count: int) -> list[int]:
     return sorted(ports)
 
 
-def _wait_until_healthy(url: str, process: subprocess.Popen, log: Path, deadline: float) -> None:
-    while not _is_healthy(url):
+def _deadline() -> float:
+    return time.monotonic() + START_TIMEOUT_S
+
+
+def _wait_until(is_ready: Callable[[], bool], process: subprocess.Popen, log: Path, deadline: float) -> None:
+    while not is_ready():
         if process.poll() is not None:
             problem = f"exited with code {process.returncode}"
         elif time.monotonic() > deadline:
@@ -100,12 +126,22 @@ def _wait_until_healthy(url: str, process: subprocess.Popen, log: Path, deadline
 
 
 def _is_healthy(url: str) -> bool:
+    return _get(f"{url}/health") is not None
+
+
+def _healthy_workers(url: str) -> int:
+    return sum(
+        worker["is_healthy"] for worker in json.loads(_get(f"{url}/workers") or "{}").get("workers", [])
+    )
+
+
+def _get(url: str) -> bytes | None:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with direct.open(f"{url}/health", timeout=30):
-            return True
+        with direct.open(url, timeout=30) as reply:
+            return reply.read()
     except OSError:
-        return False
+        return None
 
 
 def _stop(process: subprocess.Popen) -> None:

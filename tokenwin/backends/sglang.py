@@ -20,7 +20,7 @@ from tokenwin.backends.protocol import (
     ScoreRequest,
 )
 from tokenwin.backends.replies import TokenId, float32s, table
-from tokenwin.errors import TokenwinError
+from tokenwin.errors import TokenwinError, warn
 from tokenwin.text.arrays import Floats, Ints
 
 _RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less this
@@ -58,6 +58,7 @@ class SGLang:
     def __init__(self, http: Http, limits: Limits) -> None:
         self._http = http
         self._chunk_tokens = limits.score_chunk_tokens
+        self._warned_of_given_ids = False
         self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
 
     @staticmethod
@@ -105,19 +106,20 @@ class SGLang:
     async def score(self, request: ScoreRequest) -> Scored:
         """Chunks go in order, so that each finds the one before it in the server's prefix cache."""
         length, pieces, start = len(request.response), [], 0
-        step = min(self._chunk_tokens or length, length)
+        halved_to = None
         while start < length:
+            size = min(halved_to or length, self._chunk_tokens or length, length - start)
             try:
-                pieces.append(await self._score(request, start, min(start + step, length)))
+                pieces.append(await self._score(request, start, start + size))
             except Transient as error:
                 # Even alone it did not fit. Logits take memory by the scored token, so score fewer at once.
-                if not error.is_out_of_memory or step <= _LEAST_CHUNK:
+                if not error.is_out_of_memory or size <= _LEAST_CHUNK:
                     raise
-                step = max(step // 2, _LEAST_CHUNK)
-                continue
-            start += step
-            if step < min(self._chunk_tokens or length, length):
-                self._chunk_tokens = step
+                halved_to = max(size // 2, _LEAST_CHUNK)
+            else:
+                start += size
+        if halved_to:  # only now, so that a rollout that always fails does not slow the others
+            self._chunk_tokens = min(halved_to, self._chunk_tokens or halved_to)
         return _joined(pieces)
 
     async def close(self) -> None:
@@ -171,6 +173,9 @@ class SGLang:
                 listed, at_given_ids = _table(meta.input_token_ids_logprobs, len(asked), given.shape[1])
                 if np.any((listed != given) & ~np.isnan(at_given_ids)):
                     raise RequestFailed("wrong reply: the log-probs are for other ids than those given")
+            elif given is not None and not self._warned_of_given_ids:
+                self._warned_of_given_ids = True
+                warn(f"The server at {self._http.url} ignores given ids, so its KL and JSD are left out.")
             return Scored(logprob[1:], _text(meta.weight_version), top_ids, top_logprob, at_given_ids)
 
         body = {

@@ -1,6 +1,7 @@
 """vLLM's /v1/completions with token ids. Every reply is checked against its request."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,8 +18,10 @@ from tokenwin.backends.protocol import (
     ScoreRequest,
 )
 from tokenwin.backends.replies import TokenId, float32s, table
-from tokenwin.errors import TokenwinError
+from tokenwin.errors import TokenwinError, warn
 from tokenwin.text.arrays import Ints
+
+T = TypeVar("T")
 
 
 class _Candidate(msgspec.Struct, gc=False):
@@ -48,6 +51,7 @@ class VLLM:
     def __init__(self, http: Http, limits: Limits) -> None:
         self._http = http
         self._served_name: str | None = None
+        self._warned_of_cap = False
         self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
 
     @staticmethod
@@ -80,6 +84,13 @@ class VLLM:
             ids, values = choice.token_ids or [], choice.logprobs.token_logprobs if choice.logprobs else []
             if not 0 < len(ids) == len(values) <= request.max_new_tokens:
                 raise RequestFailed(f"wrong reply: {len(ids)} sampled ids with {len(values)} log-probs")
+            if finish == "length" and len(ids) < request.max_new_tokens and not self._warned_of_cap:
+                self._warned_of_cap = True
+                warn(
+                    f"vLLM at {self._http.url} stopped after {len(ids)} of {request.max_new_tokens} new "
+                    "tokens. The model's generation config may cap them: restart it with "
+                    "--generation-config vllm."
+                )
             return Sample(np.array(ids), float32s(values), finish, None)
 
         # Every parameter is sent: those left out would come from the model's generation config.
@@ -96,7 +107,7 @@ class VLLM:
             "logprobs": 0,
             "return_tokens_as_token_ids": True,
         }
-        return await self._complete(request.prompt, parameters, read, self._sampling)  # type: ignore[no-any-return]
+        return await self._complete(request.prompt, parameters, read, self._sampling)
 
     async def score(self, request: ScoreRequest) -> Scored:
         ids, k = np.concatenate([request.prompt, request.response]), request.top_k
@@ -107,26 +118,29 @@ class VLLM:
                 raise RequestFailed(f"wrong reply: {len(entries)} log-probs for {len(ids)} ids")
             rows = entries[len(request.prompt) :]
             try:
-                own = [row and row[i].logprob for row, i in zip(rows, request.response.tolist(), strict=True)]
+                own = [
+                    row[i].logprob if row else None
+                    for row, i in zip(rows, request.response.tolist(), strict=True)
+                ]
             except KeyError:
                 raise RequestFailed("wrong reply: the log-probs are for other ids than those sent") from None
-            logprob = float32s([None if value == {} else value for value in own])
+            logprob = float32s(own)
             if np.any(logprob > 1e-3):
                 raise RequestFailed("wrong reply: it holds logits; restart vLLM without --logprobs-mode")
             if not k:
                 return Scored(logprob, None)
-            # The actual token is listed too, where it is not among the best.
-            best = [row and sorted(row.items(), key=lambda item: item[1].rank)[:k] for row in rows]
-            top_ids, top_logprob = table([row and [(c.logprob, i) for i, c in row] for row in best], k)
+            top_ids, top_logprob = table([row and _best(row, k) for row in rows], k)
             return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
 
         parameters = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": k}
-        return await self._complete(ids, parameters, read, self._scoring)  # type: ignore[no-any-return]
+        return await self._complete(ids, parameters, read, self._scoring)
 
     async def close(self) -> None:
         await self._http.close()
 
-    async def _complete(self, ids: Ints, parameters: dict[str, Any], read: Any, gate: Gate) -> Any:
+    async def _complete(
+        self, ids: Ints, parameters: dict[str, Any], read: Callable[[bytes], T], gate: Gate
+    ) -> T:
         body = {"model": self._served_name, "prompt": ids, "return_token_ids": True, **parameters}
         return await self._http.post("/v1/completions", body, read, gate, len(ids))
 
@@ -135,6 +149,14 @@ async def _first_model(http: Http) -> dict[str, Any] | None:
     models = (await http.ask("/v1/models") or {}).get("data")
     first = models[0] if isinstance(models, list) and models else None
     return first if isinstance(first, dict) and first.get("owned_by") == "vllm" and "id" in first else None
+
+
+def _best(row: dict[int, _Candidate], k: int) -> list[tuple[float | None, int]]:
+    """The actual token is listed first, and also where it is not among the best."""
+    best = sorted(row, key=lambda i: row[i].rank)[:k]
+    if [row[i].rank for i in best] != list(range(1, k + 1)):
+        raise RequestFailed(f"wrong reply: a position does not list its {k} best tokens")
+    return [(row[i].logprob, i) for i in best]
 
 
 def _checked(content: bytes, sent: Ints) -> tuple[_Choice, str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenwin.text.arrays import Floats, Ints
 
-_LEAST_REST = 1e-7  # float32 cannot tell a smaller remainder from none
+_LEAST_REST = 1e-6  # in float32 a smaller remainder is mostly rounding
 
 
 def entropy(top: Floats) -> Floats:
@@ -18,21 +18,24 @@ def entropy(top: Floats) -> Floats:
 
 def kl(top: Floats, other_at_same_ids: Floats) -> Floats:
     """KL(first || other) over the first model's top tokens."""
-    return _bounded(_kl(_with_rest(top), _with_rest(other_at_same_ids)))
+    # Dividing by a remainder that was rounded to nothing would overstate it without limit.
+    return _bounded(_kl(_with_rest(top), _with_rest(other_at_same_ids, at_least=_LEAST_REST)))
 
 
 def jsd(p_ids: Ints, p_top: Floats, q_at_p: Floats, q_ids: Ints, q_top: Floats, p_at_q: Floats) -> Floats:
     """Over the union of the two models' top tokens."""
-    repeated = (q_ids[:, :, None] == p_ids[:, None, :]).any(2)
+    repeated = np.zeros(q_ids.shape, bool)
+    for column in p_ids.T:  # all at once would take k times the memory
+        repeated |= q_ids == column[:, None]
     p = _with_rest(np.hstack([p_top, np.where(repeated, -np.inf, p_at_q)]))
     q = _with_rest(np.hstack([q_at_p, np.where(repeated, -np.inf, q_top)]))
     middle = (p + q) / 2
     return _bounded((_kl(p, middle) + _kl(q, middle)) / 2)
 
 
-def _with_rest(logprobs: Floats) -> Floats:
+def _with_rest(logprobs: Floats, at_least: float = 0) -> Floats:
     p = np.exp(logprobs.astype(np.float64))
-    return np.hstack([p, np.maximum(1 - p.sum(1, keepdims=True), _LEAST_REST)])
+    return np.hstack([p, np.maximum(1 - p.sum(1, keepdims=True), at_least)])
 
 
 def _kl(p: Floats, q: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """One score of one rollout: the pass itself and, with --top-logprobs, what else is drawn from it."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
@@ -8,7 +10,14 @@ from tokenwin.scoring import divergence
 from tokenwin.scoring.models import Model
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.arrays import Ints
+from tokenwin.text.arrays import Floats, Ints
+
+
+class _Top(NamedTuple):
+    """A row per token, best first."""
+
+    ids: Ints
+    logprob: Floats
 
 
 def stored_prompt(record: Rollout) -> Prompt | None:
@@ -18,73 +27,74 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 
 
 def needs_pass(record: Rollout, scorer: Scorer, top_k: int) -> bool:
-    """The sampler's values are on another scale, so they are no score."""
     score = record.score(scorer.pair)
-    return (
-        score is None
-        or score.logprob is None
-        or score.source == "sampler"
-        or (top_k > 0 and score.top_ids is None)
-    )
+    if score is None or score.logprob is None or score.source == "sampler":  # which is on another scale
+        return True
+    if not (top_k and record.n_tokens):
+        return False
+    # A teacher has no reverse KL if it went while the student's score was missing.
+    can_compare = scorer.model.info.scores_given_ids and _student_top(record, scorer) is not None
+    return score.top_ids is None or (can_compare and score.reverse_kl is None)
 
 
 async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
     """A failure becomes the score's reason. Values that an earlier pass stored are kept in any case."""
     earlier = record.score(scorer.pair)
-    score = Score(teacher=scorer.pair[0], context=scorer.pair[1], source="pass")
+    prompts = []
     try:
-        prompt = (stored_prompt(record) if scorer is plan.student else None) or scorer.prompt(record.problem)
-        score.prompts = [prompt]
-        await _fill(score, record, prompt, scorer, plan)
+        prompts = [
+            (stored_prompt(record) if scorer is plan.student else None) or scorer.prompt(record.problem)
+        ]
+        values = await _measure(record, prompts[0], scorer, plan)
     except RequestFailed as reason:
         if earlier is not None and earlier.logprob is not None:
             return earlier
-        return Score(
-            teacher=score.teacher,
-            context=score.context,
-            source="pass",
-            prompts=score.prompts,
-            reason=str(reason),
-        )
+        values = {"reason": str(reason)}
     if earlier is not None and earlier.logprob is not None and earlier.source == "pass":
-        score.logprob = earlier.logprob
-    return score
+        values["logprob"] = earlier.logprob
+    return Score(teacher=scorer.pair[0], context=scorer.pair[1], source="pass", prompts=prompts, **values)
 
 
-async def _fill(score: Score, record: Rollout, prompt: Prompt, scorer: Scorer, plan: Plan) -> None:
-    k, student = plan.options.top_logprobs, record.score(STUDENT_PAIR)
-    student_ids = student_top = None
-    if (
-        k
-        and scorer is not plan.student
-        and student
-        and student.top_ids is not None
-        and student.top_logprob is not None
-    ):
-        student_ids = student.top_ids.reshape(record.n_tokens, -1)
-        student_top = student.top_logprob.reshape(record.n_tokens, -1)
-    scored = await _pass(scorer.model, prompt, record, k, student_ids)
-    score.logprob, score.weight_version = scored.logprob, scored.weight_version
+async def _measure(record: Rollout, prompt: Prompt, scorer: Scorer, plan: Plan) -> dict[str, Any]:
+    """The fields of a `Score`."""
+    k = plan.options.top_logprobs
+    student = _student_top(record, scorer) if k else None
+    scored = await _pass(scorer.model, prompt, record, k, student.ids if student else None)
+    values: dict[str, Any] = {"logprob": scored.logprob, "weight_version": scored.weight_version}
     if scored.top_ids is None or scored.top_logprob is None:
-        return
-    top = scored.top_logprob
-    score.top_ids, score.top_logprob = scored.top_ids.ravel(), top.ravel()
-    score.entropy_exact = scored.entropy is not None
-    score.entropy = divergence.entropy(top) if scored.entropy is None else scored.entropy
+        return values
+    own = _Top(scored.top_ids, scored.top_logprob)
+    values |= {
+        "top_ids": own.ids.ravel(),
+        "top_logprob": own.logprob.ravel(),
+        "entropy": divergence.entropy(own.logprob) if scored.entropy is None else scored.entropy,
+        "entropy_exact": scored.entropy is not None,
+    }
     if scorer is plan.student:
-        return
-    if student_top is not None and scored.at_given_ids is not None:
-        score.reverse_kl = divergence.kl(student_top, scored.at_given_ids)
-    # Two top-k lists do not give a KL: the student must score the teacher's ids in a pass of its own.
-    student_prompt = stored_prompt(record)
-    if plan.student and student_prompt and plan.student.model.info.scores_given_ids:
-        back = (await _pass(plan.student.model, student_prompt, record, 0, scored.top_ids)).at_given_ids
-        if back is not None:
-            score.forward_kl = divergence.kl(top, back)
-            if student_ids is not None and student_top is not None and scored.at_given_ids is not None:
-                score.jsd = divergence.jsd(
-                    student_ids, student_top, scored.at_given_ids, scored.top_ids, top, back
-                )
+        return values
+    at_students, at_own = scored.at_given_ids, await _under_student(own.ids, record, plan)
+    if at_own is not None:
+        values["forward_kl"] = divergence.kl(own.logprob, at_own)
+    if student and at_students is not None:
+        values["reverse_kl"] = divergence.kl(student.logprob, at_students)
+        if at_own is not None:
+            values["jsd"] = divergence.jsd(*student, at_students, *own, at_own)
+    return values
+
+
+def _student_top(record: Rollout, teacher: Scorer) -> _Top | None:
+    score = None if teacher.pair == STUDENT_PAIR else record.score(STUDENT_PAIR)
+    if score is None or score.top_ids is None or score.top_logprob is None or not len(score.top_ids):
+        return None
+    return _Top(score.top_ids.reshape(record.n_tokens, -1), score.top_logprob.reshape(record.n_tokens, -1))
+
+
+async def _under_student(ids: Ints, record: Rollout, plan: Plan) -> Floats | None:
+    """Two top-k lists do not give a KL: the student must score the teacher's ids in a pass of its own."""
+    prompt = stored_prompt(record)
+    if not (prompt and plan.student and plan.student.model.info.scores_given_ids):
+        return None
+    return (await _pass(plan.student.model, prompt, record, 0, ids)).at_given_ids
 
 
 async def _pass(model: Model, prompt: Prompt, record: Rollout, k: int, given_ids: Ints | None) -> Scored:
@@ -98,7 +108,7 @@ async def _pass(model: Model, prompt: Prompt, record: Rollout, k: int, given_ids
         return Scored(np.empty(0, np.float32), model.info.weight_version)
     foreign = None
     if given_ids is not None and model.info.scores_given_ids:
-        foreign = given_ids >= model.id_limit
+        foreign = given_ids >= model.id_limit  # the other model's vocabulary may be padded further
         given_ids = np.where(foreign, 0, given_ids)
     request = ScoreRequest(prompt.ids, record.ids, model.id_limit, k, None if foreign is None else given_ids)
     scored = await model.backend.score(request)
