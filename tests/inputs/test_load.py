@@ -64,7 +64,7 @@ def test_two_runs_joined_in_one_file_are_refused(path):
         (lambda path: path.write_text("\n"), "holds no rollouts"),
         (lambda path: path.write_text('{"question": "Why?"}'), "not a tokenwin run"),
         (lambda path: path.write_bytes(bytes(range(256))), "not a tokenwin run"),
-        (os.mkdir, "is a folder"),
+        (os.mkdir, "holds no .parquet or .jsonl file"),
         (os.mkfifo, "not an ordinary file"),
     ],
 )

@@ -22,6 +22,16 @@ def serve(tiny_tokenizer):
 
 
 @pytest.fixture
+def no_probes(monkeypatch):
+    """For tests that count or break requests: preflight sends none of its own."""
+
+    async def nothing(plan):
+        return {}
+
+    monkeypatch.setattr("tokenwin.scoring.output.probe", nothing)
+
+
+@pytest.fixture
 def student(serve):
     return serve()
 

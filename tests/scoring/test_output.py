@@ -41,6 +41,7 @@ def test_the_same_settings_fill_only_the_gaps(score, student, serve, tiny_tokeni
     assert filled.tokens().equals(score(**options).tokens())
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_a_failed_run_goes_on_from_its_journal(score, student, output):
     student.tamper = lambda request, _: web.Response(status=401) if is_scoring(request) else None
     with pytest.raises(tw.TokenwinError, match="key"):

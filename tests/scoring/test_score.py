@@ -48,6 +48,7 @@ def test_default_labels_and_contexts(score, serve):
     assert pairs == [["self", "answer_only"], ["tiny-tokenizer", "same_as_student"]]
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_sampled_ids_are_scored_even_where_the_text_would_be_one_token(score, student, serve, tiny_tokenizer):
     (a,), (b,), (_ab,), (eos,) = (encode(tiny_tokenizer, text) for text in ("a", "b", "ab", EOS))
     student.engine.script, teacher = [a, b, eos], serve()
@@ -74,6 +75,7 @@ def test_the_null_experiment_is_all_ties(score, options):
     assert score(**options).tokens().winner.tolist() == ["tie"] * 6
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_the_null_experiment_shows_the_noise_of_a_second_real_pass(score, student):
     def drift(request, reply):
         for entry in reply["meta_info"]["input_token_logprobs"][1:]:
@@ -128,11 +130,14 @@ def test_an_id_beyond_the_vocabulary_of_the_teacher_is_never_sent(score, serve, 
     with pytest.warns(tw.TokenwinWarning, match=f"1 x unknown token: id {beyond[0]}"):
         tokens = score(student=student.url, teachers=[teacher.url], **options).tokens()
     assert not teacher.crashed
-    assert len(teacher.requests) == 1
+    sent = [request["input_ids"] for request in teacher.requests]
+    assert not any(beyond[0] in ids for ids in sent)
+    assert sum(ids[-1:] == encode(wide, EOS) for ids in sent) == 1  # the others are preflight's probes
     assert tokens.delta.isna().tolist() == [True, True, False]
     assert tokens.student_logprob.notna().all()
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_a_rollout_is_scored_while_another_is_still_being_sampled(score, student, serve, tiny_tokenizer):
     teacher, scored_meanwhile = serve(), []
 
@@ -173,6 +178,7 @@ def test_max_problems_takes_the_first_or_a_seeded_draw(score):
 
 
 @pytest.mark.parametrize("router", [False, True])
+@pytest.mark.usefixtures("no_probes")
 def test_new_tokens_are_lowered_to_what_the_server_can_score(score, serve, router):
     server = serve(context_length=64, router=router, script=[5] * 64)
     with pytest.warns(tw.TokenwinWarning, match="2 of 2 rollouts reached the length limit"):

@@ -1,12 +1,13 @@
 """Counts, mean delta and the winners' shares for each (teacher, context)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample, teacher_samples_by_problem
 from tokenwin.run.run import Run
 from tokenwin.text.segments import TOOL
 
@@ -18,7 +19,9 @@ def summary(run: Run, tie: float = DEFAULT_TIE) -> pd.DataFrame:
 
     `n_tokens` counts the finite deltas of aligned rollouts, and the mean and the shares are theirs.
     `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens. Where teachers were
-    sampled, `teacher_accuracy` and `teacher_length` are those of their own answers.
+    sampled, `teacher_accuracy` and `teacher_length` are those of their own answers. Where some
+    rollout has the scores of one pair and lacks another's, `shared_mean_delta` compares the pairs on the
+    `n_shared` rollouts that all have scored.
     """
     return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
 
@@ -26,12 +29,22 @@ def summary(run: Run, tie: float = DEFAULT_TIE) -> pd.DataFrame:
 def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float) -> pd.DataFrame:
     """Needs one rollout in memory at a time."""
     check_tie(tie)
-    totals = np.zeros((len(pairs), len(_SUMS)))
-    answers: dict[int, list[TeacherSample]] = {}
-    for record, span in spans:
-        answers[record.problem] = record.teacher_samples
-        for row, pair in enumerate(pairs):
-            totals[row] += _sums(record, span, pair, tie)
+    totals, shared = np.zeros((2, len(pairs), len(_SUMS)))
+    n_shared = n_partial = 0
+
+    def counted() -> Iterator[Rollout]:
+        nonlocal n_shared, n_partial
+        for record, span in spans:
+            its = np.reshape([_sums(record, span, pair, tie) for pair in pairs], totals.shape)
+            totals[:] += its
+            if not (record.misaligned or record.why_missing(STUDENT_PAIR)):
+                scored = [not record.why_missing(pair) for pair in pairs]
+                shared[:] += its * all(scored)
+                n_shared += all(scored)
+                n_partial += any(scored) and not all(scored)
+            yield record
+
+    answers = teacher_samples_by_problem(counted())
     sums = pd.DataFrame(totals, columns=list(_SUMS))
     n_tokens = sums["student"] + sums["tie"] + sums["teacher"]
     return pd.DataFrame(
@@ -39,12 +52,18 @@ def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: f
             "teacher": [teacher for teacher, _ in pairs],
             "context": [context for _, context in pairs],
             "n_tokens": n_tokens.astype(np.int64),
-            "mean_delta": sums["delta"] / n_tokens,
+            "mean_delta": _mean_delta(totals),
             **{f"{winner}_share": sums[winner] / n_tokens for winner in ("teacher", "student", "tie")},
             **{name: sums[name].astype(np.int64) for name in ("n_unscored", "n_zero", "n_misaligned")},
+            **({"shared_mean_delta": _mean_delta(shared), "n_shared": n_shared} if n_partial else {}),
             **_teachers_own([sample for samples in answers.values() for sample in samples], pairs),
         }
     )
+
+
+def _mean_delta(totals: Any) -> Any:
+    sums = pd.DataFrame(totals, columns=list(_SUMS))
+    return sums["delta"] / (sums["student"] + sums["tie"] + sums["teacher"])
 
 
 def _teachers_own(samples: list[TeacherSample], pairs: list[Pair]) -> dict[str, list[float]]:

@@ -28,7 +28,8 @@ class Gate:
             cuts_before = self._cuts
 
             def halve() -> None:
-                if self._cuts == cuts_before:  # requests that fail together cut the budget once
+                # Requests that fail together cut the budget once. One that fails alone blames no others.
+                if self._cuts == cuts_before and not alone:
                     self._cuts += 1
                     self._budget = min(self._budget, self._tokens) / 2
 

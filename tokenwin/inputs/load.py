@@ -20,19 +20,26 @@ def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
     """
     given = files.expanded(path)
     if os.path.isdir(given):
-        return shards.joined({part: _load_file(part, tokenizer) for part in shards.run_files(given)}, given)
-    return _load_file(given, tokenizer)
+        parts = {part: _load_file(part, tokenizer) for part in shards.run_files(given)}
+        return shards.joined({part: run for part, run in parts.items() if run}, given)
+    if run := _load_file(given, tokenizer):
+        return run
+    raise InputError(f"{given} is not finished, and holds no rollouts yet.")
 
 
 def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
+    """Empty for a run that has only just begun."""
     journal = _journal_of(given)
     if journal and (journal == given or not given.exists()):
         with Journal(journal) as unfinished:
             records = list(unfinished)
-        if not records:
-            raise InputError(f"{given} is not finished, and holds no rollouts yet.")
-        warn(f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}.")
-        return Run(records)
+        if records:
+            warn(
+                f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}."
+            )
+        if records or journal == given or not given.exists():
+            return Run(records)
+        journal = None  # the run ended this moment
     foreign = formats.recognise(files.existing(given))
     records = foreign.read(given, tokenizer) if foreign else list(store.read(given))
     if not records:

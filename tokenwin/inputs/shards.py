@@ -1,8 +1,12 @@
 """A folder of shards, as `score --shard` writes them, read as one run."""
 
+import json
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from tokenwin.errors import InputError, warn
+from tokenwin.run.records import json_text
 from tokenwin.run.run import Run
 
 _SUFFIXES = (".parquet", ".jsonl", ".gz")
@@ -20,16 +24,14 @@ def run_files(folder: Path) -> list[Path]:
 
 
 def joined(parts: dict[Path, Run], folder: Path) -> Run:
-    settings = {path: dict(run.provenance.get("settings") or {}) for path, run in parts.items()}
-    shards = {path: str(its.pop("shard", None) or "0/1").split("/") for path, its in settings.items()}
+    if not parts:
+        raise InputError(f"The shards in {folder} are not finished, and hold no rollouts yet.")
+    settings = {path: run.provenance.get("settings") or {} for path, run in parts.items()}
+    shards = {path: str(its.get("shard") or "0/1").partition("/")[::2] for path, its in settings.items()}
     first = next(iter(parts))
     holder: dict[str, Path] = {}
     for path, (index, total) in shards.items():
-        differs = [
-            name
-            for name in {**settings[first], **settings[path]}
-            if settings[first].get(name) != settings[path].get(name)
-        ]
+        differs = _differing(settings[first], settings[path])
         if differs or total != shards[first][1]:
             raise InputError(
                 f"{first} and {path} are not shards of one run: they differ in "
@@ -43,4 +45,31 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
     total = shards[first][1]
     for absent in (str(i) for i in range(int(total)) if str(i) not in holder):
         warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
-    return Run(record for run in parts.values() for record in run._records)
+    records = [record for run in parts.values() for record in run._records]
+    if settings[first].get("shard"):
+        provenance = _whole_provenance([run.provenance for run in parts.values()])
+        for record in records:
+            record.provenance = provenance
+    return Run(records)
+
+
+def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    own = {"shard"}
+    if "problems_digest" in one and "rollouts_digest" in one | other:
+        own |= {"rollouts_digest", "prompts_digest"}  # a shard that was scored again digests only its part
+    one, other = (
+        json.loads(json_text(its), object_hook=lambda found: {k: v for k, v in found.items() if k not in own})
+        for its in (one, other)
+    )
+    return [name for name in one | other if one.get(name) != other.get(name)]
+
+
+def _whole_provenance(parts: list[dict[str, Any]]) -> str:
+    """The joined run is no shard, and saved or scored again it must not pass for one."""
+    floors = [part["noise_floor"] for part in parts if part.get("noise_floor") is not None]
+    whole = {
+        "settings": parts[0]["settings"] | {"shard": None},
+        "noise_floor": max(floors, default=None),
+        "unsampled": sum((Counter(part.get("unsampled")) for part in parts), Counter[str]()),
+    }
+    return json_text(parts[0] | whole)

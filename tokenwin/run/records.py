@@ -3,6 +3,7 @@
 import base64
 import json
 import operator
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -209,6 +210,17 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
 
     def as_problem(self) -> Problem:
         return Problem(json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata))
+
+
+def teacher_samples_by_problem(records: Iterable[Rollout]) -> dict[int, list[TeacherSample]]:
+    """In a journal, any rollout of a problem may hold them. An answer takes the place of a failure."""
+    found: dict[int, dict[tuple[str, str, int], TeacherSample]] = {}
+    for record in records:
+        known = found.setdefault(record.problem, {})
+        for sample in record.teacher_samples:
+            if sample.key not in known or known[sample.key].n_tokens is None:
+                known[sample.key] = sample
+    return {problem: [known[key] for key in sorted(known)] for problem, known in found.items()}
 
 
 def response_fields(data: bytes) -> dict[str, Any]:

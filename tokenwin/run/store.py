@@ -11,8 +11,12 @@ from tokenwin.run.records import Rollout
 _WRITERS = {".parquet": parquet.write, ".jsonl": jsonl.write}
 
 
+def has_run_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _WRITERS
+
+
 def check_output(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS:
+    if not has_run_suffix(path):
         raise InputError(f"The output {path} must end in {' or '.join(_WRITERS)}.")
     files.check_writable(path)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenwin import files
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, warn
 from tokenwin.inputs.load import load
 from tokenwin.run.records import STUDENT_PAIR, Rollout
 from tokenwin.run.run import Run, pair_name
@@ -11,7 +11,8 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
 
-_IDENTITY = ("model", "weight_version", "context_template", "chat_template_kwargs", "mask_ratio")
+_WEIGHTS = ("model", "weight_version")
+_IDENTITY = (*_WEIGHTS, "context_template", "chat_template_kwargs", "mask_ratio")
 
 
 def read_given(options: Options) -> Run:
@@ -22,6 +23,16 @@ def read_given(options: Options) -> Run:
         raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
     if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in run._records):
         raise InputError("These rollouts hold no log-probs of the student. Name its model with --student.")
+    if options.shard and (shard := (run.provenance.get("settings") or {}).get("shard")):
+        raise InputError(
+            f"These rollouts are already the shard {shard}. Name its folder, or leave --shard out."
+        )
+    students = (record.score(STUDENT_PAIR) for record in run._records)
+    if options.student is None and any(score and score.source == "sampler" for score in students):
+        warn(
+            "The student's log-probs are the sampler's, which temperature may have scaled. "
+            "Name its model with --student to replace them with a scoring pass."
+        )
     return run
 
 
@@ -43,13 +54,17 @@ def check_given(plan: Plan) -> None:
             )
     for scorer in plan.scorers:
         _check_tokens(scorer, plan.given)
+    scored = {score.pair for record in plan.given for score in record.scores if score.logprob is not None}
     for scorer in plan.teachers:
-        if any(not record.why_missing(scorer.pair) for record in plan.given):
-            earlier = settings.get("teachers", {}).get(scorer.pair[0], {}).get(scorer.pair[1], {})
-            now_settings = plan.settings_of(scorer)
-            if differs := [name for name in _IDENTITY if earlier.get(name) != now_settings.get(name)]:
+        label, now_settings = scorer.pair[0], plan.settings_of(scorer)
+        stored = settings.get("teachers", {}).get(label, {})
+        # A label stands for one model, under whatever context.
+        names = {(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
+        for pair in (pair for pair in names if pair in scored):
+            earlier = stored.get(pair[1], {})
+            if differs := [name for name in names[pair] if earlier.get(name) != now_settings.get(name)]:
                 raise InputError(
-                    f"These rollouts already hold scores of {pair_name(scorer.pair)}, made with another "
+                    f"These rollouts already hold scores of {pair_name(pair)}, made with another "
                     f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
                 )
 

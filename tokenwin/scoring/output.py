@@ -5,7 +5,6 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,44 +14,12 @@ import numpy as np
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
-from tokenwin.run.records import Rollout, TeacherSample, json_text
+from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.probes import probe
 from tokenwin.scoring.progress import note
-
-
-@dataclass
-class Tally:
-    """What a run holds and lacks. The counters go by reason."""
-
-    rollouts: int = 0
-    cut: int = 0
-    unsampled: Counter[str] = field(default_factory=Counter)
-    unscored: Counter[str] = field(default_factory=Counter)
-    unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples, once for each rollout
-    ungraded: Counter[str] = field(default_factory=Counter)
-
-    def add(self, record: Rollout) -> Rollout:
-        self.rollouts += 1
-        self.cut += record.finish == "length"
-        self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
-        self.unanswered.update(s.reason or "" for s in record.teacher_samples if s.n_tokens is None)
-        if record.reward is None and (record.reward_reason or "").startswith(("grading", "grader")):
-            self.ungraded[record.reward_reason or ""] += 1
-        return record
-
-    @property
-    def is_whole(self) -> bool:
-        return not (self.unsampled or self.unscored or self.unanswered)
-
-
-def by_kind(reasons: Counter[str]) -> str:
-    """Reasons of one kind, which differ only in their detail, counted together."""
-    kinds: dict[str, list[tuple[str, int]]] = {}
-    for reason, times in reasons.most_common():
-        kinds.setdefault(reason.partition(":")[0], []).append((reason, times))
-    return "".join(f"\n  {sum(n for _, n in found)} x {found[0][0]}" for found in kinds.values())
+from tokenwin.scoring.tally import Tally, by_kind
 
 
 @contextlib.contextmanager
@@ -98,7 +65,7 @@ def _locked(path: Path) -> Iterator[None]:
 def output_path(options: Options, default: Path) -> Path:
     """With --shard, an output that is not a run file is a folder, which every shard can be given."""
     path = Path(options.output or default)
-    if options.shard and (options.output is None or not path.suffix or path.is_dir()):
+    if options.shard and (options.output is None or not store.has_run_suffix(path) or path.is_dir()):
         index, shards = options.shard_of
         return (
             path if options.output else path.with_suffix("")
@@ -126,7 +93,7 @@ def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
         return None
     tally = Tally()
     for record in store.read(path):
-        tally.add(record)
+        tally.add(record, plan)
     return tally if tally.is_whole and tally.rollouts == plan.n_rollouts else None
 
 
@@ -150,7 +117,7 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
         raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
     journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
     tally = Tally(unsampled=unsampled)
-    store.write(map(tally.add, _completed(journal, plan)), path)
+    store.write((tally.add(record, plan) for record in _completed(journal, plan)), path)
     journal.close()
     journal_path(path).unlink()
     return tally
@@ -158,10 +125,10 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
     """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
-    samples: dict[int, list[TeacherSample]] = {}
+    samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
     vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers]
     for record in journal:
-        record.teacher_samples = samples.setdefault(record.problem, record.teacher_samples)
+        record.teacher_samples = samples.get(record.problem, record.teacher_samples)
         if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
             ids = np.unique(np.concatenate(tops))
             pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())

@@ -17,6 +17,7 @@ from tokenwin.run.records import (
     TeacherSample,
     problem_fields,
     response_fields,
+    teacher_samples_by_problem,
 )
 from tokenwin.scoring.answer_format import demands_format
 from tokenwin.scoring.grading import Graders
@@ -36,6 +37,8 @@ class Pipeline:
     def __init__(self, plan: Plan, journal: Journal, graders: Graders, progress: ProgressReport) -> None:
         self._plan, self._journal, self._graders, self._progress = plan, journal, graders, progress
         self._unsampled: Counter[str] = Counter()
+        self._earlier_answers = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
+        self._problems_begun: set[int] = set()
 
     async def run(self) -> Counter[str]:
         """Returns the reasons why rollouts could not be sampled."""
@@ -53,9 +56,6 @@ class Pipeline:
 
     async def _finish(self, job: Job) -> None:
         plan = self._plan
-        answers = [
-            (t, i) for t in plan.teachers for i in range(plan.options.teacher_samples if job.is_first else 0)
-        ]
         if job.rollout in self._journal:
             record = self._journal.get(job.rollout)
             self._progress.advance(sampled=1)
@@ -64,11 +64,15 @@ class Pipeline:
                 record = await self._sample(job) if job.given is None else self._adopt(job.given)
             except RequestFailed as reason:
                 self._unsampled[str(reason)] += 1
-                self._progress.advance(sampled=1 + len(answers), scored=len(plan.scorers))
+                self._progress.advance(sampled=1, scored=len(plan.scorers))
                 return
             self._journal.add(job.rollout, record)
             self._progress.advance(sampled=1, tokens=0 if job.given else record.n_tokens)
-        steps = [self._score_all(record), *(self._sample_teacher(record, *answer) for answer in answers)]
+        steps = [self._score_all(record)]
+        if record.problem not in self._problems_begun:  # not always its sample 0, which may have failed
+            self._problems_begun.add(record.problem)
+            numbers = range(plan.options.teacher_samples)
+            steps += [self._sample_teacher(record, teacher, i) for teacher in plan.teachers for i in numbers]
         await all_or_none([*steps, self._grade(record)] if record.reward_reason == NOT_GRADED else steps)
 
     async def _sample(self, job: Job) -> Rollout:
@@ -135,7 +139,7 @@ class Pipeline:
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
         top_k = self._plan.options.top_logprobs
-        if not needs_pass(record, scorer, top_k):
+        if not (needs_pass(record, scorer, top_k) or (top_k and _lacks_divergence(record, scorer))):
             self._progress.advance(scored=1)
             return
         score = await score_rollout(record, scorer, self._plan)
@@ -147,7 +151,8 @@ class Pipeline:
     async def _sample_teacher(self, record: Rollout, teacher: Scorer, number: int) -> None:
         """The teacher's own answer, of which only the grade and the length are kept."""
         answer = TeacherSample(teacher=teacher.pair[0], context=teacher.pair[1], sample=number)
-        if any(done.key == answer.key and done.n_tokens for done in record.teacher_samples):
+        earlier = [*record.teacher_samples, *self._earlier_answers.get(record.problem, ())]
+        if any(done.key == answer.key and done.n_tokens for done in earlier):
             self._progress.advance(sampled=1)
             return
         try:
@@ -184,6 +189,14 @@ class Pipeline:
             cut=finish == "length",
             starts_in_thinking=bool(prompt and opens_thinking(prompt.text or "")),
         )
+
+
+def _lacks_divergence(record: Rollout, scorer: Scorer) -> bool:
+    """A teacher that scored while the student's pass was missing had no top tokens to compare."""
+    student, score = record.score(STUDENT_PAIR), record.score(scorer.pair)
+    if student is None or score is None or score is student:
+        return False
+    return student.top_ids is not None and score.reverse_kl is None and scorer.model.info.scores_given_ids
 
 
 async def all_or_none(work: Iterable[Awaitable[None]]) -> None:

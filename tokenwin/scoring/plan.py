@@ -25,6 +25,7 @@ _SAMPLING = (
     "top_p",
     "seed",
 )
+_TEACHER_SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")
 _SCORING = ("top_logprobs", "teacher_samples", "shard")
 
 
@@ -33,7 +34,6 @@ class Job:
     rollout: int
     problem: int
     sample: int
-    is_first: bool  # of its problem; the teachers' own answers go with it
     given: Rollout | None = None  # with --rollouts, there is nothing to sample
 
 
@@ -66,13 +66,12 @@ class Plan:
     def jobs(self) -> Iterator[Job]:
         if self.given is None:
             samples = self.options.n_samples_per_prompt
-            yield from (Job(row * samples + i, row, i, i == 0) for row in self.rows for i in range(samples))
+            yield from (Job(row * samples + i, row, i) for row in self.rows for i in range(samples))
             return
-        rows, seen = set(self.rows), set()
+        rows = set(self.rows)
         for record in self.given:
             if record.problem in rows:
-                yield Job(record.rollout, record.problem, record.sample, record.problem not in seen, record)
-                seen.add(record.problem)
+                yield Job(record.rollout, record.problem, record.sample, record)
 
     def seed(self, *identity: int) -> int:
         """A request's seed, which servers want below 2**31."""
@@ -92,6 +91,8 @@ class Plan:
             settings["rollouts_digest"] = digest(
                 [digest([r.rollout, r.response]) for r in self.given if r.problem in self.problems]
             )
+            if options.teacher_samples:
+                settings["teacher_sampling"] = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
         chosen = {name: getattr(options, name) for name in _SCORING} | {
             "reward": options.reward and function_name(options.reward)
         }

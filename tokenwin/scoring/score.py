@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from tokenwin.errors import count, warn
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
@@ -22,6 +21,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.pipeline import Pipeline
 from tokenwin.scoring.preflight import first_prompts, preflight
 from tokenwin.scoring.progress import ProgressReport, note
+from tokenwin.scoring.tally import Tally, warn_of_gaps
 from tokenwin.text.literal import literal
 
 P = ParamSpec("P")
@@ -53,7 +53,7 @@ def score(**given: Any) -> Run:
         return Run([] if score_to_file(options, path) is None else store.read(path))
 
 
-def score_to_file(options: Options, path: Path) -> output.Tally | None:
+def score_to_file(options: Options, path: Path) -> Tally | None:
     """Holds only the rollouts in flight in memory. Returns None for a dry run."""
     _allow_many_connections()
     with output.claimed(path, options), Journal(journal_path(path)) as journal:
@@ -64,11 +64,11 @@ def score_to_file(options: Options, path: Path) -> output.Tally | None:
                 journal.close()
                 journal.path.unlink(missing_ok=True)
     if tally is not None:
-        _warn_of_gaps(tally)
+        warn_of_gaps(tally)
     return tally
 
 
-async def _score(options: Options, path: Path, journal: Journal) -> output.Tally | None:
+async def _score(options: Options, path: Path, journal: Journal) -> Tally | None:
     async with AsyncExitStack() as stack:
         plan = await preflight(options, stack)
         output.check_settings(path, journal, plan)
@@ -86,23 +86,6 @@ async def _score(options: Options, path: Path, journal: Journal) -> output.Tally
         with ProgressReport(samples, plan.n_rollouts * len(plan.scorers)) as progress:
             unsampled = await Pipeline(plan, journal, graders, progress).run()
     return output.publish(path, journal, plan, unsampled)
-
-
-def _warn_of_gaps(tally: output.Tally) -> None:
-    if tally.cut:
-        warn(
-            f"{tally.cut} of {count(tally.rollouts, 'rollout')} reached the length limit and were cut. "
-            "Raise --max-new-tokens, or the server's context length, to see how they end."
-        )
-    for reasons, what in (
-        (tally.unsampled, "rollout"),
-        (tally.unscored, "score"),
-        (tally.unanswered, "teacher sample"),
-    ):
-        if reasons:
-            warn(f"{count(reasons.total(), what)} missing; a rerun tries again:{output.by_kind(reasons)}")
-    if tally.ungraded:
-        warn(f"{count(tally.ungraded.total(), 'reward')} unknown:{output.by_kind(tally.ungraded)}")
 
 
 def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:

@@ -32,7 +32,10 @@ def print_saved_run(path: Path) -> None:
             rewards.append(record.reward)
             yield record, slice(None)
 
-    table = summary_of(whole(), [s.pair for s in first.scores if s.pair != STUDENT_PAIR], DEFAULT_TIE)
+    # Only imported rollouts can differ in who has scored them.
+    holders = [first] if first.origin == "sampled" else store.read(path)
+    pairs = dict.fromkeys(s.pair for record in holders for s in record.scores if s.pair != STUDENT_PAIR)
+    table = summary_of(whole(), list(pairs), DEFAULT_TIE)
     graded = np.array([reward for reward in rewards if reward is not None])
     outcome = f"{(graded > 0).sum()} right, {(graded <= 0).sum()} wrong"
     ungraded = f", {len(rewards) - len(graded)} not graded" if len(graded) < len(rewards) else ""
@@ -42,6 +45,9 @@ def print_saved_run(path: Path) -> None:
         console.width = console.width if console.is_terminal else 200  # a log should cut no name
         console.print(_summary_table(table))
         print(f"A token's delta is teacher minus student log-prob. Within {DEFAULT_TIE} of 0, it is a tie.")
+        if "n_shared" in table:
+            shared = count(table.n_shared[0], "rollout")
+            print(f"Compare by the shared mean: it takes only the {shared} that all have scored.")
 
 
 def _summary_table(summary: pd.DataFrame) -> Table:
@@ -51,6 +57,8 @@ def _summary_table(summary: pd.DataFrame) -> Table:
         table.add_column(name, overflow="fold")
     for name in ("tokens", "mean delta", "raises", "lowers", "ties", *(_LEFT_OUT[n] for n in left_out)):
         table.add_column(name, justify="right")
+    if "n_shared" in summary:
+        table.add_column("shared mean", justify="right")
     if "teacher_accuracy" in summary:
         table.add_column("own answers right", justify="right")
     for row in summary.to_dict("records"):
@@ -60,8 +68,13 @@ def _summary_table(summary: pd.DataFrame) -> Table:
             Text(literal(row["teacher"])),
             Text(literal(row["context"])),
             f"{row['n_tokens']:,}",
-            *([f"{round(row['mean_delta'], 4) + 0:+.4f}", *shares] if row["n_tokens"] else ["-"] * 4),
+            *([_signed(row["mean_delta"]), *shares] if row["n_tokens"] else ["-"] * 4),
             *(f"{row[name]:,}" for name in left_out),
+            *([_signed(row["shared_mean_delta"])] if "n_shared" in row else []),
             *("-" if np.isnan(accuracy) else f"{accuracy:.0%}" for accuracy in own),
         )
     return table
+
+
+def _signed(mean: float) -> str:
+    return "-" if np.isnan(mean) else f"{round(mean, 4) + 0:+.4f}"

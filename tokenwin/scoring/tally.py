@@ -1,0 +1,66 @@
+"""What a finished run holds and lacks, counted by reason."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tokenwin.errors import count, warn
+from tokenwin.run.records import Rollout
+from tokenwin.scoring.passes import needs_pass
+from tokenwin.scoring.plan import Plan
+
+_KEPT = "pass failed: the values stored before are kept"
+
+
+@dataclass
+class Tally:
+    rollouts: int = 0
+    cut: int = 0
+    unsampled: Counter[str] = field(default_factory=Counter)
+    unscored: Counter[str] = field(default_factory=Counter)
+    unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples
+    ungraded: Counter[str] = field(default_factory=Counter)
+    _problems: set[int] = field(default_factory=set)
+
+    def add(self, record: Rollout, plan: Plan) -> Rollout:
+        self.rollouts += 1
+        self.cut += record.finish == "length"
+        self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
+        for scorer in plan.scorers:
+            has_values = record.n_tokens and not record.why_missing(scorer.pair)
+            if has_values and needs_pass(record, scorer, plan.options.top_logprobs):
+                self.unscored[_KEPT] += 1
+        if record.problem not in self._problems:  # each of its rollouts repeats them
+            self._problems.add(record.problem)
+            self.unanswered.update(s.reason or "" for s in record.teacher_samples if s.n_tokens is None)
+        if record.reward is None and (record.reward_reason or "").startswith(("grading", "grader")):
+            self.ungraded[record.reward_reason or ""] += 1
+        return record
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.unsampled or self.unscored or self.unanswered)
+
+
+def warn_of_gaps(tally: Tally) -> None:
+    if tally.cut:
+        warn(
+            f"{tally.cut} of {count(tally.rollouts, 'rollout')} reached the length limit and were cut. "
+            "Raise --max-new-tokens, or the server's context length, to see how they end."
+        )
+    for reasons, what in (
+        (tally.unsampled, "rollout"),
+        (tally.unscored, "score"),
+        (tally.unanswered, "teacher sample"),
+    ):
+        if reasons:
+            warn(f"{count(reasons.total(), what)} missing; a rerun tries again:{by_kind(reasons)}")
+    if tally.ungraded:
+        warn(f"{count(tally.ungraded.total(), 'reward')} unknown:{by_kind(tally.ungraded)}")
+
+
+def by_kind(reasons: Counter[str]) -> str:
+    """Reasons of one kind, which differ only in their detail, counted together."""
+    kinds: dict[str, list[tuple[str, int]]] = {}
+    for reason, times in reasons.most_common():
+        kinds.setdefault(reason.partition(":")[0], []).append((reason, times))
+    return "".join(f"\n  {sum(n for _, n in found)} x {found[0][0]}" for found in kinds.values())
