@@ -83,3 +83,26 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "qwen2"}')
     with pytest.raises(InputError, match=r"holds no (usable )?tokenizer"):
         ChatTokenizer(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("family", "named"),
+    [
+        ("qwen2", "Qwen2Tokenizer"),
+        ("qwen3", "Qwen2Tokenizer"),
+        ("qwen3_moe", "Qwen2TokenizerFast"),
+        ("llama", "GPT2Tokenizer"),
+    ],
+)
+def test_the_quick_way_to_load_gives_what_auto_tokenizer_does(tmp_path, family, named):
+    from transformers import AutoTokenizer
+
+    folder = write_tokenizer(tmp_path / "model")
+    for file, change in (
+        ("config.json", {"model_type": family}),
+        ("tokenizer_config.json", {"tokenizer_class": named}),
+    ):
+        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | change))
+    ours, theirs = ChatTokenizer(str(folder))._tokenizer, AutoTokenizer.from_pretrained(folder)
+    assert type(ours) is type(theirs)
+    assert ours.backend_tokenizer.to_str() == theirs.backend_tokenizer.to_str()

@@ -13,19 +13,21 @@ from tokenwin.text.vocabulary import Vocabulary
 
 Message = dict[str, Any]
 
+# AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
+_PLAIN_FAMILIES = {"Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe"), "GPT2Tokenizer": ("llama",)}
+
 
 class ChatTokenizer:
     """A model's tokenizer and chat template, as transformers loads them."""
 
     def __init__(self, name: str, *, trust_remote_code: bool = False) -> None:
-        # These two fail at once on a wrong name; transformers takes seconds to import.
+        # These fail at once on a wrong name; transformers takes seconds to import.
         config = model_json(name, "config.json")
         generation = model_json(name, "generation_config.json")
 
-        from transformers import AutoTokenizer
-
+        loader = _loader(config, model_json(name, "tokenizer_config.json"))
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(
+            self._tokenizer = loader.from_pretrained(
                 os.path.expanduser(name), trust_remote_code=trust_remote_code
             )
             self.vocabulary = Vocabulary(self._tokenizer.backend_tokenizer.to_str())
@@ -60,3 +62,12 @@ class ChatTokenizer:
     def encode(self, text: str) -> Ints:
         """The template has placed any BOS already, so no special token is added."""
         return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)
+
+
+def _loader(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> Any:
+    import transformers
+
+    named = str(tokenizer_config.get("tokenizer_class")).removesuffix("Fast")
+    if config.get("model_type") in _PLAIN_FAMILIES.get(named, ()) and "auto_map" not in tokenizer_config:
+        return getattr(transformers, f"{named}Fast")
+    return transformers.AutoTokenizer
