@@ -44,3 +44,4 @@ test-live: setup
 
 benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
+	$(BIN)/python -m benchmarks.scoring

@@ -24,7 +24,8 @@ RESPONSE = [_random.randrange(1000, 40_000) for _ in range(RESPONSE_TOKENS - 1)]
 
 
 def entries(ids: list[int]) -> str:
-    return json.dumps([[-_random.gammavariate(0.25, 1.3), i, None] for i in ids])[1:-1]
+    same_each_time = random.Random(1)
+    return json.dumps([[-same_each_time.gammavariate(0.25, 1.3), i, None] for i in ids])[1:-1]
 
 
 async def serve(seconds: float) -> None:

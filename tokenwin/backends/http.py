@@ -54,7 +54,7 @@ class Http:
             read_bufsize=1 << 20,
         )
         self._watched: tuple[ModelInfo, Callable[[], Awaitable[ModelInfo]]] | None = None
-        self._checking = asyncio.Lock()
+        self._checking, self._parsing = asyncio.Lock(), asyncio.Lock()
         self._checked_at = 0.0
         self._lost: str | None = None
 
@@ -99,7 +99,7 @@ class Http:
                     if self._lost:
                         raise RequestFailed(self._lost)
                 try:
-                    return read(await self._send(path, body, self._limits.timeout))
+                    return await self._in_turn(read, await self._send(path, body, self._limits.timeout))
                 except Transient as error:
                     if error.is_pressure or attempts > 1:
                         halve_budget()
@@ -108,6 +108,12 @@ class Http:
 
         result: T = await self._retrying(self._limits.retries)(once)
         return result
+
+    async def _in_turn(self, read: Callable[[bytes], T], content: bytes) -> T:
+        """Replies come in bursts. Parsing one per round of the loop lets the next requests out in between."""
+        async with self._parsing:
+            await asyncio.sleep(0)
+            return read(content)
 
     def _retrying(self, retries: int, seconds: float | None = None) -> AsyncRetrying:
         enough = stop_after_attempt(retries + 1)

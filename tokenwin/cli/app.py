@@ -1,5 +1,7 @@
 """The entry point: the commands, and how errors and warnings reach the user."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -43,6 +45,7 @@ def tokenwin(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # a last collection of transformers and pandas would take half a second
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it complains of a missing torch
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

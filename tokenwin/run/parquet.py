@@ -1,6 +1,7 @@
 """A run as Parquet. Per-token lists go between Arrow and numpy without becoming Python objects."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,12 +18,17 @@ _ROWS_PER_GROUP = 1024
 
 
 def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
-    with pq.ParquetWriter(
-        file, SCHEMA, compression="zstd", use_dictionary=["provenance"], write_page_checksum=True
-    ) as writer:
-        for rows in _groups(records):
+    options = {"use_dictionary": ["provenance"], "write_statistics": ["rollout"], "write_page_checksum": True}
+    with (
+        pq.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        writing = thread.submit(lambda: None)
+        for rows in _groups(records):  # one is gathered while the one before is compressed
             structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=True)  # NaN becomes null
-            writer.write_batch(pa.RecordBatch.from_struct_array(structs))
+            writing.result()
+            writing = thread.submit(writer.write_batch, pa.RecordBatch.from_struct_array(structs))
+        writing.result()
 
 
 def read(path: Path) -> Iterator[Rollout]:
