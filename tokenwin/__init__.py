@@ -6,13 +6,30 @@ from typing import TYPE_CHECKING, Any
 from tokenwin.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from tokenwin.analysis.breakdown import breakdown
+    from tokenwin.analysis.compare import compare
+    from tokenwin.analysis.findings import findings
+    from tokenwin.analysis.metrics import metrics
+    from tokenwin.analysis.profile import profile
     from tokenwin.analysis.summary import summary
+    from tokenwin.analysis.vocabulary import pushed_tokens
+    from tokenwin.analysis.weights import advantage_weights
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problems import load_problems
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.score import score
+    from tokenwin.views.charts import (
+        breakdown_chart,
+        compare_chart,
+        contrast_chart,
+        delta_chart,
+        outcome_chart,
+        profile_chart,
+        pushed_chart,
+        weights_chart,
+    )
     from tokenwin.views.explore import explore
     from tokenwin.views.heatmap import heatmap
 
@@ -22,12 +39,27 @@ __all__ = [
     "Run",
     "TokenwinError",
     "TokenwinWarning",
+    "advantage_weights",
+    "breakdown",
+    "breakdown_chart",
+    "compare",
+    "compare_chart",
+    "contrast_chart",
+    "delta_chart",
     "explore",
+    "findings",
     "heatmap",
     "load",
     "load_problems",
+    "metrics",
+    "outcome_chart",
+    "profile",
+    "profile_chart",
+    "pushed_chart",
+    "pushed_tokens",
     "score",
     "summary",
+    "weights_chart",
 ]
 
 # Each name is imported on first use, so that `tokenwin --help` and `plot` load only what they need.
@@ -37,12 +69,27 @@ _MODULES = {
     "Run": "run.run",
     "TokenwinError": "errors",
     "TokenwinWarning": "errors",
+    "advantage_weights": "analysis.weights",
+    "breakdown": "analysis.breakdown",
+    "breakdown_chart": "views.charts",
+    "compare": "analysis.compare",
+    "compare_chart": "views.charts",
+    "contrast_chart": "views.charts",
+    "delta_chart": "views.charts",
     "explore": "views.explore",
+    "findings": "analysis.findings",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problems",
+    "metrics": "analysis.metrics",
+    "outcome_chart": "views.charts",
+    "profile": "analysis.profile",
+    "profile_chart": "views.charts",
+    "pushed_chart": "views.charts",
+    "pushed_tokens": "analysis.vocabulary",
     "score": "scoring.score",
     "summary": "analysis.summary",
+    "weights_chart": "views.charts",
 }
 
 

@@ -39,6 +39,13 @@ class Axis:
         """Where the first column starts. Columns count back from the end, so that the last is full."""
         return self.hi - self.columns * self.width if self.align == "end" else self.lo
 
+    def centres(self) -> Floats:
+        """Each column's middle: a position or, on a relative axis, a percentage."""
+        steps = np.arange(self.columns)
+        if self.align == "relative":
+            return np.round((self.lo + (self.hi - self.lo) * (steps + 0.5) / self.bins) * 100 / WHOLE, 6)
+        return self.origin + self.width * steps + ((self.width - 1) / 2 if self.width > 1 else 0)
+
     def ranges(self, n_tokens: int, span: slice) -> tuple[Ints, Ints]:
         """Each column's first position and the one after its last."""
         steps = np.arange(self.columns + 1, dtype=np.int64)

@@ -1,81 +1,124 @@
-"""Counts, mean delta and the winners' shares for each (teacher, context)."""
+"""Counts, mean delta, the winners' shares and AUROC for each (teacher, context)."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tokenwin.analysis import outcome
+from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample, teacher_samples_by_problem
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
 from tokenwin.text.segments import TOOL
 
-_SUMS = ("student", "tie", "teacher", "n_unscored", "n_zero", "n_misaligned", "delta")
+Table = dict[str, Any]
+"""Columns with a value per rollout."""
+
+_OWN = ("rollout", "problem", "rollouts", "length", "graded", "right", "reward", "finish_known", "cut")
+_SUMS = ("student", "tie", "teacher", "n_unscored", "n_zero", "n_misaligned", "all.sum", "scored")
+_COLUMNS = (
+    *("teacher", "context", "n_tokens", "mean_delta", "teacher_share", "student_share", "tie_share"),
+    *("n_unscored", "n_zero", "n_misaligned", "auroc", "auroc_within", "auroc_length"),
+    *("mean_delta_low", "mean_delta_high", "auroc_low", "auroc_high"),
+)
 
 
-def summary(run: Run, tie: float = DEFAULT_TIE) -> pd.DataFrame:
+def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
     """A row per (teacher, context), pooled over the tokens that the model wrote.
 
     `n_tokens` counts the finite deltas of aligned rollouts, and the mean and the shares are theirs.
-    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens. Where teachers were
-    sampled, `teacher_accuracy` and `teacher_length` are those of their own answers. Where some
-    rollout has the scores of one pair and lacks another's, `shared_mean_delta` compares the pairs on the
-    `n_shared` rollouts that all have scored.
+    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens. AUROC ranks rollouts
+    by mean delta, or by length. `_low` and `_high` bound 95% intervals. Where teachers were sampled,
+    `teacher_accuracy` and `teacher_length` are those of their own answers. Where a rollout has one
+    pair's scores and lacks another's, `shared_mean_delta` is over the `n_shared` that all have scored.
+    `metrics` explains any NaN.
     """
+    run = run._trusting_misaligned(include_misaligned)
     return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
 
 
 def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float) -> pd.DataFrame:
     """Needs one rollout in memory at a time."""
+    return summary_table(rollout_tables(spans, pairs, tie)[1])
+
+
+def summary_table(tables: dict[Pair, Table]) -> pd.DataFrame:
+    sampled = any(table["own.n"].any() for table in tables.values())
+    rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table)} for pair, table in tables.items()]
+    own = ("teacher_accuracy", "teacher_length") if sampled else ()
+    pooled = pd.DataFrame(rows, columns=[*_COLUMNS, *own])
+    scored = np.array([table["scored"] > 0 for table in tables.values()])
+    if tables and (scored.any(0) != (shared := scored.all(0))).any():
+        means = [float(ratio(t["all.sum"][shared].sum(), t["all.n"][shared].sum())) for t in tables.values()]
+        return pooled.assign(shared_mean_delta=means, n_shared=int(shared.sum()))
+    return pooled
+
+
+def rollout_tables(
+    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float
+) -> tuple[Table, dict[Pair, Table]]:
+    """What belongs to the rollouts themselves, and for each pair that with its sums."""
     check_tie(tie)
-    totals, shared = np.zeros((2, len(pairs), len(_SUMS)))
-    n_shared = n_partial = 0
-
-    def counted() -> Iterator[Rollout]:
-        nonlocal n_shared, n_partial
-        for record, span in spans:
-            its = np.reshape([_sums(record, span, pair, tie) for pair in pairs], totals.shape)
-            totals[:] += its
-            if not (record.misaligned or record.why_missing(STUDENT_PAIR)):
-                scored = [not record.why_missing(pair) for pair in pairs]
-                shared[:] += its * all(scored)
-                n_shared += all(scored)
-                n_partial += any(scored) and not all(scored)
-            yield record
-
-    answers = teacher_samples_by_problem(counted())
-    sums = pd.DataFrame(totals, columns=list(_SUMS))
-    n_tokens = sums["student"] + sums["tie"] + sums["teacher"]
-    return pd.DataFrame(
-        {
-            "teacher": [teacher for teacher, _ in pairs],
-            "context": [context for _, context in pairs],
-            "n_tokens": n_tokens.astype(np.int64),
-            "mean_delta": _mean_delta(totals),
-            **{f"{winner}_share": sums[winner] / n_tokens for winner in ("teacher", "student", "tie")},
-            **{name: sums[name].astype(np.int64) for name in ("n_unscored", "n_zero", "n_misaligned")},
-            **({"shared_mean_delta": _mean_delta(shared), "n_shared": n_shared} if n_partial else {}),
-            **_teachers_own([sample for samples in answers.values() for sample in samples], pairs),
-        }
-    )
+    own, sums = [], []
+    answers: dict[int, tuple[int, list[TeacherSample]]] = {}  # once for each problem, at its first row
+    for row, (record, span) in enumerate(spans):
+        reward, finish = record.reward, record.finish
+        outcomes = (
+            reward is not None,
+            (reward or 0) > 0,
+            reward or 0,
+            finish is not None,
+            finish == "length",
+        )
+        own.append((record.rollout, record.problem, 1, record.n_tokens, *outcomes))
+        sums.append([(*_sums(record, span, pair, tie), _is_scored(record, pair)) for pair in pairs])
+        if record.teacher_samples:
+            answers.setdefault(record.problem, (row, record.teacher_samples))
+    rollouts: Table = {name: np.array([values[i] for values in own]) for i, name in enumerate(_OWN)}
+    by_pair = np.array(sums, np.float64).reshape(len(own), len(pairs), len(_SUMS))
+    tables = {}
+    for i, pair in enumerate(pairs):
+        table = rollouts | dict(zip(_SUMS, by_pair[:, i].T, strict=True))
+        table["all.n"] = table["student"] + table["tie"] + table["teacher"]
+        tables[pair] = table | _teachers_own(answers.values(), pair, rollouts)
+    return rollouts, tables
 
 
-def _mean_delta(totals: Any) -> Any:
-    sums = pd.DataFrame(totals, columns=list(_SUMS))
-    return sums["delta"] / (sums["student"] + sums["tie"] + sums["teacher"])
-
-
-def _teachers_own(samples: list[TeacherSample], pairs: list[Pair]) -> dict[str, list[float]]:
-    def mean(values: list[float]) -> float:
-        return sum(values) / len(values) if values else np.nan
-
-    own = [[sample for sample in samples if (sample.teacher, sample.context) == pair] for pair in pairs]
-    columns = {
-        "teacher_accuracy": [mean([s.reward > 0 for s in its if s.reward is not None]) for its in own],
-        "teacher_length": [mean([s.n_tokens for s in its if s.n_tokens is not None]) for its in own],
+def _pooled(table: Table) -> dict[str, Any]:
+    totals = Totals(table, table["problem"])
+    n = totals["all.n"]
+    mean = Estimate.of(ratio(totals["all.sum"], n), totals.problems_with(table["all.n"]))
+    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals)))
+    return {
+        "n_tokens": int(n[0]),
+        **{f"{winner}_share": ratio(totals[winner], n)[0] for winner in ("teacher", "student", "tie")},
+        **{name: int(table[name].sum()) for name in ("n_unscored", "n_zero", "n_misaligned")},
+        "mean_delta": mean.value,
+        "mean_delta_low": mean.low,
+        "mean_delta_high": mean.high,
+        "auroc": auroc.value,
+        "auroc_low": auroc.low,
+        "auroc_high": auroc.high,
+        "auroc_within": outcome.auroc_within(totals, outcome.mean_deltas(totals))[0][0],
+        "auroc_length": outcome.auroc(totals, outcome.lengths(totals))[0][0],
+        "teacher_accuracy": ratio(totals["own.right"], totals["own.graded"])[0],
+        "teacher_length": ratio(totals["own.length"], totals["own.n"])[0],
     }
-    return columns if samples else {}
+
+
+def _teachers_own(answers: Iterable[tuple[int, list[TeacherSample]]], pair: Pair, rollouts: Table) -> Table:
+    columns = np.zeros((4, len(rollouts["rollout"])))
+    for row, samples in answers:
+        for s in samples:
+            if (s.teacher, s.context) == pair and s.n_tokens is not None:
+                columns[:, row] += (1, s.n_tokens, s.reward is not None, (s.reward or 0) > 0)
+    return dict(zip(("own.n", "own.length", "own.graded", "own.right"), columns, strict=True))
+
+
+def _is_scored(record: Rollout, pair: Pair) -> bool:
+    return not (record.misaligned or record.why_missing(STUDENT_PAIR) or record.why_missing(pair))
 
 
 def _sums(record: Rollout, span: slice, pair: Pair, tie: float) -> list[float]:

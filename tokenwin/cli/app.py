@@ -13,6 +13,7 @@ import typer
 from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
 from tokenwin.cli.plot import plot
+from tokenwin.cli.report import compare, report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
 from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (score, plot, show, convert, demo):
+for command in (score, plot, report, compare, show, convert, demo):
     app.command()(command)
 
 

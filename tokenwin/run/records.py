@@ -3,7 +3,7 @@
 import base64
 import json
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -221,6 +221,16 @@ def teacher_samples_by_problem(records: Iterable[Rollout]) -> dict[int, list[Tea
             if sample.key not in known or known[sample.key].n_tokens is None:
                 known[sample.key] = sample
     return {problem: [known[key] for key in sorted(known)] for problem, known in found.items()}
+
+
+def batched(records: Sequence[Rollout], tokens: int) -> Iterator[Sequence[Rollout]]:
+    """Neighbours, in groups of about `tokens` tokens."""
+    start = size = 0
+    for end, record in enumerate(records, start=1):
+        size += record.n_tokens
+        if size >= tokens or end == len(records):
+            yield records[start:end]
+            start, size = end, 0
 
 
 def response_fields(data: bytes) -> dict[str, Any]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import copy
+import html
 import json
 import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from tokenwin.errors import InputError, count, gist
 from tokenwin.files import PathLike, expanded
@@ -39,6 +42,30 @@ class Run:
         tokens = count(sum(record.n_tokens for record in self._records), "token")
         pairs = ", ".join(map(pair_name, self._pairs)) or "no teacher yet"
         return f"<Run: {count(len(self), 'rollout')}, {tokens}; {pairs}>"
+
+    def _repr_html_(self) -> str:
+        provenance, records = self.provenance, self._records
+        rewards = [record.reward for record in records if record.reward is not None]
+        facts = {
+            "rollouts": f"{len(self):,} of {count(len({record.problem for record in records}), 'problem')}",
+            "tokens": f"{sum(len(range(record.n_tokens)[self._span(record)]) for record in records):,}",
+            "right": rewards and f"{sum(reward > 0 for reward in rewards):,} of {len(rewards):,} graded",
+            "misaligned": sum(record.misaligned for record in records),
+            "student": (provenance.get("student") or {}).get("name"),
+            "teachers": ", ".join(map(pair_name, self._pairs)) or "none yet",
+            "missing scores": sum(
+                bool(record.why_missing(pair)) for record in records for pair in self._pairs
+            ),
+        }
+        cells = "".join(
+            f'<tr><th>{name}</th><td style="text-align:left">{html.escape(str(value))}</td></tr>'
+            for name, value in facts.items()
+            if value
+        )
+        details = f"<summary>Provenance</summary><pre>{html.escape(json.dumps(provenance, indent=2))}</pre>"
+        # Those classes keep a notebook from reading $...$ as maths.
+        box = '<div class="tex2jax_ignore mathjax_ignore">'
+        return f"{box}<table>{cells}</table><details>{details}</details></div>"
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -102,6 +129,10 @@ class Run:
         run = copy.copy(self)
         vars(run).update(changes)
         return run
+
+    def _trusting_misaligned(self, wanted: bool) -> Run:
+        trusted = (msgspec.structs.replace(r, misaligned=False) if r.misaligned else r for r in self._records)
+        return self._with(_records=list(trusted)) if wanted else self
 
     def _span(self, record: Rollout) -> slice:
         """The positions that `first` and `last` have left of a rollout."""

@@ -45,13 +45,21 @@ class Explorer:
     """A run, and the view that the page opens with. A window only sets that view: all text stays readable."""
 
     def __init__(
-        self, run: Run, *, title: str, n_bins: int, align: str | None, tie: float, notes: list[str]
+        self,
+        run: Run,
+        *,
+        title: str,
+        n_bins: int,
+        align: str | None,
+        tie: float,
+        notes: list[str],
+        theme: str = "auto",
     ) -> None:
         if not len(run):
             raise InputError("This run has no rollouts to show. Check your `where`.")
         self.run, self.title, self.tie = run, title, check_tie(tie)
         self._axis = axis_of(run, n_bins, align)
-        self._view = {"bins": n_bins, "tie": tie, "align": align or "relative"}
+        self._view = {"bins": n_bins, "theme": theme, "tie": tie, "align": align or "relative"}
         if run._windows:  # a window lines up at its own end; `align` is then for the view of all tokens
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)

@@ -5,24 +5,17 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from tokenwin.analysis.bins import WHOLE, Axis, Grid, axis_of, bin_values
+from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
 from tokenwin.analysis.values import token_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run, pair_name
-from tokenwin.text.literal import literal
 from tokenwin.text.pieces import token_texts
-from tokenwin.views.theme import FONT, LIGHT, TOKEN_SCALE, diverging, scale_for
+from tokenwin.views.style import X_TITLES, plotly_text, styled
+from tokenwin.views.theme import LIGHT, TOKEN_SCALE, diverging, scale_for
 
-_X_TITLES = {
-    "relative": "position, as a share of the rollout",
-    "start": "position",
-    "end": "position from the end",
-}
 _TEXT_ROWS, _TEXT_COLUMNS = 40, 32  # up to this size, a cell has room for its token
-# Plotly reads tags, entities, $maths$ and %{fields} in any text.
-_ENTITIES = {ord(c): f"&#{ord(c)};" for c in "<>&$%"} | {ord("\n"): "\u21b5", ord("\t"): "\u21e5"}
 
 
 def heatmap(
@@ -47,7 +40,7 @@ def heatmap(
     grid.mean[[record.misaligned for record in records]] = np.nan
     single = axis.align != "relative" and axis.width == 1
     scale = max(TOKEN_SCALE, 2 * check_tie(tie)) if single else scale_for(grid.mean, check_tie(tie))
-    place = {"x": _centres(axis), "y": [str(record.rollout) for record in records], "hoverongaps": False}
+    place = {"x": axis.centres(), "y": [str(record.rollout) for record in records], "hoverongaps": False}
     where = "rollout %{y}, position %{x}"
     words = _cell_texts(spans, axis, grid) if single else {"customdata": grid.finite}
     detail = "%{customdata}<br>delta" if single else "%{customdata} tokens<br>mean delta"
@@ -79,28 +72,11 @@ def heatmap(
                 hovertemplate=f"{where}<br>{name}<extra></extra>",
                 **place,
             )
-    return figure.update_layout(
-        template="simple_white",
-        font={"family": FONT, "color": LIGHT["ink"]},
-        title={"text": plotly_text(f"Teacher: {pair_name(pair)}"), "x": 0, "xref": "paper", "font_size": 15},
-        xaxis={"title": _X_TITLES[axis.align], "ticksuffix": "%" if axis.align == "relative" else ""},
-        yaxis={"title": "rollout", "type": "category", "autorange": "reversed", "nticks": 25},
-        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+    return styled(figure, f"Teacher: {pair_name(pair)}", X_TITLES[axis.align], "rollout").update_layout(
+        xaxis={"ticksuffix": "%" if axis.align == "relative" else ""},
+        yaxis={"type": "category", "autorange": "reversed", "nticks": 25},
         height=int(np.clip(130 + 20 * len(records), 320, max(700, min(130 + len(records), 1200)))),
-        margin={"l": 70, "r": 20, "t": 60, "b": 60},
     )
-
-
-def plotly_text(text: str) -> str:
-    """`text` such that Plotly shows it as it is."""
-    return literal(text).translate(_ENTITIES)
-
-
-def _centres(axis: Axis) -> Any:
-    steps = np.arange(axis.columns)
-    if axis.align == "relative":
-        return np.round((axis.lo + (axis.hi - axis.lo) * (steps + 0.5) / axis.bins) * 100 / WHOLE, 6)
-    return axis.origin + steps if axis.width == 1 else axis.origin + axis.width * steps + (axis.width - 1) / 2
 
 
 def _colorbar(scale: float, title: str) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 import base64
 import html
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
 from tokenwin.run.optional import OPTIONAL, stored
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import batched
 from tokenwin.run.run import Run
 from tokenwin.views import bundle, payload
 from tokenwin.views.explorer import Explorer
@@ -21,31 +20,41 @@ _BYTES_PER_VALUE = 2.4  # after compression and base64, to foresee a page's size
 _TOKENS_PER_BLOCK = 1 << 17
 
 
-def head(explorer: Explorer, *, served: bool) -> bytes:
-    """The page up to its data. It draws the overview while the browser still reads the rest."""
+def opening_tags(title: str, *, served: bool) -> bytes:
     policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
     policy += "; connect-src 'self'" if served else ""
-    start = (
+    return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         '<link rel="icon" href="data:,">\n'
-        f"<title>{html.escape(explorer.title)} \u00b7 tokenwin</title>\n"
-        f'<style>{bundle.style()}</style>\n<body class="tw-page">\n<div id="tokenwin">'
+        f"<title>{html.escape(title)} \u00b7 tokenwin</title>\n"
+        '<body class="tw-page">\n<noscript>This page needs JavaScript.</noscript>\n'
+    ).encode(errors="replace")
+
+
+def head(explorer: Explorer, *, served: bool, above: str = "") -> bytes:
+    """The page up to its data. It draws the overview while the browser still reads the rest."""
+    start = (
+        f'<style>{bundle.style()}</style>\n{above}<div id="tokenwin">'
         "Loading. If this stays, the file is incomplete: copy or download it again.</div>\n"
-        "<noscript>This page needs JavaScript.</noscript>\n"
     )
     code = f"{bundle.script('page')}tokenwin.page.start({str(served).lower()});"
-    parts = [start.encode(errors="replace"), _block("opening", explorer.opening())]
+    parts = [
+        opening_tags(explorer.title, served=served),
+        start.encode(errors="replace"),
+        _block("opening", explorer.opening()),
+    ]
     return b"".join(
         [*parts, b"<script>", bundle.plotly_js(), b"</script>\n<script>", code.encode(), b"</script>\n"]
     )
 
 
-def write_page(explorer: Explorer, path: Path) -> None:
+def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
+    """`above` is HTML to go before the explorer."""
     run = explorer.run
     _check_size(run)
-    groups = list(_groups(run._records))
+    groups = list(batched(run._records, _TOKENS_PER_BLOCK))
 
     def blocks(number: int) -> bytes:
         records = groups[number]
@@ -56,18 +65,22 @@ def write_page(explorer: Explorer, path: Path) -> None:
     # zlib, numpy and Arrow release the interpreter's lock, so threads do help.
     with files.replacing(path) as file, ThreadPoolExecutor(4) as threads:
         body = threads.map(blocks, range(len(groups)))
-        file.write(head(explorer, served=False))
+        file.write(head(explorer, served=False, above=above))
         file.writelines(body)
         file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
         file.write(b'<i id="tw-end"></i>\n')
 
 
-def _check_size(run: Run) -> None:
+def foreseen_bytes(run: Run) -> float:
     values = 0
     for record in run._records:
         optional = {id(v) for m in OPTIONAL for p in run._pairs if (v := stored(record, m, p)) is not None}
         values += record.n_tokens * (2 + len(run._pairs) + len(optional))
-    size = values * _BYTES_PER_VALUE
+    return values * _BYTES_PER_VALUE
+
+
+def _check_size(run: Run) -> None:
+    size = foreseen_bytes(run)
     advice = "Use --serve, which sends rollouts as they are opened, or --max-requests."
     if size > MAX_BYTES:
         raise InputError(
@@ -88,15 +101,6 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
                 warn("The top alternatives are left out, as the page would pass 100 MB. --serve shows them.")
                 return [b'<i id="tw-no-alternatives"></i>\n']
     return blocks
-
-
-def _groups(records: Sequence[Rollout]) -> Iterator[Sequence[Rollout]]:
-    start = size = 0
-    for end, record in enumerate(records, start=1):
-        size += record.n_tokens
-        if size >= _TOKENS_PER_BLOCK or end == len(records):
-            yield records[start:end]
-            start, size = end, 0
 
 
 def _block(name: str, data: bytes, rollouts: int = 0) -> bytes:

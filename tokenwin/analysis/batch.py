@@ -1,0 +1,115 @@
+"""The tokens of several rollouts end to end, so that statistics take a few numpy calls and bounded memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenwin.analysis import marks
+from tokenwin.run.delta import delta
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, batched
+from tokenwin.run.run import Run
+from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.pieces import token_texts
+from tokenwin.text.segments import ANSWER, STOP, THINK, TOOL
+
+_TOKENS = 1 << 18
+
+
+class Batch:
+    """Holds whole rollouts, since a repeat or a word may start outside the window. `kept` is what counts."""
+
+    def __init__(self, run: Run, records: Sequence[Rollout]) -> None:
+        self.records = records
+        self.sizes = np.array([record.n_tokens for record in records])
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.segment: Ints = self.joined(lambda record: record.segment)
+        self.student: Floats = self.joined(lambda record: record.logprob(STUDENT_PAIR))
+        self.kept: Mask = np.zeros(len(self.segment), bool)
+        for record, start in zip(records, self.starts, strict=True):
+            self.kept[start : start + record.n_tokens][run._span(record)] = not record.misaligned
+        self.kept &= self.segment != TOOL
+
+    def joined(self, of: Callable[[Rollout], Any]) -> Any:
+        return np.concatenate([of(record) for record in self.records])
+
+    def deltas(self, pair: Pair) -> Floats:
+        """Finite where a token counts, and NaN elsewhere."""
+        deltas = delta(self.student, self.joined(lambda record: record.logprob(pair)))
+        deltas[~(self.kept & np.isfinite(deltas))] = np.nan
+        return deltas
+
+    def per_rollout(self, values: Any) -> Floats:
+        sums, filled = np.zeros(len(self.records)), self.sizes > 0
+        if filled.any():
+            sums[filled] = np.add.reduceat(values, self.starts[filled], dtype=np.float64)
+        return sums
+
+    @cached_property
+    def row(self) -> Ints:
+        """Each token's rollout, as an index into `records`."""
+        return np.repeat(np.arange(len(self.records)), self.sizes)
+
+    @cached_property
+    def texts(self) -> pa.DictionaryArray:
+        def texts_of(record: Rollout) -> pa.Array:
+            if record.byte_len is None:
+                return pa.nulls(record.n_tokens, pa.large_string())
+            return token_texts(record.data, record.byte_len)
+
+        return pa.concat_arrays(list(map(texts_of, self.records))).dictionary_encode(null_encoding="encode")
+
+    @cached_property
+    def piece(self) -> Ints:
+        """Each token's text, as an index into `texts.dictionary`."""
+        indices: Ints = self.texts.indices.to_numpy()
+        return indices
+
+    @cached_property
+    def classes(self) -> Ints:
+        codes = marks.classes(self.texts.dictionary)[self.piece]
+        codes[self.segment == STOP] = 0
+        if (blank := self.texts.dictionary.index("").as_py()) >= 0:  # part of a character: as the whole
+            whole = np.flatnonzero(np.append(self.piece[:-1] != blank, True))
+            codes = codes[whole[np.searchsorted(whole, np.arange(len(codes)))]]
+        return codes
+
+    @cached_property
+    def repeats(self) -> list[tuple[Mask, int]]:
+        return [
+            marks.repeated(r.ids if r.ids is not None else self.piece[start : start + r.n_tokens])
+            if r.ids is not None or r.byte_len is not None
+            else (np.zeros(r.n_tokens, bool), 0)
+            for r, start in zip(self.records, self.starts, strict=True)
+        ]
+
+    @cached_property
+    def _marks(self) -> dict[str, Mask]:
+        first, boxed = np.zeros(len(self.segment), bool), self.joined(marks.boxed)
+        first[self.starts[self.sizes > 0]] = True
+        return {
+            "first token": first,
+            "stop": self.segment == STOP,
+            "end of thinking": self.joined(marks.think_end),
+            "final answer": self.segment == ANSWER,
+            "any box": boxed,
+            "box in thinking": boxed & (self.segment == THINK),
+            "box outside thinking": boxed & (self.segment != THINK),
+            "hesitation": self.joined(marks.hesitation),
+            "repeated": np.concatenate([mask for mask, _ in self.repeats]),
+        }
+
+    def marks(self, pair: Pair) -> dict[str, Mask]:
+        return self._marks | {"leaked": self.joined(lambda record: marks.leaked(record, pair))}
+
+
+def batches(run: Run) -> Iterator[Batch]:
+    return (Batch(run, records) for records in batched(run._records, _TOKENS))
+
+
+def finite_deltas(run: Run, pair: Pair) -> Floats:
+    """Every delta that counts, in no useful order."""
+    parts = [deltas[~np.isnan(deltas)] for deltas in (batch.deltas(pair) for batch in batches(run))]
+    return np.concatenate([np.empty(0, np.float32), *parts])

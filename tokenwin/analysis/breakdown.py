@@ -1,0 +1,71 @@
+"""How the signal is spread over kinds of tokens."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tokenwin.analysis.bootstrap import Estimate, ratio
+from tokenwin.analysis.ledger import ENTROPY_BINS, Ledger
+from tokenwin.analysis.marks import CLASSES
+from tokenwin.errors import InputError
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.run import Run
+
+# For each way to break down: the prefix of its groups in the ledger, and their names.
+WAYS = {
+    "segment": ("segment ", ("think", "response", "answer", "stop")),
+    "class": ("class ", tuple(CLASSES)),
+    "entropy": ("entropy ", tuple(ENTROPY_BINS)),
+    "answer": ("", ("final answer", "any box", "box in thinking", "box outside thinking")),
+    "landmark": ("", ("first token", "end of thinking", "stop", "hesitation", "repeated", "leaked")),
+}
+_COLUMNS = [
+    *("teacher", "context", "group", "n_tokens", "token_share", "signal_share", "mean_delta", "low", "high"),
+    *("mean_delta_right", "mean_delta_wrong", "mean_of_rollouts"),
+]
+
+
+def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
+    """A row per pair and kind of token, by "segment", "class", "entropy", "answer" or "landmark".
+
+    `signal_share` is the share of the summed abs(delta). A kind with no scored token has no row.
+    """
+    if by not in WAYS:
+        raise InputError(f"A breakdown is by one of {', '.join(WAYS)}, not {by!r}.")
+    ledger = Ledger(run, DEFAULT_TIE)
+    if by == "entropy" and not any("forks.n" in table for table in ledger.tables.values()):
+        raise InputError("This run holds no entropies. Score it with --top-logprobs.")
+    return breakdown_table(ledger, by)
+
+
+def breakdown_table(ledger: Ledger, by: str) -> pd.DataFrame:
+    (prefix, groups), rows = WAYS[by], []
+    for pair, table in ledger.tables.items():
+        totals = ledger.totals(pair)
+        for group in groups:
+            n, total, size = (
+                table.get(f"{prefix}{group}.{name}", np.zeros(0)) for name in ("n", "sum", "abs")
+            )
+            if not n.any():
+                continue
+            mean = Estimate.of(
+                ratio(totals[f"{prefix}{group}.sum"], totals[f"{prefix}{group}.n"]), totals.problems_with(n)
+            )
+            shares = (n.sum() / table["all.n"].sum(), float(ratio(size.sum(), table["all.abs"].sum())))
+            sides: Any = (table["right"], table["graded"] & ~table["right"])
+            by_reward = (float(ratio(total[side].sum(), n[side].sum())) for side in sides)
+            rows.append(
+                [
+                    *pair,
+                    group,
+                    int(n.sum()),
+                    *shares,
+                    mean.value,
+                    mean.low,
+                    mean.high,
+                    *by_reward,
+                    (total[n > 0] / n[n > 0]).mean(),
+                ]
+            )
+    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -1,0 +1,224 @@
+"""Runs side by side, each set against the first: paired by problem where they share problems."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
+from tokenwin.analysis.ledger import Ledger
+from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, against
+from tokenwin.analysis.outcome import Draws
+from tokenwin.errors import InputError, warn
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.records import STUDENT_PAIR, Pair
+from tokenwin.run.run import Run
+
+ALL = "all"
+Runs = Mapping[str, Run] | Sequence[Run]
+
+_COLUMNS = [
+    *(
+        "run",
+        "step",
+        "source",
+        "teacher",
+        "context",
+        "metric",
+        "control",
+        "value",
+        "low",
+        "high",
+        "n_problems",
+    ),
+    *("difference", "difference_low", "difference_high", "n_shared", "note"),
+]
+_STEP = re.compile(r"(?:step|iter|checkpoint|ckpt|epoch)[-_ =]?(\d+)|^(\d+)$", re.IGNORECASE)
+_SHOULD_AGREE = ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
+
+
+@dataclass
+class _Side:
+    name: str
+    step: int | None
+    ledger: Ledger
+    problems: Any  # for each rollout: a number for its question, the same in every run
+    sources: Any
+
+    def totals(self, pair: Pair | None, rows: Any, seed: int = 0) -> Totals:
+        table = self.ledger.rollouts if pair is None else self.ledger.tables[pair]
+        return Totals({name: column[rows] for name, column in table.items()}, self.problems[rows], seed)
+
+    def rows_of(self, source: str) -> Any:
+        return (self.sources == source) | (source == ALL)
+
+
+def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
+    """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
+
+    `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
+    The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
+    """
+    table, cautions = comparison(runs, tie, include_misaligned)
+    for caution in cautions:
+        warn(caution)
+    return table
+
+
+def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.DataFrame, list[str]]:
+    named = dict(runs) if isinstance(runs, Mapping) else {f"run {i}": run for i, run in enumerate(runs)}
+    if len(named) < 2 or not all(isinstance(run, Run) and len(run) for run in named.values()):
+        raise InputError("A comparison needs two or more runs, each with some rollouts.")
+    numbers: dict[object, int] = {}
+    sides = []
+    for name, run in named.items():
+        questions = [
+            numbers.setdefault(r.as_problem().question or (name, r.problem), len(numbers))
+            for r in run._records
+        ]
+        sources = np.array([record.source or ALL for record in run._records])
+        ledger = Ledger(run._trusting_misaligned(include_misaligned), tie)
+        sides.append(_Side(str(name), _step(str(name), run), ledger, np.array(questions), sources))
+    if all(side.step is not None for side in sides):
+        sides.sort(key=lambda side: side.step or 0)
+    several = any(len(set(side.sources)) > 1 for side in sides)
+    k = min(int(np.unique(side.problems, return_counts=True)[1].min()) for side in sides)
+    rows: list[list[Any]] = []
+    for side in sides:
+        for source in (ALL, *sorted(set(side.sources.tolist()) - {ALL})) if several else (ALL,):
+            for pair in (None, *side.ledger.run._pairs):
+                rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
+    return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides)))
+
+
+def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[list[Any]]:
+    chosen: dict[tuple[str, str | None], Metric] = {
+        (name, None): m for name, m in (OF_PAIRS if pair else OF_ROLLOUTS).items()
+    }
+    if pair is None and k > 1:
+        chosen[f"pass@{k}", None] = Metric(
+            BETTER, lambda t: _pass_at(t, k), f"needs {k} rewards for a problem"
+        )
+    for control in side.ledger.controls_of(pair) if pair else ():
+        chosen |= {(name, control): metric for name, metric in against(control).items()}
+    ours, both, n_shared = side.rows_of(source), None, 0
+    if (
+        base
+        and (pair is None or (base_pair := _counterpart(pair, side, base)))
+        and (theirs := base.rows_of(source)).any()
+    ):
+        base_pair = base_pair if pair else None
+        shared = np.intersect1d(side.problems[ours], base.problems[theirs])
+        if n_shared := len(shared):
+            both = (
+                side.totals(pair, ours & np.isin(side.problems, shared)),
+                base.totals(base_pair, theirs & np.isin(base.problems, shared)),
+            )
+        else:
+            both = side.totals(pair, ours), base.totals(base_pair, theirs, seed=1)
+    totals = side.totals(pair, ours)
+    for (name, control_name), metric in chosen.items():
+        own, change = metric.estimate(totals), _difference(metric, both)
+        labels = [side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name]
+        note = metric.note(own) or (
+            "the first run has no such figure" if base and np.isnan(change.value) else None
+        )
+        yield [
+            *labels,
+            own.value,
+            own.low,
+            own.high,
+            own.n_problems,
+            change.value,
+            change.low,
+            change.high,
+            n_shared,
+            note,
+        ]
+
+
+def _difference(metric: Metric, both: tuple[Totals, Totals] | None) -> Estimate:
+    if both is None:
+        return Estimate.of(np.array([np.nan]), 0)
+
+    def draws(ours: Totals) -> Draws:
+        (a, a_problems), (b, b_problems) = metric.draws(ours), metric.draws(both[1])
+        return a - b, min(a_problems, b_problems)
+
+    return Metric(metric.question, draws, metric.without).estimate(both[0])
+
+
+def _pass_at(totals: Totals, k: int) -> Draws:
+    """The chance that k of a problem's rollouts, drawn without replacement, hold a right one."""
+    graded, right = (
+        totals.per_problem(totals.table[name]).astype(int).tolist() for name in ("graded", "right")
+    )
+    each = [
+        1 - math.comb(n - c, k) / math.comb(n, k) if n >= k else 0 for n, c in zip(graded, right, strict=True)
+    ]
+    enough = np.array(graded) >= k
+    return ratio(
+        totals.resampled(np.array(each, np.float64)), totals.resampled(enough.astype(np.float64))
+    ), int(enough.sum())
+
+
+def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
+    """The first run's pair of that name, else its only one with that context, else its only one."""
+    theirs = base.ledger.run._pairs
+    if pair in theirs:
+        return pair
+    alike = [other for other in theirs if other[1] == pair[1]]
+    return (
+        alike[0]
+        if len(alike) == 1
+        else theirs[0]
+        if len(theirs) == 1 == len(side.ledger.run._pairs)
+        else None
+    )
+
+
+def _step(name: str, run: Run) -> int | None:
+    student = run.provenance.get("student") or {}
+    for text in (name, student.get("name"), student.get("label"), student.get("weight_version")):
+        if found := _STEP.findall(str(text)):
+            return int("".join(found[-1]))
+    return None
+
+
+def _cautions(sides: list[_Side]) -> Iterator[str]:
+    base = sides[0]
+    for side in sides[1:]:
+        runs, these = (base.ledger.run, side.ledger.run), f"{base.name} and {side.name}"
+        ours, theirs = (run.provenance.get("settings") or {} for run in runs)
+        shared, each = (
+            len(np.intersect1d(base.problems, side.problems)),
+            {len(set(s.problems.tolist())) for s in (base, side)},
+        )
+        if not shared:
+            yield f"{these} share no problem, so their differences are unpaired and may be the problems'."
+        elif each != {shared}:
+            yield f"{these} share only {shared} problems. Their differences are over those."
+        for name in _SHOULD_AGREE if ours and theirs else ():
+            if ours.get(name) != theirs.get(name):
+                yield f"{these} are not comparable in {name}: {ours.get(name)} and {theirs.get(name)}."
+        if len({(s.get("student") or {}).get("tokenizer_fingerprint") for s in (ours, theirs)} - {None}) > 1:
+            yield f"{these} have different tokenizers, so lengths and per-token figures are not comparable."
+        if (
+            len({getattr(run._records[0].score(STUDENT_PAIR), "source", None) == "sampler" for run in runs})
+            > 1
+        ):
+            yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
+    templates: dict[str, tuple[str, Any]] = {}
+    for side in sides:
+        for contexts in ((side.ledger.run.provenance.get("settings") or {}).get("teachers") or {}).values():
+            for context, settings in contexts.items():
+                template = settings.get("context_template"), settings.get("mask_ratio")
+                if (first := templates.setdefault(context, (side.name, template)))[1] != template:
+                    yield (
+                        f"The context {context} has one template in {first[0]} and another in {side.name}, "
+                        "so they are not comparable."
+                    )

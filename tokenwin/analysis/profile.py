@@ -1,0 +1,60 @@
+"""Delta by position, over all rollouts."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tokenwin.analysis.batch import Batch
+from tokenwin.analysis.bins import Axis, axis_of
+from tokenwin.run.records import Pair
+from tokenwin.run.run import Run
+from tokenwin.text.arrays import Floats
+
+_COLUMNS = [
+    "teacher",
+    "context",
+    "position",
+    "n_tokens",
+    "n_rollouts",
+    "mean_delta",
+    "p10",
+    "median",
+    "p90",
+    "ess_fraction",
+]
+
+
+def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.DataFrame:
+    """A row per (teacher, context) and bin of positions that holds a scored token.
+
+    `align` is "relative" (`position` is then a percentage), "start" or "end". `ess_fraction` is over
+    rollouts, each weighted by exp of its summed delta up to that bin.
+    """
+    axis = axis_of(run, n_bins, align)
+    return pd.DataFrame([row for pair in run._pairs for row in _rows(run, pair, axis)], columns=_COLUMNS)
+
+
+def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
+    values: list[list[Floats]] = [[] for _ in range(axis.columns)]
+    so_far = np.full((len(run), axis.columns), np.nan)
+    for row, record in enumerate(run._records):
+        deltas = Batch(run, [record]).deltas(pair)
+        known = ~np.isnan(deltas)
+        finite, before = deltas[known], np.concatenate([[0], np.cumsum(known)])
+        starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run._span(record)))
+        filled = np.flatnonzero(starts < ends)
+        so_far[row, filled] = np.cumsum(finite, dtype=np.float64)[ends[filled] - 1]
+        for column, start, end in zip(
+            filled.tolist(), starts[filled].tolist(), ends[filled].tolist(), strict=True
+        ):
+            values[column].append(finite[start:end])
+    rows: list[list[object]] = []
+    for position, parts, sums in zip(axis.centres().tolist(), values, so_far.T, strict=True):
+        if parts:
+            pooled, sums = np.concatenate(parts), sums[~np.isnan(sums)]
+            ess = np.exp(2 * special.logsumexp(sums) - special.logsumexp(2 * sums)) / len(sums)
+            spread = np.quantile(pooled, [0.1, 0.5, 0.9]).tolist()
+            rows.append(
+                [*pair, position, len(pooled), len(sums), pooled.mean(dtype=np.float64), *spread, ess]
+            )
+    return rows

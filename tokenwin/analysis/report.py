@@ -1,0 +1,121 @@
+"""All that `report` says about a run, from one scan of it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from tokenwin.analysis.bootstrap import MIN_PROBLEMS
+from tokenwin.analysis.breakdown import WAYS, breakdown_table
+from tokenwin.analysis.findings import findings_table
+from tokenwin.analysis.ledger import CONTROLS, Ledger
+from tokenwin.analysis.metrics import metrics_table
+from tokenwin.analysis.summary import summary_table
+from tokenwin.analysis.vocabulary import pushed_table
+from tokenwin.errors import count
+from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.run import Run, pair_name
+
+# The metric that answers each main question, by what the reader wanted to know.
+_MAIN = {
+    "mean_delta": "how large the signal is",
+    "accuracy_gain": "whether the teacher is better",
+    "auroc": "whether it favours right answers",
+    "auroc_within": "whether that holds within a problem",
+    "reverse_kl": "the top-k KL and overlap",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    ledger: Ledger
+    counts: dict[str, int]
+    summary: pd.DataFrame
+    metrics: pd.DataFrame
+    findings: pd.DataFrame
+    pushed_tokens: pd.DataFrame
+    breakdowns: dict[str, pd.DataFrame]
+    cautions: list[str]
+    unanswered: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        tables = {
+            name: getattr(self, name).to_dict("records")
+            for name in ("summary", "findings", "metrics", "pushed_tokens")
+        }
+        return {
+            **self.counts,
+            "tie": self.ledger.tie,
+            **tables,
+            "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
+            "cautions": self.cautions,
+            "unanswered": self.unanswered,
+            "provenance": self.ledger.run.provenance,
+        }
+
+
+def report_on(run: Run, tie: float) -> Report:
+    ledger = Ledger(run, tie)
+    rollouts, metrics = ledger.rollouts, metrics_table(ledger)
+    counts = {"n_rollouts": len(run), "n_problems": len(set(rollouts["problem"].tolist()))}
+    counts |= {"n_graded": int(rollouts["graded"].sum()), "n_right": int(rollouts["right"].sum())}
+    return Report(
+        ledger,
+        counts,
+        summary_table(ledger.tables),
+        metrics,
+        findings_table(ledger),
+        pushed_table(run, ledger.tokens, 12),
+        {by: breakdown_table(ledger, by) for by in WAYS},
+        list(cautions(run)),
+        list(_unanswered(run, metrics, counts)),
+    )
+
+
+def cautions(run: Run) -> Iterator[str]:
+    """What is known of the data that bears on every figure."""
+    records, provenance = run._records, run.provenance
+    settings = provenance.get("settings") or {}
+    if shifted := sum(record.misaligned for record in records):
+        yield f"{count(shifted, 'misaligned rollout')} left out. --include-misaligned counts them."
+    if any((score := record.score(STUDENT_PAIR)) and score.source == "sampler" for record in records):
+        yield (
+            "The student's values are the sampler's. If its temperature was not 1, they are on another scale "
+            "than the teacher's. `tokenwin score --rollouts` scores them anew."
+        )
+    if (settings.get("temperature", 1), settings.get("top_p", 1)) != (1, 1):
+        yield (
+            f"Sampled at temperature {settings.get('temperature')} and top-p {settings.get('top_p')}, "
+            "so the mean delta, k1, k2 and k3 are biased estimates of the KL."
+        )
+    if unsampled := sum((provenance.get("unsampled") or {}).values()):
+        yield f"{count(unsampled, 'rollout')} could not be sampled."
+    for pair in (STUDENT_PAIR, *run._pairs):
+        if reasons := Counter(reason.partition(":")[0] for r in records if (reason := r.why_missing(pair))):
+            kinds = ", ".join(f"{n} {kind}" for kind, n in reasons.most_common())
+            yield f"Scores of {pair_name(pair)} are missing ({kinds}). Contrasts use only shared rollouts."
+    if any(score.entropy_exact is False for record in records for score in record.scores):
+        yield "Entropies are estimates from the top tokens."
+
+
+def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:
+    if not run._pairs:
+        yield "No teacher has scored this run. Add one: tokenwin score --rollouts RUN --teacher MODEL"
+        return
+    if counts["n_problems"] < MIN_PROBLEMS:
+        few = count(counts["n_problems"], "problem")
+        yield f"Cannot tell from {few}: intervals and findings need {MIN_PROBLEMS}."
+    for name, what in _MAIN.items():
+        rows = metrics[metrics["metric"] == name]
+        if rows["low"].isna().all() and (counts["n_problems"] >= MIN_PROBLEMS or rows["value"].isna().all()):
+            note = str(rows["note"].iloc[0]).removeprefix("cannot tell: ")
+            if name.startswith("auroc") and not counts["n_graded"]:
+                note = "needs rewards, from answers in the data set or --reward"
+            if name != "auroc_within" or metrics[metrics["metric"] == "auroc"]["low"].notna().any():
+                yield f"Cannot tell {what}: {note}."
+    contexts = {context for _, context in run._pairs}
+    if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):
+        wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
+        yield f"Cannot tell whether any text would do as the hint: needs {wanted}."

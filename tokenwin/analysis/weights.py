@@ -1,0 +1,60 @@
+"""The weights that a trainer would get by turning deltas into advantages."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tokenwin.analysis.batch import Batch
+from tokenwin.errors import InputError
+from tokenwin.run.run import Run
+from tokenwin.text.arrays import Floats
+
+_SHAPES = {"exp": lambda z: np.exp(np.minimum(z, 50)), "sigmoid": lambda z: 2 * special.expit(z)}
+_MAD_TO_DEVIATION = 1.4826
+
+
+def advantage_weights(
+    run: Run,
+    window: int = 32,
+    *,
+    teacher: str | None = None,
+    context: str | None = None,
+    shape: str = "exp",
+    clip: float = 0.2,
+    robust: bool = True,
+    negate_wrong: bool = False,
+) -> pd.DataFrame:
+    """A row per scored token of the first (teacher, context) that fits: `z` and `weight`.
+
+    z is the mean delta in a centred window, standardised within its rollout by median and MAD or, if not
+    `robust`, by mean and deviation. The weight is exp(z), or 2 sigmoid(z), clipped to 1 +- `clip`.
+    """
+    if window < 1 or not clip >= 0 or shape not in _SHAPES:
+        raise InputError("Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'.")
+    pair = run._matching(teacher, context)[0]
+    parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64),) * 3]
+    for record in run._records:
+        deltas = Batch(run, [record]).deltas(pair)
+        if len(at := np.flatnonzero(~np.isnan(deltas))):
+            z = _standardised(_windowed(deltas[at], window), robust)
+            negated = negate_wrong and record.reward is not None and record.reward <= 0
+            parts.append((np.full(len(at), record.rollout), at, -z if negated else z))
+    rollout, position, scores = map(np.concatenate, zip(*parts, strict=True))
+    weight = np.clip(_SHAPES[shape](scores), 1 - clip, 1 + clip)
+    return pd.DataFrame({"rollout": rollout, "position": position, "z": scores, "weight": weight})
+
+
+def _windowed(values: Floats, window: int) -> Floats:
+    sums, at = np.concatenate([[0], np.cumsum(values, dtype=np.float64)]), np.arange(len(values))
+    starts, ends = np.maximum(at - window // 2, 0), np.minimum(at + (window + 1) // 2, len(values))
+    means: Floats = (sums[ends] - sums[starts]) / (ends - starts)
+    return means
+
+
+def _standardised(values: Floats, robust: bool) -> Floats:
+    """All 0 if the values do not vary."""
+    centred: Floats = values - (np.median(values) if robust else values.mean())
+    spread = _MAD_TO_DEVIATION * np.median(np.abs(centred)) if robust else centred.std()
+    return centred / spread if spread > 1e-9 else np.zeros_like(centred)

@@ -1,0 +1,117 @@
+"""`tokenwin report` and `tokenwin compare`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, Tie, Tokenizer
+from tokenwin.errors import InputError, warn
+from tokenwin.files import check_writable, expanded, replacing
+from tokenwin.text.literal import literal
+
+Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(help="Also write an .html page with charts, or a .json file.", show_default=False),
+]
+Misaligned = Annotated[
+    bool, typer.Option("--include-misaligned", help="Count rollouts whose values are shifted.")
+]
+
+
+def report(
+    run_file: Annotated[Path, typer.Argument(metavar="[RUN]")] = DEFAULT_RUN,
+    json: Json = False,
+    output: Output = None,
+    tie: Tie = DEFAULT_TIE,
+    include_misaligned: Misaligned = False,
+    tokenizer: Tokenizer = None,
+) -> None:
+    """Say what each teacher would teach, with intervals, and what looks wrong."""
+    from tokenwin.analysis.report import report_on
+    from tokenwin.inputs.load import load
+
+    output = _checked(output)
+    found = report_on(load(run_file, tokenizer)._trusting_misaligned(include_misaligned), tie)
+    _write_json(found.as_json(), json, output)
+    if not json:
+        from tokenwin.views.report_text import print_report
+
+        print_report(found, str(run_file))
+    if output and output.suffix.lower() != ".json":
+        from tokenwin.views.report_page import write_report
+
+        write_report(found, run_file.name, output)
+    _say_written(output)
+
+
+def compare(
+    run_files: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", show_default=False)],
+    json: Json = False,
+    output: Output = None,
+    tie: Tie = DEFAULT_TIE,
+    include_misaligned: Misaligned = False,
+    tokenizer: Tokenizer = None,
+) -> None:
+    """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
+    from tokenwin.analysis.compare import comparison
+    from tokenwin.inputs.load import load
+
+    output = _checked(output)
+    runs = {name: load(path, tokenizer) for name, path in zip(_names(run_files), run_files, strict=True)}
+    table, cautions = comparison(runs, tie, include_misaligned)
+    for caution in cautions:
+        warn(caution)
+    _write_json({"comparison": table.to_dict("records"), "cautions": cautions}, json, output)
+    if not json:
+        from tokenwin.views.report_text import print_comparison
+
+        print_comparison(table)
+    if output and output.suffix.lower() != ".json":
+        from tokenwin.views.report_page import write_comparison
+
+        write_comparison(table, cautions, output)
+    _say_written(output)
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """The shortest that tell the files apart."""
+    for names in ([path.stem or str(path) for path in paths], [str(path) for path in paths]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path} ({i + 1})" for i, path in enumerate(paths)]
+
+
+def _checked(output: Path | None) -> Path | None:
+    if output is None:
+        return None
+    if output.suffix.lower() not in (".html", ".htm", ".json"):
+        raise InputError(f"The output {output} must end in .html or .json.")
+    check_writable(expanded(output))
+    return expanded(output)
+
+
+def _write_json(content: Any, to_stdout: bool, output: Path | None) -> None:
+    """Strict, with null for NaN, and in ASCII, so that no character of a rollout reaches a terminal."""
+    import json
+
+    from tokenwin.run.records import json_text
+
+    to_file = output is not None and output.suffix.lower() == ".json"
+    text = (
+        json.dumps(json.loads(json_text(content)), indent=1).replace("\x7f", "\\u007f")
+        if to_stdout or to_file
+        else ""
+    )
+    if to_stdout:
+        print(text)
+    if output and to_file:
+        with replacing(output) as file:
+            file.write(text.encode() + b"\n")
+
+
+def _say_written(output: Path | None) -> None:
+    if output:
+        print(literal(f"Wrote {output}"), file=sys.stderr)

@@ -1,0 +1,257 @@
+"""The report's charts. Each takes a run and gives a Plotly figure; the `draw_` forms take its table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from tokenwin.analysis.batch import finite_deltas
+from tokenwin.analysis.bins import axis_of
+from tokenwin.analysis.bootstrap import ratio
+from tokenwin.analysis.breakdown import breakdown
+from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.metrics import metrics
+from tokenwin.analysis.profile import profile
+from tokenwin.analysis.summary import Table, rollout_tables
+from tokenwin.analysis.vocabulary import pushed_tokens
+from tokenwin.analysis.weights import advantage_weights
+from tokenwin.errors import InputError
+from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.records import Pair
+from tokenwin.run.run import Run, pair_name
+from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
+from tokenwin.views.theme import LIGHT
+
+_RAISED, _LOWERED = LIGHT["raises"][2], LIGHT["lowers"][2]
+_DELTA_EDGES = np.array([0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20])
+
+
+def profile_chart(run: Run, n_bins: int = 50, *, align: str | None = None) -> go.Figure:
+    """Mean delta by position for each (teacher, context). Hover gives the quantiles and the counts."""
+    align, figure = axis_of(run, n_bins, align).align, go.Figure()
+    for name, colour, rows in _by_pair(profile(run, n_bins, align=align)):
+        figure.add_scatter(
+            x=rows["position"],
+            y=rows["mean_delta"],
+            name=name,
+            mode="lines" if len(rows) > 1 else "markers",
+            line={"color": colour, "width": 2},
+            customdata=rows[["p10", "p90", "n_tokens", "n_rollouts"]],
+            hovertemplate="%{y:+.3f}; 10% to 90%: %{customdata[0]:+.2f} to %{customdata[1]:+.2f}"
+            "<br>%{customdata[2]} tokens of %{customdata[3]} rollouts",
+        )
+    figure.update_xaxes(ticksuffix="%" if align == "relative" else "").update_yaxes(zeroline=True)
+    return styled(figure, "Mean delta by position", X_TITLES[align], "mean delta, nats")
+
+
+def delta_chart(run: Run) -> go.Figure:
+    """How many tokens have each size of delta, on a log scale that shows the tails."""
+    edges, figure = np.concatenate([-_DELTA_EDGES[::-1], _DELTA_EDGES]), go.Figure()
+    for i, pair in enumerate(run._pairs):
+        counts = np.histogram(finite_deltas(run, pair), [-np.inf, *edges, np.inf])[0]
+        shares = np.where(counts > 0, ratio(counts, counts.sum()), np.nan)
+        figure.add_scatter(
+            y=shares,
+            name=plotly_text(pair_name(pair)),
+            mode="lines+markers",
+            line_color=series_colour(i),
+            hovertemplate="%{y:.3%} of tokens",
+        )
+    figure.update_xaxes(
+        tickvals=np.arange(len(edges)) + 0.5,
+        ticktext=[f"{edge:g}" for edge in edges],
+        range=[-0.5, len(edges) + 0.5],
+    )
+    figure.update_yaxes(type="log", tickformat=".3~%", dtick=1)
+    return styled(
+        figure,
+        "Sizes of delta",
+        "delta, nats: the teacher lowers to the left, raises to the right",
+        "share of tokens",
+    )
+
+
+def outcome_chart(run: Run) -> go.Figure:
+    """The mean deltas of right rollouts beside those of wrong ones."""
+    return draw_outcome(rollout_tables(((r, run._span(r)) for r in run._records), run._pairs, DEFAULT_TIE)[1])
+
+
+def draw_outcome(tables: dict[Pair, Table]) -> go.Figure:
+    figure = go.Figure()
+    for outcome, colour in (
+        ("right", LIGHT["right"]),
+        ("wrong", "#c98a1b"),
+        ("no reward", LIGHT["unscored"]),
+    ):
+        x, y, numbers = [], [], []
+        for pair, table in tables.items():
+            chosen = (
+                table["graded"] == 0
+                if outcome == "no reward"
+                else (table["graded"] > 0) & (table["right"] == (outcome == "right"))
+            )
+            chosen &= table["all.n"] > 0
+            x += (table["all.sum"][chosen] / table["all.n"][chosen]).tolist()
+            y += [plotly_text(pair_name(pair))] * int(chosen.sum())
+            numbers += table["rollout"][chosen].tolist()
+        if x:
+            points = {"boxpoints": "all" if len(x) <= 1000 else "outliers", "pointpos": 0, "jitter": 0.6}
+            figure.add_box(
+                x=x,
+                y=y,
+                name=outcome,
+                orientation="h",
+                marker={"color": colour, "size": 3},
+                line_width=1,
+                customdata=numbers,
+                hovertemplate="rollout %{customdata}: %{x:+.3f}",
+                **points,
+            )
+    figure.update_layout(boxmode="group").update_yaxes(autorange="reversed").update_xaxes(zeroline=True)
+    return styled(figure, "Right and wrong rollouts", "a rollout's mean delta, nats", rows=2 * len(tables))
+
+
+def contrast_chart(run: Run) -> go.Figure:
+    """How far each control moves tokens, as a share of how far the hint does."""
+    return draw_contrasts(metrics(run))
+
+
+def draw_contrasts(table: pd.DataFrame) -> go.Figure:
+    rows = table[(table["metric"] == "control_ratio") & (table["control"] != "same_as_student")]
+    labels = [
+        f"{plotly_text(str(r.control))} against<br>{plotly_text(f'{r.teacher} / {r.context}')}"
+        for r in rows.itertuples()
+    ]
+    figure = go.Figure(
+        go.Bar(
+            x=rows["value"],
+            y=labels,
+            orientation="h",
+            error_x=error_bars(rows, "value"),
+            marker_color=series_colour(0),
+            hovertemplate="%{x:.0%}<extra></extra>",
+        )
+    )
+    figure.add_vline(1, line={"dash": "dot", "width": 1, "color": LIGHT["ink"]}, opacity=1)
+    figure.update_xaxes(tickformat=".0%", rangemode="tozero").update_yaxes(autorange="reversed")
+    empty = None if len(rows) else "Score with --context wrong_answer or other_solution."
+    return styled(
+        figure,
+        "Controls against the hint",
+        "how far the control moves tokens; 100% is as far as the hint",
+        rows=2 * len(rows),
+        empty=empty,
+    )
+
+
+def breakdown_chart(run: Run, by: str = "segment") -> go.Figure:
+    """Mean delta for each kind of token, with 95% intervals. Hover gives its share of the signal."""
+    return draw_breakdown(breakdown(run, by), by)
+
+
+def draw_breakdown(table: pd.DataFrame, by: str) -> go.Figure:
+    figure = go.Figure()
+    for name, colour, rows in _by_pair(table):
+        figure.add_bar(
+            x=rows["group"],
+            y=rows["mean_delta"],
+            name=name,
+            marker_color=colour,
+            error_y=error_bars(rows, "mean_delta"),
+            customdata=rows[["n_tokens", "token_share", "signal_share"]],
+            hovertemplate="%{y:+.3f}<br>%{customdata[0]} tokens: %{customdata[1]:.1%} of all, "
+            "%{customdata[2]:.1%} of the signal",
+        )
+    title = {
+        "class": "token class",
+        "entropy": "the student's entropy, nats",
+        "answer": "kind of answer",
+    }.get(by, by)
+    return styled(figure.update_yaxes(zeroline=True), f"Mean delta by {title}", "", "mean delta, nats")
+
+
+def pushed_chart(
+    run: Run, n: int = 12, *, teacher: str | None = None, context: str | None = None
+) -> go.Figure:
+    """The tokens that the first (teacher, context) that fits raises and lowers most in all."""
+    pair = run._matching(teacher, context)[0]
+    return draw_pushed(pushed_tokens(run._with(_pairs=[pair]), n), pair)
+
+
+def draw_pushed(table: pd.DataFrame, pair: Pair) -> go.Figure:
+    rows = table[(table["teacher"] == pair[0]) & (table["context"] == pair[1])].sort_values("sum_delta")
+    bars = go.Bar(
+        x=rows["sum_delta"],
+        orientation="h",
+        marker_color=np.where(rows["sum_delta"] > 0, _RAISED, _LOWERED).tolist(),
+        customdata=[[r.count, r.mean_delta, plotly_text(str(r.example))] for r in rows.itertuples()],
+        hovertemplate="%{customdata[0]} times, mean %{customdata[1]:+.3f}<br>%{customdata[2]}<extra></extra>",
+    )
+    labels = [plotly_text(text.replace(" ", "\u00b7")) for text in rows["text"]]
+    figure = go.Figure(bars).update_yaxes(tickvals=list(range(len(rows))), ticktext=labels, ticks="")
+    empty = None if len(rows) else "No token was pushed 5 times or more."
+    return styled(
+        figure,
+        f"Most pushed by {pair_name(pair)}",
+        "summed delta, nats: lowered to the left, raised to the right",
+        rows=len(rows) * 2 // 3,
+        empty=empty,
+    )
+
+
+def weights_chart(run: Run, window: int = 32, **options: Any) -> go.Figure:
+    """The spread of `advantage_weights`, which takes the same options."""
+    counts, edges = np.histogram(advantage_weights(run, window, **options)["weight"], 41)
+    bars = go.Bar(
+        x=(edges[:-1] + edges[1:]) / 2,
+        y=ratio(counts, counts.sum()),
+        marker_color=series_colour(0),
+        hovertemplate="%{x:.2f}: %{y:.1%}<extra></extra>",
+    )
+    pair = run._matching(options.get("teacher"), options.get("context"))[0]
+    return styled(
+        go.Figure(bars).update_yaxes(tickformat=".0%"),
+        f"Advantage weights from {pair_name(pair)}",
+        "weight; the two ends are clipped",
+        "share of tokens",
+    )
+
+
+def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figure:
+    """One metric of the table that `compare` gives, across its runs, with 95% intervals."""
+    table, figure = comparison[comparison["metric"] == metric], go.Figure()
+    if table.empty:
+        raise InputError(
+            f"The comparison has no metric {metric!r}. It has: {', '.join(comparison['metric'].unique())}."
+        )
+    stepped = bool(table["step"].notna().all())
+    series = table.fillna({"teacher": "", "context": "", "control": ""}).groupby(
+        ["source", "teacher", "context", "control"], sort=False
+    )
+    for i, ((source, teacher, context, control), rows) in enumerate(series):
+        parts = [
+            f"{teacher} / {context}" if teacher else "student",
+            control and f"against {control}",
+            source != ALL and f"on {source}",
+        ]
+        figure.add_scatter(
+            x=rows["step"] if stepped else [plotly_text(name) for name in rows["run"]],
+            y=rows["value"],
+            name=plotly_text(" ".join(map(str, filter(None, parts)))),
+            mode="lines+markers" if stepped else "markers",
+            marker={"color": series_colour(i), "size": 8},
+            error_y=error_bars(rows, "value") | {"color": series_colour(i)},
+        )
+    figure.update_layout(scattermode="overlay" if stepped else "group", scattergap=0.7).update_xaxes(
+        type="linear" if stepped else "category"
+    )
+    return styled(
+        figure, metric.replace("_", " ").capitalize().replace("Auroc", "AUROC"), "step" if stepped else ""
+    )
+
+
+def _by_pair(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    for i, ((teacher, context), rows) in enumerate(table.groupby(["teacher", "context"], sort=False)):
+        yield plotly_text(f"{teacher} / {context}"), series_colour(i), rows

@@ -1,0 +1,85 @@
+"""A report and a comparison in the terminal."""
+
+import textwrap
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tokenwin.analysis.report import Report
+from tokenwin.errors import count
+from tokenwin.text.literal import literal
+from tokenwin.views import wording
+
+_MAX_FINDINGS, _MAX_PUSHED_PAIRS = 5, 2  # so that it stays about one screen
+_COLOURS = {"problem": "bold red", "caution": "bold yellow", "note": "bold green"}
+
+
+def print_report(report: Report, title: str) -> None:
+    console = _console()
+    _say(console, f"{title}: {wording.headline(report)}", style="bold")
+    _print_table(console, wording.summary_cells(report))
+    pushed = report.pushed_tokens.groupby(["teacher", "context"], sort=False)
+    for (teacher, context), rows in list(pushed)[:_MAX_PUSHED_PAIRS]:
+        sides = (
+            f"{verb} {' '.join(map(repr, texts[:5]))}"
+            for verb, side in (("raises", "raised"), ("lowers", "lowered"))
+            if (texts := rows[rows["direction"] == side]["text"].tolist())
+        )
+        _say(console, f"{teacher} / {context} {'; '.join(sides)}")
+
+    findings = wording.grouped_findings(report)
+    console.print()
+    for finding in findings[:_MAX_FINDINGS]:
+        row, examples = finding.row, ", ".join(str(example["rollout"]) for example in finding.row["examples"])
+        _say(console, f"{finding.who}: {row['text']}" if finding.who else row["text"], row["severity"])
+        also = f" Also under {', '.join(finding.also)}." if finding.also else ""
+        _say(console, f"{row['advice']}{examples and f' See rollouts {examples}.'}{also}", " ", "dim")
+    if len(findings) > _MAX_FINDINGS:
+        names = ", ".join(finding.row["finding"] for finding in findings[_MAX_FINDINGS:])
+        _say(
+            console,
+            f"And {count(len(findings) - _MAX_FINDINGS, 'more finding')}: {names}. See --output report.html.",
+        )
+    if not findings:
+        _say(console, "No findings.")
+    if report.cautions or report.unanswered:
+        console.print()
+    for line in (*report.cautions, *report.unanswered):
+        _say(console, line)
+
+
+def print_comparison(table: pd.DataFrame) -> None:
+    console = _console()
+    _say(console, f"Changes are from {table['run'].iloc[0]}. Brackets hold 95% intervals.", style="bold")
+    for cells in wording.comparison_cells(table):
+        _print_table(console, cells)
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    if console.no_color:  # rich would still send bold and dim
+        console = Console(highlight=False, color_system=None)
+    console.width = console.width if console.is_terminal else 160  # a log should cut no name
+    return console
+
+
+def _say(console: Console, text: str, tag: str = "", style: str = "") -> None:
+    indent = " " * 9 if tag else ""
+    lines = textwrap.fill(
+        literal(text), min(console.width, 120), initial_indent=indent, subsequent_indent=indent or "  "
+    )
+    console.print(Text.assemble((tag, _COLOURS.get(tag, "")), (lines[len(tag) :], style)), soft_wrap=True)
+
+
+def _print_table(console: Console, cells: wording.Cells) -> None:
+    if not cells:
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    for i, name in enumerate(cells[0]):
+        table.add_column(name, justify="right" if i else "left", overflow="fold")
+    for line in cells[1:]:
+        table.add_row(*(Text(literal(cell)) for cell in line))
+    console.print("", table, "", sep="", end="\n")

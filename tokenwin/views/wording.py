@@ -1,0 +1,158 @@
+"""A report and a comparison as rows of text, which the terminal and the page both show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.report import Report
+from tokenwin.errors import count
+
+Cells = list[list[str]]
+"""A table, its heading first."""
+
+COMPARED = (
+    "accuracy",
+    "length",
+    "cut_share",
+    "mean_delta",
+    "teacher_share",
+    "auroc",
+    "auroc_within",
+    "reverse_kl",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One finding, told for the first pair that has it."""
+
+    row: dict[Any, Any]
+    who: str | None
+    also: list[str]
+
+
+def figure(value: float, metric: str, *, signed: bool = False) -> str:
+    if np.isnan(value):
+        return "-"
+    sign = "+" if signed else ""
+    if metric.endswith(("share", "accuracy", "signal", "ratio", "gain")) or metric.startswith("pass@"):
+        return f"{value:{sign}.0%}" if abs(value) >= 0.1 or not value else f"{value:{sign}.1%}"
+    if metric.endswith("length") and not metric.startswith("auroc"):
+        return f"{value:{sign},.0f}"
+    if metric.startswith("auroc"):
+        return f"{value:{sign}.2f}"
+    return (
+        f"{round(value, 3) + 0:{'+' if metric.endswith(('delta', 'excess', 'gap', 'contrast')) else sign}.3f}"
+    )
+
+
+def with_interval(value: float, low: float, high: float, metric: str, *, signed: bool = False) -> str:
+    texts = [figure(number, metric, signed=signed) for number in (value, low, high)]
+    return texts[0] if np.isnan(low) else "{} [{}, {}]".format(*texts)
+
+
+def headline(report: Report) -> str:
+    counts, floor = report.counts, report.ledger.noise_floor
+    parts = [f"{count(counts['n_rollouts'], 'rollout')} of {count(counts['n_problems'], 'problem')}"]
+    parts += [f"{counts['n_right'] / counts['n_graded']:.0%} right"] if counts["n_graded"] else ["no rewards"]
+    parts += [
+        f"{report.ledger.rollouts['length'].mean():,.0f} tokens on average",
+        f"tie {report.ledger.tie:g}",
+    ]
+    return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
+
+
+def summary_cells(report: Report) -> Cells:
+    table = report.summary
+    columns = {
+        "raises": "teacher_share",
+        "lowers": "student_share",
+        "within": "auroc_within",
+        "by length": "auroc_length",
+    }
+    cells = [
+        ["teacher / context", "tokens", "mean delta", "raises", "lowers", "AUROC", "within", "by length"]
+    ]
+    for row in table.to_dict("records"):
+        mean, auroc = (
+            with_interval(row[m], row[f"{m}_low"], row[f"{m}_high"], m) for m in ("mean_delta", "auroc")
+        )
+        raises, lowers, within, length = (figure(row[name], name) for name in columns.values())
+        cells.append(
+            [
+                f"{row['teacher']} / {row['context']}",
+                f"{row['n_tokens']:,}",
+                mean,
+                raises,
+                lowers,
+                auroc,
+                within,
+                length,
+            ]
+        )
+    if "teacher_accuracy" in table:
+        _add_column(cells, "own answers", [figure(value, "accuracy") for value in table["teacher_accuracy"]])
+    if "n_shared" in table:
+        means = [figure(value, "mean_delta") for value in table["shared_mean_delta"]]
+        _add_column(cells, f"on {table['n_shared'].iloc[0]} shared", means)
+    if (left_out := table[["n_unscored", "n_zero", "n_misaligned"]].sum(axis=1)).any():
+        _add_column(cells, "left out", [f"{n:,}" for n in left_out])
+    return _without_empty_columns(cells)
+
+
+def grouped_findings(report: Report) -> list[Finding]:
+    found: dict[tuple[str, str], Finding] = {}
+    for row in report.findings.to_dict("records"):
+        who = f"{row['teacher']} / {row['context']}" if isinstance(row["teacher"], str) else None
+        first = found.setdefault((row["finding"], row["text"][:9]), Finding(row, who, []))
+        if first.row is not row and who:
+            first.also.append(who)
+    return list(found.values())
+
+
+def comparison_cells(table: pd.DataFrame) -> list[Cells]:
+    """A table for the rollouts, and one for the teachers. Under each figure stands its change."""
+    tables = []
+    for rows in (table[table["teacher"].isna()], table[table["teacher"].notna()]):
+        known = rows[rows["value"].notna()]["metric"].unique()
+        metrics = [m for m in known if m in COMPARED or m.startswith("pass@")]
+        cells = [["run", *(m.replace("_", " ") for m in metrics)]]
+        keys = rows.fillna({"teacher": "", "context": ""}).groupby(
+            ["source", "context", "run", "teacher"], sort=False
+        )
+        order = {key: i for i, key in enumerate(dict.fromkeys(name[:2] for name, _ in keys))}
+        for (source, context, run, teacher), group in sorted(keys, key=lambda item: order[item[0][:2]]):
+            by_metric = {row["metric"]: row for row in group.to_dict("records")}
+            label = (
+                f"{run}"
+                + (f": {teacher} / {context}" if teacher else "")
+                + ("" if source == ALL else f" on {source}")
+            )
+            chosen = [by_metric[m] for m in metrics]
+            cells.append(
+                [label, *(with_interval(r["value"], r["low"], r["high"], r["metric"]) for r in chosen)]
+            )
+            changes = [
+                with_interval(
+                    r["difference"], r["difference_low"], r["difference_high"], r["metric"], signed=True
+                )
+                for r in chosen
+            ]
+            if set(changes) - {"-"}:
+                shared = chosen[0]["n_shared"]
+                cells.append([f"  change, on {shared} shared" if shared else "  change, unpaired", *changes])
+        tables += [cells] if metrics else []
+    return tables
+
+
+def _add_column(cells: Cells, name: str, values: list[str]) -> None:
+    for line, value in zip(cells, [name, *values], strict=True):
+        line.append(value)
+
+
+def _without_empty_columns(cells: Cells) -> Cells:
+    kept = [i for i, column in enumerate(zip(*cells, strict=True)) if set(column[1:]) - {"-"}]
+    return [[line[i] for i in kept] for line in cells] if kept else []
