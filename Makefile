@@ -45,3 +45,4 @@ test-live: setup
 benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
 	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.report

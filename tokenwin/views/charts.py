@@ -155,7 +155,7 @@ def draw_breakdown(table: pd.DataFrame, by: str) -> go.Figure:
     figure = go.Figure()
     for name, colour, rows in _by_pair(table):
         figure.add_bar(
-            x=rows["group"],
+            x=[group.replace(" ", "<br>", 1) if len(group) > 12 else group for group in rows["group"]],
             y=rows["mean_delta"],
             name=name,
             marker_color=colour,
@@ -169,7 +169,12 @@ def draw_breakdown(table: pd.DataFrame, by: str) -> go.Figure:
         "entropy": "the student's entropy, nats",
         "answer": "kind of answer",
     }.get(by, by)
-    return styled(figure.update_yaxes(zeroline=True), f"Mean delta by {title}", "", "mean delta, nats")
+    return styled(
+        figure.update_xaxes(tickangle=0).update_yaxes(zeroline=True),
+        f"Mean delta by {title}",
+        "",
+        "mean delta, nats",
+    )
 
 
 def pushed_chart(

@@ -87,7 +87,7 @@ def _report_parts(report: Report) -> Iterator[str]:
             *(charts.draw_pushed(report.pushed_tokens, pair) for pair in pushing[:_MAX_PUSHED_CHARTS]),
             *breakdowns("class", "landmark"),
         ],
-        metrics.STABLE: [],
+        metrics.STABLE: [charts.weights_chart(run)],
     }
     for question, drawn in figures.items():
         if len(rows := table[table["question"] == question]):

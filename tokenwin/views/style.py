@@ -51,6 +51,6 @@ def styled(
         yaxis={"title": y, "zerolinecolor": LIGHT["line"]},
         legend={"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
         hoverlabel={"namelength": -1},
-        height=max(340, 130 + 22 * rows) + 20 * legend_lines,
+        height=(150 + 22 * rows if rows else 340) + 20 * legend_lines,
         margin={"l": 60, "r": 20, "t": 45, "b": 50},
     )

@@ -1,0 +1,132 @@
+"""`tokenwin report` and `tokenwin compare`, on synthetic runs."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.builders import PAIR, rollout, run
+from tests.cli.in_process import run_command
+
+NAN, INF = float("nan"), float("inf")
+
+
+def surprised(n=12, first=-30.0, right=lambda i: i % 2):
+    """The teacher objects to each first token, and to nothing else."""
+    teacher = [-1 + first] + [-1.0] * 99
+    return run(
+        *(
+            rollout(i, student=[-1.0] * 100, teachers={PAIR: teacher}, reward=float(right(i)))
+            for i in range(n)
+        )
+    )
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_one_screen_with_the_table_then_the_findings_then_what_is_missing(capsys):
+    surprised().save("run.parquet")
+    done = run_command(capsys, "report")
+    text = " ".join(done.stdout.split())
+    assert done.code == 0
+    assert len(done.stdout.splitlines()) <= 24
+    parts = [
+        "12 rollouts of 12 problems, 50% right",
+        "1,200 -0.300",
+        "first token holds 100%",
+        "rollouts 0, 1, 2",
+        "--teacher-samples",
+    ]
+    assert sorted(parts, key=text.index) == parts
+
+
+def test_json_is_strict_and_holds_the_same(capsys):
+    surprised().save("run.parquet")
+    found = strict(run_command(capsys, "report", "--json", "--output", "report.json").stdout)
+    with open("report.json") as file:
+        assert strict(file.read()) == found
+    assert found["summary"][0]["mean_delta"] == pytest.approx(-0.3)
+    assert found["findings"][0]["finding"] == "first_token"
+    assert found["findings"][0]["examples"][0]["position"] == 0
+    assert all(row["note"] for row in found["metrics"] if row["value"] is None)
+
+
+ODD = {
+    "one rollout": [rollout()],
+    "no teacher": [rollout(i, teachers={}) for i in range(6)],
+    "empty responses": [rollout(i, pieces=[], reward=1.0) for i in range(6)],
+    "missing scores": [rollout(i, teachers={PAIR: None}) for i in range(6)],
+    "nulls and zeros": [rollout(i, teachers={PAIR: [NAN, -INF, -2]}, reward=i - 2.5) for i in range(6)],
+    "no token texts": [rollout(i, ids=None, byte_len=None, reward=0.0) for i in range(6)],
+}
+
+
+@pytest.mark.parametrize("kind", ODD)
+def test_odd_runs_give_every_output_with_no_nan(capsys, tmp_path, kind):
+    for name in ("a", "b"):
+        run(*ODD[kind]).save(f"{name}.parquet")
+    for command in (["report", "a.parquet"], ["compare", "a.parquet", "b.parquet"]):
+        done = run_command(capsys, *command, "--output", f"{command[0]}.html")
+        assert (done.code, done.stderr) == (0, f"Wrote {command[0]}.html\n")
+        assert "nan" not in done.stdout.lower().split()
+        assert strict(run_command(capsys, *command, "--json").stdout)
+
+
+def test_misaligned_rollouts_count_only_when_asked_and_the_tie_is_taken(capsys):
+    run(rollout(0), rollout(1, teachers={PAIR: [-4] * 3}, misaligned=True)).save("run.parquet")
+    plain = strict(run_command(capsys, "report", "--json").stdout)
+    asked = strict(run_command(capsys, "report", "--json", "--include-misaligned", "--tie", 1).stdout)
+    assert (plain["summary"][0]["mean_delta"], plain["summary"][0]["tie_share"]) == (0.5, 0)
+    assert (asked["summary"][0]["mean_delta"], asked["summary"][0]["tie_share"]) == (-1.25, 0.5)
+    assert "--include-misaligned" in plain["cautions"][0]
+
+
+def test_a_run_cannot_drive_the_terminal(capsys):
+    pair = ("[red]t\x1b[2J", "c")
+    run(*(rollout(i, ["\x1b[31m", "\x9b"], teachers={pair: [-0.5, -2]}) for i in range(6))).save(
+        "run.parquet"
+    )
+    for options in ([], ["--json"]):
+        stdout = run_command(capsys, "report", *options).stdout
+        assert "[red]t" in stdout
+        assert not {"\x1b", "\x9b"} & set(stdout)
+
+
+def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
+    surprised(first=-10, right=lambda i: i < 9).save("step_100.parquet")
+    surprised(first=-30, right=lambda i: i < 3).save("step_20.parquet")
+    text = " ".join(run_command(capsys, "compare", "step_100.parquet", "step_20.parquet").stdout.split())
+    parts = ["from step_20", "step_20 25%", "step_100 75%", "on 12 shared +50%", "on 12 shared +0.200"]
+    assert sorted(parts, key=text.index) == parts
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["report", "absent.parquet"], "does not exist"),
+        (["report", "--output", "run.parquet"], ".html or .json"),
+        (["compare", "run.parquet"], "two or more"),
+    ],
+)
+def test_bad_input_is_named(capsys, arguments, message):
+    surprised().save("run.parquet")
+    done = run_command(capsys, *arguments)
+    assert (done.code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_report_imports_neither_torch_nor_transformers():
+    surprised().save("run.parquet")
+    command = [sys.executable, "-X", "importtime", "-m", "tokenwin", "report"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "pandas" in imported
+    assert not imported & {"torch", "transformers"}

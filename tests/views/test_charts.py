@@ -1,0 +1,144 @@
+"""The charts and the report's page, on synthetic runs."""
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import tokenwin as tw
+from tests.builders import PAIR, rollout, run
+from tests.views.driver import Driver
+from tokenwin.analysis.compare import comparison
+from tokenwin.analysis.report import report_on
+from tokenwin.views import page as page_module
+from tokenwin.views.report_page import write_comparison, write_report
+
+CHARTS = (
+    tw.profile_chart,
+    tw.delta_chart,
+    tw.outcome_chart,
+    tw.contrast_chart,
+    tw.breakdown_chart,
+    tw.pushed_chart,
+    tw.weights_chart,
+)
+
+
+@pytest.fixture
+def graded():
+    """Deltas of 1.5, 0 and -3 in a right rollout, and of 0.3, 0 and -3 in a wrong one."""
+
+    def one(i):
+        teachers = {PAIR: [-4 + (1.5 if i % 2 else 0.3), -4, -7], (PAIR[0], "wrong_answer"): [-4, -4, -5.95]}
+        return rollout(i, [" up", " flat", " down"], [-4] * 3, teachers, reward=float(i % 2))
+
+    return run(*map(one, range(10)))
+
+
+def test_each_chart_draws_its_table(graded):
+    np.testing.assert_allclose(tw.profile_chart(graded, align="start").data[0].y, [0.9, 0, -3], atol=1e-6)
+    shares = tw.delta_chart(graded).data[0].y
+    np.testing.assert_allclose(shares[~np.isnan(shares)], [1 / 3, 1 / 3, 1 / 6, 1 / 6])
+    right, wrong = tw.outcome_chart(graded).data
+    np.testing.assert_allclose([right.x[0], wrong.x[0]], [-0.5, -0.9], atol=1e-6)
+    np.testing.assert_allclose(tw.contrast_chart(graded).data[0].x, [1.95 / 3.9], atol=1e-6)
+    np.testing.assert_allclose(tw.breakdown_chart(graded).data[0].y, [-0.7], atol=1e-6)
+    pushed = tw.pushed_chart(graded)
+    assert pushed.layout.yaxis.ticktext == ("·down", "·up")
+    np.testing.assert_allclose(pushed.data[0].x, [-30, 9], atol=1e-5)
+    weights = tw.weights_chart(graded, 1).data[0].y
+    assert (weights[0], weights[-1]) == pytest.approx((1 / 3, 1 / 3))
+
+
+def test_charts_follow_where_first_and_last(graded):
+    narrowed = graded.where("reward == 1").first(1)
+    assert list(tw.profile_chart(narrowed).data[0].y) == [1.5]
+    assert list(tw.pushed_chart(narrowed).data[0].x) == [7.5]
+    assert [box.name for box in tw.outcome_chart(narrowed).data] == ["right"]
+    assert list(tw.profile_chart(graded.last(2)).data[0].x) == [-2, -1]
+    assert list(tw.breakdown_chart(graded.last(1)).data[0].y) == [-3]
+
+
+def test_all_share_one_look_and_survive_an_empty_selection(graded):
+    figures = [chart(graded) for chart in (*CHARTS, tw.heatmap)]
+    assert (
+        len(
+            {
+                (f.layout.font.family, f.layout.template.to_plotly_json()["layout"]["plot_bgcolor"])
+                for f in figures
+            }
+        )
+        == 1
+    )
+    assert all(chart(graded.where("reward > 5")).layout.title.text for chart in CHARTS)
+
+
+def test_compare_chart_runs_along_the_steps(graded):
+    table = tw.compare({"step_20": graded, "step_3": graded.last(1)})
+    line = tw.compare_chart(table, "mean_delta").data[0]
+    assert list(line.x) == [3, 20]
+    np.testing.assert_allclose(line.y, [-3, -0.7], atol=1e-6)
+    with pytest.raises(tw.InputError, match="accuracy"):
+        tw.compare_chart(table, "acuracy")
+
+
+def test_a_run_shows_its_counts_and_provenance_in_a_notebook(page):
+    page.set_content(
+        run(rollout(0, reward=1.0, provenance='{"student": {"name": "<b>m</b>"}}'), rollout(1))._repr_html_()
+    )
+    assert page.locator("td").all_text_contents() == [
+        "2 of 2 problems",
+        "6",
+        "1 of 1 graded",
+        "<b>m</b>",
+        "teacher / context",
+    ]
+    assert '"name": "<b>m</b>"' in page.locator("pre").text_content()
+
+
+def stopping_run():
+    """The second teacher objects to every EOS, most of all in rollout 7."""
+    pieces = ["</script>", "<b>", "$x$", "%{y}"] * 5 + ["<|end|>"]
+
+    def one(i):
+        teachers = {PAIR: [-1.0] * 21, ("<i>t</i>", "full"): [-0.8] * 20 + [-4.5 if i == 7 else -3 - i / 100]}
+        return rollout(i, pieces, teachers=teachers, finish="stop", reward=float(i % 2))
+
+    return run(*map(one, range(12)))
+
+
+def test_the_page_is_offline_and_literal_and_an_example_opens_at_its_token(page, tmp_path):
+    requests, path = [], tmp_path / "report.html"
+    page.on("request", lambda request: requests.append(request.url))
+    write_report(report_on(stopping_run(), 0.05), "<b>run", path)
+    explorer = Driver(page, path)
+    expect(page.locator(".chart:not(.js-plotly-plot)")).to_have_count(0)
+    assert {"</script>", "<b>", "$x$", "%{y}"} <= set(page.locator(".chart .ytick text").all_text_contents())
+    assert page.locator(".report h1").text_content() == "<b>run"
+    assert page.locator(".report i").count() == 0
+
+    page.locator(".finding", has_text="resists stopping").locator("a").first.click()
+    expect(page.locator(".tw-selected")).to_be_in_viewport()
+    assert explorer.text(".tw-selected") == "<|end|>"
+    assert "Rollout 7" in explorer.text(".tw-title")
+    assert "3.500 lowers" in explorer.text(".tw-card")
+    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
+
+
+def test_a_run_too_large_for_the_page_keeps_the_cited_rollouts_and_says_so(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(page_module, "SLOW_BYTES", 2000)
+    write_report(report_on(stopping_run(), 0.05), "run", tmp_path / "report.html")
+    Driver(page, tmp_path / "report.html")
+    rows = page.evaluate("tokenwin.page.running.app.manifest.rollouts.rollout")
+    assert 7 in rows
+    assert len(rows) < 12
+    expect(page.locator(".tw-note").first).to_contain_text("--serve")
+
+
+def test_the_comparison_page_holds_its_tables_and_charts(page, tmp_path, graded):
+    write_comparison(
+        *comparison({"<b>a": graded, "b": graded.where("rollout < 8")}, 0.05, False), tmp_path / "page.html"
+    )
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator(".gtitle").first).to_have_text("Accuracy")
+    expect(page.locator("td").first).to_have_text("<b>a")
+    expect(page.locator("p.caution")).to_contain_text("share only 8 problems")
