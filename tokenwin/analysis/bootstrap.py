@@ -1,7 +1,7 @@
 """Intervals from a seeded bootstrap over problems. Never over tokens, which are not independent."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,16 @@ RESAMPLES = 1000
 MIN_PROBLEMS = 5
 _CELLS_PER_BLOCK = 1 << 21
 
+Bounds = tuple[float, float]
+SHARE: Bounds = (0, 1)
+CHANGE_OF_SHARE: Bounds = (-1, 1)
+# The metrics that count outcomes, on which a few problems may well all agree by chance.
+BOUNDS = {
+    **dict.fromkeys(("accuracy", "teacher_accuracy", "cut_share"), SHARE),
+    **dict.fromkeys(("auroc", "auroc_within", "auroc_length"), SHARE),
+    "accuracy_gain": CHANGE_OF_SHARE,
+}
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -24,14 +34,13 @@ class Estimate:
     high: float
     error: float
     n_problems: int
+    bounds: Bounds | None = None  # only where the interval rests on them: see `within`
 
     @classmethod
     def of(cls, draws: Floats, n_problems: int) -> "Estimate":
         """From a statistic on the real sample, followed by its value in each resample."""
-        value, others = (
-            float(draws[0]) if np.isfinite(draws[0]) else np.nan,
-            draws[1:][np.isfinite(draws[1:])],
-        )
+        value = float(draws[0]) if np.isfinite(draws[0]) else np.nan
+        others = draws[1:][np.isfinite(draws[1:])]
         if np.isnan(value) or n_problems < MIN_PROBLEMS or len(others) < RESAMPLES / 2:
             return cls(value, np.nan, np.nan, np.nan, n_problems)
         # Plain percentiles are too narrow for few problems: widen them as Student's t does the normal.
@@ -40,9 +49,24 @@ class Estimate:
         low, high = np.quantile(others, [tail, 1 - tail])
         return cls(value, float(low), float(high), float(others.std() * widening), n_problems)
 
-    def margin(self, tests: int) -> float:
-        """Half the width of an interval that holds with 95% over `tests` such intervals at once."""
-        return float(self.error * special.stdtrit(max(self.n_problems - 1, 1), 1 - 0.025 / tests))
+    def within(self, bounds: Bounds | None) -> "Estimate":
+        """Where all problems agree, resampling shows no doubt. Allow for those that may have been missed."""
+        if bounds is None or not self.high - self.low < 1e-9:
+            return self
+        low, high = (self.value + self._unseen_share(1) * (bound - self.value) for bound in bounds)
+        return replace(self, low=low, high=high, bounds=bounds)
+
+    def differs_from(self, null: float, tests: int) -> bool:
+        """Is `null` outside an interval that holds with 95% over `tests` such intervals at once?"""
+        if self.bounds:
+            margin = self._unseen_share(tests) * abs(self.bounds[null > self.value] - self.value)
+        else:
+            margin = self.error * special.stdtrit(max(self.n_problems - 1, 1), 1 - 0.025 / tests)
+        return bool(abs(self.value - null) > margin)
+
+    def _unseen_share(self, tests: int) -> float:
+        """Clopper and Pearson's upper limit for a share of which the sample holds no case."""
+        return float(1 - (0.025 / tests) ** (1 / self.n_problems))
 
 
 class Totals:

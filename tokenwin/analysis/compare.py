@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import BOUNDS, CHANGE_OF_SHARE, MIN_PROBLEMS, SHARE, Estimate, Totals, ratio
 from tokenwin.analysis.ledger import Ledger
 from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, against
 from tokenwin.analysis.outcome import Draws
-from tokenwin.errors import InputError, warn
+from tokenwin.errors import InputError, count, warn
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
@@ -22,22 +22,19 @@ ALL = "all"
 Runs = Mapping[str, Run] | Sequence[Run]
 
 _COLUMNS = [
-    *(
-        "run",
-        "step",
-        "source",
-        "teacher",
-        "context",
-        "metric",
-        "control",
-        "value",
-        "low",
-        "high",
-        "n_problems",
-    ),
+    *("run", "step", "source", "teacher", "context", "metric", "control"),
+    *("value", "low", "high", "n_problems"),
     *("difference", "difference_low", "difference_high", "n_shared", "note"),
 ]
-_STEP = re.compile(r"(?:step|iter|checkpoint|ckpt|epoch)[-_ =]?(\d+)|^(\d+)$", re.IGNORECASE)
+# The first that fits gives the step: "step_200_epoch_1" is step 200.
+_STEPS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(?:step|checkpoint|ckpt|(?<![a-z])iter(?:ation)?)[-_ =]?(\d+)",
+        r"epoch[-_ =]?(\d+)",
+        r"^(\d+)$",
+    )
+]
 _SHOULD_AGREE = ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
 
 
@@ -70,6 +67,7 @@ def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = 
 
 
 def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.DataFrame, list[str]]:
+    runs = [runs] if isinstance(runs, Run) else runs
     named = dict(runs) if isinstance(runs, Mapping) else {f"run {i}": run for i, run in enumerate(runs)}
     if len(named) < 2 or not all(isinstance(run, Run) and len(run) for run in named.values()):
         raise InputError("A comparison needs two or more runs, each with some rollouts.")
@@ -105,40 +103,40 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
         )
     for control in side.ledger.controls_of(pair) if pair else ():
         chosen |= {(name, control): metric for name, metric in against(control).items()}
-    ours, both, n_shared = side.rows_of(source), None, 0
-    if (
-        base
-        and (pair is None or (base_pair := _counterpart(pair, side, base)))
-        and (theirs := base.rows_of(source)).any()
-    ):
-        base_pair = base_pair if pair else None
-        shared = np.intersect1d(side.problems[ours], base.problems[theirs])
-        if n_shared := len(shared):
-            both = (
-                side.totals(pair, ours & np.isin(side.problems, shared)),
-                base.totals(base_pair, theirs & np.isin(base.problems, shared)),
-            )
-        else:
-            both = side.totals(pair, ours), base.totals(base_pair, theirs, seed=1)
-    totals = side.totals(pair, ours)
+    both, n_shared = _matched(side, base, source, pair) if base else (None, 0)
+    totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
-        own, change = metric.estimate(totals), _difference(metric, both)
-        labels = [side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name]
-        note = metric.note(own) or (
-            "the first run has no such figure" if base and np.isnan(change.value) else None
-        )
+        bounds = SHARE if name == f"pass@{k}" else BOUNDS.get(name)
+        own = metric.estimate(totals).within(bounds)
+        change = _difference(metric, both).within(CHANGE_OF_SHARE if bounds == SHARE else None)
         yield [
-            *labels,
-            own.value,
-            own.low,
-            own.high,
-            own.n_problems,
-            change.value,
-            change.low,
-            change.high,
-            n_shared,
-            note,
+            *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
+            *(own.value, own.low, own.high, own.n_problems),
+            *(change.value, change.low, change.high, n_shared),
+            metric.note(own) or (_note_on(change) if base else None),
         ]
+
+
+def _matched(
+    side: _Side, base: _Side, source: str, pair: Pair | None
+) -> tuple[tuple[Totals, Totals] | None, int]:
+    """The two tables that a difference is taken between, and how many problems they share."""
+    ours, theirs = side.rows_of(source), base.rows_of(source)
+    base_pair = _counterpart(pair, side, base) if pair else None
+    if not theirs.any() or (pair and not base_pair):
+        return None, 0
+    shared = np.intersect1d(side.problems[ours], base.problems[theirs])
+    if not len(shared):  # another seed, so that the two are resampled independently
+        return (side.totals(pair, ours), base.totals(base_pair, theirs, seed=1)), 0
+    ours, theirs = ours & np.isin(side.problems, shared), theirs & np.isin(base.problems, shared)
+    return (side.totals(pair, ours), base.totals(base_pair, theirs)), len(shared)
+
+
+def _note_on(change: Estimate) -> str | None:
+    if np.isnan(change.value):
+        return "the first run has no such figure"
+    too_few = f"cannot tell: the difference needs {MIN_PROBLEMS} problems in both runs"
+    return too_few if np.isnan(change.low) else None
 
 
 def _difference(metric: Metric, both: tuple[Totals, Totals] | None) -> Estimate:
@@ -172,20 +170,17 @@ def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
     if pair in theirs:
         return pair
     alike = [other for other in theirs if other[1] == pair[1]]
-    return (
-        alike[0]
-        if len(alike) == 1
-        else theirs[0]
-        if len(theirs) == 1 == len(side.ledger.run._pairs)
-        else None
-    )
+    if len(alike) == 1:
+        return alike[0]
+    return theirs[0] if len(theirs) == 1 == len(side.ledger.run._pairs) else None
 
 
 def _step(name: str, run: Run) -> int | None:
     student = run.provenance.get("student") or {}
     for text in (name, student.get("name"), student.get("label"), student.get("weight_version")):
-        if found := _STEP.findall(str(text)):
-            return int("".join(found[-1]))
+        for pattern in _STEPS:
+            if found := pattern.findall(str(text)):
+                return int(found[-1])
     return None
 
 
@@ -201,10 +196,12 @@ def _cautions(sides: list[_Side]) -> Iterator[str]:
         if not shared:
             yield f"{these} share no problem, so their differences are unpaired and may be the problems'."
         elif each != {shared}:
-            yield f"{these} share only {shared} problems. Their differences are over those."
-        for name in _SHOULD_AGREE if ours and theirs else ():
-            if ours.get(name) != theirs.get(name):
+            yield f"{these} share only {count(shared, 'problem')}. Their differences are over those."
+        for name in _SHOULD_AGREE:
+            if name in ours and name in theirs and ours[name] != theirs[name]:
                 yield f"{these} are not comparable in {name}: {ours.get(name)} and {theirs.get(name)}."
+        if runs[0]._windows != runs[1]._windows:
+            yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({(s.get("student") or {}).get("tokenizer_fingerprint") for s in (ours, theirs)} - {None}) > 1:
             yield f"{these} have different tokenizers, so lengths and per-token figures are not comparable."
         if (
@@ -212,10 +209,16 @@ def _cautions(sides: list[_Side]) -> Iterator[str]:
             > 1
         ):
             yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
+    yield from _template_cautions(sides)
+
+
+def _template_cautions(sides: list[_Side]) -> Iterator[str]:
     templates: dict[str, tuple[str, Any]] = {}
     for side in sides:
         for contexts in ((side.ledger.run.provenance.get("settings") or {}).get("teachers") or {}).values():
             for context, settings in contexts.items():
+                if "context_template" not in settings:
+                    continue
                 template = settings.get("context_template"), settings.get("mask_ratio")
                 if (first := templates.setdefault(context, (side.name, template)))[1] != template:
                     yield (

@@ -1,13 +1,13 @@
 """Apply the rules to a run, correcting for their number, and find the rollouts that show each finding."""
 
-from dataclasses import dataclass
+from string import Formatter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.batch import Batch
-from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
 from tokenwin.analysis.ledger import CONTROLS, Ledger
 from tokenwin.analysis.marks import REPEAT_TOKENS
 from tokenwin.analysis.metrics import METRICS, OF_ROLLOUTS, against
@@ -18,18 +18,10 @@ from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 
 _EXAMPLES = 3
+_LEAST_HINT_EFFECT = 0.05  # on the size of deltas, as a share of that with the hint
 _COLUMNS = [
-    "finding",
-    "severity",
-    "teacher",
-    "context",
-    "metric",
-    "value",
-    "low",
-    "high",
-    "text",
-    "advice",
-    "examples",
+    *("finding", "severity", "teacher", "context", "metric"),
+    *("value", "low", "high", "text", "advice", "examples"),
 ]
 _SAME_MODEL = ("model", "weight_version", "prompts_digest")
 
@@ -42,105 +34,89 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
     return findings_table(Ledger(run._trusting_misaligned(include_misaligned), tie))
 
 
-@dataclass
-class _Figures(dict[str, Any]):
-    """The metrics of one pair, by name, worked out when a rule or its text asks."""
+class _Figures:
+    """The metrics of one pair, by name, worked out when a rule or its text first asks."""
 
-    totals: Totals
-    control: str | None
+    def __init__(self, totals: Totals) -> None:
+        self.totals = totals
+        self._known: dict[tuple[str, str | None], Estimate] = {}
 
-    def estimate(self, name: str) -> Estimate:
-        return (METRICS | (against(self.control) if self.control else {}))[name].estimate(self.totals)
+    def estimate(self, name: str, control: str | None = None) -> Estimate:
+        if (name, control) not in self._known:
+            metric = (against(control) if control else METRICS)[name]
+            self._known[name, control] = metric.estimate(self.totals).within(BOUNDS.get(name))
+        return self._known[name, control]
 
-    def __missing__(self, name: str) -> Any:
-        value = self.estimate(name).value
-        return _Unknown() if np.isnan(value) else value
+    def value(self, name: str) -> float:
+        return self.estimate(name).value
 
-
-class _Unknown:
-    def __format__(self, _: str) -> str:
-        return "unknown"
+    def sentence(self, rule: Rule) -> str:
+        text = ""
+        for words, name, form, _ in Formatter().parse(rule.says):
+            text += words
+            if name == "figure":
+                e = self.estimate(rule.metric, rule.control)
+                text += f"{e.value:{rule.form}} [{e.low:{rule.form}}, {e.high:{rule.form}}]"
+            elif name:
+                text += "unknown" if np.isnan(self.value(name)) else f"{self.value(name):{form}}"
+        return text
 
 
 def findings_table(ledger: Ledger) -> pd.DataFrame:
-    totals = {pair: ledger.totals(pair) for pair in (None, *ledger.run._pairs)}
+    figures = {pair: _Figures(ledger.totals(pair)) for pair in (None, *ledger.run._pairs)}
     tried = []
     for rule in RULES:
         for pair in [None] if rule.metric in OF_ROLLOUTS else ledger.run._pairs:
             if pair is None or _applies(rule, pair, ledger):
-                figures = _Figures(totals[pair], rule.control)
-                if not np.isnan((estimate := figures.estimate(rule.metric)).error):
-                    tried.append((rule, pair, figures, estimate))
-    tests = len({(rule.metric, rule.control, pair) for rule, pair, _, _ in tried})  # each is two-sided
+                estimate = figures[pair].estimate(rule.metric, rule.control)
+                if not np.isnan(estimate.error):
+                    tried.append((rule, pair, estimate))
+    tests = len({(rule.metric, rule.control, pair) for rule, pair, _ in tried})  # each is two-sided
     rows = []
-    for rule, pair, figures, e in tried:
-        if _holds(rule, e, tests) and (pair is None or _matters(rule, pair, figures, ledger, tests)):
-            text = f"{rule.says.format_map(figures)[:-1]} [{e.low:{rule.form}}, {e.high:{rule.form}}]."
-            examples = _examples(rule, pair, figures.totals, ledger)
-            rows.append(
-                [
-                    rule.name,
-                    rule.severity,
-                    *(pair or (None, None)),
-                    rule.metric,
-                    e.value,
-                    e.low,
-                    e.high,
-                    text,
-                    rule.advice,
-                    examples,
-                ]
-            )
+    for rule, pair, e in tried:
+        holds = rule.reached_by(e.value) and e.differs_from(rule.null, tests)
+        if holds and _matters(rule, figures[pair], tests):
+            labels = (rule.name, rule.severity, *(pair or (None, None)), rule.metric)
+            text, examples = figures[pair].sentence(rule), _examples(rule, pair, figures[pair].totals, ledger)
+            rows.append([*labels, e.value, e.low, e.high, text, rule.advice, examples])
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _applies(rule: Rule, pair: Pair, ledger: Ledger) -> bool:
-    if rule.control:
-        return rule.control in ledger.controls_of(pair)
-    settings = ledger.run.provenance.get("settings") or {}
-    student, teacher = (
-        settings.get("student") or {},
-        settings.get("teachers", {}).get(pair[0], {}).get(pair[1], {}),
-    )
-    is_null = "prompts_digest" in student and all(student.get(name) == teacher.get(name) for name in _SAME_MODEL)
-    if rule.name == "null_not_zero" or is_null:
-        return rule.name == "null_not_zero" and is_null
-    if rule.name == "no_signal":  # a control may well have none
-        return (
-            pair[1] not in CONTROLS
-            or len({context for teacher, context in ledger.run._pairs if teacher == pair[0]}) == 1
-        )
-    return True
+    if _is_null(pair, ledger.run) != (rule.applies_to == "null pairs"):
+        return False
+    if rule.applies_to == "leads" and pair[1] in CONTROLS:
+        return [teacher for teacher, _ in ledger.run._pairs].count(pair[0]) == 1
+    return rule.control is None or rule.control in ledger.controls_of(pair)
 
 
-def _holds(rule: Rule, estimate: Estimate, tests: int) -> bool:
-    side = np.sign(rule.least - rule.null)
-    return bool(
-        side * (estimate.value - rule.least) >= 0
-        and side * (estimate.value - rule.null) > estimate.margin(tests)
-    )
+def _is_null(pair: Pair, run: Run) -> bool:
+    """Is this the student's own model on the student's own prompts?"""
+    settings = run.provenance.get("settings") or {}
+    student = settings.get("student") or {}
+    teacher = ((settings.get("teachers") or {}).get(pair[0]) or {}).get(pair[1]) or {}
+    return bool(student.get("prompts_digest")) and all(student.get(n) == teacher.get(n) for n in _SAME_MODEL)
 
 
-def _matters(rule: Rule, pair: Pair, figures: _Figures, ledger: Ledger, tests: int) -> bool:
-    if rule.metric != "beyond_noise_share" and not figures.estimate("beyond_noise_share").value > 0:
-        return rule.metric == "accuracy_gain"  # shares of pure noise say nothing
-    if rule.control and CONTROLS[0] in ledger.controls_of(pair):
+def _matters(rule: Rule, figures: _Figures, tests: int) -> bool:
+    if rule.needs_signal and not figures.value("beyond_noise_share") > 0:
+        return False
+    if rule.control and f"against {CONTROLS[0]}.n" in figures.totals:
         # That a control does as much means something only if the hint does something.
-        without_hint = against(CONTROLS[0])["control_ratio"].estimate(figures.totals)
-        return abs(without_hint.value - 1) > max(0.05, without_hint.margin(tests))
-    return rule.only_if(lambda name: figures.estimate(name).value)
+        no_hint = figures.estimate("control_ratio", CONTROLS[0])
+        if not (abs(no_hint.value - 1) > _LEAST_HINT_EFFECT and no_hint.differs_from(1, tests)):
+            return False
+    return rule.only_if(figures.value)
 
 
 def _examples(rule: Rule, pair: Pair | None, totals: Totals, ledger: Ledger) -> list[dict[str, Any]]:
     strength, examples = _strength(rule, totals), []
-    for row in np.argsort(-np.nan_to_num(strength, nan=-np.inf), kind="stable")[:_EXAMPLES]:
+    rows = np.flatnonzero(~np.isnan(strength) & (totals.table["length"] > 0))
+    for row in rows[np.argsort(-strength[rows], kind="stable")[:_EXAMPLES]]:
         record = ledger.run._records[row]
-        if not np.isnan(strength[row]) and record.n_tokens:
-            position = (
-                record.n_tokens - 1 if pair is None else _position(rule, pair, Batch(ledger.run, [record]))
-            )
-            text = excerpt(record, position, REPEAT_TOKENS if rule.shown_by == "repeated" else 1)
-            examples.append({"rollout": record.rollout, "position": position, "text": text})
+        position = record.n_tokens - 1 if pair is None else _position(rule, pair, Batch(ledger.run, [record]))
+        text = excerpt(record, position, REPEAT_TOKENS if rule.shown_by == "repeated" else 1)
+        examples.append({"rollout": record.rollout, "position": position, "text": text})
     return examples
 
 
@@ -158,23 +134,22 @@ def _strength(rule: Rule, totals: Totals) -> Any:
         return np.where(wanted, ratio(table["all.sum"], table["all.n"]), np.nan)
     if kind == "overlap":
         return -ratio(table["top.overlap"], table["top.n"])
-    if rule.form == "+.2f":  # the direction matters
-        return np.sign(rule.least) * np.where(table[f"{kind}.n"] > 0, table[f"{kind}.sum"], np.nan)
-    column = {
-        "raised": "weight_square",
-        "control": f"against {rule.control}.theirs",
-        "repeated": "repeated.n",
-    }
-    values = table[column.get(kind, f"{kind}.abs")]
-    return np.where((values > 0) | ((kind == "all") & (table["all.n"] > 0)), values, np.nan)
+    if kind == "raised":
+        return np.where(table["all.n"] > 0, table["weight_square"], np.nan)
+    group = f"against {rule.control}" if rule.control else kind
+    measure = "theirs" if rule.control else "n" if kind == "repeated" else "sum" if rule.direction else "abs"
+    return np.where(table[f"{group}.n"] > 0, (rule.direction or 1) * table[f"{group}.{measure}"], np.nan)
 
 
 def _position(rule: Rule, pair: Pair, batch: Batch) -> int:
-    if rule.shown_by == "repeated":
-        return batch.repeats[0][1]
     deltas, marks = batch.deltas((pair[0], rule.control) if rule.control else pair), batch.marks(pair)
     if rule.shown_by in marks:
         deltas[~marks[rule.shown_by]] = np.nan
-    signed = rule.shown_by.endswith("raised") or rule.form == "+.2f"
-    sizes = (np.sign(rule.least) * deltas) if signed else np.abs(deltas)
+    if rule.shown_by == "repeated":  # the commonest repeat, unless `first` or `last` leaves it out
+        commonest = batch.repeats[0][1]
+        return int(np.isnan(deltas).argmin()) if np.isnan(deltas[commonest]) else commonest
+    no_hint = (pair[0], CONTROLS[0])
+    if rule.control and batch.records[0].score(no_hint):  # the figure measures shifts from there
+        deltas -= batch.deltas(no_hint)
+    sizes = rule.direction * deltas if rule.direction else np.abs(deltas)
     return int(np.nan_to_num(sizes, nan=-np.inf).argmax())

@@ -24,7 +24,8 @@ _MAIN = {
     "accuracy_gain": "whether the teacher is better",
     "auroc": "whether it favours right answers",
     "auroc_within": "whether that holds within a problem",
-    "reverse_kl": "the top-k KL and overlap",
+    "top_overlap": "how far their top tokens overlap",
+    "reverse_kl": "the top-k KL",
 }
 
 
@@ -85,9 +86,10 @@ def cautions(run: Run) -> Iterator[str]:
             "The student's values are the sampler's. If its temperature was not 1, they are on another scale "
             "than the teacher's. `tokenwin score --rollouts` scores them anew."
         )
-    if (settings.get("temperature", 1), settings.get("top_p", 1)) != (1, 1):
+    temperature, top_p = (1 if settings.get(n) is None else settings[n] for n in ("temperature", "top_p"))
+    if (temperature, top_p) != (1, 1):
         yield (
-            f"Sampled at temperature {settings.get('temperature')} and top-p {settings.get('top_p')}, "
+            f"Sampled at temperature {temperature} and top-p {top_p}, "
             "so the mean delta, k1, k2 and k3 are biased estimates of the KL."
         )
     if unsampled := sum((provenance.get("unsampled") or {}).values()):
@@ -109,12 +111,18 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
         yield f"Cannot tell from {few}: intervals and findings need {MIN_PROBLEMS}."
     for name, what in _MAIN.items():
         rows = metrics[metrics["metric"] == name]
-        if rows["low"].isna().all() and (counts["n_problems"] >= MIN_PROBLEMS or rows["value"].isna().all()):
-            note = str(rows["note"].iloc[0]).removeprefix("cannot tell: ")
-            if name.startswith("auroc") and not counts["n_graded"]:
-                note = "needs rewards, from answers in the data set or --reward"
-            if name != "auroc_within" or metrics[metrics["metric"] == "auroc"]["low"].notna().any():
-                yield f"Cannot tell {what}: {note}."
+        has_value = rows["value"].notna().any()
+        if rows["low"].notna().any() or (has_value and counts["n_problems"] < MIN_PROBLEMS):
+            continue
+        if name == "auroc_within" and metrics[metrics["metric"] == "auroc"]["low"].isna().all():
+            continue  # the line on the pooled AUROC has said why
+        note = str(rows["note"].iloc[0]).removeprefix("cannot tell: ")
+        if name in ("auroc", "accuracy_gain") and not counts["n_graded"]:
+            samples = ", and --teacher-samples" if name == "accuracy_gain" else ""
+            note = f"needs rewards, from answers in the data set or --reward{samples}"
+        elif name.startswith("auroc") and has_value:
+            note = f"needs right and wrong rollouts in {MIN_PROBLEMS} problems"
+        yield f"Cannot tell {what}: {note}."
     contexts = {context for _, context in run._pairs}
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)

@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pytest
+
+import tokenwin as tw
+from tests.builders import PAIR, rollout, run
+from tokenwin.analysis.compare import comparison
+
+
+def shifted(shift=0.0, problems=range(10), pair=PAIR, **fields):
+    """Problem p has two tokens, with the deltas -p and shift - p."""
+    teachers = {p: {pair: [-5 - p, -5 - p + shift]} for p in problems}
+    return run(*(rollout(p, student=[-5, -5], teachers=teachers[p], **fields) for p in problems))
+
+
+def graded(rewards, sources=None):
+    def make(number, problem, reward):
+        question = json.dumps([{"role": "user", "content": f"Question {problem}?"}])
+        source = sources and sources[problem]
+        return rollout(number, problem=problem, messages=question, reward=reward, source=source)
+
+    flat = [(problem, reward) for problem, each in enumerate(rewards) for reward in each]
+    return run(*(make(number, *item) for number, item in enumerate(flat)))
+
+
+def with_settings(**settings):
+    return shifted(provenance=json.dumps({"settings": settings}))
+
+
+def last_row(table, metric="mean_delta"):
+    return table[table["metric"] == metric].iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("names", "order"),
+    [
+        (["step_100", "step_20", "step_3"], [2, 1, 0]),
+        (["step_200_epoch_1", "step_100_epoch_1"], [1, 0]),
+        (["writer2", "writer1"], [0, 1]),
+        (["step_100", "base"], [0, 1]),
+    ],
+)
+def test_checkpoints_come_in_step_order(names, order):
+    assert tw.compare(dict.fromkeys(names, shifted()))["run"].unique().tolist() == [names[i] for i in order]
+
+
+def test_a_paired_difference_is_narrower_than_an_unpaired_one():
+    paired = last_row(tw.compare([shifted(), shifted(1)]))
+    assert [paired.value, paired.n_shared] == [-4, 10]
+    assert [paired.difference, paired.difference_low, paired.difference_high] == pytest.approx([0.5] * 3)
+    with pytest.warns(tw.TokenwinWarning, match="share no problem"):
+        unpaired = last_row(tw.compare([shifted(), shifted(1, range(10, 20))]))
+    assert [unpaired.difference, unpaired.n_shared] == [-9.5, 0]
+    expected = 2 * 2.262 * np.sqrt(2 * np.var(range(10), ddof=1) / 10)  # Student's t with 9 degrees
+    assert unpaired.difference_high - unpaired.difference_low == pytest.approx(expected, rel=0.15)
+
+
+@pytest.mark.parametrize(("start", "words"), [(4, "only 6 problems"), (9, r"only 1 problem\.")])
+def test_a_difference_is_over_the_shared_problems(start, words):
+    with pytest.warns(tw.TokenwinWarning, match=words):
+        row = last_row(tw.compare([shifted(), shifted(1, range(start, start + 10))]))
+    assert [row.value, row.difference, row.n_shared] == [-start - 4, 0.5, 10 - start]
+    assert ("cannot tell" in str(row.note)) == (start == 9)
+
+
+def test_pass_at_k_follows_the_formula():
+    table = tw.compare([graded([[0, 0]] * 3 + [[1, 0]] * 3), graded([[1, 0, 0, 0]] * 3 + [[1, 1, 0, 0]] * 3)])
+    row, expected = last_row(table, "pass@2"), ((1 - 3 / 6) + (1 - 1 / 6)) / 2
+    assert [row.value, row.difference] == pytest.approx([expected, expected - 0.5])
+
+
+def test_all_right_on_few_problems_is_no_certainty():
+    row, least = last_row(tw.compare([graded([[0]] * 6), graded([[1]] * 6)]), "accuracy"), 0.025 ** (1 / 6)
+    assert [row.low, row.high, row.difference_low] == pytest.approx([least, 1, 2 * least - 1])
+
+
+def test_each_data_set_has_its_rows():
+    table = tw.compare([graded([[0]] * 4, "aabb"), graded([[1], [1], [1], [0]], "aabb")])
+    rows = table.query("run == 'run 1' and metric == 'accuracy'").set_index("source")
+    assert rows["difference"].to_dict() == {"all": 0.75, "a": 1, "b": 0.5}
+
+
+@pytest.mark.parametrize("pair", [("other", "context"), ("other", "hint")])
+def test_another_teacher_is_set_against_the_first(pair):
+    row = last_row(tw.compare([shifted(), shifted(2, pair=pair)]))
+    assert [row.teacher, row.difference] == ["other", 1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "words"),
+    [
+        *(
+            ({name: 1}, {name: 2}, f"in {name}: 1 and 2")
+            for name in ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
+        ),
+        (*({"student": {"tokenizer_fingerprint": x}} for x in "ab"), "different tokenizers"),
+        (*({"teachers": {"t": {"hint": {"context_template": x}}}} for x in "ab"), "hint has one template"),
+    ],
+)
+def test_runs_that_are_not_comparable_give_a_warning(ours, theirs, words):
+    with pytest.warns(tw.TokenwinWarning, match=words):
+        tw.compare([with_settings(**ours), with_settings(**theirs)])
+
+
+def test_an_unknown_setting_gives_no_warning():
+    assert comparison([with_settings(temperature=1), with_settings(top_p=1)], 0.05, False)[1] == []
+
+
+def test_the_samplers_values_on_one_side_give_a_warning():
+    sampled = shifted()
+    sampled._records[0].scores[0].source = "sampler"
+    with pytest.warns(tw.TokenwinWarning, match="sampler's log-probs"):
+        tw.compare([shifted(), sampled])
+
+
+def test_where_and_last_are_respected():
+    row = last_row(tw.compare([r.where("problem < 6").last(1) for r in (shifted(), shifted(1))]))
+    assert [row.value, row.difference, row.n_shared] == [-1.5, 1, 6]
+    with pytest.warns(tw.TokenwinWarning, match="different tokens"):
+        tw.compare([shifted(), shifted().last(1)])
+
+
+def test_runs_with_no_teacher_or_no_rewards_say_what_is_absent():
+    table = tw.compare([run(*(rollout(i, teachers={}) for i in range(10))), shifted()])
+    assert last_row(table, "length").difference == -1
+    assert last_row(table).note == "the first run has no such figure"
+    assert "--reward" in last_row(table, "accuracy").note
+
+
+@pytest.mark.parametrize("runs", [[], [shifted()], shifted(), [shifted(), run()], ["a", "b"]])
+def test_a_comparison_needs_two_runs(runs):
+    with pytest.raises(tw.InputError, match="two or more runs"):
+        tw.compare(runs)
