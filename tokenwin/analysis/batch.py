@@ -72,17 +72,24 @@ class Batch:
         codes = marks.classes(self.texts.dictionary)[self.piece]
         codes[self.segment == STOP] = 0
         if (blank := self.texts.dictionary.index("").as_py()) >= 0:  # part of a character: as the whole
-            whole = np.flatnonzero(np.append(self.piece[:-1] != blank, True))
+            closes = self.piece != blank
+            closes[(self.starts + self.sizes - 1)[self.sizes > 0]] = True  # never as the next rollout
+            whole = np.flatnonzero(closes)
             codes = codes[whole[np.searchsorted(whole, np.arange(len(codes)))]]
         return codes
+
+    @cached_property
+    def identified(self) -> Mask:
+        """For each rollout, whether ids or texts tell its tokens apart."""
+        return np.array([r.ids is not None or r.byte_len is not None for r in self.records])
 
     @cached_property
     def repeats(self) -> list[tuple[Mask, int]]:
         return [
             marks.repeated(r.ids if r.ids is not None else self.piece[start : start + r.n_tokens])
-            if r.ids is not None or r.byte_len is not None
+            if identified
             else (np.zeros(r.n_tokens, bool), 0)
-            for r, start in zip(self.records, self.starts, strict=True)
+            for r, start, identified in zip(self.records, self.starts, self.identified, strict=True)
         ]
 
     @cached_property

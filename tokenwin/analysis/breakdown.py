@@ -34,7 +34,8 @@ def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
     if by not in WAYS:
         raise InputError(f"A breakdown is by one of {', '.join(WAYS)}, not {by!r}.")
     ledger = Ledger(run, DEFAULT_TIE)
-    if by == "entropy" and not any("forks.n" in table for table in ledger.tables.values()):
+    scored = [table for table in ledger.tables.values() if table["all.n"].any()]
+    if by == "entropy" and scored and not any("forks.n" in table for table in scored):
         raise InputError("This run holds no entropies. Score it with --top-logprobs.")
     return breakdown_table(ledger, by)
 

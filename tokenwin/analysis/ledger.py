@@ -88,9 +88,8 @@ class Ledger:
         clamped = np.minimum(d, K3_CLAMP, dtype=np.float64)
         yield "k3", batch.per_rollout(np.expm1(clamped) - clamped)
         yield "gap", batch.per_rollout(np.where(known, np.exp(batch.student + d) - np.exp(batch.student), 0))
-        weights = np.where(
-            known, np.exp(np.minimum(d.astype(np.float64) - extent.highest, 0)), 0
-        )  # cannot overflow
+        # Relative to the highest, so that none overflows.
+        weights = np.where(known, np.exp(np.minimum(d.astype(np.float64) - extent.highest, 0)), 0)
         yield "weight", batch.per_rollout(weights)
         yield "weight_square", batch.per_rollout(weights * weights)
         groups = batch.marks(pair) | {
@@ -110,7 +109,9 @@ class Ledger:
                     f"{name}.{suffix}",
                     np.bincount(batch.row[at], values, len(batch.records)).astype(np.float64),
                 )
-        yield "top_percent_edge", batch.per_rollout(known) * extent.top_percent
+        counts = batch.per_rollout(known)
+        yield "top_percent_edge", counts * extent.top_percent
+        yield "identified.n", counts * batch.identified
         yield from _by_code(batch, [f"segment {name}" for name in SEGMENTS], batch.segment, known, d)
         yield from _by_code(batch, [f"class {name}" for name in CLASSES], batch.classes, known, d)
         like = np.searchsorted(LIKE_PROBABILITY, batch.student) + groups["hesitation"] * (
@@ -132,20 +133,20 @@ class Ledger:
             yield f"{name}.sum", batch.per_rollout(np.where(usable, column, 0))
 
     def _contrasts(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
-        """On the tokens that all involved have scored. Shifts are from no hint, else from the student."""
+        """`own` and `theirs` are the sizes of their shifts: from no hint, else from the student."""
         others = {control: batch.deltas((pair[0], control)) for control in self.controls_of(pair)}
         for control, theirs in others.items():
-            base = (
-                np.zeros_like(deltas)
-                if control == CONTROLS[0]
-                else others.get(CONTROLS[0], np.zeros_like(deltas))
-            )
-            shared = ~np.isnan(deltas + theirs + base)
-            columns: Table = {"n": 1, "sum": deltas - theirs, "abs": np.abs(deltas - theirs)}
-            for name, values in (
-                columns | {"own": np.abs(deltas - base), "theirs": np.abs(theirs - base)}
-            ).items():
-                yield f"against {control}.{name}", batch.per_rollout(np.where(shared, values, 0))
+            base = 0 if control == CONTROLS[0] else others.get(CONTROLS[0], 0)
+            contrast = deltas - theirs
+            shared, with_base = ~np.isnan(contrast), ~np.isnan(contrast + base)
+            for name, where, values in (
+                ("n", shared, shared),
+                ("sum", shared, contrast),
+                ("abs", shared, np.abs(contrast)),
+                ("own", with_base, np.abs(deltas - base)),
+                ("theirs", with_base, np.abs(theirs - base)),
+            ):
+                yield f"against {control}.{name}", batch.per_rollout(np.where(where, values, 0))
 
 
 def _by_code(batch: Batch, names: Sequence[str], codes: Ints, known: Mask, d: Floats) -> Columns:
@@ -187,7 +188,13 @@ def _overlaps(run: Run, pair: Pair) -> Table:
 def _overlap(run: Run, record: Rollout, pair: Pair) -> tuple[float, ...]:
     lists: list[Any] = []
     for score in map(record.score, (STUDENT_PAIR, pair)):
-        if score is None or score.top_ids is None or score.top_logprob is None or not record.n_tokens:
+        if (
+            score is None
+            or score.top_ids is None
+            or score.top_logprob is None
+            or not len(score.top_ids)
+            or not record.n_tokens
+        ):
             return (0,) * 5
         lists += [values.reshape(record.n_tokens, -1) for values in (score.top_ids, score.top_logprob)]
     known, k = ~np.isnan(Batch(run, [record]).deltas(pair)), min(values.shape[1] for values in lists)

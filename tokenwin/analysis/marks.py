@@ -23,7 +23,10 @@ CLASSES = {
     "space and punctuation": "",
 }
 # A pattern for each word, since a search for one literal is far quicker than for several.
-_WORDS = [re.compile(rb"%s(?<![a-z]%s)m*(?![a-z])" % (word.encode(), word.encode())) for word in HESITATIONS]
+_WORDS = [
+    re.compile(f"{word}(?<![a-z]{word}){'m*' if word == 'hmm' else ''}(?![a-z])".encode())
+    for word in HESITATIONS
+]
 
 
 def classes(texts: pa.Array) -> Ints:

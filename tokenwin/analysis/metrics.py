@@ -12,7 +12,7 @@ from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, Totals, ratio
 from tokenwin.analysis.ledger import LIKE_PROBABILITY, Ledger
 from tokenwin.analysis.outcome import Draws
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import Pair
+from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
 
 SIGNAL = "Is there signal, or only noise?"
@@ -23,12 +23,26 @@ WHERE = "Where is the signal?"
 WHAT = "What would it teach?"
 STABLE = "Would training be stable?"
 
+_COLUMNS = [
+    "teacher",
+    "context",
+    "question",
+    "metric",
+    "control",
+    "value",
+    "low",
+    "high",
+    "n_problems",
+    "note",
+]
 _SCORED = "no token has both log-probs"
 _REWARDS = "needs rewards: score problems that have answers, or give --reward"
-_BOTH = "needs right and wrong rollouts"
+_BOTH = "needs scored rollouts with right and wrong rewards"
+_TEXTS = "needs the tokens' ids or texts: give --tokenizer"
 _TOP = "needs --top-logprobs"
 _GIVEN_IDS = "needs --top-logprobs, on a backend that can score given ids"
 _SAMPLES = "needs --teacher-samples"
+_GRADED_SAMPLES = f"{_SAMPLES}, and rewards"
 _TOO_FEW = f"cannot tell: an interval needs {MIN_PROBLEMS} problems"
 
 
@@ -104,9 +118,8 @@ def _accuracy_gain(t: Totals) -> Draws:
         ratio(*(t.per_problem(t.table[f"{who}{c}"]) for c in ("right", "graded"))) for who in ("own.", "")
     )
     both = ~np.isnan(teachers - students)
-    return ratio(t.resampled(np.nan_to_num(teachers - students)), t.resampled(both.astype(np.float64))), int(
-        both.sum()
-    )
+    gains = t.resampled(np.nan_to_num(teachers - students))
+    return ratio(gains, t.resampled(both.astype(np.float64))), int(both.sum())
 
 
 def _ess(t: Totals) -> Draws:
@@ -132,14 +145,14 @@ OF_PAIRS = {
         for winner in ("teacher", "student", "tie")
     },
     "beyond_noise_share": Metric(SIGNAL, _per("beyond noise.n", "all.n"), _SCORED),
-    "teacher_accuracy": Metric(BETTER, _per("own.right", "own.graded"), _SAMPLES),
-    "accuracy_gain": Metric(BETTER, _accuracy_gain, _SAMPLES),
+    "teacher_accuracy": Metric(BETTER, _per("own.right", "own.graded"), _GRADED_SAMPLES),
+    "accuracy_gain": Metric(BETTER, _accuracy_gain, _GRADED_SAMPLES),
     "teacher_length": Metric(BETTER, _per("own.length", "own.n"), _SAMPLES),
     "auroc": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.mean_deltas(t)), _BOTH),
     "auroc_within": Metric(
         OUTCOME,
         lambda t: outcome.auroc_within(t, outcome.mean_deltas(t)),
-        f"{_BOTH} of one problem: raise --n-samples-per-prompt",
+        f"{_BOTH} in one problem: raise --n-samples-per-prompt",
     ),
     "auroc_length": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.lengths(t)), _BOTH),
     "first_token_delta": Metric(WHERE, _mean("first token"), "no first token is scored"),
@@ -155,12 +168,14 @@ OF_PAIRS = {
     "stop_delta": Metric(WHAT, _mean("stop"), "no rollout has a scored EOS"),
     "stop_excess": Metric(WHAT, _excess("stop"), "no rollout has a scored EOS"),
     "think_end_delta": Metric(WHAT, _mean("end of thinking"), "no rollout ends a think block"),
-    "hesitation_excess": Metric(WHAT, _hesitation, "no hesitation word was found"),
+    "hesitation_excess": Metric(
+        WHAT, _hesitation, "no hesitation word was found beside others of like probability"
+    ),
     "leak_excess": Metric(
         WHAT, _excess("leaked"), "no rollout repeats words that only the teacher's prompt holds"
     ),
-    "repeat_share": Metric(WHAT, _per("repeated.n", "all.n"), _SCORED),
-    "repeat_excess": Metric(WHAT, _excess("repeated"), "nothing is repeated"),
+    "repeat_share": Metric(WHAT, _per("repeated.n", "identified.n"), _TEXTS),
+    "repeat_excess": Metric(WHAT, _excess("repeated"), "no repeat was found"),
     "entropy_gap": Metric(WHAT, _mean("entropy_gap"), _TOP),
     "clipped_share": Metric(STABLE, _per("beyond clip.n", "all.n"), _SCORED),
     "clipped_signal": Metric(STABLE, _signal("beyond clip"), _NO_SIGNAL),
@@ -187,38 +202,48 @@ def against(control: str) -> dict[str, Metric]:
 
 
 def metrics(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """A row per metric and (teacher, context), with its 95% interval. `note` says why a figure is absent.
+    """A row per metric and (teacher, context), with its 95% interval.
 
+    `note` says why a figure or its interval is absent, or else what biases it.
     `control` names the context that a contrast is against. Rows with no teacher describe the rollouts.
     """
     return metrics_table(Ledger(run._trusting_misaligned(include_misaligned), tie))
+
+
+def _caveats(ledger: Ledger, pair: Pair) -> dict[str, str]:
+    """For the metrics that have a value, but not quite the one that their name promises."""
+    if pair == STUDENT_PAIR:
+        return {}
+    caveats: dict[str, str] = {}
+    settings = ledger.run.provenance.get("settings") or {}
+    if any(settings.get(name) not in (None, 1) for name in ("temperature", "top_p")):
+        caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: not sampled at temperature 1 and top-p 1")
+    elif ledger.tables[pair]["n_zero"].any():
+        caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: leaves out tokens of probability zero")
+    for scorer, names in (
+        (STUDENT_PAIR, ("fork_signal", "fork_delta", "entropy_gap")),
+        (pair, ("entropy_gap",)),
+    ):
+        scores = (record.score(scorer) for record in ledger.run._records)
+        if any(score and score.entropy_exact is False for score in scores):
+            caveats |= dict.fromkeys(names, "entropy is estimated from the top tokens")
+    return caveats
 
 
 def metrics_table(ledger: Ledger) -> pd.DataFrame:
     rows: list[list[Any]] = []
 
     def add(pair: Pair, control: str | None, totals: Totals, chosen: dict[str, Metric]) -> None:
+        caveats = _caveats(ledger, pair)
         for name, metric in chosen.items():
             e = metric.estimate(totals)
-            rows.append(
-                [*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, metric.note(e)]
-            )
+            note = metric.note(e) or caveats.get(name)
+            rows.append([*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, note])
 
     def add_plain(pair: Pair, question: str, name: str, value: float | None, without: str) -> None:
         value = np.nan if value is None else value
-        rows.append(
-            [
-                *pair,
-                question,
-                name,
-                None,
-                value,
-                np.nan,
-                np.nan,
-                0,
-                without if np.isnan(value) else "no interval",
-            ]
-        )
+        note = without if np.isnan(value) else "no interval"
+        rows.append([*pair, question, name, None, value, np.nan, np.nan, 0, note])
 
     add((None, None), None, ledger.totals(None), OF_ROLLOUTS)
     add_plain((None, None), SIGNAL, "noise_floor", ledger.noise_floor, "measured only by tokenwin score")
@@ -229,16 +254,4 @@ def metrics_table(ledger: Ledger) -> pd.DataFrame:
             add(pair, control, totals, against(control))
         for share, value in ledger.tails(pair).items():
             add_plain(pair, STABLE, f"delta_p{100 * share:g}", value, _SCORED)
-    columns = [
-        "teacher",
-        "context",
-        "question",
-        "metric",
-        "control",
-        "value",
-        "low",
-        "high",
-        "n_problems",
-        "note",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -13,6 +13,7 @@ from tokenwin.text.arrays import Floats
 
 _SHAPES = {"exp": lambda z: np.exp(np.minimum(z, 50)), "sigmoid": lambda z: 2 * special.expit(z)}
 _MAD_TO_DEVIATION = 1.4826
+_ROUNDING = 1e-9
 
 
 def advantage_weights(
@@ -34,7 +35,7 @@ def advantage_weights(
     if window < 1 or not clip >= 0 or shape not in _SHAPES:
         raise InputError("Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'.")
     pair = run._matching(teacher, context)[0]
-    parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64),) * 3]
+    parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for record in run._records:
         deltas = Batch(run, [record]).deltas(pair)
         if len(at := np.flatnonzero(~np.isnan(deltas))):
@@ -56,5 +57,7 @@ def _windowed(values: Floats, window: int) -> Floats:
 def _standardised(values: Floats, robust: bool) -> Floats:
     """All 0 if the values do not vary."""
     centred: Floats = values - (np.median(values) if robust else values.mean())
-    spread = _MAD_TO_DEVIATION * np.median(np.abs(centred)) if robust else centred.std()
-    return centred / spread if spread > 1e-9 else np.zeros_like(centred)
+    spread = _MAD_TO_DEVIATION * np.median(np.abs(centred)) if robust else 0
+    if spread <= _ROUNDING:  # the MAD is 0 once half the values agree, however far out the others are
+        spread = centred.std()
+    return centred / spread if spread > _ROUNDING else np.zeros_like(centred)
