@@ -30,7 +30,7 @@ def test_an_absent_input_names_its_option(question, option):
     ("rewards", "words"),
     [
         ([0, 1, 0], "Cannot tell from 3 problems"),
-        ([1] * 12, "needs right and wrong rollouts."),
+        ([1] * 12, "needs scored rollouts with right and wrong rewards."),
         ([1] * 10 + [0] * 2, "needs right and wrong rollouts in 5 problems"),
         ([1, 0] * 6, "--n-samples-per-prompt"),
     ],

@@ -162,3 +162,11 @@ def test_every_bundled_problem_has_what_the_contexts_need():
     problems = load_problems(BUNDLED)
     assert problems
     assert all(problem.question and problem.answer in problem.solution for problem in problems)
+
+
+def test_a_prompt_split_into_instruction_and_input_is_not_read_by_half(tmp_path):
+    path = tmp_path / "split.jsonl"
+    path.write_text('{"instruction": "Add these.", "input": "2, 3"}\n')
+    with pytest.raises(InputError, match="line 1 has both 'instruction' and 'input'"):
+        load_problems(path)
+    assert load_problems(path, input_key="instruction")[0].question == "Add these."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis import outcome
-from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import BOUNDS, MIN_PROBLEMS, Estimate, Totals, ratio
 from tokenwin.analysis.ledger import LIKE_PROBABILITY, Ledger
 from tokenwin.analysis.outcome import Draws
 from tokenwin.run.delta import DEFAULT_TIE
@@ -236,7 +236,7 @@ def metrics_table(ledger: Ledger) -> pd.DataFrame:
     def add(pair: Pair, control: str | None, totals: Totals, chosen: dict[str, Metric]) -> None:
         caveats = _caveats(ledger, pair)
         for name, metric in chosen.items():
-            e = metric.estimate(totals)
+            e = metric.estimate(totals).within(BOUNDS.get(name))
             note = metric.note(e) or caveats.get(name)
             rows.append([*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, note])
 

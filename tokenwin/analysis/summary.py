@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis import outcome
-from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
@@ -90,7 +90,7 @@ def _pooled(table: Table) -> dict[str, Any]:
     totals = Totals(table, table["problem"])
     n = totals["all.n"]
     mean = Estimate.of(ratio(totals["all.sum"], n), totals.problems_with(table["all.n"]))
-    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals)))
+    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals))).within(BOUNDS["auroc"])
     return {
         "n_tokens": int(n[0]),
         **{f"{winner}_share": ratio(totals[winner], n)[0] for winner in ("teacher", "student", "tie")},

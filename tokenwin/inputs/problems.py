@@ -82,6 +82,15 @@ def read_problem_set(dataset: Dataset, keys: Mapping[str, str | None]) -> Proble
                 f'{where} is not an object with columns, such as {{"question": "What is 2 + 2?"}}.'
             )
         found = {role: hit for role, names in wanted.items() if (hit := _find(row, names))}
+        if (
+            not keys.get("input")
+            and found.get("input", ("",))[0].lower() == "input"
+            and _find(row, ["instruction"])
+        ):
+            raise InputError(
+                f"{where} has both 'instruction' and 'input', and either may be only half of the prompt. "
+                "Join them in one column, or name the whole one with --input-key."
+            )
         problems.append(_problem(row, found, wanted["input"], where))
         columns.update(dict.fromkeys(map(str, row)))
         for role, (column, _) in found.items():

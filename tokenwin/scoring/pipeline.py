@@ -138,8 +138,7 @@ class Pipeline:
             await all_or_none(self._score(record, scorer) for scorer in plan.scorers)
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
-        top_k = self._plan.options.top_logprobs
-        if not (needs_pass(record, scorer, top_k) or (top_k and _lacks_divergence(record, scorer))):
+        if not needs_pass(record, scorer, self._plan.options.top_logprobs):
             self._progress.advance(scored=1)
             return
         score = await score_rollout(record, scorer, self._plan)
@@ -189,14 +188,6 @@ class Pipeline:
             cut=finish == "length",
             starts_in_thinking=bool(prompt and opens_thinking(prompt.text or "")),
         )
-
-
-def _lacks_divergence(record: Rollout, scorer: Scorer) -> bool:
-    """A teacher that scored while the student's pass was missing had no top tokens to compare."""
-    student, score = record.score(STUDENT_PAIR), record.score(scorer.pair)
-    if student is None or score is None or score is student:
-        return False
-    return student.top_ids is not None and score.reverse_kl is None and scorer.model.info.scores_given_ids
 
 
 async def all_or_none(work: Iterable[Awaitable[None]]) -> None:

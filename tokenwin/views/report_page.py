@@ -111,15 +111,15 @@ def _finding(finding: wording.Finding, pairs: list[Any]) -> str:
 
 
 def _metrics(rows: pd.DataFrame, *, folded: bool) -> str:
-    """A line per metric and a column per pair. One that no pair has is listed with what it needs."""
+    """A line per metric and a column per pair. Under them, why a figure is absent or needs care."""
     lines: dict[str, dict[str, str]] = {}
-    notes: dict[str, list[str]] = {}
+    notes: dict[str, dict[str, None]] = {}
     for r in rows.to_dict("records"):
         name = r["metric"] + (f" against {r['control']}" if isinstance(r["control"], str) else "")
         who = f"{r['teacher']} / {r['context']}" if isinstance(r["teacher"], str) else "student"
-        if pd.isna(r["value"]):
-            notes.setdefault(r["note"], []).append(name)
-        else:
+        if isinstance(r["note"], str):
+            notes.setdefault(r["note"], {})[name] = None
+        if not pd.isna(r["value"]):
             lines.setdefault(name, {})[who] = wording.with_interval(
                 r["value"], r["low"], r["high"], r["metric"]
             )
@@ -128,12 +128,8 @@ def _metrics(rows: pd.DataFrame, *, folded: bool) -> str:
         ["", *columns],
         *([name, *(line.get(who, "") for who in columns)] for name, line in lines.items()),
     ]
-    absent = {
-        note: [name for name in dict.fromkeys(names) if name not in lines] for note, names in notes.items()
-    }
-    body = _table(cells if lines else []) + "".join(
-        _tag("p", f"{', '.join(names)}: {note}.", "muted") for note, names in absent.items() if names
-    )
+    remarks = (_tag("p", f"{', '.join(names)}: {note}.", "muted") for note, names in notes.items())
+    body = _table(cells if lines else []) + "".join(remarks)
     return f"<details><summary>All figures</summary>{body}</details>" if folded else body
 
 
