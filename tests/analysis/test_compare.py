@@ -132,3 +132,13 @@ def test_runs_with_no_teacher_or_no_rewards_say_what_is_absent():
 def test_a_comparison_needs_two_runs(runs):
     with pytest.raises(tw.InputError, match="two or more runs"):
         tw.compare(runs)
+
+
+def test_problems_that_one_run_could_not_score_enter_no_difference():
+    lacking = run(
+        *shifted(problems=range(6))._records, *(rollout(p, teachers={PAIR: None}) for p in range(6, 10))
+    )
+    for runs in ([shifted(), lacking], [lacking, shifted()]):
+        table = tw.compare(runs)
+        assert [last_row(table).difference, last_row(table).n_shared] == [0, 6]
+        assert last_row(table, "length").n_shared == 10

@@ -55,3 +55,12 @@ def test_a_run_with_no_delta_gives_null(fields):
 def test_only_a_known_temperature_other_than_one_is_a_caution(temperature, biased):
     provenance = json.dumps({"settings": {"temperature": temperature}})
     assert ("biased" in " ".join(report([rollout(provenance=provenance)]).cautions)) == biased
+
+
+def test_many_reasons_for_missing_scores_stay_one_short_line():
+    records = [rollout(i, teachers={(name, "c"): None for name in "abcde"}) for i in range(50)]
+    for record in records:
+        record.scores[1].reason = f"the file holds {record.rollout} values"
+    [line] = report(records).cautions
+    assert "c / c and 2 more are missing (200 too long, " in line
+    assert "48 for other reasons" in line

@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
 from tests.builders import PAIR, rollout, run
 from tests.cli.in_process import run_command
+from tokenwin.views import report_text
 
 NAN, INF = float("nan"), float("inf")
 
@@ -75,7 +77,9 @@ def test_odd_runs_give_every_output_with_no_nan(capsys, tmp_path, kind):
         run(*ODD[kind]).save(f"{name}.parquet")
     for command in (["report", "a.parquet"], ["compare", "a.parquet", "b.parquet"]):
         done = run_command(capsys, *command, "--output", f"{command[0]}.html")
-        assert (done.code, done.stderr) == (0, f"Wrote {command[0]}.html\n")
+        *warnings, last = done.stderr.splitlines()
+        assert (done.code, last) == (0, f"Wrote {command[0]}.html")
+        assert all(line.startswith("Warning: a, b: Scores of") for line in warnings)
         assert "nan" not in done.stdout.lower().split()
         assert strict(run_command(capsys, *command, "--json").stdout)
 
@@ -114,6 +118,9 @@ def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
         (["report", "absent.parquet"], "does not exist"),
         (["report", "--output", "run.parquet"], ".html or .json"),
         (["compare", "run.parquet"], "two or more"),
+        (["report", "run.parquet", "run.parquet", "--output", "x.html"], "one run"),
+        (["report", "eval.json", "--output", "./eval.json"], "an input too"),
+        (["compare", "run.parquet", "eval.json", "--output", "eval.json"], "an input too"),
     ],
 )
 def test_bad_input_is_named(capsys, arguments, message):
@@ -130,3 +137,49 @@ def test_report_imports_neither_torch_nor_transformers():
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "pandas" in imported
     assert not imported & {"torch", "transformers"}
+
+
+def test_several_files_get_a_report_each(capsys):
+    surprised(6).save("a.parquet")
+    surprised(8).save("b.jsonl")
+    text = run_command(capsys, "report", "a.parquet", "b.jsonl").stdout
+    assert text.index("a.parquet: 6 rollouts") < text.index("b.jsonl: 8 rollouts")
+    found = strict(run_command(capsys, "report", "a.parquet", "b.jsonl", "--json").stdout)
+    assert [(each["run"], each["n_rollouts"]) for each in found] == [("a.parquet", 6), ("b.jsonl", 8)]
+
+
+def test_compare_says_what_each_run_leaves_out(capsys):
+    run(rollout(0), rollout(1, misaligned=True)).save("a.parquet")
+    run(rollout(0), rollout(1, teachers={PAIR: None})).save("b.parquet")
+    command = ("compare", "a.parquet", "b.parquet", "--json")
+    shifted, missing = strict(run_command(capsys, *command).stdout)["cautions"]
+    assert shifted.startswith("a: 1 misaligned rollout left out")
+    assert missing.startswith("b: Scores of teacher / context are missing")
+    assert strict(run_command(capsys, *command, "--include-misaligned").stdout)["cautions"] == [missing]
+
+
+def test_a_narrow_terminal_splits_no_figure(capsys, monkeypatch):
+    names = [f"eval_math500_student_teacher_inference_{name}.parquet" for name in "ab"]
+    for name in names:
+        surprised().save(name)
+    monkeypatch.setattr(report_text, "_console", lambda: Console(width=80, color_system=None))
+    for command in (["report", names[0]], ["compare", *names]):
+        text = run_command(capsys, *command).stdout
+        assert max(map(len, text.splitlines())) <= 80
+        assert "-0.300 [-0.300, -0.300]" in text
+        assert "0.50 [" in text
+
+
+def test_a_folder_of_unrelated_files_points_to_compare(capsys):
+    surprised().save("runs/a.parquet")
+    surprised(6).save("runs/b.parquet")
+    assert "tokenwin compare" in run_command(capsys, "report", "runs").stderr
+
+
+@pytest.mark.parametrize("width", range(40, 81, 4))
+def test_no_line_breaks_inside_a_token_or_an_option(capsys, monkeypatch, width):
+    surprised().save("run.parquet")
+    monkeypatch.setattr(report_text, "_console", lambda: Console(width=width, color_system=None))
+    text = run_command(capsys, "report").stdout
+    assert "'\u00b7t0'" in text
+    assert text.count("--top-logprobs") == 2

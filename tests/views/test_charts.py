@@ -142,3 +142,17 @@ def test_the_comparison_page_holds_its_tables_and_charts(page, tmp_path, graded)
     expect(page.locator(".gtitle").first).to_have_text("Accuracy")
     expect(page.locator("td").first).to_have_text("<b>a")
     expect(page.locator("p.caution")).to_contain_text("share only 8 problems")
+    page.get_by_text("Is it the hint").click()
+    expect(page.locator("th", has_text="control ratio against wrong_answer")).to_be_visible()
+
+
+def test_runs_of_one_step_are_drawn_apart(graded):
+    table = tw.compare({"step_5_thinking": graded, "step_5_plain": graded})
+    assert list(tw.compare_chart(table).data[0].x) == ["step_5_thinking", "step_5_plain"]
+    assert tw.compare_chart(table).layout.xaxis.categoryarray == ("step_5_thinking", "step_5_plain")
+
+
+@pytest.mark.parametrize("tie", [0, 0.05, 1.5, 3])
+def test_the_middle_of_the_delta_chart_is_the_ties(graded, tie):
+    shares = tw.delta_chart(graded, tie=tie).data[0].y
+    assert shares[len(shares) // 2] == pytest.approx(tw.summary(graded, tie=tie)["tie_share"][0])

@@ -53,6 +53,10 @@ class _Side:
     def rows_of(self, source: str) -> Any:
         return (self.sources == source) | (source == ALL)
 
+    def problems_of(self, pair: Pair | None, rows: Any) -> Any:
+        """For a teacher, only those of which it has scored a token."""
+        return self.problems[rows if pair is None else rows & (self.ledger.tables[pair]["all.n"] > 0)]
+
 
 def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
     """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
@@ -125,7 +129,7 @@ def _matched(
     base_pair = _counterpart(pair, side, base) if pair else None
     if not theirs.any() or (pair and not base_pair):
         return None, 0
-    shared = np.intersect1d(side.problems[ours], base.problems[theirs])
+    shared = np.intersect1d(side.problems_of(pair, ours), base.problems_of(base_pair, theirs))
     if not len(shared):  # another seed, so that the two are resampled independently
         return (side.totals(pair, ours), base.totals(base_pair, theirs, seed=1)), 0
     ours, theirs = ours & np.isin(side.problems, shared), theirs & np.isin(base.problems, shared)

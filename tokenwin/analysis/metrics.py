@@ -22,6 +22,7 @@ HINT = "Is it the hint, or would any text do?"
 WHERE = "Where is the signal?"
 WHAT = "What would it teach?"
 STABLE = "Would training be stable?"
+QUESTIONS = (SIGNAL, BETTER, OUTCOME, HINT, WHERE, WHAT, STABLE)
 
 _COLUMNS = [
     "teacher",

@@ -1,7 +1,7 @@
 """All that `report` says about a run, from one scan of it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +23,11 @@ _MAIN = {
     "mean_delta": "how large the signal is",
     "accuracy_gain": "whether the teacher is better",
     "auroc": "whether it favours right answers",
-    "auroc_within": "whether that holds within a problem",
+    "auroc_within": "whether it favours right answers within a problem",
     "top_overlap": "how far their top tokens overlap",
     "reverse_kl": "the top-k KL",
 }
+_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,34 @@ def cautions(run: Run) -> Iterator[str]:
         )
     if unsampled := sum((provenance.get("unsampled") or {}).values()):
         yield f"{count(unsampled, 'rollout')} could not be sampled."
-    for pair in (STUDENT_PAIR, *run._pairs):
-        if reasons := Counter(reason.partition(":")[0] for r in records if (reason := r.why_missing(pair))):
-            kinds = ", ".join(f"{n} {kind}" for kind, n in reasons.most_common())
-            yield f"Scores of {pair_name(pair)} are missing ({kinds}). Contrasts use only shared rollouts."
+    yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
         yield "Entropies are estimates from the top tokens."
+
+
+def _missing_scores(run: Run) -> Iterator[str]:
+    """One line, however many pairs and reasons there are."""
+    missing = [
+        (p, why) for p in (STUDENT_PAIR, *run._pairs) for r in run._records if (why := r.why_missing(p))
+    ]
+    if not missing:
+        return
+    names = list(dict.fromkeys(pair_name(pair) for pair, _ in missing))
+    who = ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+    commonest = Counter(why.partition(":")[0] for _, why in missing).most_common(_NAMED)
+    kinds = ", ".join(f"{n} {kind}" for kind, n in commonest)
+    if rest := len(missing) - sum(n for _, n in commonest):
+        kinds += f", {rest} for other reasons"
+    yield f"Scores of {who} are missing ({kinds}). Contrasts use only shared rollouts."
+
+
+def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
+    """Each once, after the names of the runs that it applies to."""
+    names: dict[str, list[str]] = {}
+    for name, run in runs.items():
+        for caution in cautions(run):
+            names.setdefault(caution, []).append(name)
+    return [f"{', '.join(those)}: {caution}" for caution, those in names.items()]
 
 
 def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:

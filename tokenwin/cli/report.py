@@ -1,5 +1,6 @@
 """`tokenwin report` and `tokenwin compare`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,7 +23,12 @@ Misaligned = Annotated[
 
 
 def report(
-    run_file: Annotated[Path, typer.Argument(metavar="[RUN]")] = DEFAULT_RUN,
+    run_files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[RUN]...", help=f"Each gets a report. Default: {DEFAULT_RUN}.", show_default=False
+        ),
+    ] = None,
     json: Json = False,
     output: Output = None,
     tie: Tie = DEFAULT_TIE,
@@ -33,17 +39,29 @@ def report(
     from tokenwin.analysis.report import report_on
     from tokenwin.inputs.load import load
 
-    output = _checked(output)
-    found = report_on(load(run_file, tokenizer)._trusting_misaligned(include_misaligned), tie)
-    _write_json(found.as_json(), json, output)
-    if not json:
-        from tokenwin.views.report_text import print_report
+    paths = run_files or [DEFAULT_RUN]
+    output = _checked(output, paths)
+    page = output if output and output.suffix.lower() != ".json" else None
+    if page and len(paths) > 1:
+        raise InputError(
+            "A page reports on one run. Name one, or a folder of shards, or use `tokenwin compare`."
+        )
+    contents: list[dict[str, Any]] = []
+    for path in paths:
+        found = report_on(load(path, tokenizer)._trusting_misaligned(include_misaligned), tie)
+        if not json:
+            from tokenwin.views.report_text import print_report
 
-        print_report(found, str(run_file))
-    if output and output.suffix.lower() != ".json":
-        from tokenwin.views.report_page import write_report
+            if contents:
+                print()
+            print_report(found, str(path))
+        contents.append({"run": str(path), **found.as_json()})
+        if page:
+            from tokenwin.views.report_page import write_report
 
-        write_report(found, run_file.name, output)
+            write_report(found, path.name, page)
+        del found  # so that one run is in memory at a time
+    _write_json(contents if len(paths) > 1 else contents[0], json, output)
     _say_written(output)
 
 
@@ -57,11 +75,15 @@ def compare(
 ) -> None:
     """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
     from tokenwin.analysis.compare import comparison
+    from tokenwin.analysis.report import cautions_of_runs
     from tokenwin.inputs.load import load
 
-    output = _checked(output)
+    output = _checked(output, run_files)
     runs = {name: load(path, tokenizer) for name, path in zip(_names(run_files), run_files, strict=True)}
     table, cautions = comparison(runs, tie, include_misaligned)
+    cautions += cautions_of_runs(
+        {name: run._trusting_misaligned(include_misaligned) for name, run in runs.items()}
+    )
     for caution in cautions:
         warn(caution)
     _write_json({"comparison": table.to_dict("records"), "cautions": cautions}, json, output)
@@ -84,11 +106,13 @@ def _names(paths: list[Path]) -> list[str]:
     return [f"{path} ({i + 1})" for i, path in enumerate(paths)]
 
 
-def _checked(output: Path | None) -> Path | None:
+def _checked(output: Path | None, inputs: list[Path]) -> Path | None:
     if output is None:
         return None
     if output.suffix.lower() not in (".html", ".htm", ".json"):
         raise InputError(f"The output {output} must end in .html or .json.")
+    if os.path.realpath(expanded(output)) in {os.path.realpath(expanded(path)) for path in inputs}:
+        raise InputError(f"{output} is an input too. Choose another name for the output.")
     check_writable(expanded(output))
     return expanded(output)
 

@@ -38,6 +38,10 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
                 f"{(differs or ['their number of shards'])[0]}. Name one file, or keep each run in its own "
                 "folder."
             )
+        if path != first and not settings[path]:
+            raise InputError(
+                f"{first} and {path} are not shards of one run. Name one, or use `tokenwin compare`."
+            )
         if holder.setdefault(index, path) != path:
             raise InputError(
                 f"{holder[index]} and {path} hold the same rollouts. Name one file, or move the other away."

@@ -18,14 +18,14 @@ from tokenwin.analysis.summary import Table, rollout_tables
 from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.errors import InputError
-from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run, pair_name
 from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
 from tokenwin.views.theme import LIGHT
 
 _RAISED, _LOWERED = LIGHT["raises"][2], LIGHT["lowers"][2]
-_DELTA_EDGES = np.array([0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20])
+_DELTA_EDGES = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20)
 
 
 def profile_chart(run: Run, n_bins: int = 50, *, align: str | None = None) -> go.Figure:
@@ -46,11 +46,14 @@ def profile_chart(run: Run, n_bins: int = 50, *, align: str | None = None) -> go
     return styled(figure, "Mean delta by position", X_TITLES[align], "mean delta, nats")
 
 
-def delta_chart(run: Run) -> go.Figure:
-    """How many tokens have each size of delta, on a log scale that shows the tails."""
-    edges, figure = np.concatenate([-_DELTA_EDGES[::-1], _DELTA_EDGES]), go.Figure()
+def delta_chart(run: Run, tie: float = DEFAULT_TIE) -> go.Figure:
+    """How many tokens have each size of delta, with ties in the middle, on a log scale that shows tails."""
+    sizes = np.array([check_tie(tie), *(size for size in _DELTA_EDGES if size > tie)], np.float32)
+    edges, figure = np.concatenate([0 - sizes[::-1], sizes]), go.Figure()
+    # A bin holds its lower edge, but a delta of exactly `tie` is a tie.
+    bounds = np.concatenate([[-np.inf], -sizes[::-1], np.nextafter(sizes, np.float32(np.inf)), [np.inf]])
     for i, pair in enumerate(run._pairs):
-        counts = np.histogram(finite_deltas(run, pair), [-np.inf, *edges, np.inf])[0]
+        counts = np.histogram(finite_deltas(run, pair), bounds)[0]
         shares = np.where(counts > 0, ratio(counts, counts.sum()), np.nan)
         figure.add_scatter(
             y=shares,
@@ -231,7 +234,7 @@ def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figu
         raise InputError(
             f"The comparison has no metric {metric!r}. It has: {', '.join(comparison['metric'].unique())}."
         )
-    stepped = bool(table["step"].notna().all())
+    stepped = table["step"].nunique() == table["run"].nunique()  # runs of one step would hide each other
     series = table.fillna({"teacher": "", "context": "", "control": ""}).groupby(
         ["source", "teacher", "context", "control"], sort=False
     )
@@ -250,11 +253,11 @@ def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figu
             error_y=error_bars(rows, "value") | {"color": series_colour(i)},
         )
     figure.update_layout(scattermode="overlay" if stepped else "group", scattergap=0.7).update_xaxes(
-        type="linear" if stepped else "category"
+        type="linear" if stepped else "category",
+        categoryarray=[plotly_text(name) for name in table["run"].unique()],
     )
-    return styled(
-        figure, metric.replace("_", " ").capitalize().replace("Auroc", "AUROC"), "step" if stepped else ""
-    )
+    title = metric.replace("_", " ").capitalize().replace("Auroc", "AUROC").replace(" kl", " KL")
+    return styled(figure, title, "step" if stepped else "")
 
 
 def _by_pair(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:

@@ -4,6 +4,7 @@ import textwrap
 
 import pandas as pd
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +15,7 @@ from tokenwin.text.literal import literal
 from tokenwin.views import wording
 
 _MAX_FINDINGS, _MAX_PUSHED_PAIRS = 5, 2  # so that it stays about one screen
+_GAP = 2  # between a table's columns
 _COLOURS = {"problem": "bold red", "caution": "bold yellow", "note": "bold green"}
 
 
@@ -24,7 +26,7 @@ def print_report(report: Report, title: str) -> None:
     pushed = report.pushed_tokens.groupby(["teacher", "context"], sort=False)
     for (teacher, context), rows in list(pushed)[:_MAX_PUSHED_PAIRS]:
         sides = (
-            f"{verb} {' '.join(map(repr, texts[:5]))}"
+            f"{verb} {' '.join(map(_quoted, texts[:5]))}"
             for verb, side in (("raises", "raised"), ("lowers", "lowered"))
             if (texts := rows[rows["direction"] == side]["text"].tolist())
         )
@@ -58,6 +60,11 @@ def print_comparison(table: pd.DataFrame) -> None:
         _print_table(console, cells)
 
 
+def _quoted(token: str) -> str:
+    """With its spaces as dots, so that no line breaks inside it."""
+    return repr(token).replace(" ", "\u00b7")
+
+
 def _console() -> Console:
     console = Console(highlight=False)
     if console.no_color:  # rich would still send bold and dim
@@ -69,17 +76,39 @@ def _console() -> Console:
 def _say(console: Console, text: str, tag: str = "", style: str = "") -> None:
     indent = " " * 9 if tag else ""
     lines = textwrap.fill(
-        literal(text), min(console.width, 120), initial_indent=indent, subsequent_indent=indent or "  "
+        literal(text),
+        min(console.width, 120),
+        initial_indent=indent,
+        subsequent_indent=indent or "  ",
+        break_on_hyphens=False,
     )
     console.print(Text.assemble((tag, _COLOURS.get(tag, "")), (lines[len(tag) :], style)), soft_wrap=True)
 
 
 def _print_table(console: Console, cells: wording.Cells) -> None:
+    """Columns that do not fit go on in another table, since a figure split over lines would be misread."""
     if not cells:
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for i, name in enumerate(cells[0]):
-        table.add_column(name, justify="right" if i else "left", overflow="fold")
-    for line in cells[1:]:
-        table.add_row(*(Text(literal(cell)) for cell in line))
-    console.print("", table, "", sep="", end="\n")
+    labels, *columns = ([literal(cell) for cell in column] for column in zip(*cells, strict=True))
+    label_width, *widths = (max(map(cell_len, column)) for column in (labels, *columns))
+    needed = sum(widths) + _GAP * len(widths)
+    label_width = min(label_width, max(console.width - needed, console.width * 2 // 5))
+    groups: list[list[list[str]]] = []
+    room = 0
+    for column, width in zip(columns, widths, strict=True):
+        if width + _GAP > room:
+            groups.append([labels])
+            room = console.width - label_width
+        groups[-1].append(column)
+        room -= width + _GAP
+    for group in groups:
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
+        for i, column in enumerate(group):
+            table.add_column(
+                Text(column[0]), justify="right" if i else "left", overflow="fold", no_wrap=bool(i)
+            )
+        for line in list(zip(*group, strict=True))[1:]:
+            table.add_row(*map(Text, line))
+        console.print()
+        console.print(table)
+    console.print()

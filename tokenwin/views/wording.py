@@ -1,5 +1,6 @@
 """A report and a comparison as rows of text, which the terminal and the page both show."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from tokenwin.errors import count
 Cells = list[list[str]]
 """A table, its heading first."""
 
-COMPARED = (
+_MAIN = (
     "accuracy",
     "length",
     "cut_share",
@@ -113,36 +114,50 @@ def grouped_findings(report: Report) -> list[Finding]:
     return list(found.values())
 
 
-def comparison_cells(table: pd.DataFrame) -> list[Cells]:
+def is_main(metric: str) -> bool:
+    return metric in _MAIN or metric.startswith("pass@")
+
+
+def comparison_cells(table: pd.DataFrame, wanted: Callable[[str], bool] = is_main) -> list[Cells]:
     """A table for the rollouts, and one for the teachers. Under each figure stands its change."""
-    tables = []
+    tables, table = [], table.fillna({"control": ""})
     for rows in (table[table["teacher"].isna()], table[table["teacher"].notna()]):
-        known = rows[rows["value"].notna()]["metric"].unique()
-        metrics = [m for m in known if m in COMPARED or m.startswith("pass@")]
-        cells = [["run", *(m.replace("_", " ") for m in metrics)]]
+        known = rows[rows["value"].notna() & rows["metric"].map(wanted).astype(bool)]
+        metrics = list(dict.fromkeys(zip(known["metric"], known["control"], strict=True)))
+        cells = [
+            ["run", *(m.replace("_", " ") + (control and f" against {control}") for m, control in metrics)]
+        ]
         keys = rows.fillna({"teacher": "", "context": ""}).groupby(
             ["source", "context", "run", "teacher"], sort=False
         )
         order = {key: i for i, key in enumerate(dict.fromkeys(name[:2] for name, _ in keys))}
         for (source, context, run, teacher), group in sorted(keys, key=lambda item: order[item[0][:2]]):
-            by_metric = {row["metric"]: row for row in group.to_dict("records")}
+            by_metric = {(row["metric"], row["control"]): row for row in group.to_dict("records")}
             label = (
                 f"{run}"
                 + (f": {teacher} / {context}" if teacher else "")
                 + ("" if source == ALL else f" on {source}")
             )
-            chosen = [by_metric[m] for m in metrics]
+            chosen = [by_metric.get(m) for m in metrics]
             cells.append(
-                [label, *(with_interval(r["value"], r["low"], r["high"], r["metric"]) for r in chosen)]
+                [
+                    label,
+                    *(
+                        with_interval(r["value"], r["low"], r["high"], r["metric"]) if r else "-"
+                        for r in chosen
+                    ),
+                ]
             )
             changes = [
                 with_interval(
                     r["difference"], r["difference_low"], r["difference_high"], r["metric"], signed=True
                 )
+                if r
+                else "-"
                 for r in chosen
             ]
             if set(changes) - {"-"}:
-                shared = chosen[0]["n_shared"]
+                shared = group["n_shared"].iloc[0]
                 cells.append([f"  change, on {shared} shared" if shared else "  change, unpaired", *changes])
         tables += [cells] if metrics else []
     return tables
