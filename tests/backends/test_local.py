@@ -173,6 +173,7 @@ def test_a_whole_run_in_process_agrees_with_plain_passes(tiny_model, tmp_path):
     plain = {"self": PlainForward(tiny_model), "other": PlainForward(other)}
     groups = run.tokens().groupby(["rollout", "teacher"], observed=True)
     assert len(groups) == 4
+    assert run.provenance["student"]["dtype"] == "float32"
     for (rollout, teacher), tokens in groups:
         sent = run.prompt_ids(rollout), tokens.token_id.tolist()
         assert tokens.student_logprob.tolist() == pytest.approx(plain["self"].logprobs(*sent), abs=1e-4)
@@ -188,3 +189,24 @@ def test_missing_weights_are_not_filled_with_random_ones(tiny_model, tmp_path):
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     with pytest.raises(tw.InputError, match=r"lacks .*lm_head\.weight"):
         all_at_once(folder, REQUESTS)
+
+
+def test_a_hub_model_is_loaded_at_the_commit_that_is_recorded(tiny_model, tmp_path, monkeypatch):
+    import huggingface_hub
+    from transformers import AutoModelForCausalLM
+
+    cached, asked = shutil.copytree(tiny_model, tmp_path / "c0ffee"), []
+    load = AutoModelForCausalLM.from_pretrained
+
+    def from_the_hub(name, revision, **options):
+        asked.append((name, revision))
+        return load(cached, **options)
+
+    async def work():
+        model = Local("lab/model", trust_remote_code=False)
+        return await model.describe(), await model.generate(REQUESTS[2])
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda model, name: str(cached / name))
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", from_the_hub)
+    assert {result.weight_version for result in asyncio.run(work())} == {"c0ffee"}
+    assert asked == [("lab/model", "c0ffee")]

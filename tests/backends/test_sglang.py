@@ -1,6 +1,7 @@
 """The SGLang client, against replies recorded from real servers and against the fake."""
 
 import asyncio
+import time
 
 import numpy as np
 import pytest
@@ -78,8 +79,8 @@ def test_a_recorded_sample_keeps_its_eos(version):
         ("0.5.9/score_auto_truncated", "too long: the server read 122 of the 200"),
         ("1.0.1/generate_aborted", "aborted by the server"),
         ("0.5.9/generate_aborted", "aborted by the server"),
-        ("1.0.1/error_too_long", r"HTTP 400: \w.*context length"),
-        ("router/error_too_long", r"HTTP 400: \w.*context length"),
+        ("1.0.1/error_too_long", r"^too long: HTTP 400: \w.*context length"),
+        ("router/error_too_long", r"^too long: HTTP 400: \w.*context length"),
         ("0.5.9/error_unknown_sampling_param", "HTTP 500"),
     ],
 )
@@ -186,6 +187,21 @@ def test_a_passing_fault_is_tried_again(fault):
     with FakeSGLang(tamper=lambda _, reply: fault(reply) if len(server.requests) == 1 else None) as server:
         assert score(server, retries=1) == server.expected_logprobs(PROMPT, RESPONSE).tolist()
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "least"), [("1", 1), ("86400", 1.5), ("Fri, 31 Dec 1999 23:59:59 GMT", 0)]
+)
+def test_retry_after_is_waited_out_within_reason(header, least, monkeypatch):
+    def busy_at_first(request, reply):
+        times.append(time.monotonic())
+        return web.Response(status=429, headers={"Retry-After": header}) if len(times) == 1 else None
+
+    times = []
+    monkeypatch.setattr("tokenwin.backends.http._LONGEST_RETRY_AFTER", 1.5)
+    with FakeSGLang(tamper=busy_at_first) as server:
+        score(server, retries=1)
+    assert times[1] - times[0] >= least
 
 
 def test_a_refused_request_is_not_tried_again():

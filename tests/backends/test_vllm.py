@@ -62,7 +62,11 @@ def test_a_recorded_sample_keeps_its_eos():
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("err_prompt_logprobs_21", "max allowed: 20"), ("err_overlength", "1024"), ("err_oov", "vocabulary")],
+    [
+        ("err_prompt_logprobs_21", "max allowed: 20"),
+        ("err_overlength", "^too long: .*1024"),
+        ("err_oov", "vocabulary"),
+    ],
 )
 def test_recorded_refusals_give_their_reason(name, words):
     with replay(name) as server, pytest.raises(Refused, match=words):

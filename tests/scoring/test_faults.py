@@ -13,6 +13,7 @@ from tests.fakes.background import DROP, CutOff
 from tests.fakes.sglang import aborted, is_scoring
 from tests.fakes.tiny import EOS, chat, decode, encode
 from tokenwin.backends.gate import Gate
+from tokenwin.scoring.tally import by_kind
 from tokenwin.views.terminal import print_saved_run
 
 pytestmark = pytest.mark.usefixtures("no_probes")
@@ -192,7 +193,9 @@ def test_filling_the_students_score_fills_the_divergences_too(score, student, se
 
 
 @pytest.mark.parametrize(
-    "server", [{}, {"auto_truncate": True}, {"auto_truncate": True, "router": True}], ids=str
+    "server",
+    [{}, {"router": True}, {"auto_truncate": True}, {"auto_truncate": True, "router": True}],
+    ids=str,
 )
 def test_a_hint_that_does_not_fit_is_a_missing_score(
     score, student, serve, tiny_tokenizer, tmp_path, capsys, server
@@ -229,3 +232,17 @@ def test_the_order_of_replies_changes_nothing(score, student, serve):
     assert shuffled.rollouts().rollout.tolist() == list(range(18))
     assert shuffled.rollouts().equals(in_order.rollouts())
     assert shuffled.tokens().equals(in_order.tokens())
+
+
+def test_each_cause_is_counted_under_its_own_text():
+    reasons = Counter({"too long: 90 tokens": 9, "too long: 101 tokens": 1, "HTTP 500: ": 8, "HTTP 502: ": 7})
+    reasons.update({f"grader failed: {cause}": 5 - i for i, cause in enumerate("abcde")})
+    assert by_kind(reasons).split("\n  ")[1:] == [
+        "10 x too long: 90 tokens",
+        "8 x HTTP 500: ",
+        "7 x HTTP 502: ",
+        "5 x grader failed: a",
+        "4 x grader failed: b",
+        "3 x grader failed: c",
+        "3 x grader failed, for other causes",
+    ]

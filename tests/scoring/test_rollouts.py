@@ -106,3 +106,43 @@ def test_a_failed_pass_over_sampler_values_is_a_gap(capsys, foreign, student, tm
 def test_an_eval_file_is_never_written_over(foreign, student):
     with pytest.raises(tw.InputError, match="is not a run"):
         tw.score(student=student.url, output=foreign["rollouts"], **foreign)
+
+
+def test_a_student_given_later_fills_in_the_divergences(score, student, serve):
+    options = {"teachers": [serve(salt=1).url], "top_logprobs": 3}
+    with pytest.warns(tw.TokenwinWarning, match="forward KL and JSD are left out"):
+        partial = tw.score(rollouts=score(teachers=[], contexts=[], top_logprobs=3), **options)
+    filled = tw.score(rollouts=partial, student=student.url, **options)
+    assert filled.tokens().equals(score(**options).tokens())
+
+
+@pytest.mark.filterwarnings("ignore:No --student")
+def test_a_reverse_kl_that_cannot_be_had_is_warned_of(first, serve):
+    with pytest.warns(tw.TokenwinWarning, match="reverse KL is left out"):
+        tw.score(rollouts=first, teachers=[serve().url], top_logprobs=3)
+
+
+def test_another_number_of_top_tokens_is_refused(score, student):
+    with pytest.raises(tw.InputError, match="Give --top-logprobs 3"):
+        tw.score(rollouts=score(top_logprobs=3), student=student.url, top_logprobs=5)
+
+
+def test_scores_kept_from_another_prompt_are_warned_of(score, student, recwarn):
+    def options(prefill):
+        return {"student": student.url, "teachers": ["self"], "contexts": {"mine": lambda problem: prefill}}
+
+    run = score(**options("So,"))
+    tw.score(rollouts=run, **options("So,"))
+    assert not recwarn
+    with pytest.warns(tw.TokenwinWarning, match="self / mine are kept, but rollout 0 had another prompt"):
+        tw.score(rollouts=run, **options("Well,"))
+
+
+@pytest.mark.filterwarnings("ignore:1 rollout missing")
+def test_the_count_of_unsampled_rollouts_is_kept(score, student, serve, tmp_path):
+    student.tamper = lambda *_: web.Response(status=400) if len(student.requests) == 1 else None
+    run, teachers = score(dataset=["Why?", "How?", "Who?"]), [serve().url]
+    for shard in ("0/2", "1/2"):
+        tw.score(rollouts=run, teachers=teachers, shard=shard, output=tmp_path / "shards")
+    for again in (tw.score(rollouts=run, teachers=teachers), tw.load(tmp_path / "shards")):
+        assert sum(again.provenance["unsampled"].values()) == 1

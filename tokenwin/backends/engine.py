@@ -20,10 +20,11 @@ _GREEDY_BELOW = 1e-6  # dividing by a temperature near 0 overflows
 class Engine:
     """Runs on a GPU in the model's own precision if there is one, else on the CPU in fp32."""
 
-    def __init__(self, name: str, *, trust_remote_code: bool) -> None:
+    def __init__(self, name: str, *, trust_remote_code: bool, commit: str | None = None) -> None:
         gpu = torch.cuda.is_available()
         self._device = "cuda" if gpu else "cpu"
-        self._model = _load(name, "auto" if gpu else torch.float32, trust_remote_code).to(self._device).eval()
+        self._model = _load(name, commit, "auto" if gpu else torch.float32, trust_remote_code)
+        self._model.to(self._device).eval()
         self._head = self._model.get_output_embeddings()
         takes = inspect.signature(self._model.forward).parameters
         self._cache_name = "cache" if "cache" in takes else "past_key_values"  # renamed in transformers 5
@@ -127,6 +128,11 @@ class Engine:
         return max(1, min(self._max_rows, fitting))
 
 
+def dtype_of(config: dict[str, Any]) -> str | None:
+    """The precision in which `Engine` runs the model of this config.json."""
+    return (config.get("dtype") or config.get("torch_dtype")) if torch.cuda.is_available() else "float32"
+
+
 def _wanted_ids(requests: Sequence[ScoreRequest]) -> Any:
     """A row per scored token: its own id, then the given ones, padded to one width."""
     rows = [
@@ -194,10 +200,14 @@ def _inference() -> Iterator[None]:
         raise
 
 
-def _load(name: str, dtype: Any, trust_remote_code: bool) -> Any:
+def _load(name: str, commit: str | None, dtype: Any, trust_remote_code: bool) -> Any:
     try:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+            name,
+            revision=commit or "main",
+            dtype=dtype,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
         )
     except (OSError, ValueError) as error:
         advice = " It needs --trust-remote-code." if "trust_remote_code" in str(error) else ""

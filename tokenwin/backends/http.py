@@ -20,12 +20,18 @@ T = TypeVar("T")
 
 _QUESTION_SECONDS = 8  # for a server to say what it serves
 _RESTART_SECONDS_PER_RETRY = 60
+_LONGEST_RETRY_AFTER = 120
 _MEMORY = re.compile(r"memory|\boom\b|kv cache|too many tokens", re.IGNORECASE)
 _LOAD = re.compile(r"queue|overload|too many|HTTP 429|HTTP 503", re.IGNORECASE)
+_TOO_LONG = re.compile(r"context length|maximum (allowed|model) length")
 
 
 class Transient(RequestFailed):
     """A failure that the same request may not meet again."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
 
     @property
     def is_out_of_memory(self) -> bool:
@@ -103,6 +109,8 @@ class Http:
                 except Transient as error:
                     if error.is_pressure or attempts > 1:
                         halve_budget()
+                    if attempts <= self._limits.retries:  # it keeps its place, so no other is sent instead
+                        await asyncio.sleep(error.retry_after)
                     await self._wait_until_up()
                     raise
 
@@ -146,7 +154,9 @@ class Http:
         if status in (401, 403):
             raise TokenwinError(self._key_advice())
         failure = f"HTTP {status}: {self.quoted(_error_message(content))}"
-        raise Transient(failure) if status >= 500 or status in (408, 429) else Refused(failure)
+        if status >= 500 or status in (408, 429):
+            raise Transient(failure, _retry_after(reply.headers.get("Retry-After", "")))
+        raise Refused(f"too long: {failure}" if _TOO_LONG.search(failure) else failure)
 
     def quoted(self, message: str) -> str:
         """A server's words, fit to store: one short line, without the key."""
@@ -200,6 +210,11 @@ async def _or_none(describe: Callable[[], Awaitable[ModelInfo]]) -> ModelInfo | 
         return await describe()
     except TokenwinError:
         return None
+
+
+def _retry_after(header: str) -> float:
+    """A date, which is rare, is left to the usual back-off."""
+    return min(float(header), _LONGEST_RETRY_AFTER) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header) else 0
 
 
 def _error_message(content: bytes) -> str:

@@ -49,18 +49,21 @@ class Local:
             raise InputError(
                 f"Cannot find the model: {error}. Give a Hugging Face name, a folder or a server's URL."
             ) from error
-        config = config.get("text_config") or config
+        text_config = config.get("text_config") or config
         is_folder = os.path.isdir(self._name)
         # A Hub file lies in a folder named after its commit.
         self._weight_version = _weights_digest(config_file.parent) if is_folder else config_file.parent.name
+        from tokenwin.backends.engine import dtype_of  # only now, as torch takes seconds
+
         return ModelInfo(
             name=str(Path(self._name).absolute()) if is_folder else self._name,
             tokenizer=self._name,
             backend="transformers",
             backend_version=importlib.metadata.version("transformers"),
             weight_version=self._weight_version,
+            dtype=dtype_of(config),
             scores_given_ids=True,
-            max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
+            max_tokens=text_config.get("max_position_embeddings") or text_config.get("n_positions"),
         )
 
     async def tokenize(self, text: str) -> None:
@@ -107,7 +110,9 @@ class Local:
     def _load(self) -> Engine:
         from tokenwin.backends.engine import Engine
 
-        return Engine(self._name, trust_remote_code=self._trust_remote_code)
+        # The commit that the run records, which may have come from the cache and be older than the Hub's.
+        commit = None if os.path.isdir(self._name) else self._weight_version
+        return Engine(self._name, trust_remote_code=self._trust_remote_code, commit=commit)
 
     async def _score_batch(self, engine: Engine) -> None:
         self._to_score.sort(key=lambda job: -len(job[0].prompt) - len(job[0].response))  # least padding

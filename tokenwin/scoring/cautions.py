@@ -25,6 +25,9 @@ def warn_of(plan: Plan) -> None:
         if not (plan.student and plan.student.model.info.scores_given_ids):
             why = "The student's backend cannot score given ids" if plan.student else "No --student is given"
             warn(f"{why}, so forward KL and JSD are left out.")
+        stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
+        if not (plan.student or any(score and score.top_ids is not None for score in stored)):
+            warn("These rollouts lack the student's top tokens, so reverse KL is left out. Give --student.")
         for label in {s.model.label: None for s in plan.teachers if not s.model.info.scores_given_ids}:
             warn(f"The backend of {label} cannot score given ids, so its reverse KL and JSD are left out.")
 

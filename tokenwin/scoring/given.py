@@ -1,5 +1,6 @@
 """`--rollouts`: checks that new scores belong with rollouts that were sampled earlier."""
 
+import contextlib
 from typing import Any
 
 from tokenwin import files
@@ -7,6 +8,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.inputs.load import load
 from tokenwin.run.records import STUDENT_PAIR, Rollout
 from tokenwin.run.run import Run, pair_name
+from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
@@ -26,6 +28,12 @@ def read_given(options: Options) -> Run:
     if options.shard and (shard := (run.provenance.get("settings") or {}).get("shard")):
         raise InputError(
             f"These rollouts are already the shard {shard}. Name its folder, or leave --shard out."
+        )
+    stored_k = (run.provenance.get("settings") or {}).get("top_logprobs")
+    if stored_k and options.top_logprobs not in (0, stored_k):
+        raise InputError(
+            f"These rollouts hold the top {stored_k} tokens, and a KL over another number would not compare "
+            f"with theirs. Give --top-logprobs {stored_k}."
         )
     students = (record.score(STUDENT_PAIR) for record in run._records)
     if options.student is None and any(score and score.source == "sampler" for score in students):
@@ -67,6 +75,22 @@ def check_given(plan: Plan) -> None:
                     f"These rollouts already hold scores of {pair_name(pair)}, made with another "
                     f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
                 )
+        if (rollout := _first_with_another_prompt(scorer, plan)) is not None:
+            warn(
+                f"The stored scores of {pair_name(scorer.pair)} are kept, but rollout {rollout} had another "
+                "prompt than this command gives. To score anew, label the teacher: --teacher NAME=MODEL."
+            )
+
+
+def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
+    """As after an edit to a context's function, or with another seed for its masks."""
+    for record in plan.given or ():
+        score = record.score(scorer.pair)
+        if record.problem in plan.problems and score and score.logprob is not None and score.prompts:
+            with contextlib.suppress(Lacking):
+                if score.prompts[0].text not in (None, scorer.prompt_text(record.problem)):
+                    return record.rollout
+    return None
 
 
 def _check_tokens(scorer: Scorer, records: list[Rollout]) -> None:

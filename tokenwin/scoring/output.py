@@ -115,7 +115,9 @@ async def begin(path: Path, journal: Journal, plan: Plan) -> None:
 def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -> Tally:
     if not journal:
         raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
-    journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
+    # Given rollouts keep their count. Only the first shard has it, as a folder's counts are added up.
+    if plan.given is None or plan.options.shard_of[0]:
+        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
     tally = Tally(unsampled=unsampled)
     store.write((tally.add(record, plan) for record in _completed(journal, plan)), path)
     journal.close()

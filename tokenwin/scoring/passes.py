@@ -26,15 +26,20 @@ def stored_prompt(record: Rollout) -> Prompt | None:
     return score.prompts[0] if score and score.prompts and score.prompts[0].ids is not None else None
 
 
-def needs_pass(record: Rollout, scorer: Scorer, top_k: int) -> bool:
+def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
     score = record.score(scorer.pair)
     if score is None or score.logprob is None or score.source == "sampler":  # which is on another scale
         return True
-    if not (top_k and record.n_tokens):
+    if not (plan.options.top_logprobs and record.n_tokens):
         return False
-    # A teacher has no reverse KL if it went while the student's score was missing.
-    can_compare = scorer.model.info.scores_given_ids and _student_top(record, scorer) is not None
-    return score.top_ids is None or (can_compare and score.reverse_kl is None)
+    # A teacher lacks a KL if it went while the student's score, or the student itself, was missing.
+    can_reverse = scorer.model.info.scores_given_ids and _student_top(record, scorer) is not None
+    can_forward = scorer is not plan.student and _student_can_score_given_ids(record, plan)
+    return (
+        score.top_ids is None
+        or (can_reverse and score.reverse_kl is None)
+        or (can_forward and score.forward_kl is None)
+    )
 
 
 async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
@@ -89,11 +94,16 @@ def _student_top(record: Rollout, teacher: Scorer) -> _Top | None:
     return _Top(score.top_ids.reshape(record.n_tokens, -1), score.top_logprob.reshape(record.n_tokens, -1))
 
 
+def _student_can_score_given_ids(record: Rollout, plan: Plan) -> bool:
+    return bool(stored_prompt(record) and plan.student and plan.student.model.info.scores_given_ids)
+
+
 async def _under_student(ids: Ints, record: Rollout, plan: Plan) -> Floats | None:
     """Two top-k lists do not give a KL: the student must score the teacher's ids in a pass of its own."""
-    prompt = stored_prompt(record)
-    if not (prompt and plan.student and plan.student.model.info.scores_given_ids):
+    if not _student_can_score_given_ids(record, plan):
         return None
+    prompt = stored_prompt(record)
+    assert prompt and plan.student
     return (await _pass(plan.student.model, prompt, record, 0, ids)).at_given_ids
 
 

@@ -138,7 +138,7 @@ class Pipeline:
             await all_or_none(self._score(record, scorer) for scorer in plan.scorers)
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
-        if not needs_pass(record, scorer, self._plan.options.top_logprobs):
+        if not needs_pass(record, scorer, self._plan):
             self._progress.advance(scored=1)
             return
         score = await score_rollout(record, scorer, self._plan)

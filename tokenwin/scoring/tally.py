@@ -1,5 +1,6 @@
 """What a finished run holds and lacks, counted by reason."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from tokenwin.scoring.passes import needs_pass
 from tokenwin.scoring.plan import Plan
 
 _KEPT = "pass failed: the values stored before are kept"
+_CAUSES_PER_KIND = 3
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Tally:
         self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
         for scorer in plan.scorers:
             has_values = record.n_tokens and not record.why_missing(scorer.pair)
-            if has_values and needs_pass(record, scorer, plan.options.top_logprobs):
+            if has_values and needs_pass(record, scorer, plan):
                 self.unscored[_KEPT] += 1
         if record.problem not in self._problems:  # each of its rollouts repeats them
             self._problems.add(record.problem)
@@ -53,14 +55,25 @@ def warn_of_gaps(tally: Tally) -> None:
         (tally.unanswered, "teacher sample"),
     ):
         if reasons:
-            warn(f"{count(reasons.total(), what)} missing; a rerun tries again:{by_kind(reasons)}")
+            warn(
+                f"{count(reasons.total(), what)} missing; a rerun without --overwrite tries again:"
+                f"{by_kind(reasons)}"
+            )
     if tally.ungraded:
         warn(f"{count(tally.ungraded.total(), 'reward')} unknown:{by_kind(tally.ungraded)}")
 
 
 def by_kind(reasons: Counter[str]) -> str:
-    """Reasons of one kind, which differ only in their detail, counted together."""
-    kinds: dict[str, list[tuple[str, int]]] = {}
+    """A line for each of a kind's commonest causes. Those that differ only in numbers count as one."""
+    kinds: dict[str, Counter[str]] = {}
+    examples: dict[tuple[str, str], str] = {}
     for reason, times in reasons.most_common():
-        kinds.setdefault(reason.partition(":")[0], []).append((reason, times))
-    return "".join(f"\n  {sum(n for _, n in found)} x {found[0][0]}" for found in kinds.values())
+        kind = reason.partition(":")[0]
+        example = examples.setdefault((kind, re.sub(r"\d+", "", reason)), reason)
+        kinds.setdefault(kind, Counter())[example] += times
+    lines = []
+    for kind, causes in kinds.items():
+        lines += causes.most_common(_CAUSES_PER_KIND)
+        if rest := causes.most_common()[_CAUSES_PER_KIND:]:
+            lines.append((f"{kind}, for other causes", sum(times for _, times in rest)))
+    return "".join(f"\n  {times} x {cause}" for cause, times in lines)
