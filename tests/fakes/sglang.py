@@ -39,6 +39,7 @@ class FakeSGLang(BackgroundServer):
         self.model_path = str(model_path)
         self.tokenizer_path = str(tokenizer_path or model_path)
         self.api_key = api_key
+        self.dtype = "float32"
         self.router = router
         self.latency = latency
         self.tamper = tamper
@@ -122,7 +123,7 @@ class FakeSGLang(BackgroundServer):
         leaks_key = self.engine.version == OLD_VERSION
         options = {
             "version": self.engine.version,
-            "dtype": "float32",
+            "dtype": self.dtype,
             "context_length": self.engine.context_length,
             "max_req_input_len": self.engine.max_input_length,
             "allow_auto_truncate": self.engine.auto_truncate,

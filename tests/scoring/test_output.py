@@ -75,6 +75,13 @@ def test_other_settings_are_refused_by_name(score, tmp_path, change, named):
     assert list(tmp_path.iterdir()) == [output]
 
 
+def test_another_precision_is_refused_too(score, student, output):
+    score(output=output)
+    student.dtype = "bfloat16"
+    with pytest.raises(tw.InputError, match="dtype was float32 and is now bfloat16"):
+        score(output=output)
+
+
 def test_new_weights_are_other_settings(score, student, output):
     score(output=output)
     student.engine.weight_version = "step-2"

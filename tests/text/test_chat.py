@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, processors
 
 from tests.fakes.models import write_tokenizer
 from tokenwin.errors import InputError
+from tokenwin.text import hub
 from tokenwin.text.chat import ChatTokenizer
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is 🙂?"}]
@@ -106,3 +107,20 @@ def test_the_quick_way_to_load_gives_what_auto_tokenizer_does(tmp_path, family, 
     ours, theirs = ChatTokenizer(str(folder))._tokenizer, AutoTokenizer.from_pretrained(folder)
     assert type(ours) is type(theirs)
     assert ours.backend_tokenizer.to_str() == theirs.backend_tokenizer.to_str()
+
+
+def test_a_cache_that_holds_only_the_tokenizer_is_enough_offline(tmp_path, monkeypatch):
+    folder = write_tokenizer(tmp_path / "model")
+
+    def cached_only(model, filename):
+        if filename != "tokenizer_config.json":
+            raise hub.Unavailable("offline")
+        return folder / filename
+
+    monkeypatch.setattr(hub, "model_file", cached_only)
+    with pytest.warns(UserWarning, match="cannot be fetched"):
+        tokenizer = ChatTokenizer(str(folder))
+    assert tokenizer.render(MESSAGES, {}) == PROMPT
+    assert tokenizer.eos_ids == {
+        Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id("<|im_end|>")
+    }

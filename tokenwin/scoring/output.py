@@ -167,8 +167,23 @@ def _stored_provenance(path: Path) -> str | None:
 
 
 def _changes(provenance: str, plan: Plan) -> list[str]:
-    now = json.loads(json_text(plan.provenance()["settings"]))
-    return list(_differences(json.loads(provenance).get("settings") or {}, now, ""))
+    before, now = json.loads(provenance), json.loads(json_text(plan.provenance()))
+    was, are = _dtypes(before), _dtypes(now)
+    known = {model: was[model] for model in was if model in are}  # a router does not tell
+    return [
+        *_differences(before.get("settings") or {}, now["settings"], ""),
+        *_differences(known, {model: are[model] for model in known}, ""),
+    ]
+
+
+def _dtypes(provenance: Mapping[str, Any]) -> dict[str, str]:
+    models = {f"teachers.{label}": info for label, info in (provenance.get("teachers") or {}).items()}
+    models["student"] = provenance.get("student") or {}
+    return {
+        f"{name}.dtype": info["dtype"]
+        for name, info in models.items()
+        if info.get("dtype") not in (None, "auto")
+    }
 
 
 def _differences(before: Any, now: Any, name: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenwin.errors import InputError, gist
 from tokenwin.text.arrays import Ints
-from tokenwin.text.hub import model_json
+from tokenwin.text.hub import model_json, optional_json
 from tokenwin.text.vocabulary import Vocabulary
 
 Message = dict[str, Any]
@@ -22,10 +22,10 @@ class ChatTokenizer:
 
     def __init__(self, name: str, *, trust_remote_code: bool = False) -> None:
         # These fail at once on a wrong name; transformers takes seconds to import.
-        config = model_json(name, "config.json")
-        generation = model_json(name, "generation_config.json")
+        tokenizer_config = model_json(name, "tokenizer_config.json")
+        config, generation = optional_json(name, "config.json"), optional_json(name, "generation_config.json")
 
-        loader = _loader(config, model_json(name, "tokenizer_config.json"))
+        loader = _loader(config, tokenizer_config)
         try:
             self._tokenizer = loader.from_pretrained(
                 os.path.expanduser(name), trust_remote_code=trust_remote_code

@@ -5,8 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tokenwin.errors import InputError, gist
+from tokenwin.errors import InputError, gist, warn
 from tokenwin.files import expanded
+
+
+class Unavailable(InputError):
+    """The Hub did not supply a file, and did not say that there is none."""
 
 
 def is_path(name: str) -> bool:
@@ -32,7 +36,7 @@ def model_file(model: str, filename: str) -> Path | None:
     except Exception as error:  # the Hub client raises its HTTP library's errors too
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
             return None
-        raise InputError(
+        raise Unavailable(
             f"{model} is not a folder here, and the Hugging Face Hub did not supply it ({gist(error)})"
         ) from error
 
@@ -44,3 +48,15 @@ def model_json(model: str, filename: str) -> dict[str, Any]:
         return {} if path is None else dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError, OSError) as error:
         raise InputError(f"{path} cannot be read as a JSON object ({gist(error)})") from error
+
+
+def optional_json(model: str, filename: str) -> dict[str, Any]:
+    """For a model that is known to exist. Offline, the cache may hold only its tokenizer."""
+    try:
+        return model_json(model, filename)
+    except Unavailable:
+        warn(
+            f"{filename} of {model} cannot be fetched, so its tokenizer alone gives the vocabulary and the "
+            "EOS."
+        )
+        return {}
