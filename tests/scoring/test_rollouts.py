@@ -140,8 +140,8 @@ def test_scores_kept_from_another_prompt_are_warned_of(score, student, recwarn):
 
 @pytest.mark.filterwarnings("ignore:1 rollout missing")
 def test_the_count_of_unsampled_rollouts_is_kept(score, student, serve, tmp_path):
-    student.tamper = lambda *_: web.Response(status=400) if len(student.requests) == 1 else None
-    run, teachers = score(dataset=["Why?", "How?", "Who?"]), [serve().url]
+    student.tamper = lambda body, _: web.Response(status=400) if len(body["input_ids"]) > 300 else None
+    run, teachers = score(dataset=["Why? " * 200, "How?", "Who?"]), [serve().url]
     for shard in ("0/2", "1/2"):
         tw.score(rollouts=run, teachers=teachers, shard=shard, output=tmp_path / "shards")
     for again in (tw.score(rollouts=run, teachers=teachers), tw.load(tmp_path / "shards")):

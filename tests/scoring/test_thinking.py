@@ -45,7 +45,9 @@ def warned(score):
     return run
 
 
-@pytest.mark.parametrize(("own", "teachers"), itertools.product(["on", "off"], ["on", "off", "auto", None]))
+@pytest.mark.parametrize(
+    ("own", "teachers"), list(itertools.product(["on", "off"], ["on", "off", "auto", None]))
+)
 def test_thinking_is_set_apart(warned, qwen, tiny_tokenizer, own, teachers):
     run, said = warned(student=qwen(), student_thinking=own, teacher_thinking=teachers)
     is_off = [own == "off", (teachers or own) == "off"]
