@@ -19,10 +19,12 @@ SMALL = {"max_problems": 2, "max_new_tokens": 24}
 def test_the_null_experiment_is_all_ties_from_two_real_passes(
     sglang_servers, monkeypatch, temperature, chunk
 ):
-    asked, post = [], Http.post
+    asked, sampled, post = [], [], Http.post
 
     def counting(http, path, body, *rest):
-        if "logprob_start_len" in body:
+        if "logprob_start_len" not in body:
+            sampled.append(body)
+        elif sampled:  # what comes before is preflight's
             asked.append(len(body["input_ids"]) - body["logprob_start_len"] - 1)
         return post(http, path, body, *rest)
 
