@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenwin.run.problem import Problem
 from tokenwin.text.arrays import Floats, Ints
-from tokenwin.text.segments import SEGMENTS
+from tokenwin.text.segments import SEGMENTS, TOOL
 
 Pair = tuple[str | None, str | None]
 """(teacher, context). The student's own scores go by (None, None)."""
@@ -62,9 +62,10 @@ def _flat(array: Any) -> Any:
 
 
 class Prompt(msgspec.Struct, kw_only=True, eq=False):
-    """What a model was given before the response, exactly as sent."""
+    """What a model was given before a turn, exactly as sent."""
 
     turn: _Turn = 0
+    shared: _Turn = 0  # `ids` follow this many of the turn before: of its prompt, then of its response
     ids: Ints | None = None
     text: str | None = None
 
@@ -90,6 +91,11 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
     reverse_kl: Floats | None = None  # these three set a teacher against the student
     forward_kl: Floats | None = None
     jsd: Floats | None = None
+    # With another tokenizer: its ids for what the model wrote, and where each span ends in both sequences.
+    # `logprob` then holds a span's sum on its last token.
+    own_ids: Ints | None = None
+    own_span_ends: Ints | None = None
+    span_ends: Ints | None = None
 
     def __post_init__(self) -> None:
         if self.logprob is not None:
@@ -102,6 +108,14 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
             size, n_tokens = len(self.top_ids), 0 if self.logprob is None else len(self.logprob)
             if self.top_logprob is None or len(self.top_logprob) != size or size % max(n_tokens, 1):
                 raise ValueError("top_ids and top_logprob must hold the same number of values for each token")
+        if self.span_ends is not None:
+            self.own_ids = integers("own_ids", self.own_ids, np.int32)
+            self.own_span_ends = integers("own_span_ends", self.own_span_ends, np.int32)
+            self.span_ends = integers("span_ends", self.span_ends, np.int32)
+            sizes = np.diff(self.span_ends, prepend=0)
+            tiles = self.logprob is not None and sizes.sum() == len(self.logprob) and (sizes > 0).all()
+            if not tiles or len(self.own_span_ends) != len(sizes):
+                raise ValueError("span_ends must rise to the number of tokens, and match own_span_ends")
 
     @property
     def pair(self) -> Pair:
@@ -132,8 +146,11 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     problem: _Number
     sample: _Number = 0
     source: str | None = None
+    step: _Number | None = None  # of the training run that it was dumped from
     seed: _Seed | None = None
     messages: str = "[]"
+    tools: str | None = None
+    transcript: str | None = None  # an imported chat, from the model's first message on
     answer: str | None = None
     solution: str | None = None
     metadata: str = "{}"
@@ -160,6 +177,7 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
             operator.index, (self.rollout, self.problem, self.sample)
         )
         self.seed = None if self.seed is None else operator.index(self.seed)
+        self.step = None if self.step is None else operator.index(self.step)
         self.misaligned = bool(self.misaligned)
         self.reward = finite_or_none(self.reward)
         self.segment = integers("segment", self.segment, np.int8, len(SEGMENTS) - 1)
@@ -201,6 +219,10 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
         if score is None or score.logprob is None:
             return np.full(self.n_tokens, np.nan, np.float32)
         return score.logprob
+
+    @property
+    def n_written(self) -> int:
+        return self.n_tokens - int(np.count_nonzero(self.segment == TOOL))
 
     def why_missing(self, pair: Pair) -> str | None:
         score = self.score(pair)

@@ -15,7 +15,7 @@ FORMAT = "tokenwin/1"
 Row = dict[str, Any]
 
 _INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
-_PROMPT = pa.struct({"turn": pa.int32(), "ids": _INTS, "text": pa.string()})
+_PROMPT = pa.struct({"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string()})
 _SCORE = pa.struct(
     {
         **dict.fromkeys(["teacher", "context", "source", "weight_version", "reason"], pa.string()),
@@ -26,6 +26,7 @@ _SCORE = pa.struct(
         "entropy_exact": pa.bool_(),
         "top_ids": _INTS,
         "top_logprob": _FLOATS,
+        **dict.fromkeys(["own_ids", "own_span_ends", "span_ends"], _INTS),
     }
 )
 _TEACHER_SAMPLE = pa.struct(
@@ -42,8 +43,8 @@ SCHEMA = pa.schema(
         **dict.fromkeys(["format", "provenance"], pa.string()),
         **dict.fromkeys(["rollout", "problem", "sample"], pa.int64()),
         "source": pa.string(),
-        "seed": pa.int64(),
-        **dict.fromkeys(["messages", "answer", "solution", "metadata"], pa.string()),
+        **dict.fromkeys(["step", "seed"], pa.int64()),
+        **dict.fromkeys(["messages", "tools", "transcript", "answer", "solution", "metadata"], pa.string()),
         "reward": pa.float64(),
         **dict.fromkeys(["reward_reason", "finish"], pa.string()),
         "misaligned": pa.bool_(),
@@ -102,11 +103,21 @@ class _Message(msgspec.Struct):
     content: Any
 
 
+_JSON_SHAPES: dict[str, Any] = {
+    "provenance": dict,
+    "metadata": dict,
+    "messages": list[_Message],
+    "tools": list,
+    "transcript": list[_Message],
+}
+
+
 def _check_json_texts(record: Rollout) -> None:
     """They are parsed only when used, and by then the line is no longer known."""
-    for name, shape in (("provenance", dict), ("metadata", dict), ("messages", list[_Message])):
+    for name, shape in _JSON_SHAPES.items():
         try:
-            msgspec.json.decode(getattr(record, name), type=shape)
+            if (text := getattr(record, name)) is not None:
+                msgspec.json.decode(text, type=shape)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"{name} does not hold the expected JSON ({error})") from error
 

@@ -90,7 +90,7 @@ class Pipeline:
             rollout=job.rollout,
             problem=job.problem,
             sample=job.sample,
-            source=plan.source,
+            source=plan.sources.get(job.problem),
             seed=seed,
             **problem_fields(problem),
             finish=sample.finish,

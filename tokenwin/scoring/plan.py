@@ -1,7 +1,7 @@
 """The plan of a run: who scores which rollouts, and the provenance that records it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from typing import Any
@@ -47,6 +47,7 @@ class Plan:
     teachers: list[Scorer]
     given: list[Rollout] | None = None
     earlier: dict[str, Any] = field(default_factory=dict)  # the provenance of the given rollouts
+    sources: Mapping[int, str | None] = field(default_factory=dict)  # each problem's data set
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
 
     @property

@@ -8,13 +8,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.problems import BUNDLED, read_problem_set
-from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
@@ -23,8 +19,8 @@ from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.models import Model, Tokenizers, check_tokenizers_agree, label_of
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.progress import note
 from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.selection import Selection, draw, from_datasets
 from tokenwin.scoring.teaching import SELF, combinations
 
 
@@ -81,43 +77,25 @@ def first_prompts(plan: Plan) -> Iterator[str]:
 def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
     """A plan that has no models yet, and the columns that its problems came from."""
     if options.rollouts is None:
-        keys = {"input": options.input_key, "answer": options.answer_key, "solution": options.solution_key}
-        found = read_problem_set(BUNDLED if options.dataset is None else options.dataset, keys)
-        size = count(len(found.problems), "problem")
-        if options.dataset is None:
-            note(f"No --dataset was given, so the bundled set is used: {size} of easy arithmetic.")
-        elif found.source:
-            taken = (f"{role} from {' or '.join(map(repr, names))}" for role, names in found.taken.items())
-            note(f"{found.source}: {size}; {', '.join(taken)}.")
-        everything, columns = dict(enumerate(found.problems)), found.columns
-        plan = Plan(options, _draw(everything, options), found.source, options.answer_format, None, [])
+        chosen = from_datasets(options)
+        plan = Plan(
+            options, chosen.problems, chosen.name, options.answer_format, None, [], sources=chosen.sources
+        )
     else:
         run = read_given(options)
         firsts = {record.problem: record for record in reversed(run._records)}
-        everything, columns = {row: firsts[row].as_problem() for row in sorted(firsts)}, []
+        everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
+        chosen = Selection(draw(everything, options), everything, name_of(options.rollouts))
         # The teachers get the instruction that the student had. Foreign prompts already hold theirs.
         answer_format = (run.provenance.get("settings") or {}).get("answer_format")
         plan = Plan(
-            options,
-            _draw(everything, options),
-            name_of(options.rollouts),
-            answer_format,
-            None,
-            [],
-            run._records,
-            run.provenance,
+            options, chosen.problems, chosen.name, answer_format, None, [], run._records, run.provenance
         )
     if not plan.rows:
         raise InputError(
             f"The shard {options.shard} is empty: there are {len(plan.problems)} problems. Use fewer shards."
         )
-    return plan, Hints(everything, plan.answer_format, options.seed, options.mask_ratio), columns
-
-
-def _draw(problems: dict[int, Problem], options: Options) -> dict[int, Problem]:
-    rows = np.array(list(problems))
-    rows = np.random.default_rng(options.seed).permutation(rows) if options.shuffle else rows
-    return {row: problems[row] for row in sorted(rows[: options.max_problems].tolist())}
+    return plan, Hints(chosen.pool, plan.answer_format, options.seed, options.mask_ratio), chosen.columns
 
 
 def _check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) -> None:

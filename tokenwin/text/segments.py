@@ -1,9 +1,12 @@
 """Which part of a response each token belongs to."""
 
+import re
+from collections.abc import Collection
+
 import numpy as np
 
 from tokenwin.text.answers import Span, final_answer, thinking
-from tokenwin.text.arrays import Ints
+from tokenwin.text.arrays import Ints, Mask
 
 # A token's code is its index here. Runs store the codes, so only ever append.
 SEGMENTS = ("response", "think", "answer", "stop", "tool")
@@ -29,4 +32,27 @@ def segment_codes(data: bytes, byte_len: Ints, *, stopped: bool, starts_in_think
         mark(answer, ANSWER)
     if stopped:
         codes[-1] = STOP
+    return codes
+
+
+def trajectory_codes(
+    data: bytes,
+    byte_len: Ints,
+    ids: Ints,
+    written: Mask,
+    eos_ids: Collection[int],
+    *,
+    starts_in_thinking: bool = False,
+) -> Ints:
+    """For a response that the model wrote only in part. An EOS that ends any turn is a stop."""
+    stops = written & ~np.append(written[1:], False) & np.isin(ids, list(eos_ids))
+    # A box or a tag in a tool's output is not the model's. A template may open its thinking, though.
+    text = np.frombuffer(data, np.uint8)
+    own = np.repeat(written & ~stops, byte_len)
+    for tag in re.finditer(rb"<think>\s*", data):
+        own[tag.start() : tag.end()] |= own[tag.end() : tag.end() + 1].any()
+    kept = np.where(own, text, np.uint8(ord("\n"))).tobytes()
+    codes = segment_codes(kept, byte_len, stopped=False, starts_in_thinking=starts_in_thinking)
+    codes[stops] = STOP
+    codes[~written] = TOOL
     return codes
