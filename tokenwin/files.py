@@ -8,7 +8,8 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,9 @@ PathLike = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 1 << 30
 MAX_TEXT_BYTES = 1 << 20
+MAX_EXPANSION = 500  # text shrinks 3 to 10 times, and one row repeated throughout about 250 times
+FREE_EXPANSION_BYTES = 1 << 26
+GZIP_MAGIC = b"\x1f\x8b"
 
 
 class CutShort(InputError):
@@ -52,18 +56,46 @@ def first_bytes(path: Path, n: int) -> bytes:
         return file.read(n)
 
 
+@contextmanager
+def unzipped(path: Path) -> Iterator["io.BufferedReader[Any]"]:
+    """The file's content, through gzip if it needs that. Only peek at it, since a pipe cannot go back."""
+    with reading(path) as file:
+        if not file.peek(2).startswith(GZIP_MAGIC):
+            yield file
+            return
+        with io.BufferedReader(_Gunzipped(file, path), 1 << 16) as content:
+            yield content
+
+
 def lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The non-blank lines as UTF-8, numbered from 1. Undoes gzip, a byte-order mark and UTF-16."""
-    with ExitStack() as stack:
-        file = stack.enter_context(reading(path))
-        if file.peek(2).startswith(b"\x1f\x8b"):  # only peek, since a pipe cannot go back
-            file = stack.enter_context(io.BufferedReader(_Gunzipped(fileobj=file), 1 << 16))
-        for number, line in enumerate(_utf8_lines(file, path), start=1):
-            if len(line) >= MAX_LINE_BYTES:
-                raise InputError(f"{path}, line {number} is over 1 GB. JSONL holds one record per line.")
-            line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
-            if line and not line.isspace():
-                yield number, line
+    with unzipped(path) as file:
+        yield from lines_of(file, path, MAX_LINE_BYTES)
+
+
+def lines_of(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Iterator[tuple[int, bytes]]:
+    for number, line in enumerate(_utf8_lines(file, path, limit), start=1):
+        if len(line) >= limit:
+            raise InputError(
+                f"{path}, line {number} is over the limit of {limit >> 20:,} MB. "
+                "Save it as JSONL, with one record per line."
+            )
+        line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
+        if line and not line.isspace():
+            yield number, line
+
+
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def check_expansion(path: Path, packed: int, unpacked: int) -> None:
+    """A ratio, since honest files are of any size."""
+    if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+        raise InputError(
+            f"{path} expands to over {MAX_EXPANSION} times its size, which real data does not. "
+            "If you trust it, save it without compression."
+        )
 
 
 def text(path: Path) -> str:
@@ -73,26 +105,41 @@ def text(path: Path) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over 1 MB, too large for a template or a config. Check the path.")
     try:
-        return data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        return data.decode(encoding_of(data))
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+class _Counted(io.RawIOBase):
+    """Knows how much was read, which a pipe cannot tell."""
+
+    def __init__(self, file: "io.BufferedReader[Any]") -> None:
+        self.file, self.n_bytes = file, 0
+
+    def readinto(self, buffer: Any) -> int:
+        self.n_bytes += (n := self.file.readinto(buffer))
+        return n
+
+
 class _Gunzipped(gzip.GzipFile):
+    def __init__(self, file: "io.BufferedReader[Any]", path: Path) -> None:
+        self._packed, self._path, self._n_bytes = _Counted(file), path, 0
+        super().__init__(fileobj=self._packed, mode="rb")
+
     def readinto(self, buffer: Any) -> int:
         # The default fills the whole buffer or fails, and so loses whole lines before a cut.
-        return self.readinto1(buffer)
+        self._n_bytes += (n := self.readinto1(buffer))
+        check_expansion(self._path, self._packed.n_bytes, self._n_bytes)
+        return n
 
 
-def _utf8_lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[bytes]:
-    if not file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield from iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+def _utf8_lines(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Iterator[bytes]:
+    if encoding_of(file.peek(2)) != "utf-16":
+        yield from iter(partial(file.readline, limit), b"")
         return
     with io.TextIOWrapper(file, encoding="utf-16") as text:
         try:
-            yield from iter(lambda: text.readline(MAX_LINE_BYTES).encode(), b"")
+            yield from iter(lambda: text.readline(limit).encode(), b"")
         except UnicodeError as error:
             raise InputError(f"{path} starts as UTF-16 but is not. Save it as UTF-8.") from error
 

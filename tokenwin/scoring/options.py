@@ -59,8 +59,6 @@ _RIVALS = {
     "teachers": ("combinations",),
     "contexts": ("combinations",),
     "combinations": ("teachers", "contexts"),
-    "rollouts": ("dataset",),
-    "dataset": ("rollouts",),
 }
 
 
@@ -115,8 +113,6 @@ class Options:
             raise InputError(
                 "Name the model to sample from with --student: a server's URL, a name or a folder."
             )
-        if self.rollouts is not None and self.dataset is not None:
-            raise InputError("--rollouts hold their own problems. Leave --dataset out.")
         self.teachers, self.contexts = _several(self.teachers), _several(self.contexts)
         self._require(
             "teachers", all(isinstance(teacher, _PATH) for teacher in self.teachers), "a list of models"

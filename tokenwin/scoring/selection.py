@@ -1,6 +1,6 @@
 """Which problems a run is about."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,6 +33,11 @@ def from_datasets(options: Options) -> Selection:
     everything = dict(enumerate(found.problems))
     drawn = draw(everything, options)
     return Selection(drawn, everything, found.source, dict.fromkeys(drawn, found.source), found.columns)
+
+
+def stream_problems(options: Options) -> Iterator[Problem]:
+    keys = {"input": options.input_key, "answer": options.answer_key, "solution": options.solution_key}
+    yield from read_problem_set(BUNDLED if options.dataset is None else options.dataset, keys).problems
 
 
 def draw(problems: dict[int, Problem], options: Options) -> dict[int, Problem]:

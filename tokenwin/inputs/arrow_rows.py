@@ -1,0 +1,86 @@
+"""Rows from Parquet and Arrow files, a small batch at a time."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenwin import files
+from tokenwin.errors import InputError, gist
+from tokenwin.inputs.row_limits import MAX_ROW_BYTES, LazyRow
+
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+_BATCH_ROWS = 64  # a draw turns a whole batch into Python objects for the sake of one row
+_READ_ROWS, _READ_BYTES = 1024, 1 << 24
+
+
+def rows(file: "io.BufferedReader[Any]", path: Path) -> Iterator[LazyRow]:
+    start, done = file.peek(8), 0
+    with ExitStack() as stack, _explained(path):
+        source = path
+        if not os.path.isfile(path) or files.first_bytes(path, 2) == files.GZIP_MAGIC:  # Arrow must seek
+            source = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data"
+            with source.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+        for batch in _batches(stack.enter_context(pa.OSFile(str(source))), start, path):
+            for offset in range(0, size := batch.num_rows, _BATCH_ROWS):
+                part = _Part(batch, offset, path, done)
+                yield from (partial(part.row, i) for i in range(min(_BATCH_ROWS, size - offset)))
+            done += size
+
+
+def stated_size(path: Path) -> int | None:
+    """The number of rows, if the file is plain Parquet, which states it."""
+    if files.first_bytes(path, len(_PARQUET)) != _PARQUET:
+        return None
+    with _explained(path):
+        return int(pq.read_metadata(path).num_rows)
+
+
+def _batches(source: Any, start: bytes, path: Path) -> Iterator[Any]:
+    if start.startswith(_ARROW_STREAM):
+        yield from pa.ipc.open_stream(source)
+    elif start.startswith(_ARROW_FILE):
+        reader = pa.ipc.open_file(source)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        # Without a buffer size, a whole row group is read at once.
+        reader = pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        groups = [reader.metadata.row_group(i) for i in range(reader.num_row_groups)]
+        row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+        if row_bytes > MAX_ROW_BYTES:
+            raise InputError(f"{path} has rows over the limit of {MAX_ROW_BYTES >> 20} MB. Check the file.")
+        files.check_expansion(path, source.size(), sum(group.total_byte_size for group in groups))
+        batch_size = max(1, min(_READ_ROWS, _READ_BYTES // (row_bytes + 1)))
+        yield from reader.iter_batches(batch_size, use_threads=False)
+
+
+class _Part:
+    def __init__(self, batch: Any, offset: int, path: Path, before: int) -> None:
+        self._batch, self._offset, self._path, self._first = batch, offset, path, before + offset + 1
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        with _explained(self._path):
+            return list(self._batch.slice(self._offset, _BATCH_ROWS).to_pylist())
+
+    def row(self, i: int) -> tuple[str, Any]:
+        return f"{self._path}, row {self._first + i}", self._rows[i]
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
+        raise InputError(
+            f"{path} cannot be read as Parquet or Arrow ({gist(error)}). Copy or save it again."
+        ) from error

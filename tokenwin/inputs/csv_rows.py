@@ -1,0 +1,135 @@
+"""Rows from CSV and its kin. Cells stay text, so that a label such as 025 is kept as it is."""
+
+import ast
+import csv
+import io
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tokenwin import files
+from tokenwin.errors import InputError, count, gist, warn
+from tokenwin.inputs.row_limits import MAX_ROW_BYTES, LazyRow, check_depth
+
+_DELIMITERS = ",\t;|"
+_HEADER_LINES = 30  # how far down a header is sought
+_MAX_LITERAL = 1 << 20  # Python's parser takes some hundred times the memory of its text
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+
+
+class Cells(dict[str, str]):
+    """A row of a CSV file."""
+
+    delimiter = ","
+
+
+def rows(file: "io.BufferedReader[Any]", path: Path, columns: Collection[str]) -> Iterator[LazyRow]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    lines = _lines(file, path)
+    head = list(islice(lines, _HEADER_LINES))
+    if not any(line.strip() for line in head):
+        head += [line for line in lines if line.strip()][:1]
+        if not any(line.strip() for line in head):
+            return
+        raise InputError(f"{path} has no header in its first {_HEADER_LINES} lines. Remove those above it.")
+    at, delimiter = _header(head, columns)
+    if title := [
+        line for line in head[:at] if line.strip(f'{_DELIMITERS}" \n') and not line.startswith("sep=")
+    ]:
+        warn(f"{path}: the header is line {at + 1}. Left out above it: {count(len(title), 'line')}.")
+    records = _records(chain(head[at:], lines), delimiter, at, path)
+    header = [name.strip() for name in next(records, (0, []))[1]]
+    if twice := [name for name, n in Counter(map(str.lower, header)).items() if name and n > 1]:
+        raise InputError(f"{path}, line {at + 1} names the column {twice[0]!r} twice. Rename one.")
+    for number, cells in records:
+        if [cell.strip() for cell in cells] == header:
+            warn(f"{path}, line {number} repeats the header, and is left out.")
+        else:
+            yield partial(_row, f"{path}, line {number}", header, cells, delimiter)
+
+
+def structure(text: str, where: str) -> Any:
+    """The list or object that `text` spells as JSON or as Python prints it. Otherwise None."""
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        if len(text) > _MAX_LITERAL:
+            return None
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")  # an unknown escape: Python did not print this
+                value = ast.literal_eval(text.replace("}\n {", "}, {"))  # numpy prints no commas
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return None
+    check_depth(value, where)
+    return value if isinstance(value, list | dict) else None
+
+
+def _lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[str]:
+    """Line ends become "\\n" inside cells too, so a prompt is the same from any system."""
+    with io.TextIOWrapper(file, files.encoding_of(file.peek(2)), errors="surrogateescape") as text:
+        try:
+            for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), start=1):
+                if len(line) >= MAX_ROW_BYTES:
+                    raise InputError(
+                        f"{path}, line {number} is over the limit of {MAX_ROW_BYTES >> 20} MB. Check the file."
+                    )
+                if _UNDECODED.search(line):
+                    raise InputError(f'{path}, line {number} is not UTF-8 text. Save it as "CSV UTF-8".')
+                yield line.removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise InputError(f"{path} starts as UTF-16 but is not. Save it as UTF-8.") from error
+
+
+def _header(head: list[str], columns: Collection[str]) -> tuple[int, str]:
+    """Its line from 0, and the delimiter. `csv.Sniffer` is misled by titles and by the commas of prose."""
+    for at, line in enumerate(head):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if any(cell.strip().lower() in columns for cell in cells):
+                    return at, delimiter
+    at = next(at for at, line in enumerate(head) if line.strip())
+    return at, max(_DELIMITERS, key=head[at].count)
+
+
+def _records(lines: Iterable[str], delimiter: str, above: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not blank, each with the line on which it starts."""
+    lines = iter(lines)
+    first = next(lines)
+    reader = csv.reader(
+        chain([first], lines), delimiter=delimiter, strict=True, skipinitialspace=f"{delimiter} " in first
+    )
+    number = above + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield number, cells
+            number = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number} is not valid CSV ({gist(error)}). "
+            'A quoted cell must end in a quote, and a quote inside it is written "".'
+        ) from error
+
+
+def _row(where: str, header: list[str], cells: list[str], delimiter: str) -> tuple[str, Cells]:
+    width = max((i + 1 for i, name in enumerate(header) if name), default=0)
+    if len(cells) < width or any(map(str.strip, cells[width:])):
+        raise InputError(
+            f"{where} has {count(len(cells), 'cell')}, but the header has {width}: {', '.join(header)[:200]}. "
+            f"Put quotes around a cell that holds {delimiter!r} or a line break, and remove notes and totals."
+        )
+    row = Cells((name, cell) for name, cell in zip(header, cells, strict=False) if name)
+    row.delimiter = delimiter
+    return where, row
