@@ -43,6 +43,15 @@ def test_a_cut_or_false_encoding_names_the_file(tmp_path, data):
         read(tmp_path / "odd.jsonl")
 
 
+def test_gzip_may_not_expand_without_end_but_a_large_honest_file_may(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "FREE_EXPANSION_BYTES", 1000)
+    (tmp_path / "honest").write_bytes(gzip.compress(b"".join(b"%d\n" % n for n in range(50_000))))
+    (tmp_path / "bomb").write_bytes(gzip.compress(b" " * 20_000_000))
+    assert len(read(tmp_path / "honest")) == 50_000
+    with pytest.raises(InputError, match="bomb expands to over 500 times"):
+        read(tmp_path / "bomb")
+
+
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE_BYTES", 8)
     (tmp_path / "file").write_text("short\n" + "x" * 20)

@@ -5,9 +5,10 @@ import json
 import pandas as pd
 import pytest
 
-from tokenwin.errors import InputError
-from tokenwin.inputs.problems import BUNDLED, load_problems, read_problem_set
+from tokenwin.errors import InputError, TokenwinWarning
+from tokenwin.inputs.problems import BUNDLED, load_problems
 from tokenwin.run.problem import Problem
+from tokenwin.scoring.grader import grade
 
 ASKED = [{"role": "user", "content": "Why?"}]
 GOOD_LINE = b'{"question": "Why?"}\n'
@@ -96,7 +97,7 @@ def test_a_missing_column_lists_those_present(load_rows, key):
     ("line", "message"),
     [
         (b'{"question": "Why?",}', "not valid JSON"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b"[" * 100_000, "nested over the limit"),
         (b'{"question": "caf\xe9"}', "not valid UTF-8"),
         (b'{"question": "\\ud83d"}', "not valid UTF-8"),
         (b'"Why?"', "not an object"),
@@ -124,21 +125,6 @@ def test_an_empty_file_is_refused(load_rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "write", "kind"),
-    [
-        ("set.json", lambda table, path: table.to_json(path, orient="records"), "one JSON document"),
-        ("set.json", lambda table, path: table.to_json(path, indent=2), "one JSON document"),
-        ("set.csv", pd.DataFrame.to_csv, "a spreadsheet"),
-        ("set.parquet", pd.DataFrame.to_parquet, "Parquet"),
-    ],
-)
-def test_other_file_types_are_named(tmp_path, name, write, kind):
-    write(pd.DataFrame({"question": ["Why?"]}), tmp_path / name)
-    with pytest.raises(InputError, match=f"looks like {kind}. Convert it to JSONL"):
-        load_problems(tmp_path / name)
-
-
-@pytest.mark.parametrize(
     "dataset",
     [
         ["Why?"],
@@ -149,13 +135,13 @@ def test_other_file_types_are_named(tmp_path, name, write, kind):
     ],
 )
 def test_problems_may_come_from_python(dataset):
-    assert [(p.messages, p.answer) for p in read_problem_set(dataset, {}).problems] == [(ASKED, None)]
+    assert [(p.messages, p.answer) for p in load_problems(dataset)] == [(ASKED, None)]
 
 
 @pytest.mark.parametrize("dataset", [{"question": "Why?"}, Problem(ASKED)])
 def test_one_row_is_not_taken_for_a_list_of_prompts(dataset):
     with pytest.raises(InputError, match="a file or a list of problems"):
-        read_problem_set(dataset, {})
+        load_problems(dataset)
 
 
 def test_every_bundled_problem_has_what_the_contexts_need():
@@ -170,3 +156,106 @@ def test_a_prompt_split_into_instruction_and_input_is_not_read_by_half(tmp_path)
     with pytest.raises(InputError, match="line 1 has both 'instruction' and 'input'"):
         load_problems(path)
     assert load_problems(path, input_key="instruction")[0].question == "Add these."
+
+
+WORKED = "6*7=<<6*7=42>>42\n#### 42"
+BOXED = r"So \boxed{42}."
+LAYOUTS = {
+    "MATH-500": ({"problem": "Why?", "solution": BOXED, "answer": "42", "level": 1}, BOXED),
+    "GSM8K": ({"question": "Why?", "answer": WORKED}, WORKED),
+    "AIME": ({"ID": "I-1", "Problem": "Why?", "Solution": BOXED, "Answer": 42}, BOXED),
+    "AIME, label as solution": ({"problem": "Why?", "solution": r"\boxed{42}"}, None),
+    "HMMT": ({"problem_idx": 1, "problem": "Why?", "answer": 42, "problem_type": ["Algebra"]}, None),
+    "AMC": ({"problem": "Why?", "question": "Why?", "answer": 42.0}, None),
+    "DAPO": ({"prompt": ASKED, "reward_model": {"ground_truth": "42"}, "extra_info": {"index": "a"}}, None),
+    "OpenThoughts": (
+        {"problem": "Why?", "deepseek_solution": r"\boxed{1}!", "ground_truth_solution": BOXED},
+        BOXED,
+    ),
+    "OpenThoughts, no truth": (
+        {"problem": "Why?", "deepseek_solution": BOXED, "ground_truth_solution": None},
+        BOXED,
+    ),
+    "slime": ({"prompt": ASKED, "label": ["42"], "metadata": {"reference_solution": BOXED}}, BOXED),
+    "verl": (
+        {"prompt": ASKED, "reward_model": {"ground_truth": "42"}, "extra_info": {"answer": WORKED}},
+        WORKED,
+    ),
+    "verl, label twice": (
+        {"prompt": ASKED, "reward_model": {"ground_truth": "42"}, "extra_info": {"answer": "42"}},
+        None,
+    ),
+    "EasyR1": ({"problem": "Why?", "answer": "42", "images": []}, None),
+    "OpenRLHF": ({"input": ASKED, "answer": "42", "datasource": "toy"}, None),
+}
+WRITERS = {
+    "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "csv": lambda table, path: table.to_csv(path),
+    "parquet": lambda table, path: table.to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_known_layouts_need_no_options(tmp_path, layout, kind):
+    row, solution = LAYOUTS[layout]
+    WRITERS[kind](pd.DataFrame([row]), path := tmp_path / "set")
+    assert [(p.messages, p.answer, p.solution) for p in load_problems(path)] == [(ASKED, "42", solution)]
+
+
+def test_a_table_read_from_parquet_holds_arrays_which_csv_prints_without_commas(tmp_path):
+    messages = [{"role": "system", "content": "It's \\pi.\n"}, *ASKED]
+    pd.DataFrame({"prompt": [messages], "label": [[7]]}).to_parquet(tmp_path / "set.parquet")
+    (table := pd.read_parquet(tmp_path / "set.parquet")).to_csv(tmp_path / "set.csv")
+    assert load_problems(table) == load_problems(tmp_path / "set.csv") == [Problem(messages, "7")]
+
+
+def test_the_columns_taken_and_missing_answers_are_printed(load_rows, capsys):
+    load_rows({"prompt": ASKED, "reward_model": {"ground_truth": "1"}}, {"question": "How?"})
+    assert capsys.readouterr().err == (
+        "problems.jsonl: 2 problems; input from 'prompt' or 'question', "
+        "answer from 'reward_model.ground_truth'. No answer in 1 of the 2 rows read.\n"
+    )
+
+
+def test_repeats_are_reported_and_kept(load_rows):
+    with pytest.warns(TokenwinWarning, match="2 among 4 problems.*problem 2 repeats problem 0, 'Why"):
+        assert len(load_rows(*({"question": text} for text in ("Why?", "How?", "Why?", "Why?")))) == 4
+
+
+def test_choices_outside_the_prompt_are_pointed_out(load_rows):
+    with pytest.warns(TokenwinWarning, match="line 1 has 'choices', which is not put into the prompt"):
+        load_rows({"question": "Which?", "choices": ["a", "b"]})
+
+
+@pytest.mark.parametrize("column", ["images", "Image", "videos"])
+def test_a_row_with_media_is_refused_by_name(load_rows, column):
+    with pytest.raises(InputError, match=f"line 2 has images.*'{column}'"):
+        load_rows({"problem": "Why?", column: None}, {"problem": "<image>How?", column: ["a.png"]})
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps])
+def test_tools_are_kept_as_a_list(load_rows, spell):
+    tools = [{"type": "function", "function": {"name": "mul"}}]
+    (problem,) = load_rows({"prompt": ASKED, "tools": spell(tools)})
+    assert problem.tools == problem.metadata["tools"] == tools
+
+
+@pytest.mark.parametrize(
+    ("row", "right", "wrong"),
+    [
+        ({"answer": 0}, r"\boxed{0}", r"\boxed{1}"),
+        ({"answer": "025"}, r"\boxed{25}", r"\boxed{250}"),
+        ({"answer": 27.0}, "Answer: 27", "Answer: 270"),
+        ({"answer": "1,000"}, r"\boxed{1000}", r"\boxed{1}"),
+        ({"answer": ["1/2"]}, r"\boxed{0.5}", r"\boxed{2}"),
+        ({"answer": '["7"]'}, "<answer>7</answer>", "<answer>8</answer>"),
+        ({"answer": "[0, 1]"}, r"\boxed{[0,1]}", r"\boxed{0}"),
+        ({"answer": "073"}, r"\boxed{\textbf{(073)}}", r"\boxed{\textbf{(074)}}"),
+        ({"solution": r"So $\boxed{\textbf{(073)}}$ it is."}, r"\boxed{73}", r"\boxed{37}"),
+    ],
+)
+def test_labels_grade_correctly(load_rows, row, right, wrong):
+    (problem,) = load_rows({"question": "Why?"} | row)
+    rewards = [grade(r, problem.answer, "auto", cut=False, starts_in_thinking=False) for r in (right, wrong)]
+    assert rewards == [1, 0]

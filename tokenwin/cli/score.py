@@ -66,7 +66,14 @@ def score(
         bool | None, _option(_MODELS, "Let a model run code of its own.", "", "--trust-remote-code")
     ] = None,
     dataset: Annotated[
-        Path | None, _option(_PROBLEMS, "A JSONL file of problems.", "the bundled ones")
+        list[str] | None,
+        _option(
+            _PROBLEMS,
+            "A JSONL, JSON, Parquet or CSV file, a folder, or a Hugging Face data set as NAME:CONFIG@SPLIT. "
+            "Repeat it for several. With --rollouts, it supplies their prompts.",
+            "the bundled problems",
+            metavar="PATH",
+        ),
     ] = None,
     rollouts: Annotated[
         Path | None, _option(_PROBLEMS, "Score these rollouts, keeping their scores, and sample none.")
@@ -74,15 +81,23 @@ def score(
     shard: Annotated[
         str | None, _option(_PROBLEMS, "Do part I of N, from 0, into the folder --output.", metavar="I/N")
     ] = None,
-    max_problems: Annotated[int | None, _option(_PROBLEMS, "Take the first N.", metavar="N")] = None,
+    max_problems: Annotated[
+        int | None, _option(_PROBLEMS, "Take the first N, shared evenly among the data sets.", metavar="N")
+    ] = None,
     shuffle: Annotated[
         bool | None, _option(_PROBLEMS, "Make --max-problems a seeded draw.", "", "--shuffle")
     ] = None,
     input_key: Annotated[
-        str | None, _option(_PROBLEMS, "The prompt's column.", "detected", metavar="KEY")
+        str | None,
+        _option(
+            _PROBLEMS, "The prompt's column, or fall-backs: problem,question.", "detected", metavar="KEY"
+        ),
     ] = None,
     answer_key: Annotated[
-        str | None, _option(_PROBLEMS, "The answer's column.", "detected", metavar="KEY")
+        str | None,
+        _option(
+            _PROBLEMS, "The answer's column, such as reward_model.ground_truth.", "detected", metavar="KEY"
+        ),
     ] = None,
     solution_key: Annotated[
         str | None, _option(_PROBLEMS, "The solution's column.", "detected", metavar="KEY")
@@ -153,11 +168,12 @@ def score(
 
 def score_and_print(given: dict[str, Any]) -> bool:
     """Returns whether nothing is missing."""
+    from tokenwin.inputs.sources import Name
     from tokenwin.scoring.options import Options
     from tokenwin.scoring.output import output_path
     from tokenwin.scoring.score import score_to_file
 
-    options = Options.of(given)
+    options = Options.of(given | {"dataset": [Name(name) for name in given.get("dataset") or []] or None})
     path = output_path(options, DEFAULT_RUN)
     try:
         tally = score_to_file(options, path)

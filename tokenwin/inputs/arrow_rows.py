@@ -4,7 +4,7 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,18 +23,23 @@ _READ_ROWS, _READ_BYTES = 1024, 1 << 24
 
 
 def rows(file: "io.BufferedReader[Any]", path: Path) -> Iterator[LazyRow]:
-    start, done = file.peek(8), 0
+    start = file.peek(8)
     with ExitStack() as stack, _explained(path):
         source = path
         if not os.path.isfile(path) or files.first_bytes(path, 2) == files.GZIP_MAGIC:  # Arrow must seek
             source = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data"
             with source.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
-        for batch in _batches(stack.enter_context(pa.OSFile(str(source))), start, path):
-            for offset in range(0, size := batch.num_rows, _BATCH_ROWS):
-                part = _Part(batch, offset, path, done)
-                yield from (partial(part.row, i) for i in range(min(_BATCH_ROWS, size - offset)))
-            done += size
+        yield from of_batches(_batches(stack.enter_context(pa.OSFile(str(source))), start, path), str(path))
+
+
+def of_batches(batches: Iterable[Any], title: str) -> Iterator[LazyRow]:
+    done = 0
+    for batch in batches:
+        for offset in range(0, size := batch.num_rows, _BATCH_ROWS):
+            part = _Part(batch, offset, title, done)
+            yield from (partial(part.row, i) for i in range(min(_BATCH_ROWS, size - offset)))
+        done += size
 
 
 def stated_size(path: Path) -> int | None:
@@ -64,20 +69,20 @@ def _batches(source: Any, start: bytes, path: Path) -> Iterator[Any]:
 
 
 class _Part:
-    def __init__(self, batch: Any, offset: int, path: Path, before: int) -> None:
-        self._batch, self._offset, self._path, self._first = batch, offset, path, before + offset + 1
+    def __init__(self, batch: Any, offset: int, title: str, before: int) -> None:
+        self._batch, self._offset, self._title, self._first = batch, offset, title, before + offset + 1
 
     @cached_property
     def _rows(self) -> list[dict[str, Any]]:
-        with _explained(self._path):
+        with _explained(self._title):
             return list(self._batch.slice(self._offset, _BATCH_ROWS).to_pylist())
 
     def row(self, i: int) -> tuple[str, Any]:
-        return f"{self._path}, row {self._first + i}", self._rows[i]
+        return f"{self._title}, row {self._first + i}", self._rows[i]
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explained(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:

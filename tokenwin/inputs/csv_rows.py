@@ -82,7 +82,7 @@ def _lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[str]:
             for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), start=1):
                 if len(line) >= MAX_ROW_BYTES:
                     raise InputError(
-                        f"{path}, line {number} is over the limit of {MAX_ROW_BYTES >> 20} MB. Check the file."
+                        f"{path}, line {number} is over the limit of {MAX_ROW_BYTES >> 20} MB. Split it."
                     )
                 if _UNDECODED.search(line):
                     raise InputError(f'{path}, line {number} is not UTF-8 text. Save it as "CSV UTF-8".')
@@ -127,7 +127,7 @@ def _row(where: str, header: list[str], cells: list[str], delimiter: str) -> tup
     width = max((i + 1 for i, name in enumerate(header) if name), default=0)
     if len(cells) < width or any(map(str.strip, cells[width:])):
         raise InputError(
-            f"{where} has {count(len(cells), 'cell')}, but the header has {width}: {', '.join(header)[:200]}. "
+            f"{where} has {count(len(cells), 'cell')}, but the header has {width}. "
             f"Put quotes around a cell that holds {delimiter!r} or a line break, and remove notes and totals."
         )
     row = Cells((name, cell) for name, cell in zip(header, cells, strict=False) if name)

@@ -1,11 +1,12 @@
 """The rows of a data file of any usual kind, which is recognised by its content."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from tokenwin import files
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.inputs import arrow_rows, csv_rows, json_rows
 from tokenwin.inputs.row_limits import LazyRow
 
@@ -42,6 +43,14 @@ def lazy_rows(path: Path, columns: Collection[str]) -> Iterator[LazyRow]:
         if "\0" in text:
             raise InputError(f"{path} is not UTF-8 text, Parquet or Arrow. Save it as UTF-8 JSONL or CSV.")
         yield from (json_rows if _is_json(text, path) else csv_rows).rows(file, path, columns)
+
+
+def count_rows(path: Path, columns: Collection[str]) -> int:
+    if (size := arrow_rows.stated_size(path)) is not None:
+        return size
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TokenwinWarning)  # reading the rows gives them
+        return sum(1 for _ in lazy_rows(path, columns))
 
 
 def _is_json(start: str, path: Path) -> bool:

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import pickle
+import re
 import signal
 import sys
 from typing import Any
@@ -14,6 +15,9 @@ from tokenwin.scoring.functions import find_function
 from tokenwin.text.answers import answer_lines, boxes, final_answer, last_outside, thinking
 
 _TAIL_CHARACTERS = 2000  # where an unmarked answer is looked for
+_TAGGED = re.compile(rb"<answer>([^<]*(?:<(?!/?answer>)[^<]*){0,100})</answer>")
+# Contests print their answers as \textbf{(073)}, which math-verify takes for a word.
+_DRESSED_NUMBER = re.compile(r"\\(?:text|math)(?:bf|rm)?\s*\{\s*\(?(-?\d+)\)?\s*\}")
 
 
 def grade(response: str, answer: str, answer_format: str, *, cut: bool, starts_in_thinking: bool) -> float:
@@ -23,7 +27,9 @@ def grade(response: str, answer: str, answer_format: str, *, cut: bool, starts_i
     data = response.encode()
     thoughts = thinking(data, starts_in_thinking)
     if answer_format == "auto":
-        span = final_answer(data, thoughts)
+        span = final_answer(data, thoughts) or last_outside(
+            [m.span(1) for m in _TAGGED.finditer(data)], thoughts
+        )
     else:
         span = last_outside((boxes if answer_format == "boxed" else answer_lines)(data), thoughts)
     if span is not None:
@@ -43,7 +49,8 @@ def grade(response: str, answer: str, answer_format: str, *, cut: bool, starts_i
 
 
 def _plain(text: str) -> str:
-    return text.strip().removesuffix(".").strip("$ ")
+    plain = text.strip().removesuffix(".").strip("$ ")
+    return number[1] if (number := _DRESSED_NUMBER.fullmatch(plain)) else plain
 
 
 def _boxed(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,9 +31,17 @@ _NUMBER = re.compile(r"(?<![_\d])(?<!_\{)(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})")
 _OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 
 
+class Pool(dict[int, Problem]):
+    """Problems by row, of a set that may be too large to hold whole."""
+
+    def __init__(self, problems: Mapping[int, Problem], lenders: Collection[Problem]) -> None:
+        super().__init__(problems)
+        self.lenders = lenders  # those that a control may borrow from, whatever was drawn
+
+
 @dataclass(frozen=True)
 class Hints:
-    problems: Mapping[int, Problem]  # the whole set, so that a control is the same in any draw or shard
+    problems: Mapping[int, Problem]  # the whole set or a Pool, so that a control is the same in any draw
     answer_format: str | None  # None adds no instruction
     seed: int
     mask_ratio: float
@@ -101,15 +109,19 @@ class Hints:
 
         return min(others, key=distance).solution if others else None
 
+    @property
+    def _lenders(self) -> Collection[Problem]:
+        return self.problems.lenders if isinstance(self.problems, Pool) else self.problems.values()
+
     @cached_property
     def _by_solution_length(self) -> list[Problem]:
-        distinct = {problem.solution: problem for problem in self.problems.values() if problem.solution}
+        distinct = {problem.solution: problem for problem in self._lenders if problem.solution}
         return sorted(distinct.values(), key=_solution_length)
 
     @cached_property
     def _answers_by_kind(self) -> tuple[list[str], list[str]]:
         """Up to 100 each: of answers without digits, then of any."""
-        answers = list(dict.fromkeys(problem.answer for problem in self.problems.values() if problem.answer))
+        answers = list(dict.fromkeys(problem.answer for problem in self._lenders if problem.answer))
         return [answer for answer in answers if not re.search(r"\d", answer)][:100], answers[:100]
 
     def _random(self, row: int) -> np.random.Generator:

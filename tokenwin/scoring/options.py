@@ -6,14 +6,14 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tokenwin.backends.protocol import Limits
 from tokenwin.errors import InputError
 from tokenwin.files import PathLike
-from tokenwin.inputs.problems import Dataset
+from tokenwin.inputs.sources import Dataset, Name
 from tokenwin.run.problem import Problem
 from tokenwin.run.run import Run
 from tokenwin.scoring.config import read_config
@@ -113,6 +113,8 @@ class Options:
             raise InputError(
                 "Name the model to sample from with --student: a server's URL, a name or a folder."
             )
+        if isinstance(self.dataset, Iterator):  # it is looked at more than once
+            self.dataset = list(self.dataset)
         self.teachers, self.contexts = _several(self.teachers), _several(self.contexts)
         self._require(
             "teachers", all(isinstance(teacher, _PATH) for teacher in self.teachers), "a list of models"
@@ -156,6 +158,8 @@ class Options:
         values = _known(given, "")
         if config := values.get("config"):
             from_file = _known(read_config(config), f" (in {config})")
+            if isinstance(listed := from_file.get("dataset"), list):
+                from_file["dataset"] = [Name(item) if isinstance(item, str) else item for item in listed]
             for name in values:
                 for rival in _RIVALS.get(name, ()):
                     from_file.pop(rival, None)

@@ -12,6 +12,7 @@ import filelock
 import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, count, gist
+from tokenwin.inputs.sources import local_paths
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
@@ -28,8 +29,14 @@ def claimed(path: Path, options: Options) -> Iterator[None]:
     new_folders = [folder for folder in path.parents if not os.path.exists(folder)]
     try:
         store.check_output(path)
-        if _is_same_file(path, options.dataset):
-            raise InputError(f"The output {path} is the data set itself. Choose another --output.")
+        for dataset in [] if options.dataset is None else local_paths(options.dataset):
+            if _is_same_file(path, dataset):
+                raise InputError(f"The output {path} is the data set itself. Choose another --output.")
+            if any(_is_same_file(folder, dataset) for folder in path.resolve().parents):
+                raise InputError(
+                    f"The output {path} is inside the data set {dataset}, and would be read as part of it. "
+                    "Choose another --output."
+                )
         if _is_same_file(path, options.rollouts) and (options.max_problems or options.shard):
             raise InputError(f"A part of the rollouts would replace all of {path}. Choose another --output.")
         if not options.overwrite:
@@ -128,7 +135,7 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
     """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
     samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
-    vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers]
+    vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
     for record in journal:
         record.teacher_samples = samples.get(record.problem, record.teacher_samples)
         if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
