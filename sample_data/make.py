@@ -13,6 +13,7 @@ run = tw.score(
     dataset=HERE / "problems.jsonl",
     n_samples_per_prompt=4,
     max_new_tokens=128,
+    temperature=0.7,  # at 1, so small a model is seldom right
     top_logprobs=5,
     output=HERE / "run.parquet",
 )

@@ -9,7 +9,7 @@ import pytest
 from tests.builders import PAIR, rollout, run
 from tests.views.examples import AXES, NAN, OTHER, seeded_run
 from tokenwin.analysis.bins import Axis, axis_of, bin_values
-from tokenwin.analysis.values import METRICS, token_values
+from tokenwin.analysis.values import METRICS
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR
 
@@ -53,7 +53,7 @@ def naive_cell(values):
 
 
 def check(spans, metric, baseline, axis, segment):
-    grid = bin_values(spans, lambda record: token_values(record, metric, PAIR, TIE, baseline), axis, segment)
+    grid = bin_values(spans, axis, metric, PAIR, TIE, baseline, segment)
     expected = [
         [
             naive_cell(

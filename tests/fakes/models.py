@@ -1,5 +1,6 @@
 """Tiny Hugging Face model folders, built on the spot so that tests need no download."""
 
+import importlib.metadata
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ MERGES = (
     "a b, Ġ t, h e, Ġt he, i n, e r, a n, o n, r e, a t, i s, Ġ is, Ġ a, Ġ s, Ġ w, Ġ o, Ġo f, e n, o r, "
     "T he, W h, Wh at, s w, an sw, answ er, Ġ answer, u s, us er, s t, b o, e d, bo x, box ed, Ġ +, Ġ =, Ċ Ċ"
 )
+# For a second tokenizer: other cuts through the same words, and some inside characters (Ã © is é).
+OTHER_MERGES = "T h, Ġ a, n s, w e, Ġa ns, we r, Ã ©, ä ½, t h, Ġ th, e a, Ġ i, 4 2, o x, b c"
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
@@ -31,15 +34,17 @@ def write_tokenizer(
     vocab_size: int | None = None,
     template: str | None = CHAT_TEMPLATE,
     eos: str = "<|im_end|>",
+    merges: str = MERGES,
+    think_tokens: Sequence[str] = THINK_TOKENS,
 ) -> Path:
     """Write a byte-level BPE tokenizer and the model's configs, without weights and without torch.
 
     Ids run: 256 bytes, merges, special tokens, think tokens, extra tokens.
     A larger `vocab_size` pads the model beyond the tokenizer, as Qwen does.
     """
-    tokenizer = _byte_level_bpe()
+    tokenizer = _byte_level_bpe(merges)
     tokenizer.add_special_tokens(list(SPECIAL_TOKENS))
-    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in (*THINK_TOKENS, *extra_tokens)])
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in (*think_tokens, *extra_tokens)])
     token_ids = {
         "bos_token_id": None,
         "eos_token_id": tokenizer.token_to_id(eos),
@@ -77,6 +82,12 @@ def write_tokenizer(
     return folder
 
 
+def real_template(name: str = "qwen3") -> str:
+    """One of the chat templates that trl ships."""
+    path = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
+    return Path(str(path)).read_text(encoding="utf-8")
+
+
 def write_model(folder: Path, *, seed: int = 0, **tokenizer_options) -> Path:
     """Write all that `write_tokenizer` does, and seeded random weights for a two-layer Llama."""
     import torch
@@ -91,8 +102,8 @@ def write_model(folder: Path, *, seed: int = 0, **tokenizer_options) -> Path:
     return folder
 
 
-def _byte_level_bpe() -> Tokenizer:
-    merges = [tuple(merge.split()) for merge in MERGES.split(", ")]
+def _byte_level_bpe(listed: str) -> Tokenizer:
+    merges = [tuple(merge.split()) for merge in listed.split(", ")]
     pieces = sorted(pre_tokenizers.ByteLevel.alphabet()) + [left + right for left, right in merges]
     tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -1,13 +1,12 @@
 """Thinking on Qwen3's real chat template, and what preflight says and measures before a run."""
 
-import importlib.metadata
 import itertools
 import warnings
 
 import pytest
 
 import tokenwin as tw
-from tests.fakes.models import write_tokenizer
+from tests.fakes.models import real_template, write_tokenizer
 from tests.fakes.sglang import is_scoring
 from tests.fakes.tiny import EOS, chat, encode
 from tests.scoring.ungraded import ungraded  # noqa: F401
@@ -27,8 +26,7 @@ def qwen(serve, tmp_path):
     """A server with the tiny vocabulary and one of the real templates that trl ships."""
 
     def start(name="qwen3"):
-        path = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
-        return serve(write_tokenizer(tmp_path / name, template=path.read_text(encoding="utf-8"))).url
+        return serve(write_tokenizer(tmp_path / name, template=real_template(name))).url
 
     return start
 

@@ -8,7 +8,7 @@ from tests.builders import PAIR, rollout, run
 from tests.views.driver import Driver, write
 from tests.views.examples import AXES, OTHER, seeded_run
 from tokenwin.analysis.bins import Axis, bin_values
-from tokenwin.analysis.values import METRICS, token_values
+from tokenwin.analysis.values import METRICS
 from tokenwin.run.records import STUDENT_PAIR
 
 PAIRS = {0: PAIR, 1: OTHER, -1: STUDENT_PAIR}
@@ -25,7 +25,7 @@ def assert_agree(page, records, questions):
     for asked, found in zip(questions, page.evaluate(ASK, [questions, FIELDS]), strict=True):
         measure = asked["metric"], PAIRS[asked["pair"]], asked["tie"], PAIRS[asked["baseline"]]
         axis = Axis(asked["align"], asked["lo"], asked["hi"], asked["bins"])
-        grid = bin_values(spans, lambda r, measure=measure: token_values(r, *measure), axis, asked["segment"])
+        grid = bin_values(spans, axis, *measure, asked["segment"])
         expected = np.concatenate([getattr(grid, field).ravel() for field in FIELDS])
         np.testing.assert_allclose(np.array(found.split(","), float), expected, 0, 1e-3, err_msg=str(asked))
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokenwin.analysis import marks
-from tokenwin.run.delta import delta
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, batched
+from tokenwin.run.records import Pair, Rollout, batched
 from tokenwin.run.run import Run
+from tokenwin.run.spans import compared, deltas_of
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import ANSWER, STOP, THINK, TOOL
@@ -26,7 +26,6 @@ class Batch:
         self.sizes = np.array([record.n_tokens for record in records])
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.segment: Ints = self.joined(lambda record: record.segment)
-        self.student: Floats = self.joined(lambda record: record.logprob(STUDENT_PAIR))
         self.kept: Mask = np.zeros(len(self.segment), bool)
         for record, start in zip(records, self.starts, strict=True):
             self.kept[start : start + record.n_tokens][run._span(record)] = not record.misaligned
@@ -37,9 +36,14 @@ class Batch:
 
     def deltas(self, pair: Pair) -> Floats:
         """Finite where a token counts, and NaN elsewhere."""
-        deltas = delta(self.student, self.joined(lambda record: record.logprob(pair)))
+        deltas: Floats = self.joined(lambda record: deltas_of(record, pair))
         deltas[~(self.kept & np.isfinite(deltas))] = np.nan
         return deltas
+
+    def student(self, pair: Pair) -> Floats:
+        """The log-probs that this pair's deltas start from."""
+        values: Floats = self.joined(lambda record: compared(record, pair)[0])
+        return values
 
     def per_rollout(self, values: Any) -> Floats:
         sums, filled = np.zeros(len(self.records)), self.sizes > 0

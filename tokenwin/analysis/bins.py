@@ -1,12 +1,13 @@
 """Rollouts by binned position. static/bins.js mirrors this, and a browser test holds the two together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tokenwin.analysis.values import joined_tokens, token_values
 from tokenwin.errors import InputError
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.segments import SEGMENTS, TOOL
@@ -89,8 +90,11 @@ def axis_of(run: Run, n_bins: int, align: str | None) -> Axis:
 
 def bin_values(
     spans: Sequence[tuple[Rollout, slice]],
-    values_of: Callable[[Rollout], Floats],
     axis: Axis,
+    metric: str,
+    pair: Pair,
+    tie: float,
+    baseline: Pair = STUDENT_PAIR,
     segment: str | None = None,
 ) -> Grid:
     """Bins the tokens that the model wrote, or those of one segment."""
@@ -105,8 +109,10 @@ def bin_values(
         part = slice(starts[filled[0]], ends[filled[-1]])
         at, codes = starts[filled] - part.start, record.segment[part]
         kept = codes != TOOL if segment is None else codes == SEGMENTS.index(segment)
-        values = np.where(kept, values_of(record)[part], np.float32(np.nan))
-        usable = np.isfinite(values)
+        values = np.where(kept, token_values(record, metric, pair, tie, baseline)[part], np.float32(np.nan))
+        if (joined := joined_tokens(record, metric, pair, baseline)) is not None:
+            kept &= ~joined[part] | np.isnan(values)
+        usable = np.isfinite(values) & kept
         total[row, filled] = np.add.reduceat(kept, at, dtype=np.int32)
         finite[row, filled] = counts = np.add.reduceat(usable, at, dtype=np.int32)
         highest, lowest = np.fmax.reduceat(values, at), np.fmin.reduceat(values, at)

@@ -82,12 +82,12 @@ class Ledger:
     def _columns(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
         known, extent = ~np.isnan(deltas), self._extents[pair]
         d = np.where(known, deltas, np.float32(0))
-        size = np.abs(d)
+        size, student = np.abs(d), batch.student(pair)
         yield "all.abs", batch.per_rollout(size)
         yield "square", batch.per_rollout(np.square(d, dtype=np.float64))
         clamped = np.minimum(d, K3_CLAMP, dtype=np.float64)
         yield "k3", batch.per_rollout(np.expm1(clamped) - clamped)
-        yield "gap", batch.per_rollout(np.where(known, np.exp(batch.student + d) - np.exp(batch.student), 0))
+        yield "gap", batch.per_rollout(np.where(known, np.exp(student + d) - np.exp(student), 0))
         # Relative to the highest, so that none overflows.
         weights = np.where(known, np.exp(np.minimum(d.astype(np.float64) - extent.highest, 0)), 0)
         yield "weight", batch.per_rollout(weights)
@@ -114,9 +114,7 @@ class Ledger:
         yield "identified.n", counts * batch.identified
         yield from _by_code(batch, [f"segment {name}" for name in SEGMENTS], batch.segment, known, d)
         yield from _by_code(batch, [f"class {name}" for name in CLASSES], batch.classes, known, d)
-        like = np.searchsorted(LIKE_PROBABILITY, batch.student) + groups["hesitation"] * (
-            len(LIKE_PROBABILITY) + 1
-        )
+        like = np.searchsorted(LIKE_PROBABILITY, student) + groups["hesitation"] * (len(LIKE_PROBABILITY) + 1)
         names = [f"{kind} {i}" for kind in ("plain", "hesitant") for i in range(len(LIKE_PROBABILITY) + 1)]
         yield from _by_code(batch, names, like, known, d)
         yield from self._optional(batch, pair, known)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.spans import inner_tokens
 from tokenwin.text.answers import Span, boxes
 from tokenwin.text.arrays import Ints, Mask
 
@@ -62,6 +63,8 @@ def leaked(record: Rollout, pair: Pair) -> Mask:
     """The tokens of any run of LEAK_TOKENS that is in the teacher's prompt and not in the student's."""
     scores = [record.score(scorer) for scorer in (STUDENT_PAIR, pair)]
     students, teachers = (score.prompts[0].ids if score and score.prompts else None for score in scores)
+    if inner_tokens(record, pair) is not None:  # its prompt is in other ids
+        teachers = None
     if record.ids is None or students is None or teachers is None or np.array_equal(students, teachers):
         return np.zeros(record.n_tokens, bool)
     hint = np.setdiff1d(_grams(teachers, LEAK_TOKENS), _grams(students, LEAK_TOKENS))

@@ -130,7 +130,7 @@ def _ess(t: Totals) -> Draws:
 OF_ROLLOUTS = {
     "accuracy": Metric(BETTER, _per("right", "graded"), _REWARDS),
     "mean_reward": Metric(BETTER, _per("reward", "graded"), _REWARDS),
-    "length": Metric(BETTER, _per("length", "rollouts"), "there are no rollouts"),
+    "length": Metric(BETTER, _per("length", "length_known"), _TEXTS),
     "cut_share": Metric(WHAT, _per("cut", "finish_known"), "the finish reasons are unknown"),
 }
 _NO_SIGNAL = "every delta is 0 or unknown"

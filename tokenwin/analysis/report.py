@@ -16,7 +16,7 @@ from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import Run, pair_name
+from tokenwin.run.run import NO_TEACHER, Run, pair_name
 
 # The metric that answers each main question, by what the reader wanted to know.
 _MAIN = {
@@ -95,6 +95,12 @@ def cautions(run: Run) -> Iterator[str]:
         )
     if unsampled := sum((provenance.get("unsampled") or {}).values()):
         yield f"{count(unsampled, 'rollout')} could not be sampled."
+    if text_only := sum(record.origin == "retokenised" for record in records):
+        yield f"{count(text_only, 'rollout')} re-tokenised from text, so the ids may not be those sampled."
+    if (provenance.get("imported") or {}).get("prompts") == "question" and run._pairs:
+        yield "The prompts were not in the file, so every model was asked the bare question."
+    for label in {s.teacher: None for r in records for s in r.scores if s.span_ends is not None}:
+        yield f"{label} has another tokenizer: its figures are per span, and do not compare with others."
     yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
         yield "Entropies are estimates from the top tokens."
@@ -105,7 +111,7 @@ def _missing_scores(run: Run) -> Iterator[str]:
     missing = [
         (p, why) for p in (STUDENT_PAIR, *run._pairs) for r in run._records if (why := r.why_missing(p))
     ]
-    if not missing:
+    if not missing or not run._pairs:
         return
     names = list(dict.fromkeys(pair_name(pair) for pair, _ in missing))
     who = ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
@@ -127,7 +133,7 @@ def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
 
 def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:
     if not run._pairs:
-        yield "No teacher has scored this run. Add one: tokenwin score --rollouts RUN --teacher MODEL"
+        yield NO_TEACHER
         return
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")

@@ -11,13 +11,36 @@ from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
+from tokenwin.run.spans import compared, inner_tokens, spread
 from tokenwin.text.segments import TOOL
 
 Table = dict[str, Any]
 """Columns with a value per rollout."""
 
-_OWN = ("rollout", "problem", "rollouts", "length", "graded", "right", "reward", "finish_known", "cut")
-_SUMS = ("student", "tie", "teacher", "n_unscored", "n_zero", "n_misaligned", "all.sum", "scored")
+_OWN = (
+    "rollout",
+    "problem",
+    "rollouts",
+    "length",
+    "length_known",
+    "graded",
+    "right",
+    "reward",
+    "finish_known",
+    "cut",
+)
+_SUMS = (
+    "student",
+    "tie",
+    "teacher",
+    "n_unscored",
+    "n_zero",
+    "n_misaligned",
+    "all.sum",
+    "n_joined",
+    "scored",
+    "spanned",
+)
 _COLUMNS = (
     *("teacher", "context", "n_tokens", "mean_delta", "teacher_share", "student_share", "tie_share"),
     *("n_unscored", "n_zero", "n_misaligned", "auroc", "auroc_within", "auroc_length"),
@@ -33,7 +56,8 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     by mean delta, or by length. `_low` and `_high` bound 95% intervals. Where teachers were sampled,
     `teacher_accuracy` and `teacher_length` are those of their own answers. Where a rollout has one
     pair's scores and lacks another's, `shared_mean_delta` is over the `n_shared` that all have scored.
-    `metrics` explains any NaN.
+    Across tokenizers a span counts once: `n_joined` of `n_unscored` are the other tokens of scored spans,
+    and `coverage` is the share of tokens in such spans. `metrics` explains any NaN.
     """
     run = run._trusting_misaligned(include_misaligned)
     return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
@@ -48,7 +72,8 @@ def summary_table(tables: dict[Pair, Table]) -> pd.DataFrame:
     sampled = any(table["own.n"].any() for table in tables.values())
     rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table)} for pair, table in tables.items()]
     own = ("teacher_accuracy", "teacher_length") if sampled else ()
-    pooled = pd.DataFrame(rows, columns=[*_COLUMNS, *own])
+    spans = ("n_joined", "coverage") if any(table["spanned"].any() for table in tables.values()) else ()
+    pooled = pd.DataFrame(rows, columns=[*_COLUMNS, *own, *spans])
     scored = np.array([table["scored"] > 0 for table in tables.values()])
     if tables and (scored.any(0) != (shared := scored.all(0))).any():
         means = [float(ratio(t["all.sum"][shared].sum(), t["all.n"][shared].sum())) for t in tables.values()]
@@ -72,8 +97,22 @@ def rollout_tables(
             finish is not None,
             finish == "length",
         )
-        own.append((record.rollout, record.problem, 1, record.n_tokens, *outcomes))
-        sums.append([(*_sums(record, span, pair, tie), _is_scored(record, pair)) for pair in pairs])
+        own.append(
+            (
+                record.rollout,
+                record.problem,
+                1,
+                record.n_written,
+                record.n_tokens > 0 or not record.response,
+                *outcomes,
+            )
+        )
+        sums.append(
+            [
+                (*_sums(record, span, pair, tie), _is_scored(record, pair), _has_spans(record, pair))
+                for pair in pairs
+            ]
+        )
         if record.teacher_samples:
             answers.setdefault(record.problem, (row, record.teacher_samples))
     rollouts: Table = {name: np.array([values[i] for values in own]) for i, name in enumerate(_OWN)}
@@ -94,7 +133,10 @@ def _pooled(table: Table) -> dict[str, Any]:
     return {
         "n_tokens": int(n[0]),
         **{f"{winner}_share": ratio(totals[winner], n)[0] for winner in ("teacher", "student", "tie")},
-        **{name: int(table[name].sum()) for name in ("n_unscored", "n_zero", "n_misaligned")},
+        **{name: int(table[name].sum()) for name in ("n_unscored", "n_zero", "n_misaligned", "n_joined")},
+        "coverage": ratio(
+            n + totals["n_joined"] + totals["n_zero"], n + totals["n_unscored"] + totals["n_zero"]
+        )[0],
         "mean_delta": mean.value,
         "mean_delta_low": mean.low,
         "mean_delta_high": mean.high,
@@ -121,13 +163,28 @@ def _is_scored(record: Rollout, pair: Pair) -> bool:
     return not (record.misaligned or record.why_missing(STUDENT_PAIR) or record.why_missing(pair))
 
 
+def _has_spans(record: Rollout, pair: Pair) -> bool:
+    return getattr(record.score(pair), "span_ends", None) is not None
+
+
 def _sums(record: Rollout, span: slice, pair: Pair, tie: float) -> list[float]:
     written = record.segment[span] != TOOL
     if record.misaligned:
-        return [0, 0, 0, 0, 0, int(written.sum()), 0]
-    student, teacher = (record.logprob(scorer)[span][written] for scorer in (STUDENT_PAIR, pair))
+        return [0, 0, 0, 0, 0, int(written.sum()), 0, 0]
+    student, teacher = compared(record, pair)
+    joined = 0
+    if (inner := inner_tokens(record, pair)) is not None:
+        joined = int((inner & ~spread(np.isnan(student) | np.isnan(teacher), inner))[span].sum())
+    student, teacher = student[span][written], teacher[span][written]
     deltas = delta(student, teacher)
     finite = deltas[np.isfinite(deltas)]
     unscored = int((np.isnan(student) | np.isnan(teacher)).sum())
     winners = np.bincount(winner_codes(finite, tie), minlength=3)
-    return [*winners, unscored, len(deltas) - len(finite) - unscored, 0, float(finite.sum(dtype=np.float64))]
+    return [
+        *winners,
+        unscored,
+        len(deltas) - len(finite) - unscored,
+        0,
+        float(finite.sum(dtype=np.float64)),
+        joined,
+    ]

@@ -12,6 +12,7 @@ class Problem:
     answer: str | None = None
     solution: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    tools: list[Any] | None = None  # the definitions that the chat template shows the model
 
     @property
     def question(self) -> str:

@@ -231,7 +231,10 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
         return (score.reason or "not scored") if score.logprob is None else None
 
     def as_problem(self) -> Problem:
-        return Problem(json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata))
+        tools = json.loads(self.tools) if self.tools else None
+        return Problem(
+            json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata), tools
+        )
 
 
 def teacher_samples_by_problem(records: Iterable[Rollout]) -> dict[int, list[TeacherSample]]:
@@ -268,6 +271,7 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
         "answer": problem.answer,
         "solution": problem.solution,
         "metadata": json_text(problem.metadata),
+        **({"tools": json_text(problem.tools)} if problem.tools else {}),
     }
 
 

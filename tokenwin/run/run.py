@@ -15,10 +15,15 @@ from tokenwin.errors import InputError, count, gist
 from tokenwin.files import PathLike, expanded
 from tokenwin.run import store
 from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.prompts import prompt_of_turn
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 
 if TYPE_CHECKING:
     import pandas as pd
+
+NO_TEACHER = (
+    "No teacher has scored this run. Add one: tokenwin score --rollouts RUN --student MODEL --teacher MODEL"
+)
 
 
 class Run:
@@ -52,7 +57,8 @@ class Run:
             "right": rewards and f"{sum(reward > 0 for reward in rewards):,} of {len(rewards):,} graded",
             "misaligned": sum(record.misaligned for record in records),
             "student": (provenance.get("student") or {}).get("name"),
-            "teachers": ", ".join(map(pair_name, self._pairs)) or "none yet",
+            "teachers": ", ".join(map(pair_name, self._pairs))
+            or "none yet; add one with tw.score(rollouts=run, student=..., teachers=[...])",
             "missing scores": sum(
                 bool(record.why_missing(pair)) for record in records for pair in self._pairs
             ),
@@ -89,10 +95,10 @@ class Run:
     ) -> list[int]:
         """A prompt exactly as it was sent: the student's, unless a teacher or context is named."""
         pair = STUDENT_PAIR if teacher is None and context is None else self._pair(teacher, context)
-        score = self._record(rollout).score(pair)
-        for prompt in score.prompts if score else ():
-            if prompt.turn == turn and prompt.ids is not None:
-                return list(prompt.ids.tolist())
+        record = self._record(rollout)
+        score = record.score(pair)
+        if score and (ids := prompt_of_turn(record, score, turn)) is not None:
+            return list(ids.tolist())
         reason = f" ({score.reason})" if score and score.reason else ""
         raise InputError(f"Rollout {rollout} holds no prompt ids for {pair_name(pair)}, turn {turn}{reason}.")
 
@@ -151,7 +157,7 @@ class Run:
     def _matching(self, teacher: str | None, context: str | None) -> list[Pair]:
         """The pairs that fit, at least one."""
         if not self._pairs:
-            raise InputError("No teacher has scored this run yet. Add one with `tokenwin score`.")
+            raise InputError(NO_TEACHER)
         found = [(t, c) for t, c in self._pairs if teacher in (None, t) and context in (None, c)]
         if not found:
             known = ", ".join(map(pair_name, self._pairs))

@@ -11,11 +11,16 @@ import pyarrow as pa
 from tokenwin.run.delta import WINNERS, delta, winner_codes
 from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.spans import deltas_of, inner_tokens, spread
 from tokenwin.text.pieces import token_texts
-from tokenwin.text.segments import SEGMENTS
+from tokenwin.text.segments import SEGMENTS, TOOL
+from tokenwin.text.turns import turn_numbers, turn_spans
 
 _NO_VALUE = "the reply held no value for this token"
 _BOTH_ZERO = "probability zero under both models"
+_NOT_WRITTEN = "not written by the model"
+_IN_SPAN = "inside a span, whose delta is on its last token"
+_UNALIGNED = "not aligned with the teacher's tokens"
 
 
 def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
@@ -32,6 +37,9 @@ def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
             "misaligned": column("misaligned", bool),
             "question": [record.as_problem().question for record in records],
             **{name: column(name) for name in ("answer", "reward_reason", "origin", "source")},
+            "step": column("step", "Int64"),
+            "n_turns": pd.Series([len(turn_spans(record.segment)) for record in records], dtype=np.int64),
+            "n_written": column("n_written", np.int64),
             "metadata": [json.loads(record.metadata) for record in records],
         }
     )
@@ -56,16 +64,29 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
     if no_teacher:
         teacher[:] = np.nan
     deltas = delta(student, teacher)
+    segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
 
     reason = per_block([_reason(record, span, pair) for record, span, pair in blocks])
     reason[~(np.isnan(student) | np.isnan(teacher))] = None
-    if (both_zero := np.isneginf(student) & np.isneginf(teacher)).any():
-        reason = reason.add_categories([_BOTH_ZERO])
-        reason[both_zero] = _BOTH_ZERO
+    others = {_BOTH_ZERO: np.isneginf(student) & np.isneginf(teacher), _NOT_WRITTEN: segment == TOOL}
+    others |= {name: np.zeros(len(deltas), bool) for name in (_IN_SPAN, _UNALIGNED)}
+    for (record, span, pair), end in zip(blocks, np.cumsum(sizes).tolist(), strict=True):
+        if (inner := inner_tokens(record, pair)) is not None:
+            rows = slice(end - (span.stop - span.start), end)
+            deltas[rows] = deltas_of(record, pair)[span]
+            others[_IN_SPAN][rows] = inner[span]
+            others[_UNALIGNED][rows] = (
+                np.isnan(spread(record.logprob(pair), inner)) & (record.segment != TOOL)
+            )[span]
+    for name, where in others.items():
+        if where.any():
+            reason = reason.add_categories([name])
+            reason[where] = name
+    reason = reason.remove_unused_categories() if any(where.any() for where in others.values()) else reason
     ids = joined([_ids(record)[span] for record, span, _ in blocks], np.int32)
     texts = {record.rollout: _texts(record)[span] for record, span in spans}
     text = pa.chunked_array([texts[record.rollout] for record, _, _ in blocks], pa.large_string())
-    segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
+    turns = {record.rollout: turn_numbers(record.segment)[span] for record, span in spans}
     columns = {
         "rollout": np.repeat(np.array([record.rollout for record, _, _ in blocks], np.int64), sizes),
         "teacher": per_block([pair[0] for _, _, pair in blocks]),
@@ -75,6 +96,7 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
         "token_id": pd.arrays.IntegerArray(ids, ids < 0) if (ids < 0).any() else ids,
         "text": text.combine_chunks().to_pandas(),
         "segment": pd.Categorical.from_codes(segment, pd.Index(SEGMENTS)),
+        "turn": joined([turns[record.rollout] for record, _, _ in blocks], np.int32),
         "student_logprob": student,
         "teacher_logprob": teacher,
         "delta": deltas,

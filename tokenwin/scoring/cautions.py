@@ -28,7 +28,9 @@ def warn_of(plan: Plan) -> None:
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
         if not (plan.student or any(score and score.top_ids is not None for score in stored)):
             warn("These rollouts lack the student's top tokens, so reverse KL is left out. Give --student.")
-        for label in {s.model.label: None for s in plan.teachers if not s.model.info.scores_given_ids}:
+        for label in {
+            s.model.label: None for s in plan.teachers if s.shares_ids and not s.model.info.scores_given_ids
+        }:
             warn(f"The backend of {label} cannot score given ids, so its reverse KL and JSD are left out.")
 
 

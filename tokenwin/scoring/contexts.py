@@ -19,7 +19,7 @@ from tokenwin.run.records import integers
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.hints import VARIABLES
 from tokenwin.text.arrays import Ints
-from tokenwin.text.chat import Message
+from tokenwin.text.chat import Message, reasoning_of, think_block
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 _COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_solution": "solution"}
@@ -144,11 +144,7 @@ def _told(name: str, hint: str) -> TemplateContext:
 
 
 def _thought(name: str, hint: str) -> TemplateContext:
-    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=_think_block(hint))
-
-
-def _think_block(thoughts: str) -> str:
-    return f"<think>\n{thoughts}\n</think>\n\n"
+    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=think_block(hint))
 
 
 # A control has the wording of the context that it controls for.
@@ -178,14 +174,9 @@ BUILT_IN = {
 }
 
 
-def reasoning_of(message: Message) -> str:
-    """Thinking that is kept beside the content, under any of its usual names."""
-    return str(message.get("reasoning_content") or message.get("reasoning") or message.get("thinking") or "")
-
-
 def _as_prefill(message: Message) -> str:
     thoughts = reasoning_of(message)
-    return f"{_think_block(thoughts) if thoughts else ''}{message['content']}"
+    return f"{think_block(thoughts) if thoughts else ''}{message['content']}"
 
 
 def _is_message(value: Any) -> bool:

@@ -5,12 +5,15 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
-from tokenwin.inputs.load import load
-from tokenwin.run.records import STUDENT_PAIR, Rollout
+from tokenwin.inputs.load import read_run
+from tokenwin.inputs.tokenise import lacks_tokens
+from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, pair_name
 from tokenwin.scoring.contexts import Lacking
+from tokenwin.scoring.models import spells_otherwise
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.reading import first_prompt
 from tokenwin.scoring.scorer import Scorer
 
 _WEIGHTS = ("model", "weight_version")
@@ -20,8 +23,8 @@ _IDENTITY = (*_WEIGHTS, "context_template", "chat_template_kwargs", "mask_ratio"
 def read_given(options: Options) -> Run:
     rollouts = options.rollouts
     assert rollouts is not None
-    run = rollouts if isinstance(rollouts, Run) else load(rollouts, options.tokenizer)
-    if not any(record.ids is not None for record in run._records):
+    run = rollouts if isinstance(rollouts, Run) else read_run(rollouts, options.tokenizer)
+    if not any(record.ids is not None or lacks_tokens(record) for record in run._records):
         raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
     if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in run._records):
         raise InputError("These rollouts hold no log-probs of the student. Name its model with --student.")
@@ -60,8 +63,12 @@ def check_given(plan: Plan) -> None:
                 f"These rollouts come from {was}, not from {now}. Give that as a --teacher, "
                 "or leave --student out: its scores are stored."
             )
-    for scorer in plan.scorers:
-        _check_tokens(scorer, plan.given)
+    for record in plan.given if plan.student else ():
+        if plan.student and spells_otherwise(record, plan.student.model.tokenizer):
+            raise InputError(
+                f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
+                f"{plan.student.model.label}. Correct --student or --tokenizer."
+            )
     scored = {score.pair for record in plan.given for score in record.scores if score.logprob is not None}
     for scorer in plan.teachers:
         label, now_settings = scorer.pair[0], plan.settings_of(scorer)
@@ -88,20 +95,6 @@ def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
         score = record.score(scorer.pair)
         if record.problem in plan.problems and score and score.logprob is not None and score.prompts:
             with contextlib.suppress(Lacking):
-                if score.prompts[0].text not in (None, scorer.prompt_text(record.problem)):
+                if score.prompts[0].text not in (None, first_prompt(record, scorer).text):
                     return record.rollout
     return None
-
-
-def _check_tokens(scorer: Scorer, records: list[Rollout]) -> None:
-    """The stored ids must mean to this model what they meant to the student."""
-    vocabulary = scorer.model.tokenizer.vocabulary
-    for record in records:
-        if record.ids is None or record.byte_len is None or record.ids.max(initial=0) >= vocabulary.size:
-            continue  # such a rollout is not sent
-        if vocabulary.spell(record.ids)[0] != record.data:
-            raise InputError(
-                f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
-                f"{scorer.model.label}. Choose a model with the student's vocabulary, or correct "
-                "--teacher-tokenizer."
-            )

@@ -1,11 +1,15 @@
 """A model ready for use: its backend, what it said of itself, and its tokenizer."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from tokenwin.backends.address import Address
 from tokenwin.backends.protocol import Backend, ModelInfo, RequestFailed
 from tokenwin.errors import InputError, warn
+from tokenwin.run.records import Rollout
 from tokenwin.scoring.options import Options
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
@@ -30,11 +34,6 @@ class Model:
         length, limit = len(prompt) + len(response), self.info.max_tokens
         if limit is not None and length > limit:
             raise RequestFailed(f"too long: {length} tokens with the prompt, and {self.label} holds {limit}")
-
-    def check_known(self, ids: Ints) -> None:
-        """A token that only the student has may fall in a teacher's padding, where it means nothing."""
-        if (highest := ids.max(initial=0)) >= self.tokenizer.vocabulary.size:
-            raise RequestFailed(f"unknown token: id {highest} is beyond the vocabulary of {self.label}")
 
     def check_weights(self, version: str | None) -> None:
         if None not in (version, self.info.weight_version) and version != self.info.weight_version:
@@ -88,22 +87,46 @@ class Tokenizers:
         return self._loaded[name]
 
 
-def check_tokenizers_agree(student: Model, teacher: Model) -> None:
-    mine, theirs = student.tokenizer, teacher.tokenizer
+def shares_ids(student: Model | None, teacher: Model, given: Sequence[Rollout]) -> bool:
+    """Whether the student's ids mean the same to this teacher. With no student here, its rollouts tell."""
+    theirs = teacher.tokenizer
+    if student is None:
+        differing = next((record for record in given if spells_otherwise(record, theirs)), None)
+        if differing:
+            _warn_of_alignment(teacher, f"the ids of rollout {differing.rollout} spell another text in it")
+        return differing is None
+    mine = student.tokenizer
     if mine is theirs:
-        return
+        return True
     if (i := mine.vocabulary.first_difference(theirs.vocabulary)) is not None:
-        raise InputError(
-            f"The tokenizers of the student and of {teacher.label} differ: id {i} is {_shown(mine, [i])} in "
-            f"{mine.name} and {_shown(theirs, [i])} in {theirs.name}. Choose a teacher with the student's "
-            "vocabulary, or correct --tokenizer or --teacher-tokenizer."
+        _warn_of_alignment(
+            teacher,
+            f"id {i} is {_shown(mine, [i])} in {mine.name} and {_shown(theirs, [i])} in {theirs.name}",
         )
+        return False
     if mine.eos_ids != theirs.eos_ids:
         warn(
             f"The student ends with {_shown(mine, sorted(mine.eos_ids))} and {teacher.label} with "
             f"{_shown(theirs, sorted(theirs.eos_ids))}. With a different EOS, the delta of the 'stop' "
             "segment says little about when to stop."
         )
+    return True
+
+
+def spells_otherwise(record: Rollout, tokenizer: ChatTokenizer) -> bool:
+    """Only the ids that the tokenizer has are judged."""
+    if record.ids is None or record.byte_len is None:
+        return False
+    known = record.ids < tokenizer.vocabulary.size
+    stored = np.frombuffer(record.data, np.uint8)[np.repeat(known, record.byte_len)]
+    return tokenizer.vocabulary.spell(record.ids[known])[0] != stored.tobytes()
+
+
+def _warn_of_alignment(teacher: Model, why: str) -> None:
+    warn(
+        f"{teacher.label} has another tokenizer than the student: {why}. Their tokens are aligned by bytes, "
+        "with one delta for each span, and top tokens, entropy and KL are left out."
+    )
 
 
 async def _check_against_server(tokenizer: ChatTokenizer, backend: Backend, label: str, flag: str) -> None:

@@ -1,16 +1,21 @@
-"""One score of one rollout: the pass itself and, with --top-logprobs, what else is drawn from it."""
+"""One score of one rollout: its passes and, with --top-logprobs, what else is drawn from it."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score
+from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
 from tokenwin.scoring import divergence
 from tokenwin.scoring.models import Model
 from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.reading import Pass, Reading, first_prompt, reading_of, stored_prompt
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.segments import TOOL
+
+_PER_TOKEN = ("logprob", "top_ids", "top_logprob", "at_given_ids", "entropy")
 
 
 class _Top(NamedTuple):
@@ -20,17 +25,11 @@ class _Top(NamedTuple):
     logprob: Floats
 
 
-def stored_prompt(record: Rollout) -> Prompt | None:
-    """The student's prompt, as it was sent."""
-    score = record.score(STUDENT_PAIR)
-    return score.prompts[0] if score and score.prompts and score.prompts[0].ids is not None else None
-
-
 def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
     score = record.score(scorer.pair)
     if score is None or score.logprob is None or score.source == "sampler":  # which is on another scale
         return True
-    if not (plan.options.top_logprobs and record.n_tokens):
+    if not (plan.options.top_logprobs and record.n_written) or score.span_ends is not None:
         return False
     # A teacher lacks a KL if it went while the student's score, or the student itself, was missing.
     can_reverse = scorer.model.info.scores_given_ids and _student_top(record, scorer) is not None
@@ -47,10 +46,11 @@ async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
     earlier = record.score(scorer.pair)
     prompts = []
     try:
-        prompts = [
-            (stored_prompt(record) if scorer is plan.student else None) or scorer.prompt(record.problem)
-        ]
-        values = await _measure(record, prompts[0], scorer, plan)
+        prompts = [first_prompt(record, scorer)]
+        reading = reading_of(record, scorer, prompts[0])
+        if reading.alignment is None:
+            prompts = reading.prompts  # known even if the pass fails
+        values, prompts = await _measure(record, reading, scorer, plan), reading.prompts
     except RequestFailed as reason:
         if earlier is not None and earlier.logprob is not None:
             return earlier
@@ -60,11 +60,20 @@ async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
     return Score(teacher=scorer.pair[0], context=scorer.pair[1], source="pass", prompts=prompts, **values)
 
 
-async def _measure(record: Rollout, prompt: Prompt, scorer: Scorer, plan: Plan) -> dict[str, Any]:
+async def _measure(record: Rollout, reading: Reading, scorer: Scorer, plan: Plan) -> dict[str, Any]:
     """The fields of a `Score`."""
+    if (aligned := reading.alignment) is not None:  # its top tokens would not compare with the student's
+        scored = await _read(scorer.model, reading, 0, None)
+        return {
+            "logprob": aligned.logprob(scored.logprob),
+            "weight_version": scored.weight_version,
+            "own_ids": aligned.own_ids,
+            "own_span_ends": aligned.own_ends,
+            "span_ends": aligned.ends,
+        }
     k = plan.options.top_logprobs
     student = _student_top(record, scorer) if k else None
-    scored = await _pass(scorer.model, prompt, record, k, student.ids if student else None)
+    scored = await _per_token(scorer.model, reading, record, k, student.ids if student else None)
     values: dict[str, Any] = {"logprob": scored.logprob, "weight_version": scored.weight_version}
     if scored.top_ids is None or scored.top_logprob is None:
         return values
@@ -104,25 +113,60 @@ async def _under_student(ids: Ints, record: Rollout, plan: Plan) -> Floats | Non
         return None
     prompt = stored_prompt(record)
     assert prompt and plan.student
-    return (await _pass(plan.student.model, prompt, record, 0, ids)).at_given_ids
+    reading = reading_of(record, plan.student, prompt)
+    return (await _per_token(plan.student.model, reading, record, 0, ids)).at_given_ids
 
 
-async def _pass(model: Model, prompt: Prompt, record: Rollout, k: int, given_ids: Ints | None) -> Scored:
-    if record.ids is None:
-        raise RequestFailed("no token ids: the text of this rollout does not give back its tokens")
-    assert prompt.ids is not None
-    model.check_sendable(prompt.ids, record.ids)
-    if record.byte_len is not None:
-        model.check_known(record.ids[record.byte_len > 0])
-    if not record.n_tokens:
+async def _per_token(
+    model: Model, reading: Reading, record: Rollout, k: int, given_ids: Ints | None
+) -> Scored:
+    """With a row for every token of the rollout. Those that the model did not write hold NaN."""
+    written = record.segment != TOOL
+    scored = await _read(model, reading, k, None if given_ids is None else given_ids[written])
+    return replace(scored, **{name: _placed(getattr(scored, name), written) for name in _PER_TOKEN})
+
+
+async def _read(model: Model, reading: Reading, k: int, given_ids: Ints | None) -> Scored:
+    """With a row for each token of the replies. Passes go in turn, to make use of a server's cache."""
+    parts: list[tuple[Scored, Mask]] = []
+    done = 0
+    for one in reading.passes():
+        size = int(one.written.sum())
+        given = None if given_ids is None else _placed(given_ids[done : done + size], one.written)
+        if size:
+            parts.append((await _pass(model, one, k, given), one.written))
+        done += size
+    if not parts:
         return Scored(np.empty(0, np.float32), model.info.weight_version)
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(scored, name)[written] for scored, written in parts])
+        for name in _PER_TOKEN
+        if all(getattr(scored, name) is not None for scored, _ in parts)
+    }
+    return Scored(weight_version=parts[0][0].weight_version, **columns)
+
+
+async def _pass(model: Model, one: Pass, k: int, given_ids: Ints | None) -> Scored:
+    model.check_sendable(one.prompt, one.response)
     foreign = None
     if given_ids is not None and model.info.scores_given_ids:
         foreign = given_ids >= model.id_limit  # the other model's vocabulary may be padded further
         given_ids = np.where(foreign, 0, given_ids)
-    request = ScoreRequest(prompt.ids, record.ids, model.id_limit, k, None if foreign is None else given_ids)
+    request = ScoreRequest(
+        one.prompt, one.response, model.id_limit, k, None if foreign is None else given_ids
+    )
     scored = await model.backend.score(request)
     model.check_weights(scored.weight_version)
     if scored.at_given_ids is not None:
         scored.at_given_ids[foreign] = np.nan
     return scored
+
+
+def _placed(rows: Any, where: Mask) -> Any:
+    """`rows` at the places that are true. Elsewhere NaN or, for ids, 0, 1, 2 and so on."""
+    if rows is None or where.all():
+        return rows
+    placed = np.empty((len(where), *rows.shape[1:]), rows.dtype)
+    placed[:] = np.nan if rows.dtype.kind == "f" else np.arange(rows.shape[1])
+    placed[where] = rows
+    return placed

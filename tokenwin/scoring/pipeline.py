@@ -21,12 +21,14 @@ from tokenwin.run.records import (
 )
 from tokenwin.scoring.answer_format import demands_format
 from tokenwin.scoring.grading import Graders
-from tokenwin.scoring.passes import needs_pass, score_rollout, stored_prompt
+from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
+from tokenwin.scoring.reading import stored_prompt
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.answers import opens_thinking
-from tokenwin.text.segments import STOP, segment_codes
+from tokenwin.text.segments import segment_codes
+from tokenwin.text.turns import own_words
 
 NOT_SCORED, NOT_GRADED = "not scored yet", "not graded yet"
 
@@ -171,8 +173,8 @@ class Pipeline:
 
     async def _grade(self, record: Rollout) -> None:
         data = record.data
-        if record.byte_len is not None and record.n_tokens and record.segment[-1] == STOP:
-            data = data[: len(data) - int(record.byte_len[-1])]
+        if record.byte_len is not None:
+            data = own_words(data, record.byte_len, record.segment)
         self._journal.add(
             record.rollout, await self._grade_text(data, record.problem, record.finish, stored_prompt(record))
         )

@@ -89,9 +89,7 @@ class Plan:
                 "problems_digest": digest(list(self.problems.items())),
             }
         else:
-            settings["rollouts_digest"] = digest(
-                [digest([r.rollout, r.response]) for r in self.given if r.problem in self.problems]
-            )
+            settings["rollouts_digest"] = digest([digest([r.rollout, r.response]) for r in self.given])
             if options.teacher_samples:
                 settings["teacher_sampling"] = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
         chosen = {name: getattr(options, name) for name in _SCORING} | {

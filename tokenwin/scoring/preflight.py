@@ -11,16 +11,18 @@ from typing import Any
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
+from tokenwin.inputs.tokenise import as_student_wrote
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
 from tokenwin.scoring.given import check_given, name_of, read_given
 from tokenwin.scoring.hints import Hints
-from tokenwin.scoring.models import Model, Tokenizers, check_tokenizers_agree, label_of
+from tokenwin.scoring.imported import warn_of_prompts, with_problems_from
+from tokenwin.scoring.models import Model, Tokenizers, label_of, shares_ids
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.scoring.selection import Selection, draw, from_datasets
+from tokenwin.scoring.selection import Selection, draw, from_datasets, stream_problems
 from tokenwin.scoring.teaching import SELF, combinations
 
 
@@ -38,16 +40,25 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
 
     student_model, teachers = await _models(student, [c.teacher for c in teaching], options, stack)
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
-    stored = ((plan.earlier.get("settings") or {}).get("student") or {}).get("chat_template_kwargs", {})
+    earlier = (plan.earlier.get("settings") or {}).get("student") or plan.earlier.get("imported") or {}
+    stored = earlier.get("chat_template_kwargs") or {}
     student_kwargs = _thinking(
         {**stored, **options.chat_template_kwargs}, options.student_thinking, keep=True
     )
     if student_model:
         plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints)
+    if plan.given is not None and (reader := student_model or next(iter(teachers.values()), None)):
+        plan.given = as_student_wrote(plan.given, reader.tokenizer, student_kwargs)
+    sharing = {
+        address: shares_ids(student_model, model, plan.given or ()) for address, model in teachers.items()
+    }
     for c in teaching:
         model, thinking = teachers[c.teacher], c.thinking or options.teacher_thinking
         kwargs = _thinking(student_kwargs, thinking, keep=False) if thinking else student_kwargs
-        plan.teachers.append(Scorer((model.label, c.context.name), model, c.context, kwargs, hints))
+        alike = c.context is SAME_AS_STUDENT and kwargs == student_kwargs and sharing[c.teacher]
+        alike &= model.tokenizer.template == (student_model or model).tokenizer.template
+        pair = model.label, c.context.name
+        plan.teachers.append(Scorer(pair, model, c.context, kwargs, hints, sharing[c.teacher], alike))
     for (label, context_name), times in Counter(scorer.pair for scorer in plan.teachers).items():
         if times > 1:
             raise InputError(
@@ -57,6 +68,7 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     _render_prompts(plan)
     if plan.given is not None:
         check_given(plan)
+    warn_of_prompts(plan)
     cautions.warn_of(plan)
     return plan
 
@@ -83,14 +95,14 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         )
     else:
         run = read_given(options)
+        run = run if options.dataset is None else with_problems_from(run, stream_problems(options))
         firsts = {record.problem: record for record in reversed(run._records)}
         everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
         chosen = Selection(draw(everything, options), everything, name_of(options.rollouts))
         # The teachers get the instruction that the student had. Foreign prompts already hold theirs.
         answer_format = (run.provenance.get("settings") or {}).get("answer_format")
-        plan = Plan(
-            options, chosen.problems, chosen.name, answer_format, None, [], run._records, run.provenance
-        )
+        given = [record for record in run._records if record.problem in chosen.problems]
+        plan = Plan(options, chosen.problems, chosen.name, answer_format, None, [], given, run.provenance)
     if not plan.rows:
         raise InputError(
             f"The shard {options.shard} is empty: there are {len(plan.problems)} problems. Use fewer shards."
@@ -152,8 +164,6 @@ async def _models(
             models[address] = replace(own, label=label)
         else:
             models[address] = await tokenizers.attach(label, *served[address.target], is_student=False)
-            if own:
-                check_tokenizers_agree(own, models[address])
     return own, models
 
 

@@ -1,7 +1,9 @@
 """Render messages into prompt ids. Responses never pass through here."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from tokenwin.text.hub import model_json, optional_json
 from tokenwin.text.vocabulary import Vocabulary
 
 Message = dict[str, Any]
+
+MARK = "tokenwin0mark"  # stands for a reply, to see what a template puts around one
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
 _PLAIN_FAMILIES = {"Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe"), "GPT2Tokenizer": ("llama",)}
@@ -46,14 +50,24 @@ class ChatTokenizer:
         stops.append(self._tokenizer.eos_token_id)
         self.eos_ids = frozenset(int(i) for ids in stops if ids is not None for i in np.ravel(ids))
 
-    def render(self, messages: Sequence[Message], options: Mapping[str, Any]) -> str:
-        """The prompt up to the point where the model starts to write."""
+    def render(
+        self,
+        messages: Sequence[Message],
+        options: Mapping[str, Any],
+        tools: list[Any] | None = None,
+        *,
+        to_continue: bool = True,
+    ) -> str:
+        """The prompt up to the point where the model starts to write, or else just the messages."""
         if not self.template:  # a base model continues plain text
             return (self._tokenizer.bos_token or "") + "".join(f"{m['content']}\n\n" for m in messages)
         try:
             # As text, since with tokenize=True transformers 4 gives a list and 5 a mapping.
             text: str = self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=True, **options
+                list(messages),
+                tokenize=False,
+                add_generation_prompt=to_continue,
+                **({"tools": tools} if tools else {}) | dict(options),
             )
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self.name} failed: {gist(error)}") from error
@@ -62,6 +76,56 @@ class ChatTokenizer:
     def encode(self, text: str) -> Ints:
         """The template has placed any BOS already, so no special token is added."""
         return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)
+
+    def encode_alike(self, texts: Iterable[str]) -> Iterator[Ints]:
+        """As `encode` for each, but a message that comes again is not tokenised again."""
+        end = self._added.get(self.end_of_turn_text)
+        if end is None or end.lstrip or end.single_word:  # then a token may reach across it
+            yield from map(self.encode, texts)
+            return
+        encode = cache(self.encode)
+        for text in texts:
+            first, *later = text.split(end.content)
+            yield np.concatenate([encode(first), *(encode(end.content + part) for part in later)])
+
+    def offsets(self, text: str) -> Ints:
+        """For each token of `encode`, the characters that it starts at and ends before."""
+        encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return np.array(encoded["offset_mapping"], np.int64).reshape(-1, 2)
+
+    def added_id(self, text: str) -> int | None:
+        return int(self._tokenizer.convert_tokens_to_ids(text)) if text in self._added else None
+
+    def without_special_tokens(self, text: str) -> str:
+        """As trainers log a prompt."""
+        return str(
+            self._tokenizer.decode(
+                self.encode(text), skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+        )
+
+    @cached_property
+    def end_of_turn_text(self) -> str:
+        """The token with which the model ends a reply: the one that its template puts there, else its EOS."""
+        exchange = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARK}]
+        after = ""
+        with suppress(InputError):
+            after = self.render(exchange, {}, to_continue=False).partition(MARK)[2].lstrip()
+        found = [text for text in self._added if text.strip() and after.startswith(text)]
+        return max(found, key=len, default=self._tokenizer.eos_token or "")
+
+    @cached_property
+    def _added(self) -> dict[str, Any]:
+        return {token.content: token for token in self._tokenizer.added_tokens_decoder.values()}
+
+
+def reasoning_of(message: Message) -> str:
+    """Thinking that is kept beside the content, under any of its usual names."""
+    return str(message.get("reasoning_content") or message.get("reasoning") or message.get("thinking") or "")
+
+
+def think_block(thoughts: str) -> str:
+    return f"<think>\n{thoughts}\n</think>\n\n"
 
 
 def _loader(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> Any:

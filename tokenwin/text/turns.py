@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenwin.text.arrays import Ints
-from tokenwin.text.segments import TOOL
+from tokenwin.text.segments import STOP, THINK, TOOL
 
 
 def turn_spans(segment: Ints) -> list[slice]:
@@ -16,3 +16,16 @@ def turn_numbers(segment: Ints) -> Ints:
     written = segment != TOOL
     numbers: Ints = np.maximum(np.cumsum(np.diff(written, prepend=False) & written, dtype=np.int32) - 1, 0)
     return numbers
+
+
+def own_words(data: bytes, byte_len: Ints, segment: Ints) -> bytes:
+    """What the model wrote, without its EOS tokens, and with a line break between turns."""
+    at = np.concatenate([[0], np.cumsum(byte_len, dtype=np.int64)])
+    texts, thinking = [], False
+    for turn in turn_spans(segment):
+        text = data[at[turn.start] : at[turn.stop - (segment[turn.stop - 1] == STOP)]]
+        # A template may have opened this turn's thinking, which a grader could not tell.
+        opened = turn.start and segment[turn.start] == THINK and not thinking
+        texts.append(b"<think>" + text if opened and not text.startswith(b"<think>") else text)
+        thinking = segment[turn.stop - 1] == THINK and not text.endswith(b"</think>")
+    return b"\n".join(texts)

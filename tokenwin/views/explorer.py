@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
-from tokenwin.analysis.values import METRICS, token_values
+from tokenwin.analysis.values import METRICS
 from tokenwin.errors import InputError
 from tokenwin.run.delta import check_tie
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import Run
+from tokenwin.run.run import NO_TEACHER, Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
 from tokenwin.views.wire import pack
@@ -63,7 +63,7 @@ class Explorer:
         if run._windows:  # a window lines up at its own end; `align` is then for the view of all tokens
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)
-        self._notes = notes
+        self._notes = notes if run._pairs else [*notes, NO_TEACHER]
 
     def opening(self) -> bytes:
         """All that the first picture needs."""
@@ -96,8 +96,8 @@ class Explorer:
         pair, baseline = pairs[asked.pair], pairs[asked.baseline]
         grid = bin_values(
             [(record, slice(0, record.n_tokens)) for record in self.run._records],
-            lambda record: token_values(record, asked.metric, pair, asked.tie, baseline),
             Axis(asked.align, asked.lo, asked.hi, asked.bins),
+            *(asked.metric, pair, asked.tie, baseline),
             asked.segment,
         )
         return vars(grid)

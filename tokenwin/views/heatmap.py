@@ -6,7 +6,6 @@ import numpy as np
 import plotly.graph_objects as go
 
 from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
-from tokenwin.analysis.values import token_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Rollout
@@ -36,7 +35,7 @@ def heatmap(
         raise InputError("This run has no rollouts to draw. Check your `where`.")
     pair, axis, records = run._matching(teacher, context)[0], axis_of(run, n_bins, align), run._records
     spans = [(record, run._span(record)) for record in records]
-    grid = bin_values(spans, lambda record: token_values(record, "delta", pair, tie), axis)
+    grid = bin_values(spans, axis, "delta", pair, tie)
     grid.mean[[record.misaligned for record in records]] = np.nan
     single = axis.align != "relative" and axis.width == 1
     scale = max(TOKEN_SCALE, 2 * check_tie(tie)) if single else scale_for(grid.mean, check_tie(tie))

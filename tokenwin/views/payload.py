@@ -14,7 +14,8 @@ from tokenwin.run.delta import delta
 from tokenwin.run.optional import OPTIONAL, stored
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.run.run import Run
-from tokenwin.text.arrays import Floats
+from tokenwin.run.spans import deltas_of, inner_tokens, spread, summed
+from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
 from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE
@@ -54,15 +55,14 @@ def manifest(run: Run) -> dict[str, Any]:
 def tokens(records: Sequence[Rollout], pairs: Sequence[Pair]) -> dict[str, Any]:
     """The per-token columns of some rollouts, end to end."""
     student = np.concatenate([record.logprob(STUDENT_PAIR) for record in records])
-    # The delta is what must be exact. Where the student has no value, this holds the teacher's own.
-    base = np.where(np.isfinite(student), student, np.float32(0))
     return {
         "lengths": [record.n_tokens for record in records],
         **_pieces(records),
         "segment": np.concatenate([record.segment for record in records]),
         "student": student,
         "studentIsFinite": bool(np.isfinite(student).all()),
-        "over": [delta(base, np.concatenate([record.logprob(pair) for record in records])) for pair in pairs],
+        "over": [np.concatenate([_over(record, pair) for record in records]) for pair in pairs],
+        "inner": [_inner(records, pair) for pair in pairs],
         "optional": {
             f"{metric}:{0 if of_student else i}": np.concatenate(
                 [token_values(r, metric, pair, 0) for r in records]
@@ -116,6 +116,24 @@ def alternatives(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any] | Non
     }
 
 
+def _over(record: Rollout, pair: Pair) -> Floats:
+    """The delta, which must be exact, or the teacher's own value where the student has none. Spans add up."""
+    student, inner = record.logprob(STUDENT_PAIR), inner_tokens(record, pair)
+    base = np.where(np.isfinite(student), student, np.float32(0))
+    if inner is None:
+        return delta(base, record.logprob(pair))
+    return np.where(inner, np.float32(0), delta(summed(base, inner), record.logprob(pair)))
+
+
+def _inner(records: Sequence[Rollout], pair: Pair) -> Mask | None:
+    masks = [inner_tokens(record, pair) for record in records]
+    if all(mask is None for mask in masks):
+        return None
+    return np.concatenate(
+        [np.zeros(r.n_tokens, bool) if m is None else m for r, m in zip(records, masks, strict=True)]
+    )
+
+
 def _or_student(run: Run) -> list[Pair]:
     return run._pairs or [STUDENT_PAIR]
 
@@ -123,12 +141,13 @@ def _or_student(run: Run) -> list[Pair]:
 def _pair_outline(records: Sequence[Rollout], pair: Pair) -> dict[str, Any]:
     mean, peak, unscored = [], [], 0
     for record in records:
-        deltas: Floats = token_values(record, "delta", pair, 0)[record.segment != TOOL]
+        written, deltas = record.segment != TOOL, deltas_of(record, pair)
+        unscored += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
+        deltas = deltas[written]
         finite = deltas[np.isfinite(deltas)]
         known = len(finite) > 0 and not record.misaligned
         mean.append(float(finite.mean(dtype=np.float64)) if known else None)
         peak.append(float(np.abs(finite).max()) if known else None)
-        unscored += int(np.isnan(deltas).sum())
     return {"teacher": pair[0], "context": pair[1], "mean": mean, "peak": peak, "unscored": unscored}
 
 

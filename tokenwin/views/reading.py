@@ -14,7 +14,8 @@ from rich.text import Text
 from tokenwin.errors import count
 from tokenwin.run.delta import TIE, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
-from tokenwin.run.run import pair_name
+from tokenwin.run.run import NO_TEACHER, pair_name
+from tokenwin.run.spans import compared, inner_tokens
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.literal import literal
 from tokenwin.text.pieces import token_texts
@@ -45,15 +46,19 @@ def print_rollout(record: Rollout, pair: Pair | None, tie: float) -> None:
     if pair is None or record.byte_len is None or not record.n_tokens:
         console.print(Segments([Segment(f"\n{literal(record.response)}\n")]), soft_wrap=True)
         return
-    # A character that is split across tokens is one unit, coloured by the sum of their deltas.
+    # A split character, or a span across tokenizers, is one unit, coloured by the sum of its deltas.
     texts = token_texts(record.data, record.byte_len).to_pylist()
-    starts = np.flatnonzero([True, *(text != "" for text in texts[:-1])])
+    inner = inner_tokens(record, pair)
+    inner = np.zeros(len(texts), bool) if inner is None else inner
+    starts = np.flatnonzero(np.append(True, (np.array([text != "" for text in texts]) & ~inner)[:-1]))
     ends = np.append(starts[1:], len(texts))
-    student, teacher = (np.add.reduceat(record.logprob(scorer), starts) for scorer in (STUDENT_PAIR, pair))
+    student, teacher = (
+        np.add.reduceat(np.where(inner, 0, values), starts) for values in compared(record, pair)
+    )
     deltas = np.full(len(starts), np.nan, np.float32) if record.misaligned else delta(student, teacher)
     tool = record.segment[starts] == TOOL
     deltas[tool] = np.nan
-    units = [literal(texts[end - 1]) for end in ends]
+    units = [literal("".join(texts[start:end])) for start, end in zip(starts, ends, strict=True)]
     if console.color_system:
         key = [("teacher lowers", -4), *((" ", level) for level in (-3, -2, -1)), (" tie ", 0)]
         key += [
@@ -89,7 +94,7 @@ def _heading(record: Rollout, pair: Pair | None) -> Iterator[str]:
         yield f"Question: {question}"
     if record.answer is not None:
         yield f"Answer: {record.answer}"
-    yield "No teacher has scored this run yet." if pair is None else f"Teacher: {pair_name(pair)}"
+    yield NO_TEACHER if pair is None else f"Teacher: {pair_name(pair)}"
     for scorer in () if pair is None else (STUDENT_PAIR, pair):
         if reason := record.why_missing(scorer):
             yield f"No scores from {pair_name(scorer)}: {reason}"

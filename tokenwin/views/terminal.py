@@ -45,18 +45,25 @@ def print_saved_run(path: Path) -> None:
         console.width = console.width if console.is_terminal else 200  # a log should cut no name
         console.print(_summary_table(table))
         print(f"A token's delta is teacher minus student log-prob. Within {DEFAULT_TIE} of 0, it is a tie.")
+        if "coverage" in table:
+            print(
+                "With another tokenizer, a span of tokens counts as one. Coverage is the share in such spans."
+            )
         if "n_shared" in table:
             shared = count(table.n_shared[0], "rollout")
             print(f"Compare by the shared mean: it takes only the {shared} that all have scored.")
 
 
 def _summary_table(summary: pd.DataFrame) -> Table:
+    summary = summary.assign(n_unscored=summary["n_unscored"] - summary.get("n_joined", 0))
     left_out = [name for name in _LEFT_OUT if summary[name].any()]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in ("teacher", "context"):
         table.add_column(name, overflow="fold")
     for name in ("tokens", "mean delta", "raises", "lowers", "ties", *(_LEFT_OUT[n] for n in left_out)):
         table.add_column(name, justify="right")
+    if "coverage" in summary:
+        table.add_column("coverage", justify="right")
     if "n_shared" in summary:
         table.add_column("shared mean", justify="right")
     if "teacher_accuracy" in summary:
@@ -70,6 +77,7 @@ def _summary_table(summary: pd.DataFrame) -> Table:
             f"{row['n_tokens']:,}",
             *([_signed(row["mean_delta"]), *shares] if row["n_tokens"] else ["-"] * 4),
             *(f"{row[name]:,}" for name in left_out),
+            *([f"{np.nan_to_num(row['coverage']):.1%}"] if "coverage" in row else []),
             *([_signed(row["shared_mean_delta"])] if "n_shared" in row else []),
             *("-" if np.isnan(accuracy) else f"{accuracy:.0%}" for accuracy in own),
         )

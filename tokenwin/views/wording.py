@@ -99,7 +99,12 @@ def summary_cells(report: Report) -> Cells:
     if "n_shared" in table:
         means = [figure(value, "mean_delta") for value in table["shared_mean_delta"]]
         _add_column(cells, f"on {table['n_shared'].iloc[0]} shared", means)
-    if (left_out := table[["n_unscored", "n_zero", "n_misaligned"]].sum(axis=1)).any():
+    if "coverage" in table:
+        _add_column(
+            cells, "coverage", ["-" if share != share else f"{share:.1%}" for share in table["coverage"]]
+        )
+    left_out = table[["n_unscored", "n_zero", "n_misaligned"]].sum(axis=1) - table.get("n_joined", 0)
+    if left_out.any():
         _add_column(cells, "left out", [f"{n:,}" for n in left_out])
     return _without_empty_columns(cells)
 

@@ -178,6 +178,8 @@ export class App {
       k: () => this.stepRollout(-1),
       n: () => this.reader.stepDisagreement(1),
       p: () => this.reader.stepDisagreement(-1),
+      "]": () => this.reader.stepTurn(1, this.view),
+      "[": () => this.reader.stepTurn(-1, this.view),
       "/": () => search.focus(),
       Escape: () => this.change({ rollout: -1 }),
     };

@@ -1,6 +1,6 @@
 // Rollouts by binned position. Mirrors analysis/bins.py, and a browser test holds the two together.
 
-import { tokenValues } from "./values.js";
+import { isInner, pairsOf, shownValues } from "./values.js";
 
 export const WHOLE = 1000000;
 export const MAX_BINS = 2048;
@@ -66,7 +66,8 @@ export function binValues(rollouts, question, segments) {
 function binRow(tokens, question, only, grid, offset) {
   const { starts, ends } = rangesOf(question, tokens.length);
   const first = starts[0];
-  const values = tokenValues(tokens, question, first, ends[ends.length - 1]);
+  const values = shownValues(tokens, question, first, ends[ends.length - 1]);
+  const spanned = pairsOf(question).filter((pair) => tokens.inner[pair]);
   const codes = tokens.segment;
   for (let column = 0; column < starts.length; column++) {
     let sum = 0,
@@ -77,9 +78,10 @@ function binRow(tokens, question, only, grid, offset) {
     for (let i = starts[column], end = ends[column]; i < end; i++) {
       if (only < 0 ? codes[i] === TOOL : codes[i] !== only) continue;
       const value = values[i - first];
-      total++;
       if (value > highest) highest = value;
       if (value < lowest) lowest = value;
+      if (spanned.length && !Number.isNaN(value) && isInner(tokens, spanned, i)) continue; // counts once
+      total++;
       if (value - value === 0) {
         sum += value;
         finite++;

@@ -3,7 +3,17 @@
 import { TOOL } from "./bins.js";
 import { count, decimals, element, number, spelled } from "./dom.js";
 import { outcomeOf } from "./rows.js";
-import { METRIC_NAMES, deltaAt, jointValue, logprobAt, optional, textAt, unitAround } from "./values.js";
+import { turnAt, turnStarts } from "./turns.js";
+import {
+  METRIC_NAMES,
+  deltaAt,
+  isInner,
+  jointValue,
+  logprobAt,
+  optional,
+  textOf,
+  unitAround,
+} from "./values.js";
 import { pairName } from "./view.js";
 
 /** @param {Manifest} manifest @param {number} row */
@@ -32,9 +42,9 @@ export function describeRollout(manifest, row) {
 /** Everything known about the token at `position`. @param {OpenRollout} open @param {number} position @param {View} view @param {Manifest} manifest */
 export function tokenCard(open, position, view, manifest) {
   const { tokens } = open;
-  const [start, end] = unitAround(tokens, position);
+  const [start, end] = unitAround(tokens, position, [view.pair, view.versus]);
   const positions = Array.from({ length: end - start }, (_, i) => start + i);
-  const text = textAt(tokens, end - 1);
+  const text = textOf(tokens, start, end);
   const ids = positions.map((i) => tokens.pieceIds[tokens.piece[i]]).filter((id) => id >= 0);
   const place = (/** @type {number} */ i) => `${number(i)} (${number(i - tokens.length)})`;
   const facts = [
@@ -42,6 +52,7 @@ export function tokenCard(open, position, view, manifest) {
     end - start > 1
       ? `${end - start} tokens, summed: positions ${place(start)} to ${place(end - 1)}`
       : `position ${place(start)}`,
+    turnStarts(tokens).length > 1 && `turn ${turnAt(tokens, start)}`,
     manifest.segments[tokens.segment[end - 1]],
   ];
   const head = element(
@@ -100,7 +111,9 @@ export function tokenCard(open, position, view, manifest) {
         true,
       )}`,
     );
-  if (pairs.length > 1 && end - start > 1)
+  if (positions.some((i) => isInner(tokens, [view.pair], i)))
+    more.unshift("one span, as the teacher's tokenizer cuts this text elsewhere");
+  else if (pairs.length > 1 && end - start > 1)
     more.unshift(
       `deltas ${positions.map((i) => decimals(deltaAt(tokens, view.pair, -1, i), true)).join(", ")}`,
     );

@@ -6,7 +6,7 @@ import { button, count, decimals, element, number, spelled, tooltipIn, visible }
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
 import { binScale, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
-import { measureOf, textAt, tokenValues } from "./values.js";
+import { measureOf, textAt, shownValues } from "./values.js";
 
 const CONFIG = {
   displayModeBar: false,
@@ -177,7 +177,7 @@ export class Overview {
       describeRollout(this.manifest, row),
       element("div", "tw-muted tw-clipped", visible(this.manifest.rollouts.question[row])),
     ];
-    if (!cell.total) {
+    if (!cell.total && Number.isNaN(cell.mean)) {
       const kind = view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`;
       if (start < end) lines.push(element("div", "", `No token ${kind} here.`));
       return this.tooltip.show(event.event, lines);
@@ -237,7 +237,7 @@ export class Overview {
 
   /** @param {Tokens} tokens @param {View} view @param {number} start @param {number} end */
   extremeIn(tokens, view, start, end) {
-    const values = tokenValues(
+    const values = shownValues(
       tokens,
       measureOf(view.metric === "winner" ? { ...view, metric: "delta" } : view),
       start,

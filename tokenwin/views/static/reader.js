@@ -5,6 +5,7 @@ import { button, count, element, tooltipIn, visible } from "./dom.js";
 import { legendOf, paletteOf, tokenScale } from "./palette.js";
 import { findMatches, rankTokens } from "./seek.js";
 import { ColouredText } from "./text.js";
+import { turnAt, turnStarts } from "./turns.js";
 import { measureOf, unitAround } from "./values.js";
 import { pairName } from "./view.js";
 
@@ -22,6 +23,14 @@ export class Reader {
     this.intro = element("div", "tw-intro");
     this.scroller = element("div", "tw-scroller");
     this.card = element("div", "tw-card");
+    this.turn = element("span");
+    this.turns = element(
+      "span",
+      "tw-turns",
+      button("‹", "Previous turn ([)", () => this.shown && this.stepTurn(-1, this.shown.view)),
+      this.turn,
+      button("›", "Next turn (])", () => this.shown && this.stepTurn(1, this.shown.view)),
+    );
     const buttons = element(
       "div",
       "tw-buttons",
@@ -86,6 +95,10 @@ export class Reader {
         ? { ...same, view }
         : { open, view, painted, ...this.paint(open, view, theme, same?.text) };
     const token = view.token < open.tokens.length ? view.token : -1;
+    const turns = turnStarts(open.tokens).length;
+    this.turns.hidden = turns < 2;
+    this.turn.textContent =
+      token < 0 ? count(turns, "turn") : `turn ${turnAt(open.tokens, token)} (0 to ${turns - 1})`;
     const hint = "Click a token to pin it. j, k: rollouts · n, p: disagreements · ←, →: tokens";
     this.card.replaceChildren(
       ...(token < 0 ? [element("span", "tw-muted", hint)] : tokenCard(open, token, view, this.manifest)),
@@ -129,6 +142,7 @@ export class Reader {
       );
     if (matched)
       this.legend.append(element("span", "tw-found", `${count(starts.length, "hit")}; Enter steps`));
+    this.legend.append(this.turns);
     const unfolded = [...this.intro.querySelectorAll("details")].map((details) => details.open);
     this.intro.replaceChildren(...introOf(open, view, manifest));
     this.intro.querySelectorAll("details").forEach((details, i) => (details.open = unfolded[i] ?? false));
@@ -148,9 +162,22 @@ export class Reader {
     if (!this.shown?.open.tokens.length) return;
     const { tokens } = this.shown.open;
     const [start, end] =
-      view.token < 0 || view.token >= tokens.length ? [tokens.length, 0] : unitAround(tokens, view.token);
+      view.token < 0 || view.token >= tokens.length
+        ? [tokens.length, 0]
+        : unitAround(tokens, view.token, [view.pair, view.versus]);
     const next = by > 0 ? end : start - 1;
     if (next >= 0 && next < tokens.length) this.change({ token: next });
+  }
+
+  /** @param {number} by @param {View} view the latest, which may not be shown yet */
+  stepTurn(by, view) {
+    if (!this.shown) return;
+    const starts = turnStarts(this.shown.open.tokens);
+    const next =
+      by > 0
+        ? starts.find((at) => at > view.token)
+        : starts.filter((at) => view.token < 0 || at < view.token).pop();
+    if (next !== undefined) this.change({ token: next });
   }
 
   /** @param {number} by */
@@ -222,9 +249,14 @@ function introOf({ row, tokens, details }, view, manifest) {
         `No scores from ${nameOf(pair)}: ${details.scores[pair + 1].missing}.`,
     ),
     details.answer !== null && details.rewardReason && `No reward: ${details.rewardReason}.`,
+    details.origin === "retokenised" && "Re-tokenised from text, so these tokens may not be those sampled.",
+    tokens.plainText &&
+      tokens.length === 0 &&
+      "This response is only text so far. --tokenizer cuts it into tokens.",
     tokens.plainText !== null &&
+      tokens.length > 0 &&
       "The text of each token is unknown, so the response is shown whole and uncoloured, and then a block for each token. A matching --tokenizer would colour it.",
-    tokens.length === 0 && "This response is empty.",
+    tokens.length === 0 && !tokens.plainText && "This response is empty.",
   ];
   return [
     details.question && element("div", "tw-question", visible(details.question)),

@@ -1,7 +1,7 @@
 // Finding tokens in a rollout: those that match a search, and those that the models disagree on most.
 
 import { TOOL } from "./bins.js";
-import { jointValue, textAt, tokenValues, unitAround, wholeText } from "./values.js";
+import { jointValue, pairsOf, textAt, tokenValues, unitAround, wholeText } from "./values.js";
 
 /** The tokens that each match touches, and where each match starts. @param {Tokens} tokens @param {string} search */
 export function findMatches(tokens, search) {
@@ -20,12 +20,13 @@ export function findMatches(tokens, search) {
   return { matched, starts };
 }
 
-/** Positions from the largest value down, a split character counting once. @param {Tokens} tokens @param {Measure} measure @param {number} only a segment, or -1 */
+/** Positions from the largest value down, tokens that read as one counting once. @param {Tokens} tokens @param {Measure} measure @param {number} only a segment, or -1 */
 export function rankTokens(tokens, measure, only) {
   const sizes = tokenValues(tokens, measure).map(Math.abs);
+  const pairs = pairsOf(measure);
   const positions = [];
   for (let start = 0, end = 0; start < tokens.length; start = end) {
-    end = unitAround(tokens, start)[1];
+    end = unitAround(tokens, start, pairs)[1];
     if (end - start > 1) sizes[start] = Math.abs(jointValue(tokens, measure, start, end));
     const code = tokens.segment[end - 1];
     if (!Number.isNaN(sizes[start]) && (only < 0 ? code !== TOOL : code === only)) positions.push(start);

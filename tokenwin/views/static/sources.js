@@ -103,6 +103,7 @@ function splitBlock(block) {
       segment: block.segment.subarray(start, end),
       student: block.student.subarray(start, end),
       over: block.over.map((values) => values.subarray(start, end)),
+      inner: block.inner.map((flags) => flags && flags.subarray(start, end)),
       optional: Object.fromEntries(
         Object.entries(block.optional).map(([name, values]) => [name, values.subarray(start, end)]),
       ),

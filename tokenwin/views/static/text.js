@@ -2,7 +2,8 @@
 
 import { TOOL } from "./bins.js";
 import { element, visible } from "./dom.js";
-import { jointValue, textAt, tokenValues, unitAround } from "./values.js";
+import { turnAt, turnStarts } from "./turns.js";
+import { jointValue, pairsOf, textAt, textOf, tokenValues, unitAround } from "./values.js";
 
 // A paragraph ends at the first line break after this many tokens; failing that, at a space; then anywhere.
 const [AT_BREAK, AT_SPACE, ANYWHERE] = [150, 600, 800];
@@ -49,7 +50,7 @@ export class ColouredText {
 
   /** Outline the token at `position`, and bring it into view. @param {number} position -1 for none, which draws the start */
   select(position) {
-    this.selected = position < 0 ? -1 : unitAround(this.tokens, position)[0];
+    this.selected = position < 0 ? -1 : unitAround(this.tokens, position, pairsOf(...this.paint.measures))[0];
     this.box.querySelector(".tw-selected")?.classList.remove("tw-selected");
     const at = this.paragraphs.findIndex(({ end }) => position < end);
     if (at < 0) return;
@@ -71,9 +72,10 @@ export class ColouredText {
     const values = paint.measures.map((measure) =>
       tokenValues(tokens, measure, paragraph.start, paragraph.end),
     );
+    const pairs = pairsOf(...paint.measures);
     const spans = [];
     for (let start = paragraph.start, end = start; start < paragraph.end; start = end) {
-      end = unitAround(tokens, start)[1];
+      end = unitAround(tokens, start, pairs)[1];
       const own = paint.measures.map((measure, i) =>
         end - start > 1 ? jointValue(tokens, measure, start, end) : values[i][start - paragraph.start],
       );
@@ -97,7 +99,7 @@ export class ColouredText {
   /** @param {number} start @param {number} end @param {number[]} values one, or two to show one above the other */
   span(start, end, values) {
     const { tokens, paint } = this;
-    const [text, code] = [textAt(tokens, end - 1), tokens.segment[end - 1]];
+    const [text, code] = [textOf(tokens, start, end), tokens.segment[end - 1]];
     const span = element("span", `tw-token tw-in-${this.segments[code]}`, text && visible(text));
     span.dataset.position = String(start);
     if (!text) span.classList.add("tw-blank");
@@ -109,7 +111,11 @@ export class ColouredText {
       this.segments[code] !== "stop"
     )
       span.dataset.opens = this.segments[code];
-    if (paint.matched?.[end - 1]) span.classList.add("tw-match");
+    if (code !== TOOL && (!start || before === TOOL) && turnStarts(tokens).length > 1) {
+      span.dataset.opens = `turn ${turnAt(tokens, start)}`;
+      span.classList.add("tw-turn");
+    }
+    if (paint.matched?.subarray(start, end).includes(1)) span.classList.add("tw-match");
     if (start === this.selected) span.classList.add("tw-selected");
     if (code === TOOL || (paint.only >= 0 && code !== paint.only)) {
       span.classList.add("tw-aside");
@@ -138,6 +144,7 @@ function paragraphsOf(tokens, perLine) {
     const size = i + 1 - start;
     const full =
       text !== "" &&
+      !tokens.inner.some((flags) => flags?.[i]) &&
       (size >= ANYWHERE ||
         (breaks && size >= AT_BREAK) ||
         (size >= AT_SPACE && i + 1 < tokens.length && textAt(tokens, i + 1)?.[0] === " "));

@@ -117,6 +117,7 @@ interface Columns {
   segment: Uint32Array;
   student: Float32Array;
   over: Float32Array[]; // per pair: the delta, or the teacher's log-prob where the student has none
+  inner: (Uint32Array | null)[]; // per pair with another tokenizer: 1 for a token that does not end its span
   studentIsFinite: boolean; // then `over` is the delta throughout
   optional: Record<string, Float32Array>;
 }

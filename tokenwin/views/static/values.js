@@ -35,7 +35,8 @@ export function measureOf(view) {
 export function logprobAt(tokens, pair, i) {
   const student = tokens.student[i];
   if (pair < 0) return student;
-  return Number.isFinite(student) ? Math.min(student + tokens.over[pair][i], 0) : tokens.over[pair][i];
+  const value = Number.isFinite(student) ? student + tokens.over[pair][i] : tokens.over[pair][i];
+  return tokens.inner[pair] ? value : Math.min(value, 0); // within a span, only the sum is a log-prob
 }
 
 /** @param {Tokens} tokens @param {number} pair @param {number} baseline @param {number} i */
@@ -81,7 +82,7 @@ export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, 
 }
 
 /**
- * One value for tokens that read as one character. Log-probs add, so their winner is that of the sum.
+ * One value for tokens that read as one. Log-probs add, so their winner is that of the sum.
  * @param {Tokens} tokens @param {Measure} measure @param {number} start @param {number} end
  */
 export function jointValue(tokens, measure, start, end) {
@@ -107,11 +108,49 @@ export function wholeText(tokens) {
   return texts.join("");
 }
 
-/** The tokens that read as one with token `i`: a split character sits on the last. @param {Tokens} tokens @param {number} i */
-export function unitAround(tokens, i) {
+/** The pairs whose spans bind these measures. @param {Measure[]} measures */
+export function pairsOf(...measures) {
+  return measures.flatMap(({ metric, pair, baseline }) =>
+    isSigned(metric) ? [pair, baseline] : metric === "teacher_logprob" ? [pair] : [],
+  );
+}
+
+/** Whether a span of any of these pairs goes on past token `i`. @param {Tokens} tokens @param {number[]} pairs @param {number} i */
+export function isInner(tokens, pairs, i) {
+  return pairs.some((pair) => tokens.inner[pair]?.[i]);
+}
+
+/**
+ * The tokens that read as one with token `i`: a split character, or a span across tokenizers.
+ * @param {Tokens} tokens @param {number} i @param {number[]} pairs
+ */
+export function unitAround(tokens, i, pairs) {
+  const goesOn = (/** @type {number} */ at) => textAt(tokens, at) === "" || isInner(tokens, pairs, at);
   let start = i;
   let last = i;
-  while (start > 0 && textAt(tokens, start - 1) === "") start--;
-  while (last < tokens.length - 1 && textAt(tokens, last) === "") last++;
+  while (start > 0 && goesOn(start - 1)) start--;
+  while (last < tokens.length - 1 && goesOn(last)) last++;
   return [start, last + 1];
+}
+
+/** @param {Tokens} tokens @param {number} start @param {number} end */
+export function textOf(tokens, start, end) {
+  let text = textAt(tokens, start);
+  for (let i = start + 1; i < end && text !== null; i++) text += textAt(tokens, i);
+  return text;
+}
+
+/** As `tokenValues`, but every token of a span has the span's value. @param {Tokens} tokens @param {Measure} measure @param {number} start @param {number} end */
+export function shownValues(tokens, measure, start, end) {
+  const pairs = pairsOf(measure).filter((pair) => tokens.inner[pair]);
+  if (!pairs.length) return tokenValues(tokens, measure, start, end);
+  const values = tokenValues(tokens, measure, start, end).slice();
+  let first = start;
+  while (first > 0 && isInner(tokens, pairs, first - 1)) first--;
+  for (let last = first; first < end; first = ++last) {
+    while (isInner(tokens, pairs, last)) last++;
+    if (last > first)
+      values.fill(jointValue(tokens, measure, first, last + 1), Math.max(first - start, 0), last + 1 - start);
+  }
+  return values;
 }

@@ -1,0 +1,206 @@
+"""Give imported rollouts their tokens: ids for those that are only text, and bytes for those that are ids."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tokenwin.errors import InputError, count, warn
+from tokenwin.files import PathLike
+from tokenwin.run.prompts import chained
+from tokenwin.run.records import STUDENT_PAIR, Rollout, Score, response_fields
+from tokenwin.text import transcript
+from tokenwin.text.answers import opens_thinking, thinking
+from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.segments import TOOL, trajectory_codes
+from tokenwin.text.tokenizer import TextTokenizer
+from tokenwin.text.vocabulary import Vocabulary
+
+# What a harness pastes into a response. The block of output counts only straight after a block of code.
+_INLINE_TOOL = re.compile(
+    r"((?<=```)\s{0,4}```output\n(?:(?!```output\n).)*?```\n?"
+    r"|<(interpreter|information|tool_response)>(?:(?!<\2>).)*?</\2>)",
+    re.DOTALL,
+)
+_BATCH = 64  # rollouts
+
+
+def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
+    """Only chats need the chat template, which takes seconds to load."""
+    if not any(map(lacks_tokens, records)):
+        return records
+    if any(record.transcript and lacks_tokens(record) for record in records):
+        path = os.fspath(tokenizer)
+        try:
+            chat = ChatTokenizer(os.path.dirname(path) or "." if path.endswith(".json") else path)
+        except InputError as error:
+            raise InputError(
+                f"Chats need the student's chat template, but {error}. Correct --tokenizer."
+            ) from error
+        return as_student_wrote(records, chat, _imported(records[0]).get("chat_template_kwargs") or {})
+    text = TextTokenizer(tokenizer)
+    eos = [] if text.eos_id is None else [text.eos_id]
+    return _plain(records, text.name, text.vocabulary, text.encode, eos, {*eos, *text.special_ids})
+
+
+def as_student_wrote(
+    records: list[Rollout], tokenizer: ChatTokenizer, options: Mapping[str, Any]
+) -> list[Rollout]:
+    """`options` are those of the student's chat template."""
+    eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
+    records = [_chat(r, tokenizer, options) if r.transcript and _is_unscored(r) else r for r in records]
+    return _plain(
+        records,
+        tokenizer.name,
+        tokenizer.vocabulary,
+        lambda texts: list(map(tokenizer.encode, texts)),
+        eos,
+        {*eos, *tokenizer.eos_ids},
+    )
+
+
+def lacks_tokens(record: Rollout) -> bool:
+    """Text that has values but no tokens is past help here: only its own reader can match the two."""
+    return record.byte_len is None and (record.ids is not None or not record.n_tokens)
+
+
+def _is_unscored(record: Rollout) -> bool:
+    return all(score.logprob is None for score in record.scores)
+
+
+def _imported(record: Rollout) -> dict[str, Any]:
+    return json.loads(record.provenance).get("imported") or {}
+
+
+def _plain(
+    records: list[Rollout],
+    name: str,
+    vocabulary: Vocabulary,
+    encode: Callable[[list[str]], list[Ints]],
+    eos: list[int],
+    stops: Collection[int],
+) -> list[Rollout]:
+    done, inline = [], 0
+    marks_tools = _imported(records[0]).get("inline_tools", True)
+    for start in range(0, len(records), _BATCH):
+        batch = records[start : start + _BATCH]
+        # The model's words and the tools' by turns. Each was tokenised alone, as it was appended.
+        parts = {
+            r.rollout: _between_tools(r.response) if marks_tools else [r.response]
+            for r in batch
+            if r.ids is None and lacks_tokens(r)
+        }
+        encoded = iter(encode([text for texts in parts.values() for text in texts]))
+        for record in batch:
+            if record.rollout in parts:
+                pieces = [next(encoded) for _ in parts[record.rollout]]
+                if record.finish == "stop" and not (len(pieces[-1]) and pieces[-1][-1] in stops):
+                    pieces[-1] = np.concatenate([pieces[-1], np.array(eos, np.int32)])
+                inline += len(pieces) > 1
+                record = _spelled(record, *_interleaved(pieces), vocabulary, stops, "retokenised")
+            elif record.ids is not None and lacks_tokens(record):
+                _check_spelling(record, vocabulary, name, stops)
+                record = _spelled(
+                    record, record.ids, record.segment != TOOL, vocabulary, stops, record.origin
+                )
+            done.append(record)
+    if inline:
+        warn(
+            f"In {count(inline, 'rollout')}, blocks such as ```output or <interpreter> are taken as a tool's "
+            "words: shown greyed, and not scored."
+        )
+    return done
+
+
+def _between_tools(text: str) -> list[str]:
+    return [part for i, part in enumerate(_INLINE_TOOL.split(text)) if i % 3 < 2]
+
+
+def _interleaved(pieces: list[Ints]) -> tuple[Ints, Mask]:
+    """The ids joined, and which are the model's: those of the first piece, the third and so on."""
+    return np.concatenate(pieces), np.repeat(np.arange(len(pieces)) % 2 == 0, [len(ids) for ids in pieces])
+
+
+def _check_spelling(record: Rollout, vocabulary: Vocabulary, name: str, stops: Collection[int]) -> None:
+    """Trainers trim their text in several ways, but another tokenizer's ids give other words altogether."""
+    assert record.ids is not None
+    spelled = vocabulary.spell(record.ids[~np.isin(record.ids, list(stops))])[0].decode(errors="replace")
+    stored, found = (
+        set(re.findall(r"\w+", re.sub(r"<[^<>\s]*>", " ", text))) for text in (record.response, spelled)
+    )
+    if len(stored & found) < len(stored) / 2:
+        raise InputError(
+            f"In the tokenizer {name}, the ids of rollout {record.rollout} spell {spelled[:40]!r}, and "
+            f"its text is {record.response[:40]!r}. Name the student's own with --tokenizer."
+        )
+
+
+def _spelled(
+    record: Rollout,
+    ids: Ints,
+    written: Mask,
+    vocabulary: Vocabulary,
+    stops: Collection[int],
+    origin: str | None,
+) -> Rollout:
+    data, byte_len = vocabulary.spell(ids)
+    student = record.score(STUDENT_PAIR)
+    thinks = bool(student and student.prompts and opens_thinking(student.prompts[0].text or ""))
+    segment = trajectory_codes(data, byte_len, ids, written, stops, starts_in_thinking=thinks)
+    fields = {"response_base64": None, **response_fields(data)}
+    return replace(record, **fields, origin=origin, ids=ids, byte_len=byte_len, segment=segment)
+
+
+def _chat(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Rollout:
+    """Its response is the model's replies, and between them what the template adds for the next."""
+    problem, messages = record.as_problem(), json.loads(record.transcript or "[]")
+    said = [message for message in messages if message["role"] == "assistant"]
+    eos = tokenizer.encode(tokenizer.end_of_turn_text)
+    replies: list[Ints] = []
+    gaps: list[Ints] = []
+    texts: list[str] = []
+    finish = record.finish
+
+    def rendered() -> Iterator[str]:
+        nonlocal finish
+        contexts = transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options)
+        for message, context in zip(said, contexts, strict=True):
+            text = transcript.reply(tokenizer, message, context)
+            if message is said[-1] and thinking(text.encode()) and "</think>" not in text:
+                finish = "length"
+            ended = message is not said[-1] or finish != "length"
+            replies.append(np.concatenate([tokenizer.encode(text), eos if ended else eos[:0]]))
+            texts.extend([] if texts else [context])
+            yield context
+
+    try:
+        contexts = list(tokenizer.encode_alike(rendered()))
+    except InputError as error:
+        raise InputError(
+            f"Rollout {record.rollout} cannot be rendered: {error}. Correct --tokenizer."
+        ) from error
+    if not all(map(len, replies[:-1])):
+        raise InputError(
+            f"Rollout {record.rollout} has an empty reply, and {tokenizer.name} has no EOS for it."
+        )
+    if len(replies) > 1 and not len(replies[-1]):  # cut before its first token
+        contexts, replies = contexts[:-1], replies[:-1]
+    prompts = chained(contexts, replies, texts[0])
+    for before, reply, context, prompt in zip(contexts, replies, contexts[1:], prompts[1:], strict=False):
+        gaps.append(_gap(np.concatenate([before, reply]), context, prompt.shared))
+    pieces = [piece for pair in zip(replies, [*gaps, eos[:0]], strict=True) for piece in pair]
+    record = replace(record, finish=finish, scores=[Score(reason="not scored yet", prompts=prompts)])
+    return _spelled(record, *_interleaved(pieces), tokenizer.vocabulary, eos.tolist(), "retokenised")
+
+
+def _gap(before: Ints, context: Ints, shared: int) -> Ints:
+    """What follows the last reply in the next context, where the template may have rewritten that reply."""
+    ends = np.flatnonzero(context == before[-1])
+    nth = int(np.count_nonzero(before == before[-1]))
+    start = int(ends[nth - 1]) + 1 if nth <= len(ends) else shared
+    return context[min(start, len(context) - 1) :].copy()

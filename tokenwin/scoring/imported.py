@@ -1,0 +1,138 @@
+"""The prompts of imported rollouts: take them from a data set, and say where they may be wrong."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from tokenwin.errors import InputError, count, warn
+from tokenwin.run.problem import Problem
+from tokenwin.run.records import STUDENT_PAIR, Rollout, json_text, problem_fields
+from tokenwin.run.run import Run
+from tokenwin.scoring.contexts import Lacking
+from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.progress import note
+from tokenwin.scoring.scorer import Scorer
+from tokenwin.text.chat import reasoning_of
+from tokenwin.text.transcript import call_style
+
+_ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
+_SHORTEST_PART = 12  # characters. A shorter question may be inside another by chance
+
+
+def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
+    """Rollouts are matched by their question. Its messages replace theirs, unless the file held those."""
+    if any(record.origin == "sampled" for record in run._records):
+        raise InputError("These --rollouts hold their own problems. Leave --dataset out.")
+    provenance = run.provenance
+    imported = provenance.get("imported") or {}
+    asked = {record.problem: _plain(record.as_problem().question) for record in run._records}
+    found = _matches(set(asked.values()) - {""}, dataset)
+    lacking = [row for row, question in asked.items() if question not in found]
+    if lacking:
+        example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
+        if not found:
+            raise InputError(
+                f"--dataset holds none of the rollouts' questions, {example}. Name their own set."
+            )
+        warn(
+            f"--dataset lacks {len(lacking)} of {count(len(asked), 'question')}, {example}. "
+            "They stay as they are."
+        )
+    note(
+        f"{len(asked) - len(lacking):,} of the rollouts' {count(len(asked), 'problem')} matched in --dataset."
+    )
+    is_exact = imported.get("prompts") == "exact"
+    if not (is_exact or lacking):
+        provenance["imported"] = imported | {"prompts": "dataset"}
+    text, records = json_text(provenance), []
+    for record in run._records:
+        if problem := found.get(asked[record.problem]):
+            record = replace(record, **problem_fields(_merged(record.as_problem(), problem, is_exact)))
+        records.append(replace(record, provenance=text))
+    return Run(records)
+
+
+def _merged(own: Problem, given: Problem, keep_prompt: bool) -> Problem:
+    prompt = own if keep_prompt else given
+    answer = given.answer if own.answer is None else own.answer
+    return Problem(
+        prompt.messages, answer, own.solution or given.solution, given.metadata | own.metadata, prompt.tools
+    )
+
+
+def _matches(questions: set[str], dataset: Iterable[Problem]) -> dict[str, Problem]:
+    """The equal question, else the nearest in length that holds it or is held in it."""
+    best: dict[str, tuple[int, Problem]] = {}
+    seen, unsettled = set(), set(questions)
+    for problem in dataset:
+        if hash(text := _plain(problem.question)) in seen:
+            continue
+        seen.add(hash(text))
+        near = [q for q in unsettled if (q in text or text in q) and min(len(q), len(text)) >= _SHORTEST_PART]
+        for question in [*near, text] if text in unsettled else near:
+            distance = abs(len(question) - len(text))
+            if question not in best or distance < best[question][0]:
+                best[question] = distance, problem
+        unsettled.discard(text)
+        if not unsettled:
+            break
+    return {question: problem for question, (_, problem) in best.items()}
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split())
+
+
+def warn_of_prompts(plan: Plan) -> None:
+    records = plan.given or []
+    if (plan.earlier.get("imported") or {}).get("prompts") == "question":
+        warn(f"These rollouts hold their questions but not their prompts, so each is asked bare. {_ADVICE}")
+    if plan.student:
+        _compare_with_logged(records, plan.student)
+        _check_thinking(records, plan.student)
+    with_tools = next((row for row in plan.rows if plan.problems[row].tools), None)
+    calls = any('"tool_calls"' in (record.transcript or "") for record in records)
+    for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
+        tokenizer = scorer.model.tokenizer
+        if with_tools is not None and "tools" not in str(tokenizer.template):
+            warn(f"The chat template of {label} has no place for tools, so it is not shown them.")
+        if calls and call_style(tokenizer) == "none":
+            warn(f"The chat template of {label} has no tool calls, so it gets JSON in <tool_call> tags.")
+
+
+def _compare_with_logged(records: list[Rollout], student: Scorer) -> None:
+    """Trainers log a prompt whole, or without its special tokens."""
+    firsts = {record.problem: record for record in reversed(records) if record.origin != "sampled"}
+    differing = []
+    for row, record in sorted(firsts.items()):
+        score = record.score(STUDENT_PAIR)
+        if score and score.prompts and (logged := score.prompts[0].text):
+            with suppress(Lacking):
+                text = student.prompt_text(row)
+                if logged not in (text, student.model.tokenizer.without_special_tokens(text)):
+                    differing.append((record, logged, text, score.prompts[0].ids is not None))
+    if differing:
+        record, logged, text, has_ids = differing[0]
+        who = "Teachers under a context get" if has_ids else "Every model gets"
+        warn(
+            f"The prompts of {len(differing)} of {count(len(firsts), 'problem')} cannot be rebuilt exactly. "
+            f"Rollout {record.rollout} had {_ends(logged)}, and the student's template gives {_ends(text)}. "
+            f"{who} the rebuilt one. {_ADVICE}"
+        )
+
+
+def _check_thinking(records: list[Rollout], student: Scorer) -> None:
+    chats = [json.loads(record.transcript) for record in records if record.transcript]
+    thinks = any(reasoning_of(m) or "</think>" in m["content"] for chat in chats for m in chat)
+    has_switch = "enable_thinking" in str(student.model.tokenizer.template)
+    if chats and has_switch and not thinks and "enable_thinking" not in student.template_kwargs:
+        warn(
+            "These chats hold no thinking, but the student's template may expect it. If thinking was off, "
+            "give --student-thinking off. If the log dropped it, the replies are scored without it."
+        )
+
+
+def _ends(text: str) -> str:
+    return repr(text if len(text) <= 160 else f"{text[:100]} ... {text[-50:]}")

@@ -1,0 +1,130 @@
+"""How one model reads one rollout: its prompts, its tokens, and the fewest passes that cover every turn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenwin.backends.protocol import RequestFailed
+from tokenwin.errors import InputError
+from tokenwin.run.prompts import chained, whole
+from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
+from tokenwin.scoring.scorer import Scorer
+from tokenwin.text import alignment
+from tokenwin.text.alignment import Alignment
+from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.segments import STOP, TOOL
+from tokenwin.text.turns import turn_spans
+
+
+@dataclass(frozen=True)
+class Pass:
+    prompt: Ints
+    response: Ints
+    written: Mask  # the other tokens are only context
+
+
+@dataclass(frozen=True)
+class Reading:
+    prompts: list[Prompt]
+    replies: list[Ints]  # one for each prompt
+    written: Mask | None = None  # of a single reply, where that holds tools' tokens too
+    alignment: Alignment | None = None  # where the replies are in another tokenizer
+
+    def passes(self) -> Iterator[Pass]:
+        """A turn joins the pass before if its context is all of that pass, and more."""
+        start: Ints = np.empty(0, np.int32)
+        pieces: list[Ints] = []  # replies and what lies between them, by turns
+        for prompt, context, reply in zip(
+            self.prompts, whole(self.prompts, self.replies), self.replies, strict=True
+        ):
+            if pieces and prompt.shared == len(start) + sum(map(len, pieces)):
+                pieces += [context[prompt.shared :].copy(), reply]
+                continue
+            if pieces:
+                yield self._pass(start, pieces)
+            start, pieces = context, [reply]
+        yield self._pass(start, pieces)
+
+    def _pass(self, prompt: Ints, pieces: list[Ints]) -> Pass:
+        written = np.repeat(np.arange(len(pieces)) % 2 == 0, [len(piece) for piece in pieces])
+        return Pass(prompt, np.concatenate(pieces), written if self.written is None else self.written)
+
+
+def stored_prompt(record: Rollout) -> Prompt | None:
+    """The student's first prompt, as it was sent."""
+    score = record.score(STUDENT_PAIR)
+    return score.prompts[0] if score and score.prompts and score.prompts[0].ids is not None else None
+
+
+def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
+    """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
+    reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
+    return (stored_prompt(record) if reuses else None) or scorer.prompt(record.problem)
+
+
+def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
+    if record.ids is None:
+        raise RequestFailed("no token ids: the text of this rollout does not give back its tokens")
+    tokenizer, turns = scorer.model.tokenizer, turn_spans(record.segment)
+    # A token that only the student has may fall in a teacher's padding, where it means nothing.
+    spelled = record.ids[:0] if record.byte_len is None else record.ids[record.byte_len > 0]
+    takes_ids = scorer.shares_ids and spelled.max(initial=0) < tokenizer.vocabulary.size
+    aligned = None
+    if takes_ids or not turns:
+        replies = [record.ids[turn] for turn in turns]
+    else:
+        aligned, replies = _aligned(record, turns, tokenizer)
+    student = record.score(STUDENT_PAIR)
+    if scorer.pair == STUDENT_PAIR and student and len(student.prompts) == len(turns) > 1:
+        return Reading(student.prompts, replies)
+    if scorer.pair != STUDENT_PAIR and turns and (texts := scorer.turn_prompts(record)):
+        try:
+            opening = next(texts)
+            contexts = tokenizer.encode_alike(text for part in ([opening], texts) for text in part)
+            return Reading(chained(contexts, replies, opening), replies, alignment=aligned)
+        except InputError as error:
+            raise RequestFailed(f"cannot be rendered: {error}") from error
+    if aligned is None:
+        return Reading([first], [record.ids], record.segment != TOOL)
+    return Reading(
+        chained(_as_one_text(record, turns, first, replies, tokenizer), replies, first.text),
+        replies,
+        alignment=aligned,
+    )
+
+
+def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:
+    if record.byte_len is None:
+        raise RequestFailed("no token texts: another tokenizer needs them. Name the student's --tokenizer")
+    data, at = record.data, _byte_offsets(record)
+    parts, replies, done = [], [], 0
+    for turn in turns:
+        stopped = record.segment[turn.stop - 1] == STOP
+        part = alignment.align(
+            data[at[turn.start] : at[turn.stop]], record.byte_len[turn], tokenizer, stopped=stopped
+        )
+        parts += [alignment.skipped(turn.start - done), part]
+        replies.append(part.own_ids)
+        done = turn.stop
+    return alignment.joined([*parts, alignment.skipped(record.n_tokens - done)]), replies
+
+
+def _as_one_text(
+    record: Rollout, turns: list[slice], first: Prompt, replies: list[Ints], tokenizer: ChatTokenizer
+) -> Iterator[Ints]:
+    """The contexts of a trajectory that has no messages: the tools' text is tokenised in place."""
+    assert first.ids is not None
+    data, at = record.data, _byte_offsets(record)
+    context, done = first.ids, 0
+    for turn, reply in zip(turns, replies, strict=True):
+        if between := data[at[done] : at[turn.start]]:
+            context = np.concatenate([context, tokenizer.encode(between.decode(errors="replace"))])
+        yield context
+        context, done = np.concatenate([context, reply]), turn.stop
+
+
+def _byte_offsets(record: Rollout) -> Ints:
+    assert record.byte_len is not None
+    return np.concatenate([[0], np.cumsum(record.byte_len, dtype=np.int64)])
