@@ -18,7 +18,9 @@ class Layout(str, Enum):
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="A run or an eval JSONL.", show_default=False)],
+    source: Annotated[
+        Path, typer.Argument(metavar="IN", help="A run, or another tool's rollouts.", show_default=False)
+    ],
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
     ],
@@ -34,7 +36,7 @@ def convert(
         Layout, typer.Option(help="eval-jsonl is what the research scripts and their viewer read.")
     ] = Layout.RUN,
 ) -> None:
-    """Write a run or an eval JSONL as Parquet, JSONL or eval JSONL."""
+    """Write a run or another tool's rollouts as Parquet, JSONL or eval JSONL."""
     from tokenwin.inputs import eval_export
     from tokenwin.inputs.load import load
 

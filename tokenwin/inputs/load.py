@@ -1,30 +1,86 @@
-"""`load`: open a run, whatever file holds it."""
+"""`load`: open a run, whatever file or folder holds it."""
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs import formats, shards
+from tokenwin.inputs import eval_jsonl, formats, shards, steps
+from tokenwin.inputs.importer import Importer
+from tokenwin.inputs.tokenise import lacks_tokens, with_tokens
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run
+
+_TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 
 
 def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
-    """Open a run, a folder of its shards, the finished part of one being scored, or an eval JSONL.
+    """Open a run, a folder of its shards, the finished part of one being scored, or another tool's rollouts.
+
+    Those may be an eval JSONL, a file of slime, verl, TRL or Qwen2.5-Math, chats, rows of prompt and
+    response, or a folder with such a file for each step.
 
     `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
     does not hold its tokens' text needs it.
     """
+    run = read_run(path, tokenizer)
+    for advice in _advice(run, files.expanded(path)):
+        warn(f"{files.expanded(path)}: {advice}")
+    return run
+
+
+def read_run(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
+    """`load` without its advice on what to do next, for a caller that is about to do it."""
     given = files.expanded(path)
     if os.path.isdir(given):
-        parts = {part: _load_file(part, tokenizer) for part in shards.run_files(given)}
-        return shards.joined({part: run for part, run in parts.items() if run}, given)
+        folder, paths = _files_in(given)
+        if stepped := _load_steps(folder, paths, tokenizer):
+            return stepped
+        return shards.joined(_load_files(paths, tokenizer), folder)
     if run := _load_file(given, tokenizer):
         return run
     raise InputError(f"{given} is not finished, and holds no rollouts yet.")
+
+
+def load_each(folder: Path, tokenizer: files.PathLike | None) -> dict[Path, Run]:
+    """The runs in a folder: one if it holds steps or shards, else one for each file and sub-folder."""
+    inner = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
+    inner = [path for path in inner if shards.run_files(path, only_runs=True)]
+    paths = shards.run_files(folder, only_runs=bool(inner))
+    if not paths and (not inner or any((folder / name).is_dir() for name in _TRAINERS_FOLDERS)):
+        return {folder: read_run(folder, tokenizer)}
+    if stepped := _load_steps(folder, paths, tokenizer):
+        return {folder: stepped}
+    runs = _load_files(paths, tokenizer)
+    if len({run.provenance["settings"]["shard"] for run in runs.values() if shards.is_shard(run)}) > 1:
+        runs = {folder: shards.joined(runs, folder)}
+    runs |= {path: read_run(path, tokenizer) for path in inner}
+    return {path: runs[path] for path in steps.in_order(list(runs))}
+
+
+def _files_in(given: Path) -> tuple[Path, list[Path]]:
+    if paths := shards.run_files(given, only_runs=True):
+        return given, paths
+    for folder in (*(given / name for name in _TRAINERS_FOLDERS), given):
+        if folder.is_dir() and (paths := shards.run_files(folder)):
+            return folder, paths
+    raise InputError(
+        f"The folder {given} holds no .parquet or .jsonl file, and no .pt dump. "
+        "Name a run, or a folder of shards or of steps."
+    )
+
+
+def _load_steps(folder: Path, paths: list[Path], tokenizer: files.PathLike | None) -> Run | None:
+    records = steps.read(folder, paths, _name(tokenizer))
+    return Run(_tokenised(records, tokenizer)) if records else None
+
+
+def _load_files(paths: list[Path], tokenizer: files.PathLike | None) -> dict[Path, Run]:
+    return {path: run for path in paths if (run := _load_file(path, tokenizer))}
 
 
 def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
@@ -40,8 +96,7 @@ def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
         if records or journal == given or not given.exists():
             return Run(records)
         journal = None  # the run ended this moment
-    foreign = formats.recognise(files.existing(given))
-    records = foreign.read(given, tokenizer) if foreign else list(store.read(given))
+    records = _records(formats.recognise(files.existing(given)), tokenizer)
     if not records:
         raise InputError(f"{given} holds no rollouts.")
     number, times = Counter(record.rollout for record in records).most_common(1)[0]
@@ -52,6 +107,46 @@ def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
     if journal:
         warn(f"{given} lacks later, unfinished work. To see that, open {journal}.")
     return Run(records)
+
+
+def _records(file: formats.Recognised, tokenizer: files.PathLike | None) -> list[Rollout]:
+    if file.name == formats.EVAL_JSONL:
+        return eval_jsonl.read(file.path, tokenizer)
+    if file.name == formats.RUN:
+        return _tokenised(list(store.read(file.path)), tokenizer)
+    importer = Importer(file.path)
+    file.add_to(importer)
+    return _tokenised(importer.finish(file.name, _name(tokenizer)), tokenizer)
+
+
+def _tokenised(records: list[Rollout], tokenizer: files.PathLike | None) -> list[Rollout]:
+    return records if tokenizer is None else with_tokens(records, tokenizer)
+
+
+def _name(tokenizer: files.PathLike | None) -> str | None:
+    return None if tokenizer is None else os.fspath(tokenizer)
+
+
+def _advice(run: Run, path: Path) -> Iterator[str]:
+    """For imported rollouts. The reader of an eval JSONL gives its own."""
+    imported = run.provenance.get("imported") or {}
+    if imported.get("format") in (None, formats.EVAL_JSONL):
+        return
+    if bare := [record for record in run._records if lacks_tokens(record)]:
+        lack = (
+            "are only text, with no tokens" if bare[0].ids is None else "are shown as whole text, uncoloured"
+        )
+        yield f"The rollouts {lack}. Name the student's tokenizer with --tokenizer (tokenizer=)."
+    if run._pairs:
+        return
+    command = f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"
+    yield f"No teacher has scored these rollouts. To add scores: {command}"
+    if imported.get("prompts") in ("rebuilt", "question") and run._records[0].origin != "ids":
+        held = "the questions" if imported["prompts"] == "question" else "the prompts as decoded text"
+        yield (
+            f"The file holds only {held}, so a prompt cannot be rebuilt exactly. "
+            f"`tokenwin score --rollouts {path} --dataset SET` supplies it."
+        )
 
 
 def _journal_of(path: Path) -> Path | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,6 +17,11 @@ _STRINGS = re.compile(rb'(?:"[^"\\]*(?:\\.[^"\\]*)*"[ ,:]*){1,1000}')
 
 def rows(path: Path, shape: type[T]) -> Iterator[T]:
     """Each line as a `shape`. A last line that was cut off is left out, with a warning."""
+    return (row for _, row in placed(path, shape))
+
+
+def placed(path: Path, shape: Any) -> Iterator[tuple[str, Any]]:
+    """As `rows`, each after the words that say where it is."""
     decoder = msgspec.json.Decoder(shape, strict=False)  # reads "-inf" as a float
     lines = files.lines(path)
     number = 0
@@ -35,7 +40,7 @@ def rows(path: Path, shape: type[T]) -> Iterator[T]:
                     ) from error
                 warn(f"{path}, line {number} is cut off, as by a killed job. That last line is left out.")
             else:
-                yield row
+                yield f"{path}, line {number}", row
     except files.CutShort:
         warn(f"{path} is cut off after line {number}, as by a killed job. The rest is left out.")
 

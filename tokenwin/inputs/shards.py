@@ -9,18 +9,19 @@ from tokenwin.errors import InputError, warn
 from tokenwin.run.records import json_text
 from tokenwin.run.run import Run
 
-_SUFFIXES = (".parquet", ".jsonl", ".gz")
+# The first kind that a folder has. A trainer's metrics or weights may lie beside its rollouts.
+_SUFFIXES = ((".parquet", ".jsonl", ".gz"), (".pt",), (".json", ".csv"))
 
 
-def run_files(folder: Path) -> list[Path]:
+def run_files(folder: Path, *, only_runs: bool = False) -> list[Path]:
     """A shard that is still being scored is there as its journal."""
     names = {path.name.removesuffix(".journal") for path in folder.iterdir() if not path.name.startswith(".")}
-    found = sorted(folder / name for name in names if name.lower().endswith(_SUFFIXES))
-    if not found:
-        raise InputError(
-            f"The folder {folder} holds no .parquet or .jsonl file. Name a run, or a folder of shards."
-        )
-    return found
+    kinds = (sorted(folder / name for name in names if name.lower().endswith(kind)) for kind in _SUFFIXES)
+    return next(kinds) if only_runs else next(filter(None, kinds), [])
+
+
+def is_shard(run: Run) -> bool:
+    return bool((run.provenance.get("settings") or {}).get("shard"))
 
 
 def joined(parts: dict[Path, Run], folder: Path) -> Run:

@@ -1,0 +1,29 @@
+"""Chat transcripts in OpenAI's message format, also as mongoexport writes them."""
+
+from pathlib import Path
+
+from tokenwin.inputs import cells
+from tokenwin.inputs.importer import Importer, tool_list
+from tokenwin.inputs.logged_prompt import Asked
+from tokenwin.inputs.openai_messages import are_messages, listed, normalised
+
+NAME = "chat"
+
+_COLUMNS = ("messages", "conversation", "conversations", "trajectory", "transcript")
+
+
+def recognises(row: cells.Row) -> bool:
+    key = cells.column(row, _COLUMNS)
+    return key is not None and are_messages(listed(row[key]))
+
+
+def add(row: cells.Row, where: str, path: Path, importer: Importer) -> None:
+    row = cells.without_mongo_types(row)
+    messages = normalised(listed(cells.take(row, *_COLUMNS)), where)
+    replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    if not replies:
+        return importer.note("Chats with no message of the assistant are left out.", where)
+    fields = cells.common_fields(row, where)
+    finish = fields["finish"] or cells.finish(messages[replies[-1]].get("finish_reason"))
+    fields |= {"finish": finish or "stop", "tools": tool_list(cells.take(row, "tools"), where)}
+    return importer.add_chat(Asked(messages[: replies[0]]), messages[replies[0] :], row, where, **fields)
