@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.vocabulary import pushed_tokens
     from tokenwin.analysis.weights import advantage_weights
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
+    from tokenwin.inputs.arrays import from_arrays
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problems import load_problems
     from tokenwin.run.problem import Problem
@@ -48,6 +49,7 @@ __all__ = [
     "delta_chart",
     "explore",
     "findings",
+    "from_arrays",
     "heatmap",
     "load",
     "load_problems",
@@ -78,6 +80,7 @@ _MODULES = {
     "delta_chart": "views.charts",
     "explore": "views.explore",
     "findings": "analysis.findings",
+    "from_arrays": "inputs.arrays",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problems",

@@ -1,0 +1,88 @@
+"""`from_arrays`."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import tokenwin as tw
+from tokenwin.text.tokenizer import TextTokenizer
+
+IDS, STUDENT, TEACHER = [[5, 6, 7], [8, 9, 10]], [[-1, -2, -3], [-1, -1, -1]], [[-2, -2, -1], [-4, -1, -0.5]]
+
+
+def with_grad(values):
+    return torch.tensor(values, dtype=torch.bfloat16, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("whole", "real"),
+    [
+        (list, list),
+        (np.array, np.array),
+        (torch.tensor, with_grad),
+        (lambda rows: list(torch.tensor(rows)), lambda rows: [list(row) for row in with_grad(rows)]),
+    ],
+)
+def test_lists_arrays_and_tensors_give_the_same_run(whole, real):
+    run = tw.from_arrays(whole(IDS), real(STUDENT), real(TEACHER), rewards=torch.tensor([1, 0]))
+    assert run.tokens().delta.tolist() == [-1, 0, 2, -3, 0, 0.5]
+    assert run.tokens().token_id.tolist() == [5, 6, 7, 8, 9, 10]
+    assert run.rollouts().reward.tolist() == [1, 0]
+
+
+def test_one_flat_sequence_with_named_teachers_and_text(tiny_tokenizer):
+    ids = TextTokenizer(tiny_tokenizer).encode(["It is 42."])[0]
+    values = -np.ones(len(ids))
+    run = tw.from_arrays(ids, values, {"a": values, "b": 2 * values}, tokenizer=tiny_tokenizer, rewards=1)
+    assert run.rollouts().response.tolist() == ["It is 42."]
+    assert tw.summary(run).set_index("teacher").mean_delta.to_dict() == {"a": 0, "b": -1}
+
+
+def test_a_masks_outer_zeros_are_padding_and_inner_ones_a_tools():
+    run = tw.from_arrays(
+        [[0, 5, 6, 7, -100]], [[9, -1, 0, -3, 0]], [[0, -2, 0, -1, 0]], mask=[[0, 1, 0, 1, 0]]
+    )
+    assert run.tokens().segment.tolist() == ["response", "tool", "response"]
+    assert_array_equal(run.tokens().delta, [-1, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("problems", "numbers"), [(["b", "a", "b"], [0, 1, 0]), (np.array([7, 3, 7]), [7, 3, 7])]
+)
+def test_problems_group_samples(problems, numbers):
+    table = tw.from_arrays([[1], [2, 3], []], [[-1], [-1, -1], []], None, problems=problems).rollouts()
+    assert (table.problem.tolist(), table["sample"].tolist()) == (numbers, [0, 0, 1])
+
+
+def test_the_inputs_are_copied(tmp_path):
+    ids, values = np.array(IDS, np.int32), np.array(STUDENT, np.float32)
+    run = tw.from_arrays(ids, values, values)
+    ids[:], values[:] = 0, 0
+    assert run.tokens().iloc[0][["token_id", "student_logprob"]].tolist() == [5, -1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"teacher_logprobs": [[-1, -1], [-1] * 3]},
+            "response 0, teacher_logprobs has 2 values for 3 tokens",
+        ),
+        ({"student_logprobs": STUDENT[:1]}, "holds 1 response, and token_ids 2"),
+        ({"student_logprobs": np.zeros((2, 3, 50))}, "Gather"),
+        ({"teacher_logprobs": {"big": -np.array(TEACHER)}}, r"\['big'\] is 2 at position 0"),
+        ({"token_ids": [[5, 6, 7], [8, -100, -100]]}, "padded with the id -100"),
+        ({"token_ids": [[5, 6, 7], [8, 3, 3]], "student_logprobs": [[-1] * 3, [-1, 0, 0]]}, "padded"),
+        ({"token_ids": [[5, 6, 7], [0, 8, 3]], "student_logprobs": [[-1] * 3, [0, -1, -1]]}, "padded"),
+        ({"token_ids": STUDENT}, "whole numbers|padded"),
+        ({"mask": [[1, 2, 1], [1, 1, 1]]}, "only 0 and 1"),
+        ({"rewards": [1]}, "1 value for 2 responses"),
+        ({"token_ids": []}, "no responses"),
+    ],
+)
+def test_what_does_not_fit_is_refused(change, message):
+    with pytest.raises(tw.InputError, match=message):
+        tw.from_arrays(
+            **{"token_ids": IDS, "student_logprobs": STUDENT, "teacher_logprobs": TEACHER} | change
+        )

@@ -1,0 +1,188 @@
+"""`from_arrays`: a run from the ids and log-probs that a training loop holds."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tokenwin.errors import InputError, count, gist
+from tokenwin.inputs.tokenise import with_tokens
+from tokenwin.run.records import Rollout, Score, integers, json_text
+from tokenwin.run.run import Run
+from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.segments import RESPONSE, TOOL
+from tokenwin.version import __version__
+
+_ROUNDING = 1e-3  # how far above 0 a log-prob may be
+_LONG_RUN = 3  # of one id, at the same end of several rows
+
+
+def from_arrays(
+    token_ids: Any,
+    student_logprobs: Any,
+    teacher_logprobs: Any,
+    *,
+    tokenizer: Any = None,
+    rewards: Any = None,
+    mask: Any = None,
+    problems: Any = None,
+) -> Run:
+    """Make a run from responses' ids and log-probs, without their prompts' tokens. The values are copied.
+
+    Each argument is a list of sequences, a 2-D array or tensor, or one flat sequence. `teacher_logprobs`
+    may map teachers' names to such values. In `mask`, zeros at either end are padding, and those between
+    are a tool's tokens. `rewards` and `problems` have a value per response; equal `problems` are samples
+    of one prompt. `tokenizer` gives the tokens their text: a name, a path or a transformers tokenizer.
+    """
+    ids = _rows(token_ids, "token_ids")
+    if not ids:
+        raise InputError("token_ids holds no responses.")
+    named = teacher_logprobs if isinstance(teacher_logprobs, Mapping) else {"teacher": teacher_logprobs}
+    teachers = {str(name): values for name, values in named.items() if teacher_logprobs is not None}
+    values = {None: _fitting(student_logprobs, "student_logprobs", ids)} | {
+        name: _fitting(given, _argument(name), ids) for name, given in teachers.items()
+    }
+    if mask is None:
+        _refuse_padding(ids, values[None])
+    masks = [np.ones(len(row)) for row in ids] if mask is None else _fitting(mask, "mask", ids)
+    grades, numbers = _each(rewards, "rewards", len(ids)), _problem_numbers(problems, len(ids))
+    tokenizer = getattr(tokenizer, "name_or_path", tokenizer)
+    if not isinstance(tokenizer, str | os.PathLike | None):
+        raise InputError("tokenizer must be a Hugging Face name, a path or a tokenizer of transformers.")
+    imported = {"format": "arrays", "tokenizer": tokenizer and os.fspath(tokenizer)}
+    provenance = json_text({"tokenwin": __version__, "imported": imported})
+    records, samples = [], Counter[int]()
+    for i, problem in enumerate(numbers):
+        try:
+            kept, written = _unpadded(masks[i])
+            record = Rollout(
+                provenance=provenance,
+                rollout=i,
+                problem=problem,
+                sample=samples[problem],
+                reward=None if grades[i] is None else float(grades[i]),
+                origin="ids",
+                ids=integers("token_ids", ids[i][kept], np.int32).copy(),
+                segment=np.where(written, RESPONSE, TOOL),
+                scores=[_score(name, rows[i][kept], written) for name, rows in values.items()],
+            )
+        except (ValueError, TypeError) as error:
+            raise InputError(f"In response {i}, {gist(error)}.") from error
+        records.append(record)
+        samples[problem] += 1
+    return Run(with_tokens(records, tokenizer) if tokenizer else records)
+
+
+def _argument(teacher: str | None) -> str:
+    names = {None: "student_logprobs", "teacher": "teacher_logprobs"}
+    return names.get(teacher, f"teacher_logprobs[{teacher!r}]")
+
+
+def _untensored(value: Any) -> Any:
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return (value.float() if value.is_floating_point() else value).numpy()  # numpy has no bfloat16
+
+
+def _items(values: Any, name: str) -> list[Any]:
+    values = _untensored(values)
+    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        raise InputError(f"{name} must be a list, an array or a tensor, not {values!r:.40}.")
+    return [_untensored(item) for item in values]
+
+
+def _rows(values: Any, name: str) -> list[Any]:
+    items = _items(values, name)
+    rows = []
+    for row in items if not items or np.iterable(items[0]) else [items]:
+        if not isinstance(row, np.ndarray):
+            row = _items(row, f"Each response in {name}")
+        try:
+            array = np.asarray(row, None if name == "token_ids" else np.float32)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{name} must hold one number per token: {gist(error)}.") from error
+        if array.ndim != 1:
+            raise InputError(
+                f"{name} must hold one number per token, but a response has the shape {array.shape}. "
+                "Gather the values of the sampled ids first."
+            )
+        rows.append(array)
+    return rows
+
+
+def _fitting(values: Any, name: str, ids: list[Any]) -> list[Any]:
+    rows = _rows(values, name)
+    if len(rows) != len(ids):
+        raise InputError(f"{name} holds {count(len(rows), 'response')}, and token_ids {len(ids):,}.")
+    for i, (row, tokens) in enumerate(zip(rows, ids, strict=True)):
+        if len(row) != len(tokens):
+            raise InputError(
+                f"In response {i}, {name} has {count(len(row), 'value')} for {count(len(tokens), 'token')}. "
+                "Give one value for each token of the response, and none of the prompt."
+            )
+    return rows
+
+
+def _each(values: Any, name: str, n: int) -> list[Any]:
+    if values is None:
+        return [None] * n
+    items = _items(values, name) if np.iterable(_untensored(values)) else [_untensored(values)]
+    if len(items) != n:
+        raise InputError(f"{name} has {count(len(items), 'value')} for {count(n, 'response')}.")
+    return [
+        item.item() if isinstance(item, np.ndarray | np.generic) and item.size == 1 else item
+        for item in items
+    ]
+
+
+def _problem_numbers(problems: Any, n: int) -> list[int]:
+    """Row numbers stay as they are. Other names are numbered as they come."""
+    names = list(range(n)) if problems is None else _each(problems, "problems", n)
+    if all(type(name) is int and 0 <= name < 2**63 for name in names):
+        return names
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(json_text(name), len(numbers)) for name in names]
+
+
+def _unpadded(mask: Any) -> tuple[slice, Mask]:
+    if not np.isin(mask, (0, 1)).all():
+        raise ValueError("mask must hold only 0 and 1")
+    ones = np.flatnonzero(mask)
+    kept = slice(ones[0], ones[-1] + 1) if len(ones) else slice(0)
+    return kept, mask[kept] != 0
+
+
+def _score(teacher: str | None, values: Any, written: Mask) -> Score:
+    values = np.where(written, values, np.nan)
+    if len(above := np.flatnonzero(values > _ROUNDING)):
+        raise ValueError(
+            f"{_argument(teacher)} is {values[above[0]]:.3g} at position {above[0]}, but a log-prob is never "
+            "positive. Give the log_softmax of the sampled ids, not logits, losses or probabilities"
+        )
+    return Score(
+        teacher=teacher, context=None if teacher is None else "unknown", source="import", logprob=values
+    )
+
+
+def _refuse_padding(ids: list[Ints], student: list[Any]) -> None:
+    """Padding is an id at either end that is negative, has no log-prob, or repeats in several rows."""
+    if len({len(row) for row in ids}) > 1 or not len(ids[0]):
+        return
+    for end in (slice(None, None, -1), slice(None)):
+        repeated: Counter[int] = Counter()
+        for i, (row, values) in enumerate(zip(ids, student, strict=True)):
+            row, values = row[end], values[end]
+            n = int(np.argmax(np.append(row != row[0], True)))
+            if n == len(row):  # padding leaves something of a response
+                continue
+            blank = (values[:n] == 0) | ~np.isfinite(values[:n])
+            repeated[row[0]] += n >= _LONG_RUN
+            filler = blank.sum() > 1 or (len(ids) > 1 and row[0] == 0 and values[0] == 0)
+            if filler or repeated[row[0]] > 1 or (row.dtype.kind == "i" and row[0] < 0):
+                raise InputError(
+                    f"Response {i} seems to be padded with the id {row[0]}. Give mask=, with 0 for padding, "
+                    "or all ones if these tokens are real."
+                )
