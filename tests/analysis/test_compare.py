@@ -142,3 +142,15 @@ def test_problems_that_one_run_could_not_score_enter_no_difference():
         table = tw.compare(runs)
         assert [last_row(table).difference, last_row(table).n_shared] == [0, 6]
         assert last_row(table, "length").n_shared == 10
+
+
+def test_one_run_is_split_by_step_and_keeps_its_window():
+    steps = {10: [-9, -3], 2: [-9, -4]}
+    records = (rollout(s, step=s, student=[-5, -5], teachers={PAIR: values}) for s, values in steps.items())
+    table = comparison(run(*records).last(1), 0.05, False)[0].query("metric == 'mean_delta'")
+    assert table[["run", "step", "value"]].to_numpy().tolist() == [["step 2", 2, 1], ["step 10", 10, 2]]
+
+
+def test_the_rollouts_step_comes_before_the_names():
+    table = tw.compare({"step_1": shifted(step=50), "step_2": shifted(step=7)})
+    assert table["step"].unique().tolist() == [7, 50]

@@ -15,11 +15,11 @@ from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, aga
 from tokenwin.analysis.outcome import Draws
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import STUDENT_PAIR, Pair
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.run import Run
 
 ALL = "all"
-Runs = Mapping[str, Run] | Sequence[Run]
+Runs = Mapping[str, Run] | Sequence[Run] | Run
 
 _COLUMNS = [
     *("run", "step", "source", "teacher", "context", "metric", "control"),
@@ -35,6 +35,7 @@ _STEPS = [
         r"^(\d+)$",
     )
 ]
+_NAMED = 3
 _SHOULD_AGREE = ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
 
 
@@ -62,6 +63,7 @@ def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = 
     """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
 
     `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
+    A single run that holds several steps of training is split by step.
     The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
     """
     table, cautions = comparison(runs, tie, include_misaligned)
@@ -73,14 +75,20 @@ def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = 
 def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.DataFrame, list[str]]:
     runs = [runs] if isinstance(runs, Run) else runs
     named = dict(runs) if isinstance(runs, Mapping) else {f"run {i}": run for i, run in enumerate(runs)}
-    if len(named) < 2 or not all(isinstance(run, Run) and len(run) for run in named.values()):
-        raise InputError("A comparison needs two or more runs, each with some rollouts.")
+    usable = all(isinstance(run, Run) and len(run) for run in named.values())
+    if usable and len(named) == 1:
+        named = _by_step(*named.values())
+    if len(named) < 2 or not usable:
+        raise InputError(
+            "A comparison needs two or more runs, each with some rollouts, or one run with several steps."
+        )
     numbers: dict[object, int] = {}
     sides = []
     for name, run in named.items():
+        one_of_each = {record.messages: record for record in run._records}
+        asked = {messages: record.as_problem().question for messages, record in one_of_each.items()}
         questions = [
-            numbers.setdefault(r.as_problem().question or (name, r.problem), len(numbers))
-            for r in run._records
+            numbers.setdefault(asked[r.messages] or (name, r.problem), len(numbers)) for r in run._records
         ]
         sources = np.array([record.source or ALL for record in run._records])
         ledger = Ledger(run._trusting_misaligned(include_misaligned), tie)
@@ -95,6 +103,16 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
             for pair in (None, *side.ledger.run._pairs):
                 rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
     return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides)))
+
+
+def _by_step(run: Run) -> dict[str, Run]:
+    steps: dict[int | None, list[Rollout]] = {}
+    for record in run._records:
+        steps.setdefault(record.step, []).append(record)
+    return {
+        "no step" if step is None else f"step {step}": Run(steps[step])._with(_windows=run._windows)
+        for step in sorted(steps, key=lambda step: (step is None, step))
+    }
 
 
 def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[list[Any]]:
@@ -180,6 +198,8 @@ def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
 
 
 def _step(name: str, run: Run) -> int | None:
+    if (steps := {record.step for record in run._records}) != {None}:
+        return steps.pop() if len(steps) == 1 else None
     student = run.provenance.get("student") or {}
     for text in (name, student.get("name"), student.get("label"), student.get("weight_version")):
         for pattern in _STEPS:
@@ -190,17 +210,10 @@ def _step(name: str, run: Run) -> int | None:
 
 def _cautions(sides: list[_Side]) -> Iterator[str]:
     base = sides[0]
+    yield from _overlap_cautions(base, sides[1:])
     for side in sides[1:]:
         runs, these = (base.ledger.run, side.ledger.run), f"{base.name} and {side.name}"
         ours, theirs = (run.provenance.get("settings") or {} for run in runs)
-        shared, each = (
-            len(np.intersect1d(base.problems, side.problems)),
-            {len(set(s.problems.tolist())) for s in (base, side)},
-        )
-        if not shared:
-            yield f"{these} share no problem, so their differences are unpaired and may be the problems'."
-        elif each != {shared}:
-            yield f"{these} share only {count(shared, 'problem')}. Their differences are over those."
         for name in _SHOULD_AGREE:
             if name in ours and name in theirs and ours[name] != theirs[name]:
                 yield f"{these} are not comparable in {name}: {ours.get(name)} and {theirs.get(name)}."
@@ -214,6 +227,31 @@ def _cautions(sides: list[_Side]) -> Iterator[str]:
         ):
             yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
     yield from _template_cautions(sides)
+
+
+def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
+    """The steps of a training run seldom share problems, and there may be hundreds: one line says so."""
+    apart, partly = [], {}
+    for side in others:
+        shared = len(np.intersect1d(base.problems, side.problems))
+        if not shared:
+            apart.append(side.name)
+        elif {len(np.unique(s.problems)) for s in (base, side)} != {shared}:
+            partly[side.name] = shared
+    for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others, from {apart[0]} on,"]:
+        yield (
+            f"{base.name} and {name} share no problem, so their differences are unpaired and may be the "
+            "problems'."
+        )
+    if len(partly) > _NAMED:
+        yield (
+            f"{base.name} and each of {len(partly):,} others share only some problems, at least "
+            f"{min(partly.values()):,}. Their differences are over those."
+        )
+        return
+    for name, shared in partly.items():
+        some = count(shared, "problem")
+        yield f"{base.name} and {name} share only {some}. Their differences are over those."
 
 
 def _template_cautions(sides: list[_Side]) -> Iterator[str]:

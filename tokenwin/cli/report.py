@@ -66,7 +66,12 @@ def report(
 
 
 def compare(
-    run_files: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", show_default=False)],
+    run_files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RUN RUN...", help="Or one folder, of runs or of a trainer's steps.", show_default=False
+        ),
+    ],
     json: Json = False,
     output: Output = None,
     tie: Tie = DEFAULT_TIE,
@@ -76,14 +81,26 @@ def compare(
     """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
     from tokenwin.analysis.compare import comparison
     from tokenwin.analysis.report import cautions_of_runs
-    from tokenwin.inputs.load import load
+    from tokenwin.inputs.load import load_each, read_run
 
     output = _checked(output, run_files)
-    runs = {name: load(path, tokenizer) for name, path in zip(_names(run_files), run_files, strict=True)}
+    if len(run_files) == 1 and os.path.isdir(folder := expanded(run_files[0])):
+        found = list(load_each(folder, tokenizer).items())
+    else:
+        found = [(path, read_run(path, tokenizer)) for path in run_files]
+    runs = dict(zip(_names([path for path, _ in found]), (run for _, run in found), strict=True))
     table, cautions = comparison(runs, tie, include_misaligned)
     cautions += cautions_of_runs(
         {name: run._trusting_misaligned(include_misaligned) for name, run in runs.items()}
     )
+    if any(
+        record.ids is None and not record.n_tokens and record.response
+        for run in runs.values()
+        for record in run._records
+    ):
+        cautions.append(
+            "Rollouts that are only text have no length. Name the student's tokenizer with --tokenizer."
+        )
     for caution in cautions:
         warn(caution)
     _write_json({"comparison": table.to_dict("records"), "cautions": cautions}, json, output)
@@ -100,7 +117,10 @@ def compare(
 
 def _names(paths: list[Path]) -> list[str]:
     """The shortest that tell the files apart."""
-    for names in ([path.stem or str(path) for path in paths], [str(path) for path in paths]):
+    for names in (
+        [(path.name if os.path.isdir(path) else path.stem) or str(path) for path in paths],
+        [str(path) for path in paths],
+    ):
         if len(set(names)) == len(names):
             return names
     return [f"{path} ({i + 1})" for i, path in enumerate(paths)]
