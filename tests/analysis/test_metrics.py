@@ -33,7 +33,7 @@ def of_rollouts(tokens):
     return {
         "accuracy": (graded.reward > 0).mean(),
         "mean_reward": graded.reward.mean(),
-        "length": rollouts.length.mean(),
+        "length": rollouts.written.mean(),
         "cut_share": (rollouts.finish.dropna() == "length").mean(),
         "noise_floor": NOISE_FLOOR,
         "teacher_accuracy": (own.reward.dropna() > 0).mean(),
@@ -50,7 +50,7 @@ def hesitation_excess(t):
 
 def of_tokens(tokens, t):
     d, size, first, stop = t.d, t.d.abs(), t.position == 0, t.segment == "stop"
-    rollouts = t.groupby("rollout")[["d", "reward", "length", "problem"]].mean()
+    rollouts = t.groupby("rollout")[["d", "reward", "written", "problem"]].mean()
     written = tokens[(tokens.segment != "tool") & ~tokens.misaligned]
     forks = t.p_entropy >= written.p_entropy.quantile(0.8)
     tops = [(p, q, p.keys() & q.keys()) for p, q in zip(t.p_top, t.q_top, strict=True)]
@@ -75,7 +75,7 @@ def of_tokens(tokens, t):
         "beyond_noise_share": (size > NOISE_FLOOR).mean(),
         "auroc": auroc(rollouts, "d"),
         "auroc_within": np.nanmean([auroc(group, "d") for _, group in rollouts.groupby("problem")]),
-        "auroc_length": auroc(rollouts, "length"),
+        "auroc_length": auroc(rollouts, "written"),
         "first_token_delta": d[first].mean(),
         "mean_delta_after_first": d[~first].mean(),
         "first_token_signal": signal(first),

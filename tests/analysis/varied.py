@@ -57,7 +57,7 @@ def _one(number, random):
     reward = None if number == 7 else (1, 0, 0.5, -1, 0)[random.integers(5)]
     finish = None if number == 3 else "stop" if n == len(SCRIPT) else "length"
     facts = {"problem": number // 4, "reward": reward, "finish": finish, "misaligned": number == 5}
-    t = t.assign(rollout=number, position=range(n), length=n, **facts)
+    t = t.assign(rollout=number, position=range(n), length=n, written=(t.segment != "tool").sum(), **facts)
     for name in ("p", "q", "no_hint", "wrong", "p_entropy", "q_entropy", "reverse_kl", "forward_kl", "jsd"):
         sign = -2 if name in ("p", "q", "no_hint", "wrong") else 1
         t[name] = sign * np.ceil(random.exponential(1, n) * 4096) / 4096  # exact in float32

@@ -37,7 +37,7 @@ def test_tokens_has_a_row_per_rollout_pair_and_token_in_that_order():
             1, ["a", "<eos>"], [-1, -2], {PAIR: [-0.5, -2], OTHER: [-3, -1]}, ids=[10, 11], finish="stop"
         ),
     ).tokens()
-    assert list(table) == COLUMNS.split()
+    assert list(table) == [*COLUMNS.split(), "turn"]
     assert rows(table, COLUMNS) == [
         (1, *PAIR, 0, -2, 10, "a", "response", -1, -0.5, 0.5, "teacher", None),
         (1, *PAIR, 1, -1, 11, "<eos>", "stop", -2, -2, 0, "tie", None),
@@ -184,7 +184,7 @@ def test_a_bad_query_lists_the_columns(graded, query):
 def test_an_empty_selection_has_empty_tables_and_is_not_saved(graded, tmp_path):
     empty = graded.where("reward > 5").where("question.str.contains('a')").last(2)
     assert (len(empty), len(empty.tokens()), len(empty.rollouts())) == (0, 0, 0)
-    assert list(empty.tokens()) == COLUMNS.split()
+    assert list(empty.tokens()) == [*COLUMNS.split(), "turn"]
     assert list(empty.rollouts()) == list(graded.rollouts())
     with pytest.raises(InputError, match="no rollouts"):
         empty.save(tmp_path / "run.jsonl")

@@ -76,7 +76,10 @@ def test_flags_win_over_the_config(config):
     run = tw.load("run.parquet")
     assert tw.summary(run)[["teacher", "context"]].to_numpy().tolist() == [["self", "b"]]
     assert [run.provenance["settings"][name] for name in ("seed", "temperature")] == [0, 0.5]
-    assert Options.of({"config": "run.toml", "rollouts": "run.parquet"}).dataset is None
+    with pytest.warns(tw.TokenwinWarning, match="--dataset is not used"):
+        assert len(
+            tw.score(config="run.toml", rollouts=run, output="again.parquet", teachers="self", contexts="b")
+        ) == len(run)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tokenwin as tw
-from tests.fakes.tiny import chat, encode
+from tests.fakes.tiny import EOS, chat, encode
+from tests.inputs.foreign import slime_file, slime_sample
 
 pytestmark = pytest.mark.usefixtures("no_probes")
 
@@ -49,3 +50,32 @@ def test_one_that_does_not_is_named_and_a_data_set_supplies_it(rescore, tiny_tok
     assert run.tokens().delta.notna().all()
     with pytest.raises(tw.InputError, match="holds none of the rollouts' questions"):
         rescore(rows, dataset=["Something else altogether"])
+
+
+@pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
+def test_a_trainers_ids_are_sent_as_they_are_and_its_loss_mask_holds(student, tiny_tokenizer, tmp_path):
+    # Letter by letter, as no tokenizer would cut them.
+    prompt, said = (
+        [i for part in parts for i in encode(tiny_tokenizer, part)]
+        for parts in (
+            ["<|im_start|>", *"user\nWhy?", EOS, "\n", "<|im_start|>", *"assistant\n"],
+            [*"The x", EOS],
+        )
+    )
+    mask = [1, 1, 0, 0, 1, 1]
+    sample = {"prompt": chat("Why?"), "tokens": prompt + said, "response_length": 6, "response": "The x"}
+    dump = slime_file(tmp_path / "3.pt", slime_sample(**sample, loss_mask=mask, rollout_log_probs=[-9.0] * 6))
+    run = tw.score(
+        student=student.url, teachers=["self"], contexts=["same_as_student", "answer_only"], rollouts=dump
+    )
+    hinted = encode(
+        tiny_tokenizer, chat("Why?\n\nThe correct final answer is 42. Reach it by your own reasoning.")
+    )
+    for context, asked in (("same_as_student", prompt), ("answer_only", hinted)):
+        tokens = run.tokens().query("context == @context")
+        for column, ids in (("student_logprob", prompt), ("teacher_logprob", asked)):
+            np.testing.assert_allclose(
+                tokens[column], np.where(mask, student.expected_logprobs(ids, said), np.nan), 1e-6
+            )
+        assert run.prompt_ids(0, context=context, turn=1) == asked + said[:4]
+    assert tokens.text.tolist() == [*"The x", EOS] and tokens.turn.tolist() == [0, 0, 0, 0, 1, 1]

@@ -17,10 +17,10 @@ def refused(score, student):
     return check
 
 
-def test_tokenizers_must_agree(refused, serve, tmp_path):
+def test_one_added_token_that_differs_makes_another_tokenizer(score, serve, tmp_path):
     one, other = (serve(write_tokenizer(tmp_path / name, extra_tokens=[f"<{name}>"])) for name in "ab")
-    refused("'<a>' in .* and '<b>' in", student=one.url, teachers=[other.url])
-    assert not one.requests
+    with pytest.warns(tw.TokenwinWarning, match="another tokenizer.*'<a>' in .* and '<b>' in"):
+        assert "coverage" in tw.summary(score(student=one.url, teachers=[other.url]))
 
 
 def test_a_clash_of_labels_asks_for_names(refused, serve):

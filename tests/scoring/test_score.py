@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -127,13 +128,15 @@ def test_an_id_beyond_the_vocabulary_of_the_teacher_is_never_sent(score, serve, 
     student = serve(
         wide, script=lambda ids: (beyond if "Why" in decode(wide, ids) else []) + encode(wide, EOS)
     )
-    with pytest.warns(tw.TokenwinWarning, match=f"1 x unknown token: id {beyond[0]}"):
+    has_bytes = "server" not in teacher_has  # then the teacher reads them, in its own tokens
+    with nullcontext() if has_bytes else pytest.warns(tw.TokenwinWarning, match="1 x unknown token: id 500"):
         tokens = score(student=student.url, teachers=[teacher.url], **options).tokens()
     assert not teacher.crashed
     sent = [request["input_ids"] for request in teacher.requests]
     assert not any(beyond[0] in ids for ids in sent)
-    assert sum(ids[-1:] == encode(wide, EOS) for ids in sent) == 1  # the others are preflight's probes
-    assert tokens.delta.isna().tolist() == [True, True, False]
+    spelled = encode(narrow, "<new>" + EOS)
+    assert any(ids[-len(spelled) :] == spelled for ids in sent) == has_bytes
+    assert tokens.delta.isna().tolist() == [not has_bytes, not has_bytes, False]
     assert tokens.student_logprob.notna().all()
 
 

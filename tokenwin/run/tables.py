@@ -96,12 +96,12 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
         "token_id": pd.arrays.IntegerArray(ids, ids < 0) if (ids < 0).any() else ids,
         "text": text.combine_chunks().to_pandas(),
         "segment": pd.Categorical.from_codes(segment, pd.Index(SEGMENTS)),
-        "turn": joined([turns[record.rollout] for record, _, _ in blocks], np.int32),
         "student_logprob": student,
         "teacher_logprob": teacher,
         "delta": deltas,
         "winner": pd.Categorical.from_codes(winner_codes(deltas, tie), pd.Index(WINNERS)),
         "reason": reason,
+        "turn": joined([turns[record.rollout] for record, _, _ in blocks], np.int32),
     }
     for name in OPTIONAL:
         if any(stored(record, name, pair) is not None for record, _, pair in blocks):

@@ -24,7 +24,8 @@ _SHORTEST_PART = 12  # characters. A shorter question may be inside another by c
 def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     """Rollouts are matched by their question. Its messages replace theirs, unless the file held those."""
     if any(record.origin == "sampled" for record in run._records):
-        raise InputError("These --rollouts hold their own problems. Leave --dataset out.")
+        warn("These --rollouts hold their own problems, so --dataset is not used.")
+        return run
     provenance = run.provenance
     imported = provenance.get("imported") or {}
     asked = {record.problem: _plain(record.as_problem().question) for record in run._records}

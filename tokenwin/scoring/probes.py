@@ -91,7 +91,7 @@ async def _first_tokens(plan: Plan, student: Scored | None) -> None:
     if student is None or student.top_ids is None or student.top_logprob is None:
         return
     token = student.top_ids[0, :1]
-    teachers = [teacher for teacher in plan.teachers if teacher.shares_ids]
+    teachers = [t for t in plan.teachers if t.shares_ids and token[0] < t.model.tokenizer.vocabulary.size]
     scores = await asyncio.gather(*(_try(_score(teacher, plan.rows, token)) for teacher in teachers))
     for teacher, scored in zip(teachers, scores, strict=True):
         if scored is not None and (gap := scored.logprob[0] - student.top_logprob[0, 0]) < _SURPRISE:
