@@ -59,10 +59,9 @@ def headline(report: Report) -> str:
     counts, floor = report.counts, report.ledger.noise_floor
     parts = [f"{count(counts['n_rollouts'], 'rollout')} of {count(counts['n_problems'], 'problem')}"]
     parts += [f"{counts['n_right'] / counts['n_graded']:.0%} right"] if counts["n_graded"] else ["no rewards"]
-    parts += [
-        f"{report.ledger.rollouts['length'].mean():,.0f} tokens on average",
-        f"tie {report.ledger.tie:g}",
-    ]
+    lengths = report.ledger.rollouts["length"][report.ledger.rollouts["length_known"]]
+    parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
+    parts += [f"tie {report.ledger.tie:g}"]
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
 
 
