@@ -21,6 +21,7 @@ MAX_LINE_BYTES = 1 << 30
 MAX_TEXT_BYTES = 1 << 20
 MAX_EXPANSION = 500  # text shrinks 3 to 10 times, and one row repeated throughout about 250 times
 FREE_EXPANSION_BYTES = 1 << 26
+_LEAST_LINE_BYTES = 16  # what a line counts as, since empty ones take long to read too
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -123,13 +124,16 @@ class _Counted(io.RawIOBase):
 
 class _Gunzipped(gzip.GzipFile):
     def __init__(self, file: "io.BufferedReader[Any]", path: Path) -> None:
-        self._packed, self._path, self._n_bytes = _Counted(file), path, 0
+        self._packed, self._path = _Counted(file), path
+        self._n_bytes = self._n_lines = 0
         super().__init__(fileobj=self._packed, mode="rb")
 
     def readinto(self, buffer: Any) -> int:
         # The default fills the whole buffer or fails, and so loses whole lines before a cut.
         self._n_bytes += (n := self.readinto1(buffer))
-        check_expansion(self._path, self._packed.n_bytes, self._n_bytes)
+        self._n_lines += bytes(buffer[:n]).count(b"\n")
+        size = max(self._n_bytes, _LEAST_LINE_BYTES * self._n_lines)
+        check_expansion(self._path, self._packed.n_bytes, size)
         return n
 
 

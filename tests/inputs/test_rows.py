@@ -106,10 +106,23 @@ def test_what_is_ambiguous_or_damaged_is_named(saved, data, message):
 
 @pytest.mark.parametrize(
     ("cell", "label"),
-    [("27.0", "27"), ("1e-05", "0.00001"), ("[7]", "7"), ('"[0, 1]"', "[0, 1]"), ("#N/A", None)],
+    [
+        ("27.0", "27"),
+        ("1e-05", "0.00001"),
+        ("[7]", "7"),
+        ('"[0, 1]"', "[0, 1]"),
+        ("#N/A", None),
+        ("\u2212\uff14", "-4"),
+    ],
 )
 def test_a_cell_gives_the_label_that_was_saved(saved, cell, label):
     assert load_problems(saved(f"question,answer\nWhy?,{cell}\n"))[0].answer == label
+
+
+@pytest.mark.parametrize("cell", ["3,5", "(4)", "4-"])
+def test_a_label_with_two_readings_is_kept_and_pointed_out(saved, cell):
+    with pytest.warns(TokenwinWarning, match="line 2 has an answer .*not read as"):
+        assert load_problems(saved(f"question\tanswer\nWhy?\t{cell}\n"))[0].answer == cell
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,8 @@ class Columns:
                 )
             if row.delimiter == ";" or not parts.has_thousands(text):
                 self.doubts.setdefault("has an answer whose comma is not read as a decimal comma", where)
+        if parts.may_be_negative(text):
+            self.doubts.setdefault("has an answer like (4) or 4-, which is not read as negative", where)
         return parts.cell_label(text, where)
 
 

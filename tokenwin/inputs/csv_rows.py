@@ -35,8 +35,7 @@ def rows(file: "io.BufferedReader[Any]", path: Path, columns: Collection[str]) -
     lines = _lines(file, path)
     head = list(islice(lines, _HEADER_LINES))
     if not any(line.strip() for line in head):
-        head += [line for line in lines if line.strip()][:1]
-        if not any(line.strip() for line in head):
+        if not any(line.strip() for line in lines):
             return
         raise InputError(f"{path} has no header in its first {_HEADER_LINES} lines. Remove those above it.")
     at, delimiter = _header(head, columns)
@@ -85,7 +84,9 @@ def _lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[str]:
                         f"{path}, line {number} is over the limit of {MAX_ROW_BYTES >> 20} MB. Split it."
                     )
                 if _UNDECODED.search(line):
-                    raise InputError(f'{path}, line {number} is not UTF-8 text. Save it as "CSV UTF-8".')
+                    raise InputError(
+                        f'{path}, line {number} is not UTF-8 text, or holds a NUL. Save it as "CSV UTF-8".'
+                    )
                 yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             raise InputError(f"{path} starts as UTF-16 but is not. Save it as UTF-8.") from error

@@ -14,6 +14,8 @@ _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content)['"]""")
 _SPELLED_ITEM = re.compile(r"""\[\s*(['"]).*\1\s*\]""")
 _BOX_START = re.compile(r"\W{0,20}(?:boxed|fbox)\s*\{")
 _FLOAT = re.compile(r"-?(?:\d{1,20}\.0+|\d(?:\.\d{1,20})?[eE][-+]\d\d)")
+# The typographic minus and full-width digits. NFKC would also turn a square into a plain 2.
+_AS_ASCII = {0x2212: "-"} | {0xFF10 + digit: str(digit) for digit in range(10)}
 _EMPTY_CELLS = ("nan", "NaN", "null", "NULL", "NA", "N/A", "#N/A", "<NA>", "\\N")
 
 
@@ -80,7 +82,7 @@ def label(value: Any, where: str) -> str | None:
         )
     if isinstance(value, float):
         return _number(repr(float(value)))
-    return None if value is None else str(value).strip()
+    return None if value is None else str(value).strip().translate(_AS_ASCII)
 
 
 def cell_label(text: str, where: str) -> str | None:
@@ -97,6 +99,11 @@ def _number(text: str) -> str:
 
 def may_have_decimal_comma(text: str) -> bool:
     return bool(re.fullmatch(r"-?\d+(?:\.\d{3})*,\d+", text))
+
+
+def may_be_negative(text: str) -> bool:
+    """As accountants write it."""
+    return bool(re.fullmatch(r"\([\d.]+\)|[\d.]+-", text))
 
 
 def has_thousands(text: str) -> bool:

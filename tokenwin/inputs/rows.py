@@ -41,7 +41,9 @@ def lazy_rows(path: Path, columns: Collection[str]) -> Iterator[LazyRow]:
             return
         text = start.decode(files.encoding_of(start), errors="replace").lstrip()
         if "\0" in text:
-            raise InputError(f"{path} is not UTF-8 text, Parquet or Arrow. Save it as UTF-8 JSONL or CSV.")
+            raise InputError(
+                f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8 JSONL or CSV."
+            )
         yield from (json_rows if _is_json(text, path) else csv_rows).rows(file, path, columns)
 
 
