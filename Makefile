@@ -46,3 +46,4 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.problems
