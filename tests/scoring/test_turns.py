@@ -167,3 +167,85 @@ def test_200_turns_of_131072_tokens_take_one_pass(serve, qwen, saved):
     np.testing.assert_allclose(
         last.student_logprob, server.expected_logprobs(prompt, last.token_id), atol=1e-6
     )
+
+
+ASK = CHAT[0]
+OPENS = "qwen3_5_think"  # its prompt ends in "<think>\n"
+
+
+def said(content, **fields):
+    return {"role": "assistant", "content": content, **fields}
+
+
+def calling(content, arguments):
+    return said(content, tool_calls=[{"type": "function", "function": {"name": "f", "arguments": arguments}}])
+
+
+def in_tags(arguments):
+    return f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>{EOS}'
+
+
+@pytest.mark.parametrize(
+    ("template", "message", "written"),
+    [
+        ("qwen3", said(None, reasoning="So", finish_reason="length"), "<think>\nSo"),
+        (OPENS, said(None, reasoning="So", finish_reason="length"), "So"),
+        (OPENS, said("<think>\nSo"), "So"),
+        (OPENS, said("So", finish_reason="length"), "So"),
+        (OPENS, said("4"), f"\n</think>\n\n4{EOS}"),
+        (OPENS, said("So\n</think>\n\n4"), f"So\n</think>\n\n4{EOS}"),
+        ("qwen3", said("4", reasoning="So", finish_reason="length"), "<think>\nSo\n</think>\n\n4"),
+        ("qwen3", said("\n\n4", reasoning="\nSo\n"), f"<think>\nSo\n</think>\n\n4{EOS}"),
+        ("qwen3", said("<think>So</think>4", reasoning="So"), f"<think>So</think>4{EOS}"),
+        ("qwen3_5_nothink", said("<think>\n\n</think>\n\n4"), f"4{EOS}"),
+        ("qwen3", calling("Wait.\n", "{}"), "Wait.\n" + in_tags("{}")),
+        ("qwen3", calling(None, ""), in_tags("{}")),
+        ("qwen2_5", calling("Wait.", '{"a":6'), "Wait.\n" + in_tags('{"a":6')),
+        (OPENS, calling(None, '{"a":6'), "\n</think>\n\n" + in_tags('{"a":6')),
+    ],
+)
+def test_a_reply_is_what_the_model_wrote_before_a_server_split_it(
+    tmp_path, saved, template, message, written
+):
+    folder = write_tokenizer(tmp_path / "model", template=real_template(template))
+    assert tw.load(saved(messages=[ASK, message]), tokenizer=folder).rollouts().response[0] == written
+
+
+def test_a_greeting_is_part_of_the_prompt(serve, qwen, saved):
+    messages, server = [said("Hello."), ASK, said("42")], serve(qwen)
+    options = {"teachers": ["self"], "contexts": ["same_as_student"]}
+    run = tw.score(student=server.url, rollouts=saved(messages=messages, tools=TOOLS), **options)
+    prompts, replies = contexts(qwen, messages, last_only=True), [encode(qwen, "42" + EOS)]
+    assert_scored_on(run, "teacher_logprob", server, prompts, replies, teacher="self")
+
+
+def test_a_last_reply_that_was_cut_before_it_began_is_no_turn(serve, qwen, saved):
+    messages = [ASK, said("42"), ASK, said("", finish_reason="length")]
+    options = {"teachers": ["self"], "contexts": ["same_as_student"]}
+    run = tw.score(student=serve(qwen).url, rollouts=saved(messages=messages), **options)
+    assert run.tokens().delta.tolist() == [0] * len(encode(qwen, "42" + EOS))
+
+
+def test_a_decoded_trajectory_gets_no_eos_that_it_may_not_have_had(qwen, saved):
+    output = "Call.\nuser\n<tool_response>\n42\n</tool_response>\nassistant\nIt i"
+    run = tw.load(saved(input="user\n6*7?\nassistant\n", output=output, score=0, step=1), tokenizer=qwen)
+    assert run.rollouts().response[0].endswith("<|im_start|>assistant\nIt i")
+
+
+@pytest.mark.parametrize("tokenised_first", [False, True])
+def test_a_think_tag_that_the_prompt_wrote_is_not_scored_again(serve, tmp_path, saved, tokenised_first):
+    folder = write_tokenizer(tmp_path / "model", template=real_template(OPENS))
+    server, rollouts = serve(folder), saved(prompt=[ASK], response="<think>\nSo \\boxed{42}", answer="42")
+    run = tw.score(student=server.url, rollouts=rollouts, tokenizer=str(folder) if tokenised_first else None)
+    prompt, reply = encode(folder, chat("6*7?") + "<think>\n"), encode(folder, "So \\boxed{42}")
+    assert_scored_on(run, "student_logprob", server, [prompt], [reply])
+    assert (set(run.tokens().segment), run.rollouts().reward[0]) == ({"think"}, 0)
+
+
+def test_a_later_teacher_does_not_tokenise_a_chat_whose_scores_failed(serve, qwen, tmp_path):
+    rows = [{"messages": [ASK, said(text)]} for text in ("The answer", "The answer " * 200)]
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    first = tw.score(student=serve(qwen, context_length=100).url, rollouts=path)
+    other = write_tokenizer(tmp_path / "other", template=real_template(), merges=OTHER_MERGES)
+    tokens = tw.score(teachers=[serve(other).url], rollouts=first).tokens()
+    assert tokens[tokens.rollout == 1].token_id.tolist() == encode(qwen, "The answer " * 200 + EOS)

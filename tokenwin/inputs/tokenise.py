@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.run.prompts import chained
-from tokenwin.run.records import STUDENT_PAIR, Rollout, Score, response_fields
+from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
-from tokenwin.text.answers import opens_thinking, thinking
+from tokenwin.text.answers import opens_thinking
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.segments import TOOL, trajectory_codes
@@ -52,8 +52,12 @@ def as_student_wrote(
     records: list[Rollout], tokenizer: ChatTokenizer, options: Mapping[str, Any]
 ) -> list[Rollout]:
     """`options` are those of the student's chat template."""
+    return with_tokens_of([_as_written(r, tokenizer, options) for r in records], tokenizer)
+
+
+def with_tokens_of(records: list[Rollout], tokenizer: ChatTokenizer) -> list[Rollout]:
+    """Leaves the chat template out of it, so a teacher's tokenizer may stand in for the student's."""
     eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
-    records = [_chat(r, tokenizer, options) if r.transcript and _is_unscored(r) else r for r in records]
     return _plain(
         records,
         tokenizer.name,
@@ -69,8 +73,25 @@ def lacks_tokens(record: Rollout) -> bool:
     return record.byte_len is None and (record.ids is not None or not record.n_tokens)
 
 
-def _is_unscored(record: Rollout) -> bool:
-    return all(score.logprob is None for score in record.scores)
+def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Rollout:
+    """Once any score belongs to its tokens, they stay."""
+    if any(score.logprob is not None for score in record.scores):
+        return record
+    if record.transcript:
+        return _chat(record, tokenizer, options)
+    is_bare_text = record.origin in ("text", "retokenised") and not record.scores
+    if is_bare_text and record.response.startswith("<think>") and (problem := record.as_problem()).messages:
+        prompt = tokenizer.render(transcript.fitted(tokenizer, problem.messages), options, problem.tools)
+        if opens_thinking(prompt):  # so the log has put that tag back
+            return replace(
+                record,
+                response=transcript.without_opening(record.response),
+                ids=None,
+                byte_len=None,
+                segment=record.segment[:0],
+                scores=[Score(reason="not scored yet", prompts=[Prompt(text=prompt)])],
+            )
+    return record
 
 
 def _imported(record: Rollout) -> dict[str, Any]:
@@ -164,16 +185,14 @@ def _chat(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any])
     replies: list[Ints] = []
     gaps: list[Ints] = []
     texts: list[str] = []
-    finish = record.finish
+    finish = "length" if transcript.is_cut_in_thinking(said[-1]) else record.finish
 
     def rendered() -> Iterator[str]:
-        nonlocal finish
         contexts = transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options)
         for message, context in zip(said, contexts, strict=True):
-            text = transcript.reply(tokenizer, message, context)
-            if message is said[-1] and thinking(text.encode()) and "</think>" not in text:
-                finish = "length"
-            ended = message is not said[-1] or finish != "length"
+            is_last = message is said[-1]
+            text = transcript.reply(tokenizer, message, context, cut=is_last and finish == "length")
+            ended = not is_last or finish == "stop"
             replies.append(np.concatenate([tokenizer.encode(text), eos if ended else eos[:0]]))
             texts.extend([] if texts else [context])
             yield context
@@ -182,7 +201,7 @@ def _chat(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any])
         contexts = list(tokenizer.encode_alike(rendered()))
     except InputError as error:
         raise InputError(
-            f"Rollout {record.rollout} cannot be rendered: {error}. Correct --tokenizer."
+            f"Rollout {record.rollout} cannot be rendered: {error}. Correct --tokenizer, or remove that chat."
         ) from error
     if not all(map(len, replies[:-1])):
         raise InputError(

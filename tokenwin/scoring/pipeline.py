@@ -24,7 +24,6 @@ from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
-from tokenwin.scoring.reading import stored_prompt
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.answers import opens_thinking
 from tokenwin.text.segments import segment_codes
@@ -175,9 +174,9 @@ class Pipeline:
         data = record.data
         if record.byte_len is not None:
             data = own_words(data, record.byte_len, record.segment)
-        self._journal.add(
-            record.rollout, await self._grade_text(data, record.problem, record.finish, stored_prompt(record))
-        )
+        student = record.score(STUDENT_PAIR)
+        prompt = student.prompts[0] if student and student.prompts else None
+        self._journal.add(record.rollout, await self._grade_text(data, record.problem, record.finish, prompt))
 
     async def _grade_text(self, data: bytes, row: int, finish: str | None, prompt: Prompt | None) -> Grade:
         problem = self._plan.problems[row]

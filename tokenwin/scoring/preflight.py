@@ -11,7 +11,7 @@ from typing import Any
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.tokenise import as_student_wrote
+from tokenwin.inputs.tokenise import as_student_wrote, with_tokens_of
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
@@ -47,8 +47,10 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     )
     if student_model:
         plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints)
-    if plan.given is not None and (reader := student_model or next(iter(teachers.values()), None)):
-        plan.given = as_student_wrote(plan.given, reader.tokenizer, student_kwargs)
+    if plan.given and student_model:
+        plan.given = as_student_wrote(plan.given, student_model.tokenizer, student_kwargs)
+    elif plan.given and teachers:
+        plan.given = with_tokens_of(plan.given, next(iter(teachers.values())).tokenizer)
     sharing = {
         address: shares_ids(student_model, model, plan.given or ()) for address, model in teachers.items()
     }

@@ -1,5 +1,6 @@
 """How one model reads one rollout: its prompts, its tokens, and the fewest passes that cover every turn."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -82,7 +83,8 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     if scorer.pair != STUDENT_PAIR and turns and (texts := scorer.turn_prompts(record)):
         try:
             opening = next(texts)
-            contexts = tokenizer.encode_alike(text for part in ([opening], texts) for text in part)
+            # A last reply that was cut before its first token is no turn.
+            contexts = tokenizer.encode_alike(itertools.islice(itertools.chain([opening], texts), len(turns)))
             return Reading(chained(contexts, replies, opening), replies, alignment=aligned)
         except InputError as error:
             raise RequestFailed(f"cannot be rendered: {error}") from error

@@ -5,6 +5,7 @@ So each context is rendered from the messages before it, and no reply's words pa
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ from tokenwin.text.answers import opens_thinking
 from tokenwin.text.chat import MARK, ChatTokenizer, Message, reasoning_of, think_block
 
 CallStyle = Literal["text", "object", "none"]
+_EMPTY_THINKING = re.compile(r"<think>\s*</think>\s*")
 _QUESTION = {"role": "user", "content": "Hello"}
 
 
@@ -32,17 +34,42 @@ def contexts(
             yield tokenizer.render(messages[:end], options, tools)
 
 
-def reply(tokenizer: ChatTokenizer, message: Message, context: str) -> str:
+def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, cut: bool = False) -> str:
     """An assistant message as the model wrote it after `context`, without the EOS."""
     message = fitted(tokenizer, [message])[0]
-    thoughts = reasoning_of(message).strip("\n")
-    text: str = (think_block(thoughts) if thoughts else "") + message["content"]
-    if opens_thinking(context) and text.startswith("<think>"):
-        text = text.removeprefix("<think>").removeprefix("\n")
+    text = _words(message, opens_thinking(context), cut)
+    if opens_thinking(context):
+        text = without_opening(text)
+    elif _EMPTY_THINKING.fullmatch(context, max(context.rfind("<think>"), 0)):  # thinking is off
+        text = text[block.end() :] if (block := _EMPTY_THINKING.match(text)) else text
     if message.get("tool_calls"):
         calls = _written_calls(tokenizer, message["tool_calls"])
-        text += calls if message["content"] else calls.lstrip()
+        # A server may leave the line break before a call in the content.
+        text += calls if text[-1:].strip() else calls.lstrip()
     return text
+
+
+def without_opening(text: str) -> str:
+    """For a reply whose <think> the prompt has written."""
+    return text.removeprefix("<think>").removeprefix("\n") if text.startswith("<think>") else text
+
+
+def is_cut_in_thinking(message: Message) -> bool:
+    content: str = message["content"]
+    return content.lstrip().startswith("<think>") and "</think>" not in content
+
+
+def _words(message: Message, opened: bool, cut: bool) -> str:
+    """Puts together what a server split into reasoning and content, with the tags that it took out."""
+    content: str = message["content"]
+    thoughts = reasoning_of(message).strip("\n")
+    if thoughts.strip() in content.partition("</think>")[0] and "</think>" in content:
+        return content  # it holds the thinking itself
+    if cut and not (thoughts and (content or message.get("tool_calls"))):
+        return f"<think>\n{thoughts}" if thoughts else content
+    if thoughts or (opened and not is_cut_in_thinking(message)):
+        return think_block(thoughts) + content.lstrip("\n")
+    return content
 
 
 def fitted(tokenizer: ChatTokenizer, messages: Sequence[Message]) -> list[Message]:
@@ -63,24 +90,41 @@ def call_style(tokenizer: ChatTokenizer) -> CallStyle:
     return "none"
 
 
+def has_broken_call(message: Message) -> bool:
+    """Whether the arguments of any call are not a JSON object."""
+    return any(not isinstance(_parsed(_function(call)), dict) for call in message.get("tool_calls", ()))
+
+
 def _with_calls(message: Message, style: CallStyle) -> Message:
+    calls = [call | {"function": _function(call)} for call in message["tool_calls"]]
     if style == "text":
-        return message
-    calls = [call | {"function": _parsed(call.get("function") or call)} for call in message["tool_calls"]]
-    if style == "object":
         return message | {"tool_calls": calls}
-    blocks = [
-        f"<tool_call>\n{json.dumps(call['function'], ensure_ascii=False)}\n</tool_call>" for call in calls
-    ]
+    if style == "object" and not has_broken_call(message):
+        calls = [c | {"function": c["function"] | {"arguments": _parsed(c["function"])}} for c in calls]
+        return message | {"tool_calls": calls}
+    blocks = [_in_tags(call["function"]) for call in calls]
     rest = {name: value for name, value in message.items() if name != "tool_calls"}
     return rest | {"content": "\n".join(filter(None, [message["content"], *blocks]))}
 
 
-def _parsed(function: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = function.get("arguments")
+def _function(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Servers log a call that has no arguments with "", or with none."""
+    function = call.get("function") or call
+    return {"name": function.get("name"), "arguments": function.get("arguments") or {}}
+
+
+def _parsed(function: Mapping[str, Any]) -> Any:
     with suppress(TypeError, ValueError):  # an object already, or a model's broken JSON
-        arguments = json.loads(arguments)  # type: ignore[arg-type]
-    return {"name": function.get("name"), "arguments": arguments}
+        return json.loads(function["arguments"])
+    return function["arguments"]
+
+
+def _in_tags(function: Mapping[str, Any]) -> str:
+    name, arguments = json.dumps(function["name"], ensure_ascii=False), _parsed(function)
+    written = (
+        function["arguments"] if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    )
+    return f'<tool_call>\n{{"name": {name}, "arguments": {written}}}\n</tool_call>'
 
 
 def _written_calls(tokenizer: ChatTokenizer, calls: list[Any]) -> str:
