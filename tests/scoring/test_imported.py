@@ -79,3 +79,18 @@ def test_a_trainers_ids_are_sent_as_they_are_and_its_loss_mask_holds(student, ti
             )
         assert run.prompt_ids(0, context=context, turn=1) == asked + said[:4]
     assert tokens.text.tolist() == [*"The x", EOS] and tokens.turn.tolist() == [0, 0, 0, 0, 1, 1]
+
+
+def test_a_data_set_does_not_take_away_an_instruction_that_the_log_shows(rescore, tiny_tokenizer):
+    asked = "What is two and two? Box it."
+    dataset = [{"question": "What is two and two?", "solution": "Count."}]
+    run, said = rescore([verl(f"user\n{asked}\nassistant\n")], dataset=dataset, contexts=["full"])
+    assert (said, run.prompt_ids(0)) == ("", encode(tiny_tokenizer, chat(asked)))
+    assert run.tokens().delta.notna().all()
+
+
+def test_a_trajectorys_prompt_is_compared_with_the_logged_one_too(rescore):
+    output = "Call.\nuser\n<tool_response>\n4\n</tool_response>\nassistant\n4"
+    rows = [verl("system\nUse tools.\nuser\nWhy?\nassistant\n") | {"output": output}]
+    assert "cannot be rebuilt" not in rescore(rows)[1]
+    assert "cannot be rebuilt exactly" in rescore(rows, dataset=[{"question": "Why?"}])[1]

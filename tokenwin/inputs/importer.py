@@ -84,6 +84,8 @@ class Importer:
                 "'trailing_messages'.",
                 where,
             )
+        if asked.logged is not None:  # the rendered prompt will take its place in the student's score
+            metadata = metadata | {"logged_prompt": asked.logged}
         fields.setdefault("response", rendered(replies[:end]))
         self.add(asked, metadata, transcript=json_text(replies[:end]), **fields)
 

@@ -11,14 +11,14 @@ from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
 from tokenwin.scoring.contexts import Lacking
+from tokenwin.scoring.matching import matches
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.progress import note
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.chat import reasoning_of
-from tokenwin.text.transcript import call_style
+from tokenwin.text.transcript import call_style, has_broken_call
 
 _ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
-_SHORTEST_PART = 12  # characters. A shorter question may be inside another by chance
 
 
 def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
@@ -28,8 +28,8 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
         return run
     provenance = run.provenance
     imported = provenance.get("imported") or {}
-    asked = {record.problem: _plain(record.as_problem().question) for record in run._records}
-    found = _matches(set(asked.values()) - {""}, dataset)
+    asked = {record.problem: record.as_problem().question for record in run._records}
+    found = matches(asked.values(), dataset)
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -50,7 +50,8 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     text, records = json_text(provenance), []
     for record in run._records:
         if problem := found.get(asked[record.problem]):
-            record = replace(record, **problem_fields(_merged(record.as_problem(), problem, is_exact)))
+            keep_prompt = is_exact or _logged_more(record, problem)
+            record = replace(record, **problem_fields(_merged(record.as_problem(), problem, keep_prompt)))
         records.append(replace(record, provenance=text))
     return Run(records)
 
@@ -63,27 +64,17 @@ def _merged(own: Problem, given: Problem, keep_prompt: bool) -> Problem:
     )
 
 
-def _matches(questions: set[str], dataset: Iterable[Problem]) -> dict[str, Problem]:
-    """The equal question, else the nearest in length that holds it or is held in it."""
-    best: dict[str, tuple[int, Problem]] = {}
-    seen, unsettled = set(), set(questions)
-    for problem in dataset:
-        if hash(text := _plain(problem.question)) in seen:
-            continue
-        seen.add(hash(text))
-        near = [q for q in unsettled if (q in text or text in q) and min(len(q), len(text)) >= _SHORTEST_PART]
-        for question in [*near, text] if text in unsettled else near:
-            distance = abs(len(question) - len(text))
-            if question not in best or distance < best[question][0]:
-                best[question] = distance, problem
-        unsettled.discard(text)
-        if not unsettled:
-            break
-    return {question: problem for question, (_, problem) in best.items()}
+def _logged_more(record: Rollout, given: Problem) -> bool:
+    """Whether the log shows a user's message to which the trainer added, say, an instruction."""
+    question = record.as_problem().question
+    has_roles = _logged(record) not in (None, question)
+    return has_roles and len("".join(question.split())) > len("".join(given.question.split()))
 
 
-def _plain(text: str) -> str:
-    return " ".join(text.split())
+def _logged(record: Rollout) -> str | None:
+    score = record.score(STUDENT_PAIR)
+    sent = score.prompts[0].text if score and score.prompts else None
+    return json.loads(record.metadata).get("logged_prompt", sent) if record.transcript else sent
 
 
 def warn_of_prompts(plan: Plan) -> None:
@@ -91,36 +82,46 @@ def warn_of_prompts(plan: Plan) -> None:
     if (plan.earlier.get("imported") or {}).get("prompts") == "question":
         warn(f"These rollouts hold their questions but not their prompts, so each is asked bare. {_ADVICE}")
     if plan.student:
-        _compare_with_logged(records, plan.student)
+        _compare_with_logged(records, plan.student, plan.options.dataset is not None)
         _check_thinking(records, plan.student)
     with_tools = next((row for row in plan.rows if plan.problems[row].tools), None)
-    calls = any('"tool_calls"' in (record.transcript or "") for record in records)
+    calls = [record for record in records if '"tool_calls"' in (record.transcript or "")]
+    broken = [r.rollout for r in calls if any(map(has_broken_call, json.loads(r.transcript or "[]")))]
     for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
         tokenizer = scorer.model.tokenizer
         if with_tools is not None and "tools" not in str(tokenizer.template):
             warn(f"The chat template of {label} has no place for tools, so it is not shown them.")
         if calls and call_style(tokenizer) == "none":
             warn(f"The chat template of {label} has no tool calls, so it gets JSON in <tool_call> tags.")
+        elif broken and call_style(tokenizer) == "object":
+            warn(
+                f"In {count(len(broken), 'rollout')}, such as {broken[0]}, a call's arguments are no JSON "
+                f"object, which the chat template of {label} needs. It gets them in <tool_call> tags."
+            )
 
 
-def _compare_with_logged(records: list[Rollout], student: Scorer) -> None:
+def _compare_with_logged(records: list[Rollout], student: Scorer, has_dataset: bool) -> None:
     """Trainers log a prompt whole, or without its special tokens."""
     firsts = {record.problem: record for record in reversed(records) if record.origin != "sampled"}
     differing = []
     for row, record in sorted(firsts.items()):
-        score = record.score(STUDENT_PAIR)
-        if score and score.prompts and (logged := score.prompts[0].text):
+        if logged := _logged(record):
             with suppress(Lacking):
                 text = student.prompt_text(row)
                 if logged not in (text, student.model.tokenizer.without_special_tokens(text)):
-                    differing.append((record, logged, text, score.prompts[0].ids is not None))
+                    differing.append((record, logged, text))
     if differing:
-        record, logged, text, has_ids = differing[0]
-        who = "Teachers under a context get" if has_ids else "Every model gets"
+        record, logged, text = differing[0]
+        who = "Every model gets"
+        if record.origin == "ids":
+            who = "Teachers under a context get"
+        elif not record.why_missing(STUDENT_PAIR):
+            who = "The student's scores are kept, and new teachers get"
+        advice = "Check --dataset and the template's settings with --dry-run." if has_dataset else _ADVICE
         warn(
             f"The prompts of {len(differing)} of {count(len(firsts), 'problem')} cannot be rebuilt exactly. "
             f"Rollout {record.rollout} had {_ends(logged)}, and the student's template gives {_ends(text)}. "
-            f"{who} the rebuilt one. {_ADVICE}"
+            f"{who} the rebuilt one. {advice}"
         )
 
 
