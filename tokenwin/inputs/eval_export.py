@@ -9,12 +9,14 @@ import msgspec
 import numpy as np
 
 from tokenwin import files
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.eval_row import QUESTION_KEYS, Extras
 from tokenwin.run.jsonl import json_list
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
+from tokenwin.run.spans import inner_tokens
+from tokenwin.text.arrays import Floats
 from tokenwin.text.pieces import token_texts
-from tokenwin.text.segments import ANSWER, STOP, THINK
+from tokenwin.text.segments import ANSWER, STOP, THINK, TOOL
 
 _OWN_START = b'{"tokenwin":{'
 
@@ -32,9 +34,22 @@ def check_output(path: Path) -> None:
 
 def write(records: Iterable[Rollout], path: Path) -> None:
     encoder = msgspec.json.Encoder(enc_hook=_python_list)
+    spanned = with_tools = 0
     with files.replacing(path) as file:
         for record in records:
             file.write(encoder.encode(_row(record)) + b"\n")
+            spanned += any(score.span_ends is not None for score in record.scores)
+            with_tools += TOOL in record.segment
+    if spanned:
+        warn(
+            f"An eval JSONL has no spans. In {count(spanned, 'rollout')}, a teacher with another tokenizer "
+            "keeps only the values of single tokens, so its means will differ."
+        )
+    if with_tools:
+        warn(
+            f"An eval JSONL has no turns. In {count(with_tools, 'rollout')}, the tokens of tools and users "
+            "will read as the model's own, unscored."
+        )
 
 
 def _row(record: Rollout) -> dict[str, Any]:
@@ -73,11 +88,24 @@ def _row(record: Rollout) -> dict[str, Any]:
 
 def _teachers(record: Rollout) -> dict[str, Any]:
     teachers = [
-        {"mode": s.context, "model": s.teacher, "api_base": "", "logprobs": s.logprob, "reason": s.reason}
+        {
+            "mode": s.context,
+            "model": s.teacher,
+            "api_base": "",
+            "logprobs": _per_token(record, s),
+            "reason": s.reason,
+        }
         for s in record.scores
         if s.pair != STUDENT_PAIR
     ]
     return {"teachers": teachers, "teacher_logprobs": teachers[0]["logprobs"]} if teachers else {}
+
+
+def _per_token(record: Rollout, score: Score) -> Floats | None:
+    """A span's sum would be set against the student's value for its last token alone."""
+    if score.logprob is None or (inner := inner_tokens(record, score.pair)) is None:
+        return score.logprob
+    return np.where(np.roll(inner, 1), np.float32(np.nan), score.logprob)
 
 
 def _marks(record: Rollout) -> dict[str, int | None]:
