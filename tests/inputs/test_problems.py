@@ -238,7 +238,7 @@ def test_a_row_with_media_is_refused_by_name(load_rows, column):
 def test_tools_are_kept_as_a_list(load_rows, spell):
     tools = [{"type": "function", "function": {"name": "mul"}}]
     (problem,) = load_rows({"prompt": ASKED, "tools": spell(tools)})
-    assert problem.tools == problem.metadata["tools"] == tools
+    assert problem.tools == tools
 
 
 @pytest.mark.parametrize(

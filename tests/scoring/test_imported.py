@@ -94,3 +94,10 @@ def test_a_trajectorys_prompt_is_compared_with_the_logged_one_too(rescore):
     rows = [verl("system\nUse tools.\nuser\nWhy?\nassistant\n") | {"output": output}]
     assert "cannot be rebuilt" not in rescore(rows)[1]
     assert "cannot be rebuilt exactly" in rescore(rows, dataset=[{"question": "Why?"}])[1]
+
+
+def test_a_chat_whose_task_is_in_its_system_prompt_is_scored(rescore, tiny_tokenizer):
+    messages = [{"role": "system", "content": "Count."}, {"role": "assistant", "content": "One"}]
+    run, _ = rescore([{"messages": messages}], contexts=["same_as_student"])
+    assert run.prompt_ids(0, "self") == encode(tiny_tokenizer, chat("Count.").replace("user", "system"))
+    assert run.tokens().delta.eq(0).all()

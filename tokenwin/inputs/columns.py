@@ -74,10 +74,8 @@ class Columns:
         for role, (column, _) in found.items():
             self.taken[role][column] = None
         metadata = _metadata(row, {column for column, _ in found.values()}, where)
-        if tools:
-            metadata["tools"] = found["tools"][1]
         messages = parts.messages(found["input"][1], where)
-        return Problem(messages, answer, solution, metadata, metadata["tools"] if tools else None)
+        return Problem(messages, answer, solution, metadata, found["tools"][1] if tools else None)
 
     def _check_prompt(self, found: Mapping[str, tuple[str, Any]], cells: "_Lookup") -> None:
         where, row = cells.where, cells.row

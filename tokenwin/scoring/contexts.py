@@ -49,6 +49,8 @@ class TemplateContext:
         return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
 
     def request(self, problem: Problem, variable: Callable[[str], Any]) -> Request:
+        if self is SAME_AS_STUDENT and problem.messages and not problem.question:
+            return Request(problem.messages)  # a system prompt alone may set the task
         given = {name: value for name in self._needs if (value := variable(name)) is not None}
         try:
             message, prefill = (template.render(given) for template in self._compiled)
@@ -190,5 +192,5 @@ def _is_message(value: Any) -> bool:
 def _with_last_user_message(problem: Problem, content: str) -> list[Message]:
     last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
     if last is None:
-        raise Lacking("no question: these rollouts do not hold their prompt")
+        raise Lacking("no question: these rollouts hold no message of a user")
     return [{**m, "content": content} if i == last else m for i, m in enumerate(problem.messages)]

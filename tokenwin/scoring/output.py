@@ -89,9 +89,10 @@ def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
         (journal.path, journal.provenance if journal else None),
     ):
         if provenance is not None and (changes := _changes(provenance, plan)):
+            adding = f" To add scores to it, give it as --rollouts {path} too." if plan.given else ""
             raise InputError(
                 f"{holder} holds a run with other settings: {'; '.join(changes[:5])}. "
-                "Choose another --output, or replace it with --overwrite."
+                f"Choose another --output, or replace it with --overwrite.{adding}"
             )
 
 

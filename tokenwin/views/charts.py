@@ -229,6 +229,10 @@ def weights_chart(run: Run, window: int = 32, **options: Any) -> go.Figure:
 
 def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figure:
     """One metric of the table that `compare` gives, across its runs, with 95% intervals."""
+    if not isinstance(comparison, pd.DataFrame):
+        raise InputError(
+            "compare_chart draws the table that compare gives: tw.compare_chart(tw.compare(runs))."
+        )
     table, figure = comparison[comparison["metric"] == metric], go.Figure()
     if table.empty:
         raise InputError(
