@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
     from tokenwin.inputs.arrays import from_arrays
     from tokenwin.inputs.load import load
-    from tokenwin.inputs.problems import load_problems
+    from tokenwin.inputs.problem_sets.problems import load_problems
+    from tokenwin.inputs.sample import sample
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.score import score
@@ -59,6 +60,7 @@ __all__ = [
     "profile_chart",
     "pushed_chart",
     "pushed_tokens",
+    "sample",
     "score",
     "summary",
     "weights_chart",
@@ -83,13 +85,14 @@ _MODULES = {
     "from_arrays": "inputs.arrays",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
-    "load_problems": "inputs.problems",
+    "load_problems": "inputs.problem_sets.problems",
     "metrics": "analysis.metrics",
     "outcome_chart": "views.charts",
     "profile": "analysis.profile",
     "profile_chart": "views.charts",
     "pushed_chart": "views.charts",
     "pushed_tokens": "analysis.vocabulary",
+    "sample": "inputs.sample",
     "score": "scoring.score",
     "summary": "analysis.summary",
     "weights_chart": "views.charts",

@@ -9,7 +9,7 @@ import pytest
 from tests.builders import PAIR, rollout, run
 from tests.cli.in_process import run_command
 from tests.inputs.eval_rows import row, write
-from tokenwin.inputs import eval_export
+from tokenwin.inputs.foreign import eval_export
 from tokenwin.inputs.load import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.errors.TokenwinWarning")

@@ -153,7 +153,7 @@ def test_segments_come_from_the_text_or_else_the_marks(opened, tiny_tokenizer):
 
 
 def test_rows_keep_their_order_across_batches(opened, monkeypatch):
-    monkeypatch.setattr("tokenwin.inputs.eval_tokens._BATCH_TOKENS", 2)
+    monkeypatch.setattr("tokenwin.inputs.foreign.eval_tokens._BATCH_TOKENS", 2)
     assert "".join(opened(*(row(digit, 1) for digit in "0123456789")).tokens().text) == "0123456789"
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.inputs.problems import BUNDLED, load_problems
+from tokenwin.inputs.problem_sets.problems import BUNDLED, load_problems
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.grader import grade
 

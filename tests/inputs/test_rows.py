@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.inputs import arrow_rows, csv_rows, json_rows
-from tokenwin.inputs.problems import load_problems
-from tokenwin.inputs.rows import count_rows, read_rows
+from tokenwin.inputs.problem_sets.problems import load_problems
+from tokenwin.inputs.tables import arrow_rows, csv_rows, json_rows
+from tokenwin.inputs.tables.rows import count_rows, read_rows
 
 ROWS = [{"question": 'Café, "or" tea;\nwhich?', "answer": "025"}, {"question": "Why?", "answer": "x"}]
 TABLE = pd.DataFrame(ROWS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tokenwin.inputs.shifts import find_shift
+from tokenwin.inputs.foreign.shifts import find_shift
 
 
 def synthetic(rng, n, noise=0.9):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.inputs import sources
-from tokenwin.inputs.problems import load_problems
+from tokenwin.inputs.problem_sets import sources
+from tokenwin.inputs.problem_sets.problems import load_problems
 
 CARD = """---
 configs:

@@ -45,7 +45,7 @@ def running_servers(count: int, scratch: Path) -> Iterator[tuple[str, ...]]:
     environment = os.environ | {"V": str(installed_venv()), "TMPDIR": str(scratch)}
     with ExitStack() as cleanup:
         started = {}
-        for port in _free_ports(count):
+        for port in free_ports(count):
             log = scratch / f"{port}.log"
             with log.open("wb") as output:
                 process = subprocess.Popen(
@@ -62,7 +62,7 @@ def running_servers(count: int, scratch: Path) -> Iterator[tuple[str, ...]]:
 @contextmanager
 def running_router(workers: Sequence[str], scratch: Path) -> Iterator[str]:
     """The URL of a round-robin sglang-router. It and its metrics listen on loopback only."""
-    port, metrics_port = _free_ports(2)
+    port, metrics_port = free_ports(2)
     options = (
         f"--host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port} "
         "--policy round_robin --worker-urls"
@@ -95,7 +95,7 @@ def _run(*command: str | Path) -> None:
         raise RuntimeError(f"`{' '.join(map(str, command))}` failed:\n{done.stdout[-4000:]}")
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     """Below the ephemeral range, from which another socket could take one while SGLang starts."""
     ports: set[int] = set()
     while len(ports) < count:

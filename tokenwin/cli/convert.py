@@ -37,7 +37,7 @@ def convert(
     ] = Layout.RUN,
 ) -> None:
     """Write a run or another tool's rollouts as Parquet, JSONL or eval JSONL."""
-    from tokenwin.inputs import eval_export
+    from tokenwin.inputs.foreign import eval_export
     from tokenwin.inputs.load import load
 
     source, target = expanded(source), expanded(target)

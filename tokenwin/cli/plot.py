@@ -28,6 +28,7 @@ def plot(
         Path | None, typer.Argument(metavar="[RUN]", help=f"Default: {DEFAULT_RUN}.", show_default=False)
     ] = None,
     input: Annotated[Path | None, _option("The same as RUN.")] = None,
+    use_sample: Annotated[bool, _option("Show the real run that comes with tokenwin.", "--sample")] = False,
     output: Annotated[
         Path | None, _option(f"The page, or a .png, .svg or .pdf of the heatmap. Default: {DEFAULT_PAGE}.")
     ] = None,
@@ -50,14 +51,15 @@ def plot(
 ) -> None:
     """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
     from tokenwin.inputs.load import load
+    from tokenwin.inputs.sample import sample
     from tokenwin.run.run import Run
     from tokenwin.views import image
     from tokenwin.views.explorer import Explorer
     from tokenwin.views.page import write_page
     from tokenwin.views.server import Server
 
-    if run_file and input:
-        raise InputError("Name the run once: as an argument, or with --input.")
+    if sum(map(bool, (run_file, input, use_sample))) > 1:
+        raise InputError("Name the run once: as an argument, with --input, or with --sample.")
     if show_last_k_tokens and show_first_k_tokens:
         raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
     serving = port is not None if serve is None else serve
@@ -66,7 +68,7 @@ def plot(
     if target:
         _check_output(target)
     with Server(port or 0) if serving else contextlib.nullcontext() as server:
-        run, notes = load(source, tokenizer), []
+        run, notes = sample() if use_sample else load(source, tokenizer), []
         if max_requests and max_requests < len(run):
             notes.append(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
@@ -75,7 +77,8 @@ def plot(
             run = Run(run._records[:max_requests])
         run = run.last(show_last_k_tokens) if show_last_k_tokens else run
         run = run.first(show_first_k_tokens) if show_first_k_tokens else run
-        explorer = Explorer(run, title=source.name, n_bins=n_bins, align=align, tie=tie, notes=notes)
+        title = "sample run" if use_sample else source.name
+        explorer = Explorer(run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes)
         if target:
             if target.suffix.lower() in _PAGE_SUFFIXES:
                 write_page(explorer, target)

@@ -168,7 +168,7 @@ def score(
 
 def score_and_print(given: dict[str, Any]) -> bool:
     """Returns whether nothing is missing."""
-    from tokenwin.inputs.sources import Name
+    from tokenwin.inputs.problem_sets.sources import Name
     from tokenwin.scoring.options import Options
     from tokenwin.scoring.output import output_path
     from tokenwin.scoring.score import score_to_file

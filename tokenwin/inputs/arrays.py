@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokenwin.errors import InputError, count, gist
-from tokenwin.inputs.tokenise import with_tokens
+from tokenwin.inputs.foreign.tokenise import with_tokens
 from tokenwin.run.records import Rollout, Score, integers, json_text
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Ints, Mask

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs import eval_jsonl, formats, shards, steps
-from tokenwin.inputs.importer import Importer
-from tokenwin.inputs.tokenise import lacks_tokens, with_tokens
+from tokenwin.inputs import shards
+from tokenwin.inputs.foreign import eval_jsonl, formats, steps
+from tokenwin.inputs.foreign.importer import Importer
+from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout

@@ -5,8 +5,8 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
+from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
-from tokenwin.inputs.tokenise import lacks_tokens
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, pair_name
 from tokenwin.scoring.contexts import Lacking

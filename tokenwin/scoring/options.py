@@ -13,7 +13,7 @@ from typing import Any
 from tokenwin.backends.protocol import Limits
 from tokenwin.errors import InputError
 from tokenwin.files import PathLike
-from tokenwin.inputs.sources import Dataset, Name
+from tokenwin.inputs.problem_sets.sources import Dataset, Name
 from tokenwin.run.problem import Problem
 from tokenwin.run.run import Run
 from tokenwin.scoring.config import read_config

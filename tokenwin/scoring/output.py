@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, count, gist
-from tokenwin.inputs.sources import local_paths
+from tokenwin.inputs.problem_sets.sources import local_paths
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem

@@ -11,7 +11,7 @@ from typing import Any
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.tokenise import as_student_wrote, with_tokens_of
+from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_tokens_of
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tokenwin.errors import count
-from tokenwin.inputs.problems import BUNDLED, ProblemSet, problem_sets, warn_of_repeats
+from tokenwin.inputs.problem_sets.problems import BUNDLED, ProblemSet, problem_sets, warn_of_repeats
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.hints import Pool
 from tokenwin.scoring.options import Options

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from tokenwin.errors import InputError
-from tokenwin.inputs.csv_rows import structure
+from tokenwin.inputs.tables.csv_rows import structure
 from tokenwin.text.answers import boxes
 
 _ROLES = ("system", "user", "assistant", "tool")

@@ -10,11 +10,11 @@ import numpy as np
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist
-from tokenwin.inputs import cells
-from tokenwin.inputs.importer import Importer, tool_list
-from tokenwin.inputs.logged_prompt import Asked, from_text
-from tokenwin.inputs.openai_messages import normalised
-from tokenwin.inputs.torch_file import TorchFile
+from tokenwin.inputs.foreign import cells
+from tokenwin.inputs.foreign.importer import Importer, tool_list
+from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
+from tokenwin.inputs.foreign.openai_messages import normalised
+from tokenwin.inputs.foreign.torch_file import TorchFile
 from tokenwin.run.records import Prompt, Score, integers, logprobs
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL

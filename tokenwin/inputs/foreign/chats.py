@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tokenwin.inputs import cells
-from tokenwin.inputs.importer import Importer, tool_list
-from tokenwin.inputs.logged_prompt import Asked
-from tokenwin.inputs.openai_messages import Message, are_messages, listed, normalised
+from tokenwin.inputs.foreign import cells
+from tokenwin.inputs.foreign.importer import Importer, tool_list
+from tokenwin.inputs.foreign.logged_prompt import Asked
+from tokenwin.inputs.foreign.openai_messages import Message, are_messages, listed, normalised
 
 NAME = "chat"
 

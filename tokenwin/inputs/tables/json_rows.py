@@ -14,7 +14,7 @@ import msgspec
 
 from tokenwin import files
 from tokenwin.errors import InputError, gist
-from tokenwin.inputs.row_limits import MAX_DEPTH, MAX_ROW_BYTES, LazyRow, check_depth, too_deep
+from tokenwin.inputs.tables.row_limits import MAX_DEPTH, MAX_ROW_BYTES, LazyRow, check_depth, too_deep
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"\s*")

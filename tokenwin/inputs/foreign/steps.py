@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from tokenwin.inputs import formats
-from tokenwin.inputs.importer import Importer
+from tokenwin.inputs.foreign import formats
+from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.run.records import Rollout
 
 _STEP = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.IGNORECASE)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tokenwin.errors import count, warn
 from tokenwin.files import PathLike
-from tokenwin.inputs import python_json
-from tokenwin.inputs.eval_row import EvalRow, Extras, Teacher
-from tokenwin.inputs.eval_tokens import segments, with_pieces
-from tokenwin.inputs.pieces import Pieces
-from tokenwin.inputs.shifts import MAX_LAG, Shift, find_shift
+from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
+from tokenwin.inputs.foreign.eval_tokens import segments, with_pieces
+from tokenwin.inputs.foreign.pieces import Pieces
+from tokenwin.inputs.foreign.shifts import MAX_LAG, Shift, find_shift
+from tokenwin.inputs.tables import python_json
 from tokenwin.run.records import (
     CONTEXT_ALIASES,
     STUDENT_PAIR,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.logged_prompt import EMPTY_THINKING, Asked
-from tokenwin.inputs.openai_messages import Message, listed, rendered
+from tokenwin.inputs.foreign.logged_prompt import EMPTY_THINKING, Asked
+from tokenwin.inputs.foreign.openai_messages import Message, listed, rendered
 from tokenwin.run.records import Prompt, Rollout, Score, json_text
 from tokenwin.version import __version__
 

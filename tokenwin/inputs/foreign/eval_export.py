@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.eval_row import QUESTION_KEYS, Extras
+from tokenwin.inputs.foreign.eval_row import QUESTION_KEYS, Extras
 from tokenwin.run.jsonl import json_list
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
 from tokenwin.run.spans import inner_tokens

@@ -7,8 +7,8 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.inputs import arrow_rows, csv_rows, json_rows
-from tokenwin.inputs.row_limits import LazyRow
+from tokenwin.inputs.tables import arrow_rows, csv_rows, json_rows
+from tokenwin.inputs.tables.row_limits import LazyRow
 
 # Names that tell a header from a title, and a row from an object that holds the rows.
 PROMPT_COLUMNS = ("prompt", "messages", "problem", "question", "input")

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from tokenwin.inputs import cells
-from tokenwin.inputs.importer import Importer
-from tokenwin.inputs.logged_prompt import from_text
+from tokenwin.inputs.foreign import cells
+from tokenwin.inputs.foreign.importer import Importer
+from tokenwin.inputs.foreign.logged_prompt import from_text
 
 NAME = "verl"
 

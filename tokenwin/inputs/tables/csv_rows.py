@@ -16,7 +16,7 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist, warn
-from tokenwin.inputs.row_limits import MAX_ROW_BYTES, LazyRow, check_depth
+from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow, check_depth
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 30  # how far down a header is sought

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tokenwin.inputs import cells, chats
-from tokenwin.inputs.importer import Importer, tool_list
-from tokenwin.inputs.logged_prompt import Asked, from_text
-from tokenwin.inputs.openai_messages import are_messages, listed, normalised
+from tokenwin.inputs.foreign import cells, chats
+from tokenwin.inputs.foreign.importer import Importer, tool_list
+from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
+from tokenwin.inputs.foreign.openai_messages import are_messages, listed, normalised
 
 NAME = "rows"
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from tokenwin.errors import InputError
-from tokenwin.inputs import problem_parts as parts
-from tokenwin.inputs.csv_rows import Cells, structure
-from tokenwin.inputs.rows import PROMPT_COLUMNS
+from tokenwin.inputs.problem_sets import problem_parts as parts
+from tokenwin.inputs.tables.csv_rows import Cells, structure
+from tokenwin.inputs.tables.rows import PROMPT_COLUMNS
 from tokenwin.run.problem import Problem
 
 Keys = Mapping[str, str | None]  # what the user named, for "input", "answer" and "solution"

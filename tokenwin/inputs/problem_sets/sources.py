@@ -11,9 +11,10 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, gist, missing_extra, warn
-from tokenwin.inputs import arrow_rows, folders
-from tokenwin.inputs.row_limits import LazyRow
-from tokenwin.inputs.rows import count_rows, lazy_rows
+from tokenwin.inputs.problem_sets import folders
+from tokenwin.inputs.tables import arrow_rows
+from tokenwin.inputs.tables.row_limits import LazyRow
+from tokenwin.inputs.tables.rows import count_rows, lazy_rows
 from tokenwin.run.problem import Problem
 
 Dataset = files.PathLike | Iterable[files.PathLike | Problem | Mapping[str, Any]]

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.columns import Columns, Keys
-from tokenwin.inputs.sources import Dataset, Source, sources
+from tokenwin.inputs.problem_sets.columns import Columns, Keys
+from tokenwin.inputs.problem_sets.sources import Dataset, Source, sources
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import json_text
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from tokenwin.errors import InputError
-from tokenwin.inputs import cells
-from tokenwin.inputs.importer import Importer
-from tokenwin.inputs.logged_prompt import question
+from tokenwin.inputs.foreign import cells
+from tokenwin.inputs.foreign.importer import Importer
+from tokenwin.inputs.foreign.logged_prompt import question
 
 NAME = "qwen2.5-math"
 

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from tokenwin.inputs.eval_row import EvalRow, TokenStats
-from tokenwin.inputs.pieces import Pieces, from_ids, from_texts
+from tokenwin.inputs.foreign.eval_row import EvalRow, TokenStats
+from tokenwin.inputs.foreign.pieces import Pieces, from_ids, from_texts
 from tokenwin.text.answers import final_answer, thinking
 from tokenwin.text.arrays import Ints
 from tokenwin.text.segments import ANSWER, RESPONSE, THINK, segment_codes

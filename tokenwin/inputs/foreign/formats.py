@@ -14,21 +14,21 @@ import pyarrow.parquet as pq
 
 from tokenwin import files
 from tokenwin.errors import InputError, gist
-from tokenwin.inputs import (
+from tokenwin.inputs.foreign import (
     cells,
     chats,
     eval_jsonl,
     plain_rows,
-    python_json,
     qwen_math,
     slime,
     torch_file,
     trl,
     verl,
 )
-from tokenwin.inputs.importer import Importer
-from tokenwin.inputs.openai_messages import are_messages
-from tokenwin.inputs.rows import read_rows
+from tokenwin.inputs.foreign.importer import Importer
+from tokenwin.inputs.foreign.openai_messages import are_messages
+from tokenwin.inputs.tables import python_json
+from tokenwin.inputs.tables.rows import read_rows
 from tokenwin.run import parquet
 
 RUN, EVAL_JSONL = "run", "eval-jsonl"  # these two need no Importer

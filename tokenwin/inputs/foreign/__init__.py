@@ -1,0 +1,1 @@
+"""Other tools' rollouts: a module for each format, and what they share."""

@@ -1,0 +1,1 @@
+"""Problem sets: where they are, and which columns hold what."""

@@ -1,0 +1,1 @@
+"""Rows from JSONL, JSON, Parquet, Arrow and CSV, as people save them."""
