@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint lint-js test test-live benchmark
+.PHONY: setup demo lab lint lint-js test test-live test-package benchmark
 
 setup: .venv/.installed
 
@@ -39,6 +39,12 @@ node_modules/.installed: package.json
 test: setup lint
 	$(BIN)/pytest
 
+test-package: setup
+	$(BIN)/pytest -m package
+
+lab: setup
+	$(BIN)/jupyter lab notebooks
+
 test-live: setup
 	$(BIN)/pytest -m live
 
@@ -46,4 +52,5 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.problems
