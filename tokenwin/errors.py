@@ -16,7 +16,8 @@ class TokenwinWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TokenwinWarning, stacklevel=3)
+    """Every time, as a notebook's cell may run again, and with no line of our source."""
+    warnings.warn_explicit(message, TokenwinWarning, "tokenwin", 0, module="tokenwin")
 
 
 def missing_extra(what: str, extra: str) -> InputError:

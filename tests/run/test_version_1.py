@@ -1,4 +1,4 @@
-"""The synthetic runs in version_1/ use every field of that format. They must always open: never rewrite them."""
+"""The synthetic runs in version_1/ use every field of that format. They must always open, unchanged."""
 
 import json
 from pathlib import Path

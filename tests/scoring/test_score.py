@@ -213,3 +213,10 @@ def test_no_file_is_written_unless_an_output_is_named(score, tmp_path, monkeypat
 def test_a_misspelt_option_is_named(score):
     with pytest.raises(tw.InputError, match="Is it max_new_tokens"):
         score(max_new_token=3)
+
+
+def test_a_notebook_gets_one_line_of_progress_and_not_every_frame_of_a_bar(score, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as its kernel sets
+    score()
+    said = capsys.readouterr().err
+    assert said.count("sampled") == 1 and "\x1b" not in said

@@ -1,6 +1,7 @@
 """The entry point: the commands, and how errors and warnings reach the user."""
 
 import atexit
+import functools
 import gc
 import os
 import signal
@@ -54,8 +55,8 @@ def main() -> None:
         getattr(stream, "reconfigure", dict)(errors="backslashreplace")  # a terminal may lack UTF-8
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as for Ctrl-C
     with warnings.catch_warnings():
-        warnings.simplefilter("default", TokenwinWarning)
-        warnings.showwarning = _print_warning
+        warnings.simplefilter("always", TokenwinWarning)
+        warnings.showwarning = functools.partial(_print_warning, set())
         try:
             app(prog_name="tokenwin")
         except (TokenwinError, OSError) as error:
@@ -63,5 +64,7 @@ def main() -> None:
             sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {literal(str(message))}", file=sys.stderr, flush=True)
+def _print_warning(printed: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    if str(message) not in printed:
+        printed.add(str(message))
+        print(f"Warning: {literal(str(message))}", file=sys.stderr, flush=True)

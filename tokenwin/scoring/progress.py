@@ -27,7 +27,7 @@ class ProgressReport:
         console = Console(stderr=True, force_jupyter=False)
         self._bar = (
             Progress(BarColumn(20), TextColumn("{task.description}"), console=console, redirect_stdout=False)
-            if console.is_terminal
+            if console.is_terminal and sys.stderr.isatty()  # Jupyter forces colour, but keeps every frame
             else None
         )
         if self._bar:
