@@ -81,7 +81,7 @@ def heatmap(
 def _colorbar(scale: float, title: str) -> dict[str, Any]:
     labels = [f"\u2212{scale:g} teacher lowers", "0", f"+{scale:g} teacher raises"]
     return {
-        "title": f"{title}, nats",
+        "title": f"{title}, nats<br>\u00a0",  # the blank line keeps it off the top label
         "tickvals": [-scale, 0, scale],
         "ticktext": labels,
         "thickness": 14,
