@@ -10,6 +10,7 @@ import warnings
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
@@ -21,14 +22,28 @@ from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
 from tokenwin.text.literal import literal
 from tokenwin.version import __version__
 
-# Pretty tracebacks print local variables, and one of those may be a key.
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Under their headings, which typer's plain help would drop."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None)
+                sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
     no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,  # drawing the help with rich doubles its time
+    pretty_exceptions_enable=False,  # they print local variables, and one of those may be a key
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (score, plot, report, compare, show, convert, demo):
-    app.command()(command)
+    app.command(cls=_Command, short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:
