@@ -99,10 +99,14 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _import(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'tokenwin' has no attribute {name!r}")
     return getattr(import_module(f"tokenwin.{_MODULES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # a type checker that saw it would accept any misspelt name
+    __getattr__ = _import
 
 
 def __dir__() -> list[str]:

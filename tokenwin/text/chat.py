@@ -1,5 +1,6 @@
 """Render messages into prompt ids. Responses never pass through here."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -129,9 +130,23 @@ def think_block(thoughts: str) -> str:
 
 
 def _loader(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> Any:
-    import transformers
-
+    transformers = _import_transformers()
     named = str(tokenizer_config.get("tokenizer_class")).removesuffix("Fast")
     if config.get("model_type") in _PLAIN_FAMILIES.get(named, ()) and "auto_map" not in tokenizer_config:
         return getattr(transformers, f"{named}Fast")
     return transformers.AutoTokenizer
+
+
+def _import_transformers() -> Any:
+    """Without its notice that torch is missing, which a tokenizer does not need."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "Models won't be available" not in record.getMessage()
+
+    logger = logging.getLogger("transformers")
+    logger.addFilter(is_news)
+    try:
+        import transformers
+    finally:
+        logger.removeFilter(is_news)
+    return transformers
