@@ -202,4 +202,5 @@ def _differences(before: Any, now: Any, name: str) -> Iterator[str]:
         yield f"{name} is {'new' if before is None else 'gone'}"
     elif before != now:
         short = max(len(str(before)), len(str(now))) < 100 and not name.endswith("digest")
+        before, now = ("not set" if value is None else value for value in (before, now))
         yield f"{name} was {before} and is now {now}" if short else f"{name.removesuffix('_digest')} changed"

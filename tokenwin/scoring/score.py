@@ -71,12 +71,13 @@ def score_to_file(options: Options, path: Path) -> Tally | None:
 async def _score(options: Options, path: Path, journal: Journal) -> Tally | None:
     async with AsyncExitStack() as stack:
         plan = await preflight(options, stack)
+        if options.dry_run:  # first, as they are worth seeing even if the output is in the way
+            print(literal("\n".join(first_prompts(plan))))
         output.check_settings(path, journal, plan)
         graders = Graders(options.reward)
         stack.push_async_callback(graders.close)
         await graders.check()
         if options.dry_run:
-            print(literal("\n".join(first_prompts(plan))))
             return None
         if tally := output.finished_already(path, journal, plan):
             note(f"{path} is already complete, with these settings.")
