@@ -69,7 +69,7 @@ class Recognised:
                 self.row_format.add(_as_row(row, where), where, self.path, importer)
             except InputError:
                 raise
-            except (ValueError, RecursionError) as error:
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
                 raise InputError(f"{where} is damaged: {gist(error)}. Mend or remove it.") from error
         if self.row_format is chats and len(importer.records) == before:
             raise _not_rollouts(self.path, "a problem set, since no chat has a message of the assistant")

@@ -46,7 +46,7 @@ def _line(path: Path, number: int, line: bytes) -> tuple[str, Any]:
     where = f"{path}, line {number}"
     try:
         row = msgspec.json.decode(line)
-    except (ValueError, RecursionError):  # Python's parser is slower, but it reads NaN and says more
+    except (msgspec.DecodeError, ValueError, RecursionError):  # Python is slower, but reads NaN and says more
         with _explained(path, number):
             row = json.loads(text := line.decode().rstrip())
             _check_surrogates(text, row)
@@ -69,7 +69,7 @@ def _document(lines: Iterable[tuple[int, bytes]], path: Path) -> list[Any]:
                 f"{path} is one JSON document over the limit of {MAX_ROW_BYTES >> 20} MB. "
                 "Save it as JSONL or Parquet, which may be of any size."
             )
-    with suppress(ValueError, RecursionError):
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return [msgspec.json.decode(data)]
     values, decoder, at = [], json.JSONDecoder(), 0
     with _explained(path, 1):
