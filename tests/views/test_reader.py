@@ -85,7 +85,7 @@ def test_prompts_and_segments_are_marked(page, tmp_path):
     assert explorer.text(".tw mark") == "\nThe answer is 7."
 
     tags = page.locator("[data-opens]").evaluate_all("tags => tags.map(tag => tag.dataset.opens)")
-    assert tags == ["think", "response", "tool", "response", "answer"]
+    assert tags == ["turn 0 · think", "response", "tool", "turn 1", "answer"]
     assert explorer.text(".tw-in-stop") == "<eos>"
     assert explorer.colours() == ["red"] * 4 + ["none"] + ["red"] * 4
     explorer.token(4).hover()

@@ -112,7 +112,8 @@ export class ColouredText {
     )
       span.dataset.opens = this.segments[code];
     if (code !== TOOL && (!start || before === TOOL) && turnStarts(tokens).length > 1) {
-      span.dataset.opens = `turn ${turnAt(tokens, start)}`;
+      const part = ["think", "answer"].includes(this.segments[code]) ? ` · ${this.segments[code]}` : "";
+      span.dataset.opens = `turn ${turnAt(tokens, start)}${part}`;
       span.classList.add("tw-turn");
     }
     if (paint.matched?.subarray(start, end).includes(1)) span.classList.add("tw-match");
