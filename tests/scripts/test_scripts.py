@@ -15,6 +15,8 @@ import tokenwin as tw
 from tests.fakes.sglang import FakeSGLang
 from tests.live.servers import free_ports
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The scripts are for Linux")
+
 ROOT = Path(__file__).parents[2]
 SCORING = ["--max-problems", "2", "--max-new-tokens", "4", "--reward", "operator:is_"]
 
@@ -28,7 +30,8 @@ def start(tmp_path):
     }
 
     def started(script, *arguments, **variables):
-        command = [ROOT / "scripts" / script, *map(str, arguments)]
+        # A test run in the background ignores Ctrl-C, and bash could then not trap it.
+        command = ["env", "--default-signal=INT", ROOT / "scripts" / script, *map(str, arguments)]
         return subprocess.Popen(
             command, cwd=tmp_path, env=environment | variables, stderr=subprocess.PIPE, text=True
         )
