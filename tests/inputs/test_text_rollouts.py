@@ -224,3 +224,28 @@ def test_other_spellings(path, row, name, prompts):
 def test_what_cannot_be_read_is_named(path, rows, message):
     with pytest.raises(InputError, match=message):
         opened(jsonl(path, *rows))
+
+
+@pytest.mark.parametrize("column", ["Image", "image_url", "image_path", "video", "audio"])
+@pytest.mark.parametrize("row", [{"prompt": "What is this?", "response": "A cat."}, verl_row(), qwen_row()])
+def test_media_are_refused_as_in_a_problem_set(path, row, column):
+    with pytest.raises(InputError, match=f"line 1 holds .*'{column}'"):
+        opened(jsonl(path, row | {column: "a.bin"}))
+
+
+def test_a_csv_of_pandas_keeps_its_messages_and_tools(tmp_path):
+    row = {"prompt": [user("Hi")], "response": "Yes", "tools": TOOLS, "images": []}
+    pd.DataFrame([row]).to_csv(tmp_path / "rows.csv", index=False)
+    (record,), _ = opened(tmp_path / "rows.csv")
+    assert (json.loads(record.messages), json.loads(record.tools)) == ([user("Hi")], TOOLS)
+
+
+def test_a_prompt_of_brackets_is_only_text(path):
+    (record,), _ = opened(jsonl(path, {"prompt": "[" * 100_000, "response": "Unbalanced."}))
+    assert record.as_problem().question == "[" * 100_000
+
+
+@pytest.mark.parametrize(("value", "label"), [(27.0, "27"), (0.25, "0.25"), (1e-7, "0.0000001")])
+def test_a_number_is_the_label_that_a_problem_set_makes_of_it(path, value, label):
+    (record,), _ = opened(jsonl(path, verl_row(gts=value)))
+    assert record.answer == label

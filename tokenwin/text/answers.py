@@ -1,6 +1,7 @@
 """Find the thinking and the final answer in a response. Spans are byte offsets, end excluded."""
 
 import re
+from decimal import Decimal
 
 Span = tuple[int, int]
 
@@ -65,3 +66,8 @@ def last_outside(spans: list[Span], thoughts: list[Span]) -> Span | None:
 def final_answer(data: bytes, thoughts: list[Span]) -> Span | None:
     """The last box outside thinking, else the last "Answer:" line there."""
     return last_outside(boxes(data), thoughts) or last_outside(answer_lines(data), thoughts)
+
+
+def number_label(number: float | str) -> str:
+    """27.0 is 27, and 1e-05 is not Euler's number."""
+    return format(Decimal(str(number)).normalize(), "f")

@@ -4,7 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.media import MEDIA_COLUMNS, not_text
+from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import finite_or_none, json_text
+from tokenwin.text.answers import number_label
 
 Row = dict[str, Any]
 
@@ -40,10 +43,8 @@ def text(value: Any, name: str, where: str) -> str:
 def label(value: Any) -> str | None:
     if isinstance(value, list) and len(value) == 1:
         return label(value[0])
-    if isinstance(value, float) and finite_or_none(value) is None:
-        return None
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+    if isinstance(value, float):
+        return None if finite_or_none(value) is None else number_label(value)
     return None if value is None or value == "" else value if isinstance(value, str) else json_text(value)
 
 
@@ -74,11 +75,14 @@ def source(row: Row) -> str | None:
     return row[key] or None if key and isinstance(row[key], str) else None
 
 
+def refuse_media(row: Row, where: str) -> None:
+    for name, value in row.items():
+        if str(name).lower() in MEDIA_COLUMNS and listed(value):
+            raise not_text(f"images, video or sound, in {name!r}", where)
+
+
 def common_fields(row: Row, where: str) -> dict[str, Any]:
     """Takes out the columns that plain rows and chats may have beside their text."""
-    for name in ("images", "image", "videos"):
-        if row.get(name):
-            raise InputError(f"{where} holds {name}, and only text can be scored. Remove that row.")
     ended = column(row, ("finish_reason", "finish", "stop_reason"))
     return {
         "reward": reward(take(row, "reward", "score"), where),

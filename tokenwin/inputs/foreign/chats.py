@@ -5,7 +5,8 @@ from pathlib import Path
 from tokenwin.inputs.foreign import cells
 from tokenwin.inputs.foreign.importer import Importer, tool_list
 from tokenwin.inputs.foreign.logged_prompt import Asked
-from tokenwin.inputs.foreign.openai_messages import Message, are_messages, listed, normalised
+from tokenwin.inputs.foreign.openai_messages import Message, are_messages, normalised
+from tokenwin.inputs.tables.spelled import listed
 
 NAME = "chat"
 

@@ -66,7 +66,7 @@ class Recognised:
         before = len(importer.records)
         for where, row in python_json.placed(self.path, Any) if self.is_jsonl else read_rows(self.path):
             try:
-                self.row_format.add(_as_row(row, where), where, self.path, importer)
+                self.row_format.add(_checked_row(row, where), where, self.path, importer)
             except InputError:
                 raise
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -137,11 +137,12 @@ def _format_of(row: Any) -> RowFormat | None:
     return next((known for known in ROW_FORMATS if isinstance(row, dict) and known.recognises(row)), None)
 
 
-def _as_row(row: Any, where: str) -> cells.Row:
+def _checked_row(row: Any, where: str) -> cells.Row:
     if are_messages(row):
         return {"messages": row}
     if not isinstance(row, dict):
         raise InputError(f"{where} is not an object with columns. Mend or remove it.")
+    cells.refuse_media(row, where)
     return row
 
 

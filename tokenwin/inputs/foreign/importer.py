@@ -9,7 +9,8 @@ import numpy as np
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.foreign.logged_prompt import EMPTY_THINKING, Asked
-from tokenwin.inputs.foreign.openai_messages import Message, listed, rendered
+from tokenwin.inputs.foreign.openai_messages import Message, rendered
+from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import Prompt, Rollout, Score, json_text
 from tokenwin.version import __version__
 

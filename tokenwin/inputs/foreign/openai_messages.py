@@ -1,9 +1,10 @@
 """Chat messages in OpenAI's format, brought to the one form that chat templates read."""
 
-import json
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.media import not_text
+from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import json_text
 
 Message = dict[str, Any]
@@ -13,16 +14,6 @@ _ROLES |= {"developer": "system", "function": "tool"}
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _MEDIA = ("image", "audio", "video", "file", "document")
-
-
-def listed(value: Any) -> Any:
-    """A list that a CSV or Parquet column holds as JSON text. Anything else stays as it is."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            return json.loads(value)
-        except ValueError:
-            pass
-    return value
 
 
 def are_messages(value: Any) -> bool:
@@ -61,7 +52,7 @@ def _message(given: Any, where: str) -> Message:
     message["role"] = _ROLES[str(role).lower()]
     for key in ("images", "audio"):
         if message.get(key):
-            raise _not_text(key, where)
+            raise not_text(key, where)
     content = message.get("content", message.get("refusal", ""))
     message["content"], inside = _texts(content, message["role"], where)
     beside = [_texts(message.pop(key), "assistant", where) for key in _REASONING if key in message]
@@ -96,7 +87,7 @@ def _texts(content: Any, role: str, where: str) -> tuple[str, str]:
         elif kind in _REASONING and isinstance(text := part.get(kind) or part.get("text"), str):
             thoughts.append(text)
         elif any(name in kind for name in _MEDIA):
-            raise _not_text(f"a part of type {kind}", where)
+            raise not_text(f"a part of type {kind}", where)
         elif role != "tool":
             raise InputError(f"{where} holds content of the unknown type {kind}. Give it as text.")
         else:
@@ -104,7 +95,3 @@ def _texts(content: Any, role: str, where: str) -> tuple[str, str]:
     if role == "tool" and isinstance(content, list) and all(isinstance(part, str) for part in content):
         return json_text(content), ""  # a tool's result, not parts of a text
     return "".join(texts), "".join(thoughts)
-
-
-def _not_text(what: str, where: str) -> InputError:
-    return InputError(f"{where} holds {what}, and only text can be scored. Remove that row.")

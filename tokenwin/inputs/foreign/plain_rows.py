@@ -5,7 +5,8 @@ from pathlib import Path
 from tokenwin.inputs.foreign import cells, chats
 from tokenwin.inputs.foreign.importer import Importer, tool_list
 from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
-from tokenwin.inputs.foreign.openai_messages import are_messages, listed, normalised
+from tokenwin.inputs.foreign.openai_messages import are_messages, normalised
+from tokenwin.inputs.tables.spelled import listed
 
 NAME = "rows"
 

@@ -15,6 +15,7 @@ from tokenwin.inputs.foreign.importer import Importer, tool_list
 from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
 from tokenwin.inputs.foreign.openai_messages import normalised
 from tokenwin.inputs.foreign.torch_file import TorchFile
+from tokenwin.inputs.media import not_text
 from tokenwin.run.records import Prompt, Score, integers, logprobs
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL
@@ -70,7 +71,7 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: int | None, im
         raise ValueError("it is not a dict with 'tokens' and 'response_length'")
     media = dump.outer(raw.get("multimodal_inputs"))
     if isinstance(media, dict) and any(value not in (None, []) for value in media.values()):
-        raise InputError(f"{where} holds images or video (multimodal_inputs), and only text can be scored.")
+        raise not_text("images or video (multimodal_inputs)", where)
     sample = {name: dump.plain(raw.get(name)) for name in _READ}
     prompt_ids, ids, written = _tokens(sample)
     finish = cells.finish(sample["status"])

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.media import MEDIA_COLUMNS
 from tokenwin.inputs.problem_sets import problem_parts as parts
-from tokenwin.inputs.tables.csv_rows import Cells, structure
+from tokenwin.inputs.tables.csv_rows import Cells
 from tokenwin.inputs.tables.rows import PROMPT_COLUMNS
+from tokenwin.inputs.tables.spelled import structure
 from tokenwin.run.problem import Problem
 
 Keys = Mapping[str, str | None]  # what the user named, for "input", "answer" and "solution"
@@ -26,7 +28,6 @@ _USUAL = {
         "extra_info.answer",
     ),
 }
-_MEDIA = ("image", "images", "image_url", "image_path", "video", "videos", "audio", "audios")
 
 
 class Columns:
@@ -61,7 +62,7 @@ class Columns:
             )
         self.seen.update(dict.fromkeys(map(str, row)))
         cells = _Lookup(row, where)
-        if media := cells.first(_MEDIA):
+        if media := cells.first(MEDIA_COLUMNS):
             raise InputError(
                 f"{where} has images, video or sound, in {media[0]!r}. Only text can be scored: "
                 "remove such rows."

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from tokenwin.errors import InputError
-from tokenwin.inputs.tables.csv_rows import structure
-from tokenwin.text.answers import boxes
+from tokenwin.inputs.tables.spelled import structure
+from tokenwin.text.answers import boxes, number_label
 
 _ROLES = ("system", "user", "assistant", "tool")
 _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content)['"]""")
@@ -81,7 +80,7 @@ def label(value: Any, where: str) -> str | None:
             f"{where} has several values as its answer. Name a column with one, with --answer-key."
         )
     if isinstance(value, float):
-        return _number(repr(float(value)))
+        return number_label(value)
     return None if value is None else str(value).strip().translate(_AS_ASCII)
 
 
@@ -89,12 +88,7 @@ def cell_label(text: str, where: str) -> str | None:
     """What a number, a list of one number or a null was before it became a CSV's text."""
     if text.startswith("[") and isinstance(items := structure(text, where), list) and len(items) == 1:
         return label(items, where)
-    return None if text in _EMPTY_CELLS else _number(text) if _FLOAT.fullmatch(text) else text
-
-
-def _number(text: str) -> str:
-    """27.0 is 27, and 1e-05 is not Euler's number."""
-    return format(Decimal(text).normalize(), "f")
+    return None if text in _EMPTY_CELLS else number_label(text) if _FLOAT.fullmatch(text) else text
 
 
 def may_have_decimal_comma(text: str) -> bool:

@@ -1,11 +1,8 @@
 """Rows from CSV and its kin. Cells stay text, so that a label such as 025 is kept as it is."""
 
-import ast
 import csv
 import io
-import json
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -16,11 +13,10 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist, warn
-from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow, check_depth
+from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 30  # how far down a header is sought
-_MAX_LITERAL = 1 << 20  # Python's parser takes some hundred times the memory of its text
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
@@ -52,26 +48,6 @@ def rows(file: "io.BufferedReader[Any]", path: Path, columns: Collection[str]) -
             warn(f"{path}, line {number} repeats the header, and is left out.")
         else:
             yield partial(_row, f"{path}, line {number}", header, cells, delimiter)
-
-
-def structure(text: str, where: str) -> Any:
-    """The list or object that `text` spells as JSON or as Python prints it. Otherwise None."""
-    text = text.strip()
-    if text[:1] + text[-1:] not in ("[]", "{}"):
-        return None
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        if len(text) > _MAX_LITERAL:
-            return None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error")  # an unknown escape: Python did not print this
-                value = ast.literal_eval(text.replace("}\n {", "}, {"))  # numpy prints no commas
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return None
-    check_depth(value, where)
-    return value if isinstance(value, list | dict) else None
 
 
 def _lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[str]:

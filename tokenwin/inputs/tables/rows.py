@@ -24,7 +24,7 @@ _UNREADABLE = {
 def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
     """Each row of JSONL, JSON, Parquet, Arrow, CSV or TSV, perhaps gzipped, after its place for messages.
 
-    A CSV's cells are all text. `csv_rows.structure` parses one that holds a list or an object.
+    A CSV's cells are all text. `spelled.structure` parses one that holds a list or an object.
     """
     return (row() for row in lazy_rows(path, PROMPT_COLUMNS))
 
