@@ -16,7 +16,7 @@ from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import NO_TEACHER, Run, pair_name
+from tokenwin.run.run import Run, no_teacher, pair_name
 
 # The metric that answers each main question, by what the reader wanted to know.
 _MAIN = {
@@ -133,7 +133,7 @@ def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
 
 def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:
     if not run._pairs:
-        yield NO_TEACHER
+        yield no_teacher()
         return
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")

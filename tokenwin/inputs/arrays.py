@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tokenwin.errors import InputError, count, gist
+from tokenwin.inputs.foreign.importer import provenance_of
 from tokenwin.inputs.foreign.tokenise import with_tokens
 from tokenwin.run.records import Rollout, Score, integers, json_text
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, TOOL
-from tokenwin.version import __version__
 
 _ROUNDING = 1e-3  # how far above 0 a log-prob may be
 _LONG_RUN = 3  # of one id, at the same end of several rows
@@ -39,8 +39,10 @@ def from_arrays(
     ids = _rows(token_ids, "token_ids")
     if not ids:
         raise InputError("token_ids holds no responses.")
-    named = teacher_logprobs if isinstance(teacher_logprobs, Mapping) else {"teacher": teacher_logprobs}
-    teachers = {str(name): values for name, values in named.items() if teacher_logprobs is not None}
+    if isinstance(teacher_logprobs, Mapping):
+        teachers = {str(name): values for name, values in teacher_logprobs.items()}
+    else:
+        teachers = {} if teacher_logprobs is None else {"teacher": teacher_logprobs}
     values = {None: _fitting(student_logprobs, "student_logprobs", ids)} | {
         name: _fitting(given, _argument(name), ids) for name, given in teachers.items()
     }
@@ -52,7 +54,7 @@ def from_arrays(
     if not isinstance(tokenizer, str | os.PathLike | None):
         raise InputError("tokenizer must be a Hugging Face name, a path or a tokenizer of transformers.")
     imported = {"format": "arrays", "tokenizer": tokenizer and os.fspath(tokenizer)}
-    provenance = json_text({"tokenwin": __version__, "imported": imported})
+    provenance = provenance_of(imported)
     records, samples = [], Counter[int]()
     for i, problem in enumerate(numbers):
         try:

@@ -14,7 +14,7 @@ from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, no_teacher
 
 _TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 
@@ -140,8 +140,7 @@ def _advice(run: Run, path: Path) -> Iterator[str]:
         yield f"The rollouts {lack}. Name the student's tokenizer with --tokenizer (tokenizer=)."
     if run._pairs:
         return
-    command = f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"
-    yield f"No teacher has scored these rollouts. To add scores: {command}"
+    yield no_teacher(path)
     if imported.get("prompts") in ("rebuilt", "question") and run._records[0].origin != "ids":
         held = "the questions" if imported["prompts"] == "question" else "the prompts as decoded text"
         yield (

@@ -17,6 +17,7 @@ Pair = tuple[str | None, str | None]
 """(teacher, context). The student's own scores go by (None, None)."""
 STUDENT_PAIR: Pair = (None, None)
 CONTEXT_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}  # never stored
+NOT_SCORED = "not scored yet"  # a score's reason, until a pass fills it
 
 # Checked when a file is read, so that what is loaded can be saved again.
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -227,7 +228,7 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     def why_missing(self, pair: Pair) -> str | None:
         score = self.score(pair)
         if score is None:
-            return "not scored yet"
+            return NOT_SCORED
         return (score.reason or "not scored") if score.logprob is None else None
 
     def as_problem(self) -> Problem:

@@ -21,10 +21,6 @@ from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 if TYPE_CHECKING:
     import pandas as pd
 
-NO_TEACHER = (
-    "No teacher has scored this run. Add one: tokenwin score --rollouts RUN --student MODEL --teacher MODEL"
-)
-
 
 class Run:
     """Rollouts, with the scores of the student and of each (teacher, context) pair.
@@ -157,7 +153,7 @@ class Run:
     def _matching(self, teacher: str | None, context: str | None) -> list[Pair]:
         """The pairs that fit, at least one."""
         if not self._pairs:
-            raise InputError(NO_TEACHER)
+            raise InputError(no_teacher())
         found = [(t, c) for t, c in self._pairs if teacher in (None, t) and context in (None, c)]
         if not found:
             known = ", ".join(map(pair_name, self._pairs))
@@ -181,3 +177,8 @@ def _window_size(k: int) -> int:
     if operator.index(k) < 1:
         raise InputError(f"A window must hold at least 1 token, not {k}.")
     return int(k)
+
+
+def no_teacher(path: PathLike = "RUN") -> str:
+    command = f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"
+    return f"No teacher has scored this run. Add one: {command}"

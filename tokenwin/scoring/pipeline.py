@@ -10,6 +10,7 @@ import numpy as np
 from tokenwin.backends.protocol import RequestFailed, Sample, SampleRequest
 from tokenwin.run.journal import Grade, Journal
 from tokenwin.run.records import (
+    NOT_SCORED,
     STUDENT_PAIR,
     Prompt,
     Rollout,
@@ -29,7 +30,7 @@ from tokenwin.text.answers import opens_thinking
 from tokenwin.text.segments import segment_codes
 from tokenwin.text.turns import own_words
 
-NOT_SCORED, NOT_GRADED = "not scored yet", "not graded yet"
+NOT_GRADED = "not graded yet"
 
 
 class Pipeline:

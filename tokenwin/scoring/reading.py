@@ -15,8 +15,9 @@ from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP, TOOL
-from tokenwin.text.turns import turn_spans
+from tokenwin.text.turns import interleaved, turn_spans
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Reading:
         yield self._pass(start, pieces)
 
     def _pass(self, prompt: Ints, pieces: list[Ints]) -> Pass:
-        written = np.repeat(np.arange(len(pieces)) % 2 == 0, [len(piece) for piece in pieces])
-        return Pass(prompt, np.concatenate(pieces), written if self.written is None else self.written)
+        response, written = interleaved(pieces)
+        return Pass(prompt, response, written if self.written is None else self.written)
 
 
 def stored_prompt(record: Rollout) -> Prompt | None:
@@ -100,7 +101,7 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
 def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:
     if record.byte_len is None:
         raise RequestFailed("no token texts: another tokenizer needs them. Name the student's --tokenizer")
-    data, at = record.data, _byte_offsets(record)
+    data, at = record.data, byte_offsets(record.byte_len)
     parts, replies, done = [], [], 0
     for turn in turns:
         stopped = record.segment[turn.stop - 1] == STOP
@@ -117,16 +118,11 @@ def _as_one_text(
     record: Rollout, turns: list[slice], first: Prompt, replies: list[Ints], tokenizer: ChatTokenizer
 ) -> Iterator[Ints]:
     """The contexts of a trajectory that has no messages: the tools' text is tokenised in place."""
-    assert first.ids is not None
-    data, at = record.data, _byte_offsets(record)
+    assert first.ids is not None and record.byte_len is not None
+    data, at = record.data, byte_offsets(record.byte_len)
     context, done = first.ids, 0
     for turn, reply in zip(turns, replies, strict=True):
         if between := data[at[done] : at[turn.start]]:
             context = np.concatenate([context, tokenizer.encode(between.decode(errors="replace"))])
         yield context
         context, done = np.concatenate([context, reply]), turn.stop
-
-
-def _byte_offsets(record: Rollout) -> Ints:
-    assert record.byte_len is not None
-    return np.concatenate([[0], np.cumsum(record.byte_len, dtype=np.int64)])

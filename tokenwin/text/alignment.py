@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.pieces import byte_offsets
 
 _THINK_MARKERS = (
     ("<think>", "</think>"),
@@ -35,7 +36,7 @@ class Alignment:
 
 def align(data: bytes, byte_len: Ints, tokenizer: ChatTokenizer, *, stopped: bool) -> Alignment:
     """One turn, tokenised apart from its prompt. Its EOS and think markers map to the tokenizer's own."""
-    edges = np.concatenate([[0], np.cumsum(byte_len, dtype=np.int64)])
+    edges = byte_offsets(byte_len)
     by_role = dict(_think_markers(data, edges, tokenizer))
     if stopped:
         by_role[len(byte_len) - 1] = tokenizer.added_id(tokenizer.end_of_turn_text)
@@ -109,7 +110,7 @@ def _trace(text: str, offsets: Ints, spelled: bytes, own_len: Ints) -> tuple[Int
     byte_at = np.cumsum([0, *(len(character.encode(errors="surrogateescape")) for character in text)])
     reach = np.maximum.accumulate(offsets[:, 1])
     reach[-1] = len(text)
-    own_at = np.concatenate([[0], np.cumsum(own_len, dtype=np.int64)])
+    own_at = byte_offsets(own_len)
     cuts, same = np.zeros(len(offsets), np.int64), np.zeros(len(offsets), bool)
     first = start = 0
     # Offsets count characters, so the tokens that share one are taken together.

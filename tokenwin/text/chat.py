@@ -16,6 +16,7 @@ from tokenwin.text.vocabulary import Vocabulary
 
 Message = dict[str, Any]
 
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 MARK = "tokenwin0mark"  # stands for a reply, to see what a template puts around one
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
@@ -122,7 +123,7 @@ class ChatTokenizer:
 
 def reasoning_of(message: Message) -> str:
     """Thinking that is kept beside the content, under any of its usual names."""
-    return str(message.get("reasoning_content") or message.get("reasoning") or message.get("thinking") or "")
+    return next((str(message[key]) for key in REASONING_KEYS if message.get(key)), "")
 
 
 def think_block(thoughts: str) -> str:

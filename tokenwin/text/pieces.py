@@ -8,6 +8,11 @@ import pyarrow as pa
 from tokenwin.text.arrays import Ints
 
 
+def byte_offsets(byte_len: Ints) -> Ints:
+    """Where each token starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(byte_len, dtype=np.int64)])
+
+
 def readable(data: bytes, byte_len: Ints) -> tuple[bytes, Ints]:
     """`data` as valid UTF-8, and the offset in it at which each token's text ends."""
     ends = np.cumsum(byte_len, dtype=np.int64)

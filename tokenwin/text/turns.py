@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tokenwin.text.arrays import Ints
+from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP, THINK, TOOL
 
 
@@ -18,9 +19,14 @@ def turn_numbers(segment: Ints) -> Ints:
     return numbers
 
 
+def interleaved(pieces: list[Ints]) -> tuple[Ints, Mask]:
+    """The ids joined, and which are the model's: those of the first piece, the third and so on."""
+    return np.concatenate(pieces), np.repeat(np.arange(len(pieces)) % 2 == 0, [len(ids) for ids in pieces])
+
+
 def own_words(data: bytes, byte_len: Ints, segment: Ints) -> bytes:
     """What the model wrote, without its EOS tokens, and with a line break between turns."""
-    at = np.concatenate([[0], np.cumsum(byte_len, dtype=np.int64)])
+    at = byte_offsets(byte_len)
     texts, thinking = [], False
     for turn in turn_spans(segment):
         text = data[at[turn.start] : at[turn.stop - (segment[turn.stop - 1] == STOP)]]

@@ -9,7 +9,7 @@ from tokenwin.analysis.values import METRICS
 from tokenwin.errors import InputError
 from tokenwin.run.delta import check_tie
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import NO_TEACHER, Run
+from tokenwin.run.run import Run, no_teacher
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
 from tokenwin.views.wire import pack
@@ -63,7 +63,7 @@ class Explorer:
         if run._windows:  # a window lines up at its own end; `align` is then for the view of all tokens
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)
-        self._notes = notes if run._pairs else [*notes, NO_TEACHER]
+        self._notes = notes if run._pairs else [*notes, no_teacher()]
 
     def opening(self) -> bytes:
         """All that the first picture needs."""

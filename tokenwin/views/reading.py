@@ -14,7 +14,7 @@ from rich.text import Text
 from tokenwin.errors import count
 from tokenwin.run.delta import TIE, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
-from tokenwin.run.run import NO_TEACHER, pair_name
+from tokenwin.run.run import no_teacher, pair_name
 from tokenwin.run.spans import compared, inner_tokens
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.literal import literal
@@ -94,7 +94,7 @@ def _heading(record: Rollout, pair: Pair | None) -> Iterator[str]:
         yield f"Question: {question}"
     if record.answer is not None:
         yield f"Answer: {record.answer}"
-    yield NO_TEACHER if pair is None else f"Teacher: {pair_name(pair)}"
+    yield no_teacher() if pair is None else f"Teacher: {pair_name(pair)}"
     for scorer in () if pair is None else (STUDENT_PAIR, pair):
         if reason := record.why_missing(scorer):
             yield f"No scores from {pair_name(scorer)}: {reason}"

@@ -5,8 +5,9 @@ from pathlib import Path
 from tokenwin.inputs.foreign import cells
 from tokenwin.inputs.foreign.importer import Importer, tool_list
 from tokenwin.inputs.foreign.logged_prompt import Asked
-from tokenwin.inputs.foreign.openai_messages import Message, are_messages, normalised
+from tokenwin.inputs.foreign.openai_messages import are_messages, normalised
 from tokenwin.inputs.tables.spelled import listed
+from tokenwin.text.chat import Message
 
 NAME = "chat"
 

@@ -8,6 +8,7 @@ from tokenwin.errors import count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
 from tokenwin.inputs.foreign.eval_tokens import segments, with_pieces
+from tokenwin.inputs.foreign.importer import NO_VALUES, provenance_of, wrong_length
 from tokenwin.inputs.foreign.pieces import Pieces
 from tokenwin.inputs.foreign.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.inputs.tables import python_json
@@ -17,15 +18,13 @@ from tokenwin.run.records import (
     Pair,
     Rollout,
     Score,
-    json_text,
     problem_fields,
     response_fields,
 )
 from tokenwin.run.run import pair_name
 from tokenwin.text.tokenizer import TextTokenizer
-from tokenwin.version import __version__
 
-_NO_VALUES = "the file holds no values"
+NAME = "eval-jsonl"
 
 
 def recognises(first_row: bytes) -> bool:
@@ -38,12 +37,9 @@ def read(path: Path, tokenizer: PathLike | None) -> list[Rollout]:
     for row, pieces in with_pieces(python_json.rows(path, EvalRow), loaded):
         reader.add(row, pieces)
     reader.mark_cut_rollouts()
-    provenance = json_text(
-        {
-            "tokenwin": __version__,
-            "imported": {"format": "eval-jsonl", "file": path.name, "tokenizer": loaded and loaded.name},
-            "teachers": {label: {"name": model} for (model, _), label in reader.labels.items()},
-        }
+    provenance = provenance_of(
+        {"format": NAME, "file": path.name, "tokenizer": loaded and loaded.name},
+        teachers={label: {"name": model} for (model, _), label in reader.labels.items()},
     )
     for record in reader.records:
         record.provenance = provenance
@@ -112,7 +108,7 @@ class _Reader:
         even = entropy is None or len(entropy) == n
         student = Score(
             source=(row.tokenwin and row.tokenwin.student_source) or "sampler",
-            reason=_NO_VALUES if values is None else None,
+            reason=NO_VALUES if values is None else None,
             logprob=values,
             entropy=entropy if even else None,
             entropy_exact=False if even and entropy is not None else None,
@@ -122,11 +118,9 @@ class _Reader:
         for teacher, (label, context) in zip(teachers, self._pairs(teachers), strict=True):
             score = Score(teacher=label, context=context, source="import")
             if teacher.logprobs is None:
-                score.reason = teacher.reason or _NO_VALUES
+                score.reason = teacher.reason or NO_VALUES
             elif len(teacher.logprobs) != n:
-                score.reason = (
-                    f"the file holds {count(len(teacher.logprobs), 'value')} for {count(n, 'token')}"
-                )
+                score.reason = wrong_length(len(teacher.logprobs), n)
                 even = False
             else:
                 score.logprob = teacher.logprobs

@@ -31,7 +31,7 @@ from tokenwin.inputs.tables import python_json
 from tokenwin.inputs.tables.rows import read_rows
 from tokenwin.run import parquet
 
-RUN, EVAL_JSONL = "run", "eval-jsonl"  # these two need no Importer
+RUN, EVAL_JSONL = "run", eval_jsonl.NAME  # these two need no Importer
 
 
 class RowFormat(Protocol):
@@ -49,7 +49,6 @@ _UNDERSTOOD = (
     "Understood are runs, eval JSONL, slime's .pt dumps, verl's and TRL's logs, Qwen2.5-Math's output, "
     "chats under 'messages', and rows of 'prompt' and 'response'."
 )
-_QUESTIONS = ("problem", "question", "prompt", "messages", "input", "query")
 _OWN = re.compile(rb'"format"\s*:\s*"tokenwin\\?/')
 
 
@@ -106,7 +105,7 @@ def recognise(path: Path) -> Recognised:
     if {"rollout", "segment"} <= row.keys():
         return Recognised(path, RUN)
     columns = f"Its columns are: {', '.join(map(str, row)):.300}."
-    if cells.column(row, _QUESTIONS):
+    if cells.column(row, plain_rows.PROMPTS):
         raise _not_rollouts(path, "a problem set, with no column of responses", f" {columns}")
     raise InputError(f"{path} is not a tokenwin run, nor rollouts in a known format. {columns} {_UNDERSTOOD}")
 

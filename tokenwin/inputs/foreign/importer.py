@@ -9,10 +9,13 @@ import numpy as np
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.foreign.logged_prompt import EMPTY_THINKING, Asked
-from tokenwin.inputs.foreign.openai_messages import Message, rendered
+from tokenwin.inputs.foreign.openai_messages import rendered
 from tokenwin.inputs.tables.spelled import listed
-from tokenwin.run.records import Prompt, Rollout, Score, json_text
+from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
+from tokenwin.text.chat import Message
 from tokenwin.version import __version__
+
+NO_VALUES = "the file holds no values"
 
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
 _TOOL_TURN = re.compile(r"\nuser\n(?=<tool_response>)")
@@ -55,7 +58,7 @@ class Importer:
             metadata = metadata | {"prefill": asked.opening}
             self.note("Prompts that begin the model's reply keep that text in the metadata, as 'prefill'.")
         if asked.logged is not None:
-            fields.setdefault("scores", [Score(reason="not scored yet", prompts=[Prompt(text=asked.logged)])])
+            fields.setdefault("scores", [Score(reason=NOT_SCORED, prompts=[Prompt(text=asked.logged)])])
         fields.setdefault("origin", "text")
         fields.setdefault("segment", np.zeros(0, np.int8))
         self.records.append(
@@ -118,7 +121,7 @@ class Importer:
             self.facts.setdefault("chat_template_kwargs", {"enable_thinking": False})
         elif self._thinking_off:
             self.note("Only some prompts turn thinking off, so that setting is not kept.")
-        provenance = json_text({"tokenwin": __version__, "imported": imported | self.facts})
+        provenance = provenance_of(imported | self.facts)
         for record in self.records:
             record.provenance = provenance
         for what, (first, times) in self._notes.items():
@@ -133,3 +136,12 @@ def tool_list(value: Any, where: str) -> list[Any] | None:
     if tools and not isinstance(tools, list):
         raise InputError(f"{where} has tools that are not a list. Mend or remove it.")
     return tools or None
+
+
+def wrong_length(n_values: int, n_tokens: int) -> str:
+    """The reason why a score is missing, as a list is never cut or padded to fit."""
+    return f"the file holds {count(n_values, 'value')} for {count(n_tokens, 'token')}"
+
+
+def provenance_of(imported: dict[str, Any], **more: Any) -> str:
+    return json_text({"tokenwin": __version__, "imported": imported, **more})

@@ -6,12 +6,10 @@ from tokenwin.errors import InputError
 from tokenwin.inputs.media import not_text
 from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import json_text
-
-Message = dict[str, Any]
+from tokenwin.text.chat import REASONING_KEYS, Message
 
 _ROLES = {"system": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _ROLES |= {"developer": "system", "function": "tool"}
-_REASONING = ("reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _MEDIA = ("image", "audio", "video", "file", "document")
 
@@ -55,7 +53,7 @@ def _message(given: Any, where: str) -> Message:
             raise not_text(key, where)
     content = message.get("content", message.get("refusal", ""))
     message["content"], inside = _texts(content, message["role"], where)
-    beside = [_texts(message.pop(key), "assistant", where) for key in _REASONING if key in message]
+    beside = [_texts(message.pop(key), "assistant", where) for key in REASONING_KEYS if key in message]
     # Never an empty one, with which Qwen3's template would miss thinking that is inline.
     if reasoning := next(filter(None, (*map("".join, beside), inside)), None):
         message["reasoning_content"] = reasoning
@@ -84,7 +82,7 @@ def _texts(content: Any, role: str, where: str) -> tuple[str, str]:
             texts.append(part)
         elif kind in _TEXT_PARTS and isinstance(text := part.get("text", part.get(kind)), str):
             texts.append(text)
-        elif kind in _REASONING and isinstance(text := part.get(kind) or part.get("text"), str):
+        elif kind in REASONING_KEYS and isinstance(text := part.get(kind) or part.get("text"), str):
             thoughts.append(text)
         elif any(name in kind for name in _MEDIA):
             raise not_text(f"a part of type {kind}", where)

@@ -10,12 +10,12 @@ from tokenwin.inputs.tables.spelled import listed
 
 NAME = "rows"
 
-_PROMPTS = ("prompt", "messages", "question", "problem", "query", "input")
+PROMPTS = ("prompt", "messages", "question", "problem", "query", "input")
 _RESPONSES = ("response", "completion", "output", "generation", "generated_text", "model_response")
 
 
 def recognises(row: cells.Row) -> bool:
-    prompt = cells.column(row, _PROMPTS)
+    prompt = cells.column(row, PROMPTS)
     if prompt is None or cells.column(row, _RESPONSES) is None:
         return False
     if prompt.lower() == "input" and "instruction" in row:  # that input is only a part of the prompt
@@ -27,7 +27,7 @@ def recognises(row: cells.Row) -> bool:
 
 def add(row: cells.Row, where: str, path: Path, importer: Importer) -> None:
     row = cells.without_mongo_types(row)
-    prompt, response = (row.pop(cells.column(row, names) or "", None) for names in (_PROMPTS, _RESPONSES))
+    prompt, response = (row.pop(cells.column(row, names) or "", None) for names in (PROMPTS, _RESPONSES))
     if are_messages(messages := listed(prompt)):
         asked = Asked(normalised(messages, where))
     else:

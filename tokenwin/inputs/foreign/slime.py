@@ -11,7 +11,7 @@ import numpy as np
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist
 from tokenwin.inputs.foreign import cells
-from tokenwin.inputs.foreign.importer import Importer, tool_list
+from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, tool_list, wrong_length
 from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
 from tokenwin.inputs.foreign.openai_messages import normalised
 from tokenwin.inputs.foreign.torch_file import TorchFile
@@ -28,7 +28,6 @@ _READ = (
     *("group_index", "index", "remove_sample", "apply_chat_template_kwargs"),
 )
 _GRADES = ("score", "reward", "accuracy", "acc")
-_NO_VALUES = "the file holds no values"
 # What the unpickler, and numpy after it, may raise on a value of the wrong kind.
 _DAMAGE = (
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, ValueError, TypeError, LookupError),
@@ -49,8 +48,9 @@ def read(path: Path, importer: Importer) -> None:
                     "'samples'. Name a file of --save-debug-rollout-data."
                 )
             if dump.unknown:
+                more = " and more" if len(dump.unknown) > 5 else ""
                 importer.note(
-                    f"It names {', '.join(dump.unknown[:5])}{' and more' * (len(dump.unknown) > 5)}. "
+                    f"It names {', '.join(dump.unknown[:5])}{more}. "
                     "Nothing in a dump is imported or run, so such values are replaced by their names."
                 )
             step = cells.step(dump.plain(content.get("rollout_id")), where)
@@ -104,7 +104,7 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: int | None, im
     student.weight_version = ", ".join(dict.fromkeys(map(str, sample["weight_versions"] or ()))) or None
     teacher = _teacher(dump, reward, sample, ids, written)
     for who, score in (("student's", student), ("teacher's", teacher)):
-        if score and score.logprob is None and score.reason != _NO_VALUES:
+        if score and score.logprob is None and score.reason != NO_VALUES:
             importer.note(f"The {who} values are left out where they do not fit the response.", where)
     group = sample["group_index"]
     importer.add(
@@ -141,10 +141,9 @@ def _tokens(sample: dict[str, Any]) -> tuple[Ints, Ints, Mask]:
 
 def _score(values: Any, written: Mask, **fields: Any) -> Score:
     if values is None:
-        return Score(reason=_NO_VALUES, **fields)
+        return Score(reason=NO_VALUES, **fields)
     if len(values) != len(written):
-        reason = f"the file holds {count(len(values), 'value')} for {count(len(written), 'token')}"
-        return Score(reason=reason, **fields)
+        return Score(reason=wrong_length(len(values), len(written)), **fields)
     # slime fills a tool's tokens with 0.0, which would read as certainty.
     return Score(logprob=np.where(written, logprobs(values), np.nan), **fields)
 
@@ -156,8 +155,8 @@ def _teacher(dump: TorchFile, reward: Any, sample: dict[str, Any], ids: Ints, wr
     upstream = "meta_info" in reward
     fields: dict[str, Any] = {"teacher": "teacher", "source": "import"}
     fields["context"] = "same_as_student" if upstream else "unknown"
-    entries: Any = reward
-    for key in ("teacher_output", "meta_info", "input_token_logprobs")[upstream:]:
+    entries: Any = reward if upstream else dump.outer(reward.get("teacher_output"))
+    for key in ("meta_info", "input_token_logprobs"):
         entries = dump.outer(entries.get(key)) if isinstance(entries, dict) else None
     if entries is None:
         if sample["teacher_log_probs"] is None:

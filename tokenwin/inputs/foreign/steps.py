@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tokenwin.inputs.foreign import formats
+from tokenwin.inputs.foreign import formats, slime, trl
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.run.records import Rollout
 
@@ -36,12 +36,12 @@ def read(folder: Path, paths: list[Path], tokenizer: str | None) -> list[Rollout
             elif record.step is None and len(found) > 1:
                 return None
         texts = [(record.messages, record.response) for record in added]
-        if texts == previous and texts and file.name == "trl":
+        if texts == previous and texts and file.name == trl.NAME:
             importer.note(
                 "Steps that shared a batch of completions repeat its rows. All are kept.", str(file.path)
             )
         previous = texts
-    if any(record.source for record in importer.records) and names == {"slime"}:
+    if any(record.source for record in importer.records) and names == {slime.NAME}:
         for record in importer.records:  # so that a comparison keeps them apart from the evaluations
             record.source = record.source or "train"
     return importer.finish(names.pop(), tokenizer)

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.run.prompts import chained
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score, response_fields
+from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
 from tokenwin.text.answers import opens_thinking
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.segments import TOOL, trajectory_codes
 from tokenwin.text.tokenizer import TextTokenizer
+from tokenwin.text.turns import interleaved
 from tokenwin.text.vocabulary import Vocabulary
 
 # What a harness pastes into a response. The block of output counts only straight after a block of code.
@@ -89,7 +90,7 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
                 ids=None,
                 byte_len=None,
                 segment=record.segment[:0],
-                scores=[Score(reason="not scored yet", prompts=[Prompt(text=prompt)])],
+                scores=[Score(reason=NOT_SCORED, prompts=[Prompt(text=prompt)])],
             )
     return record
 
@@ -123,7 +124,7 @@ def _plain(
                 if record.finish == "stop" and not (len(pieces[-1]) and pieces[-1][-1] in stops):
                     pieces[-1] = np.concatenate([pieces[-1], np.array(eos, np.int32)])
                 inline += len(pieces) > 1
-                record = _spelled(record, *_interleaved(pieces), vocabulary, stops, "retokenised")
+                record = _spelled(record, *interleaved(pieces), vocabulary, stops, "retokenised")
             elif record.ids is not None and lacks_tokens(record):
                 _check_spelling(record, vocabulary, name, stops)
                 record = _spelled(
@@ -140,11 +141,6 @@ def _plain(
 
 def _between_tools(text: str) -> list[str]:
     return [part for i, part in enumerate(_INLINE_TOOL.split(text)) if i % 3 < 2]
-
-
-def _interleaved(pieces: list[Ints]) -> tuple[Ints, Mask]:
-    """The ids joined, and which are the model's: those of the first piece, the third and so on."""
-    return np.concatenate(pieces), np.repeat(np.arange(len(pieces)) % 2 == 0, [len(ids) for ids in pieces])
 
 
 def _check_spelling(record: Rollout, vocabulary: Vocabulary, name: str, stops: Collection[int]) -> None:
@@ -213,8 +209,8 @@ def _chat(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any])
     for before, reply, context, prompt in zip(contexts, replies, contexts[1:], prompts[1:], strict=False):
         gaps.append(_gap(np.concatenate([before, reply]), context, prompt.shared))
     pieces = [piece for pair in zip(replies, [*gaps, eos[:0]], strict=True) for piece in pair]
-    record = replace(record, finish=finish, scores=[Score(reason="not scored yet", prompts=prompts)])
-    return _spelled(record, *_interleaved(pieces), tokenizer.vocabulary, eos.tolist(), "retokenised")
+    record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
+    return _spelled(record, *interleaved(pieces), tokenizer.vocabulary, eos.tolist(), "retokenised")
 
 
 def _gap(before: Ints, context: Ints, shared: int) -> Ints:

@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 from tokenwin import files
 from tokenwin.errors import InputError, gist
 from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow
+from tokenwin.run import parquet
 
-_PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (parquet.MAGIC, b"ARROW1", b"\xff\xff\xff\xff")
 _BATCH_ROWS = 64  # a draw turns a whole batch into Python objects for the sake of one row
 _READ_ROWS, _READ_BYTES = 1024, 1 << 24
 
