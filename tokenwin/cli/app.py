@@ -67,7 +67,8 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", dict)(errors="backslashreplace")  # a terminal may lack UTF-8
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a terminal may lack UTF-8
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as for Ctrl-C
     with warnings.catch_warnings():
         warnings.simplefilter("always", TokenwinWarning)

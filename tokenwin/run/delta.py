@@ -7,7 +7,7 @@ from tokenwin.text.arrays import Floats, Ints
 
 DEFAULT_TIE = 0.05
 WINNERS = ("student", "tie", "teacher")
-STUDENT, TIE, TEACHER = range(3)
+TIE = WINNERS.index("tie")
 UNSCORED = -1
 
 

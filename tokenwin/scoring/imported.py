@@ -1,8 +1,7 @@
-"""The prompts of imported rollouts: take them from a data set, and say where they may be wrong."""
+"""`--rollouts` with `--dataset`: imported rollouts take their prompts, answers and solutions from it."""
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,15 +9,8 @@ from tokenwin.errors import InputError, count, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
-from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.matching import matches
-from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.progress import note
-from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.chat import reasoning_of
-from tokenwin.text.transcript import call_style, has_broken_call
-
-_ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
 
 
 def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
@@ -67,74 +59,12 @@ def _merged(own: Problem, given: Problem, keep_prompt: bool) -> Problem:
 def _logged_more(record: Rollout, given: Problem) -> bool:
     """Whether the log shows a user's message to which the trainer added, say, an instruction."""
     question = record.as_problem().question
-    has_roles = _logged(record) not in (None, question)
+    has_roles = logged_prompt(record) not in (None, question)
     return has_roles and len("".join(question.split())) > len("".join(given.question.split()))
 
 
-def _logged(record: Rollout) -> str | None:
+def logged_prompt(record: Rollout) -> str | None:
+    """The text of the student's first prompt, as the file held it."""
     score = record.score(STUDENT_PAIR)
     sent = score.prompts[0].text if score and score.prompts else None
     return json.loads(record.metadata).get("logged_prompt", sent) if record.transcript else sent
-
-
-def warn_of_prompts(plan: Plan) -> None:
-    records = plan.given or []
-    if (plan.earlier.get("imported") or {}).get("prompts") == "question":
-        warn(f"These rollouts hold their questions but not their prompts, so each is asked bare. {_ADVICE}")
-    if plan.student:
-        _compare_with_logged(records, plan.student, plan.options.dataset is not None)
-        _check_thinking(records, plan.student)
-    with_tools = next((row for row in plan.rows if plan.problems[row].tools), None)
-    calls = [record for record in records if '"tool_calls"' in (record.transcript or "")]
-    broken = [r.rollout for r in calls if any(map(has_broken_call, json.loads(r.transcript or "[]")))]
-    for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
-        tokenizer = scorer.model.tokenizer
-        if with_tools is not None and "tools" not in str(tokenizer.template):
-            warn(f"The chat template of {label} has no place for tools, so it is not shown them.")
-        if calls and call_style(tokenizer) == "none":
-            warn(f"The chat template of {label} has no tool calls, so it gets JSON in <tool_call> tags.")
-        elif broken and call_style(tokenizer) == "object":
-            warn(
-                f"In {count(len(broken), 'rollout')}, such as {broken[0]}, a call's arguments are no JSON "
-                f"object, which the chat template of {label} needs. It gets them in <tool_call> tags."
-            )
-
-
-def _compare_with_logged(records: list[Rollout], student: Scorer, has_dataset: bool) -> None:
-    """Trainers log a prompt whole, or without its special tokens."""
-    firsts = {record.problem: record for record in reversed(records) if record.origin != "sampled"}
-    differing = []
-    for row, record in sorted(firsts.items()):
-        if logged := _logged(record):
-            with suppress(Lacking):
-                text = student.prompt_text(row)
-                if logged not in (text, student.model.tokenizer.without_special_tokens(text)):
-                    differing.append((record, logged, text))
-    if differing:
-        record, logged, text = differing[0]
-        who = "Every model gets"
-        if record.origin == "ids":
-            who = "Teachers under a context get"
-        elif not record.why_missing(STUDENT_PAIR):
-            who = "The student's scores are kept, and new teachers get"
-        advice = "Check --dataset and the template's settings with --dry-run." if has_dataset else _ADVICE
-        warn(
-            f"The prompts of {len(differing)} of {count(len(firsts), 'problem')} cannot be rebuilt exactly. "
-            f"Rollout {record.rollout} had {_ends(logged)}, and the student's template gives {_ends(text)}. "
-            f"{who} the rebuilt one. {advice}"
-        )
-
-
-def _check_thinking(records: list[Rollout], student: Scorer) -> None:
-    chats = [json.loads(record.transcript) for record in records if record.transcript]
-    thinks = any(reasoning_of(m) or "</think>" in m["content"] for chat in chats for m in chat)
-    has_switch = "enable_thinking" in str(student.model.tokenizer.template)
-    if chats and has_switch and not thinks and "enable_thinking" not in student.template_kwargs:
-        warn(
-            "These chats hold no thinking, but the student's template may expect it. If thinking was off, "
-            "give --student-thinking off. If the log dropped it, the replies are scored without it."
-        )
-
-
-def _ends(text: str) -> str:
-    return repr(text if len(text) <= 160 else f"{text[:100]} ... {text[-50:]}")

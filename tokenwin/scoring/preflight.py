@@ -11,13 +11,14 @@ from typing import Any
 from tokenwin.backends.address import Address, connect, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_tokens_of
+from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
 from tokenwin.scoring.given import check_given, name_of, read_given
 from tokenwin.scoring.hints import Hints
-from tokenwin.scoring.imported import warn_of_prompts, with_problems_from
+from tokenwin.scoring.imported import with_problems_from
+from tokenwin.scoring.imported_cautions import warn_of_prompts
 from tokenwin.scoring.models import Model, Tokenizers, label_of, shares_ids
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
@@ -50,7 +51,7 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     if plan.given and student_model:
         plan.given = as_student_wrote(plan.given, student_model.tokenizer, student_kwargs)
     elif plan.given and teachers:
-        plan.given = with_tokens_of(plan.given, next(iter(teachers.values())).tokenizer)
+        plan.given = with_plain_tokens(plan.given, next(iter(teachers.values())).tokenizer)
     sharing = {
         address: shares_ids(student_model, model, plan.given or ()) for address, model in teachers.items()
     }

@@ -45,7 +45,9 @@ def label(value: Any) -> str | None:
         return label(value[0])
     if isinstance(value, float):
         return None if finite_or_none(value) is None else number_label(value)
-    return None if value is None or value == "" else value if isinstance(value, str) else json_text(value)
+    if value is None or value == "":
+        return None
+    return value if isinstance(value, str) else json_text(value)
 
 
 def reward(value: Any, where: str) -> float | None:

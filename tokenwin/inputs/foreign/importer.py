@@ -51,8 +51,13 @@ class Importer:
         **fields: Any,
     ) -> None:
         messages, tools = json_text(asked.messages), json_text(tools) if tools else None
-        by_group = group is not None and (self._use_groups or not asked.messages)
-        key = (group, messages, tools) if by_group else (messages, tools) if asked.messages else object()
+        key: object
+        if group is not None and (self._use_groups or not asked.messages):
+            key = group, messages, tools
+        elif asked.messages:
+            key = messages, tools
+        else:
+            key = object()  # nothing ties it to another rollout
         problem = self._problems.setdefault(key, len(self._problems))
         if asked.opening.strip() not in ("", "<think>") and not asked.thinking_off:
             metadata = metadata | {"prefill": asked.opening}

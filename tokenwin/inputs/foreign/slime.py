@@ -106,11 +106,13 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: int | None, im
     for who, score in (("student's", student), ("teacher's", teacher)):
         if score and score.logprob is None and score.reason != NO_VALUES:
             importer.note(f"The {who} values are left out where they do not fit the response.", where)
-    group = sample["group_index"]
+    group: object = None if prompt else prompt_ids.tobytes()
+    if sample["group_index"] is not None:
+        group = path, sample["group_index"]
     importer.add(
         asked,
         metadata | _reward_parts(dump, reward),
-        group=(path, group) if group is not None else None if prompt else prompt_ids.tobytes(),
+        group=group,
         # A templated prompt has its tools in the system message already.
         tools=tool_list(metadata.get("tools"), where) if asked.known == "exact" else None,
         **_grade(dump, reward, where),

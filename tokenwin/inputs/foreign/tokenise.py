@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
-from tokenwin.run.prompts import chained
+from tokenwin.inputs.foreign.chat_turns import turns_of
 from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
 from tokenwin.text.answers import opens_thinking
@@ -38,7 +38,7 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
     if any(record.transcript and lacks_tokens(record) for record in records):
         path = os.fspath(tokenizer)
         try:
-            chat = ChatTokenizer(os.path.dirname(path) or "." if path.endswith(".json") else path)
+            chat = ChatTokenizer((os.path.dirname(path) or ".") if path.endswith(".json") else path)
         except InputError as error:
             raise InputError(
                 f"Chats need the student's chat template, but {error}. Correct --tokenizer."
@@ -53,10 +53,10 @@ def as_student_wrote(
     records: list[Rollout], tokenizer: ChatTokenizer, options: Mapping[str, Any]
 ) -> list[Rollout]:
     """`options` are those of the student's chat template."""
-    return with_tokens_of([_as_written(r, tokenizer, options) for r in records], tokenizer)
+    return with_plain_tokens([_as_written(r, tokenizer, options) for r in records], tokenizer)
 
 
-def with_tokens_of(records: list[Rollout], tokenizer: ChatTokenizer) -> list[Rollout]:
+def with_plain_tokens(records: list[Rollout], tokenizer: ChatTokenizer) -> list[Rollout]:
     """Leaves the chat template out of it, so a teacher's tokenizer may stand in for the student's."""
     eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
     return _plain(
@@ -79,7 +79,10 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
     if any(score.logprob is not None for score in record.scores):
         return record
     if record.transcript:
-        return _chat(record, tokenizer, options)
+        pieces, prompts, finish = turns_of(record, tokenizer, options)
+        record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
+        eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
+        return _spelled(record, *interleaved(pieces), tokenizer.vocabulary, eos, "retokenised")
     is_bare_text = record.origin in ("text", "retokenised") and not record.scores
     if is_bare_text and record.response.startswith("<think>") and (problem := record.as_problem()).messages:
         prompt = tokenizer.render(transcript.fitted(tokenizer, problem.messages), options, problem.tools)
@@ -171,51 +174,3 @@ def _spelled(
     segment = trajectory_codes(data, byte_len, ids, written, stops, starts_in_thinking=thinks)
     fields = {"response_base64": None, **response_fields(data)}
     return replace(record, **fields, origin=origin, ids=ids, byte_len=byte_len, segment=segment)
-
-
-def _chat(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Rollout:
-    """Its response is the model's replies, and between them what the template adds for the next."""
-    problem, messages = record.as_problem(), json.loads(record.transcript or "[]")
-    said = [message for message in messages if message["role"] == "assistant"]
-    eos = tokenizer.encode(tokenizer.end_of_turn_text)
-    replies: list[Ints] = []
-    gaps: list[Ints] = []
-    texts: list[str] = []
-    finish = "length" if transcript.is_cut_in_thinking(said[-1]) else record.finish
-
-    def rendered() -> Iterator[str]:
-        contexts = transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options)
-        for message, context in zip(said, contexts, strict=True):
-            is_last = message is said[-1]
-            text = transcript.reply(tokenizer, message, context, cut=is_last and finish == "length")
-            ended = not is_last or finish == "stop"
-            replies.append(np.concatenate([tokenizer.encode(text), eos if ended else eos[:0]]))
-            texts.extend([] if texts else [context])
-            yield context
-
-    try:
-        contexts = list(tokenizer.encode_alike(rendered()))
-    except InputError as error:
-        raise InputError(
-            f"Rollout {record.rollout} cannot be rendered: {error}. Correct --tokenizer, or remove that chat."
-        ) from error
-    if not all(map(len, replies[:-1])):
-        raise InputError(
-            f"Rollout {record.rollout} has an empty reply, and {tokenizer.name} has no EOS for it."
-        )
-    if len(replies) > 1 and not len(replies[-1]):  # cut before its first token
-        contexts, replies = contexts[:-1], replies[:-1]
-    prompts = chained(contexts, replies, texts[0])
-    for before, reply, context, prompt in zip(contexts, replies, contexts[1:], prompts[1:], strict=False):
-        gaps.append(_gap(np.concatenate([before, reply]), context, prompt.shared))
-    pieces = [piece for pair in zip(replies, [*gaps, eos[:0]], strict=True) for piece in pair]
-    record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
-    return _spelled(record, *interleaved(pieces), tokenizer.vocabulary, eos.tolist(), "retokenised")
-
-
-def _gap(before: Ints, context: Ints, shared: int) -> Ints:
-    """What follows the last reply in the next context, where the template may have rewritten that reply."""
-    ends = np.flatnonzero(context == before[-1])
-    nth = int(np.count_nonzero(before == before[-1]))
-    start = int(ends[nth - 1]) + 1 if nth <= len(ends) else shared
-    return context[min(start, len(context) - 1) :].copy()

@@ -166,9 +166,8 @@ class TorchFile:
         self._spend(math.prod(max(n, 1) for n in shape))
         stored = np.frombuffer(self._storages[key], dtype)
         at = np.array(offset)
-        for length, stride in zip(
-            shape, strides, strict=True
-        ):  # indexing checks the bounds; a view would not
+        # Indexing checks the bounds, which a view would not.
+        for length, stride in zip(shape, strides, strict=True):
             at = at[..., None] + np.arange(length) * stride
         values = np.asarray(stored[at])
         if kind == "BFloat16":  # the upper half of a float32

@@ -113,10 +113,10 @@ class Columns:
             elif not solution and not parts.is_bare_box(text):  # the answer's column held the working too
                 solution, found["solution"] = text, found["answer"]
             answer = label
-        if solution and not self._keys.get("solution"):  # noqa: SIM102
-            if parts.is_bare_box(solution) or solution.strip() == answer:
-                del found["solution"]
-                return answer, None
+        is_only_label = solution and (parts.is_bare_box(solution) or solution.strip() == answer)
+        if is_only_label and not self._keys.get("solution"):
+            del found["solution"]
+            return answer, None
         return answer, solution
 
     def _cell_label(self, text: str, row: Cells, where: str) -> str | None:

@@ -1,7 +1,6 @@
 """Problem sets: read them, and say what was taken from them and what needs care."""
 
 import sys
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -91,15 +90,16 @@ class ProblemSet:
 def warn_of_repeats(problems: Iterable[tuple[int, Problem]], noun: str) -> None:
     """They are kept, since a trainer that is given this data sees them too."""
     firsts: dict[int, int] = {}
-    tally: Counter[bool] = Counter()
+    n_problems = n_repeats = 0
     example = ""
     for number, problem in problems:
         first = firsts.setdefault(hash(json_text([problem.messages, problem.tools])), number)
-        tally[first != number] += 1
+        n_problems += 1
+        n_repeats += first != number
         if first != number and not example:
             example = f"problem {number} repeats problem {first}, {problem.question[:60]!r}"
     if example:
         warn(
-            f"Repeated prompts: {tally[True]:,} among {count(tally.total(), noun)}. "
+            f"Repeated prompts: {n_repeats:,} among {count(n_problems, noun)}. "
             f"For one, {example}. Repeats are kept, as separate problems."
         )

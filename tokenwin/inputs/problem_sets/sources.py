@@ -48,10 +48,11 @@ def sources(dataset: Dataset, columns: Collection[str]) -> list[Source]:
 
 def local_paths(dataset: Dataset) -> list[Path]:
     """The files and folders that it names."""
-    return [_parts(item)[0] for item in _data_sets(dataset, False) if isinstance(item, str | os.PathLike)]
+    items = _data_sets(dataset, quietly=True)
+    return [_parts(item)[0] for item in items if isinstance(item, str | os.PathLike)]
 
 
-def _data_sets(dataset: Any, cautious: bool = True) -> list[Any]:
+def _data_sets(dataset: Any, *, quietly: bool = False) -> list[Any]:
     """A list is either several data sets or the problems of one."""
     if isinstance(dataset, str | os.PathLike) or _is_table(dataset):
         return [dataset]
@@ -64,7 +65,7 @@ def _data_sets(dataset: Any, cautious: bool = True) -> list[Any]:
     items = list(dataset)
     named = next((item for item in items if _is_table(item) or _is_name(item)), None)
     if named is None:
-        if cautious and items and all(isinstance(i, str) and re.fullmatch(r"[\w-]+", i) for i in items):
+        if not quietly and items and all(isinstance(i, str) and re.fullmatch(r"[\w-]+", i) for i in items):
             warn(f"No file is named {items[0]!r}, so the data set is taken as a list of questions.")
         return [items]
     for item in items:
@@ -86,9 +87,8 @@ def _is_name(item: Any) -> bool:
         return True
     if not isinstance(item, str) or not 0 < len(item) < 1024 or "\n" in item:
         return False
-    return bool(folders.DATA_FILE.fullmatch(item) or _PATH_LIKE.fullmatch(item)) or os.path.exists(
-        _parts(item)[0]
-    )
+    reads_as_path = folders.DATA_FILE.fullmatch(item) or _PATH_LIKE.fullmatch(item)
+    return bool(reads_as_path) or os.path.exists(_parts(item)[0])
 
 
 def _parts(name: files.PathLike) -> tuple[Path, str | None, str | None]:

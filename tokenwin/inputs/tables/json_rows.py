@@ -114,9 +114,7 @@ def _unwrapped(value: Any, path: Path, columns: Collection[str]) -> list[Any]:
         return [value]
     parts = list(value.values())
     if _has_any(value, columns):
-        if all(
-            isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts
-        ):  # pandas' default
+        if all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):  # pandas' default
             return [{name: part[index] for name, part in value.items()} for index in parts[0]]
         if all(isinstance(p, list) and len(p) == len(parts[0]) and not _is_chat(p) for p in parts):
             return [dict(zip(value, cells, strict=True)) for cells in zip(*parts, strict=True)]
