@@ -38,7 +38,9 @@ def test_help_imports_nothing_heavy(command):
 
 def test_help_keeps_the_flags_under_their_headings(capsys):
     assert "\nModels:\n  --student MODEL " in run_command(capsys, "score", "--help").stdout
-    assert "\nArguments:\n  [RUN] " in run_command(capsys, "plot", "--help").stdout
+    plot_help = run_command(capsys, "plot", "--help").stdout
+    assert "\nArguments:\n  RUN " in plot_help
+    assert "[[RUN]]" not in plot_help
 
 
 @pytest.mark.parametrize(

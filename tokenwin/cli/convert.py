@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tokenwin.cli.options import READABLE, Tokenizer
 from tokenwin.errors import InputError, count
 from tokenwin.files import expanded
 from tokenwin.text.literal import literal
@@ -18,22 +19,13 @@ class Layout(str, Enum):
 
 
 def convert(
-    source: Annotated[
-        Path, typer.Argument(metavar="IN", help="A run, or another tool's rollouts.", show_default=False)
-    ],
+    source: Annotated[Path, typer.Argument(metavar="IN", help=READABLE, show_default=False)],
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
     ],
-    tokenizer: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The student's tokenizer, if IN holds only text: a Hugging Face name, a folder or a "
-            "tokenizer.json.",
-        ),
-    ] = None,
+    tokenizer: Tokenizer = None,
     to: Annotated[
-        Layout, typer.Option(help="eval-jsonl is what the research scripts and their viewer read.")
+        Layout, typer.Option(help="A run, or the eval JSONL that the research scripts and their viewer read.")
     ] = Layout.RUN,
 ) -> None:
     """Write a run or another tool's rollouts as Parquet, JSONL or eval JSONL."""

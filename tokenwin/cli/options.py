@@ -7,11 +7,18 @@ import typer
 
 DEFAULT_RUN = Path("run.parquet")
 DEFAULT_TIE = 0.05  # as run/delta.py's, which would cost `--help` the import of numpy
+READABLE = (
+    "A run, a folder of shards or steps, or another tool's rollouts: slime, verl, TRL, Qwen2.5-Math, "
+    "eval JSONL, chats, or rows of prompt and response."
+)
 
 Tie = Annotated[float, typer.Option(min=0, help="Deltas within this many nats of 0 are ties.")]
 Tokenizer = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="For a file that holds only text: the student's tokenizer.", show_default=False
+        metavar="NAME",
+        help="The student's tokenizer, for a file that holds only text or only ids: a Hugging Face name, "
+        "a folder or a tokenizer.json.",
+        show_default=False,
     ),
 ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import check_writable, expanded
 from tokenwin.text.literal import literal
@@ -25,7 +25,8 @@ def _option(help: str, *names: str, **more: Any) -> Any:
 
 def plot(
     run_file: Annotated[
-        Path | None, typer.Argument(metavar="[RUN]", help=f"Default: {DEFAULT_RUN}.", show_default=False)
+        Path | None,
+        typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False),
     ] = None,
     input: Annotated[Path | None, _option("The same as RUN.")] = None,
     use_sample: Annotated[bool, _option("Show the real run that comes with tokenwin.", "--sample")] = False,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
 from tokenwin.errors import InputError, warn
 from tokenwin.files import check_writable, expanded, replacing
 from tokenwin.text.literal import literal
@@ -26,7 +26,9 @@ def report(
     run_files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[RUN]...", help=f"Each gets a report. Default: {DEFAULT_RUN}.", show_default=False
+            metavar="RUN",
+            help=f"{READABLE} Each gets a report. Default: {DEFAULT_RUN}.",
+            show_default=False,
         ),
     ] = None,
     json: Json = False,
@@ -69,7 +71,9 @@ def compare(
     run_files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN RUN...", help="Or one folder, of runs or of a trainer's steps.", show_default=False
+            metavar="RUN",
+            help="Two or more, or one folder, of runs or of a trainer's steps.",
+            show_default=False,
         ),
     ],
     json: Json = False,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN
+from tokenwin.cli.options import DEFAULT_RUN, READABLE
 
 INCOMPLETE = 3  # the exit code of a run that was saved with gaps
 
@@ -76,7 +76,8 @@ def score(
         ),
     ] = None,
     rollouts: Annotated[
-        Path | None, _option(_PROBLEMS, "Score these rollouts, keeping their scores, and sample none.")
+        Path | None,
+        _option(_PROBLEMS, f"Score these rollouts, keeping their scores, and sample none. {READABLE}"),
     ] = None,
     shard: Annotated[
         str | None, _option(_PROBLEMS, "Do part I of N, from 0, into the folder --output.", metavar="I/N")

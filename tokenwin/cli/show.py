@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
 
 
 def show(
-    run_file: Annotated[Path, typer.Argument(metavar="[RUN]")] = DEFAULT_RUN,
+    run_file: Annotated[
+        Path, typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False)
+    ] = DEFAULT_RUN,
     rollout: Annotated[
         int | None, typer.Option(help="Its number. Default: the first.", show_default=False)
     ] = None,

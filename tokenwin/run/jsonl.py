@@ -25,7 +25,8 @@ def read(path: Path) -> Iterator[Rollout]:
         where = f"{path}, line {number}"
         if not rows_read and b'"tokenwin' not in line:
             raise InputError(
-                f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote, or an eval JSONL."
+                f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote. "
+                "Another tool's rollouts are read from a file, not from a pipe."
             )
         try:
             row = msgspec.json.decode(line)

@@ -47,7 +47,6 @@ def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
 
 def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], tie: float) -> pd.DataFrame:
     """Labels are categoricals: a full run has tens of millions of rows."""
-    no_teacher = not pairs
     blocks = [(record, span, pair) for record, span in spans for pair in pairs or [STUDENT_PAIR]]
     sizes = np.array([span.stop - span.start for _, span, _ in blocks], np.int64)
 
@@ -61,7 +60,7 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
     position = joined([np.arange(span.start, span.stop, dtype=np.int32) for _, span, _ in blocks], np.int32)
     student = joined([record.logprob(STUDENT_PAIR)[span] for record, span, _ in blocks], np.float32)
     teacher = joined([record.logprob(pair)[span] for record, span, pair in blocks], np.float32)
-    if no_teacher:
+    if not pairs:
         teacher[:] = np.nan
     deltas = delta(student, teacher)
     segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
