@@ -21,4 +21,6 @@ tw.score(
     output=HERE / "run.parquet",
     **SETTINGS,
 )
-tw.score(student=LARGER, teachers=["self"], contexts=["answer_only"], output=HERE / "360M.parquet", **SETTINGS)
+tw.score(
+    student=LARGER, teachers=["self"], contexts=["answer_only"], output=HERE / "360M.parquet", **SETTINGS
+)

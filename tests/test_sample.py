@@ -22,6 +22,7 @@ def test_it_holds_every_score_of_its_problems():
 
 def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    assert "try --sample" in run_command(capsys, "plot").stderr
     assert "96 rollouts" in run_command(capsys, "plot", "--sample").stdout
     assert run_command(capsys, "plot", "--sample", "run.parquet").code == 2
 

@@ -65,6 +65,10 @@ def plot(
         raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
     serving = port is not None if serve is None else serve
     source = expanded(run_file or input or DEFAULT_RUN)
+    if not (run_file or input or use_sample or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
+        raise InputError(
+            f"{DEFAULT_RUN} does not exist. Name a run, make one with `tokenwin score`, or try --sample."
+        )
     target = expanded(output) if output else None if serving else DEFAULT_PAGE
     if target:
         _check_output(target)

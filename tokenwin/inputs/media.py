@@ -6,4 +6,7 @@ MEDIA_COLUMNS = ("image", "images", "image_url", "image_path", "video", "videos"
 
 
 def not_text(what: str, where: str) -> InputError:
-    return InputError(f"{where} holds {what}, and only text can be scored. Remove such rows.")
+    return InputError(
+        f"{where} holds {what}, and only text can be scored. "
+        "Remove such rows, or rename a column that holds something else."
+    )
