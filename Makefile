@@ -36,8 +36,9 @@ node_modules/.installed: package.json
 	npm install --no-package-lock --no-audit --no-fund
 	touch $@
 
+# With a thread for each worker, as torch's would only wait on one another.
 test: setup lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 test-package: setup
 	$(BIN)/pytest -m package

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Page, sync_playwright
+from filelock import FileLock
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from tests.browser import find_chromium
 from tests.fakes.models import write_model, write_tokenizer
@@ -23,8 +24,9 @@ def tiny_tokenizer(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="session")
-def chromium_path() -> str:
-    with sync_playwright() as playwright:
+def chromium_path(tmp_path_factory: pytest.TempPathFactory) -> str:
+    """Locked, so that only one of several workers installs it."""
+    with FileLock(tmp_path_factory.getbasetemp().parent / "chromium.lock"), sync_playwright() as playwright:
         return find_chromium(playwright)
 
 
@@ -42,7 +44,8 @@ def page(browser: Browser) -> Iterator[Page]:
     """A fresh page. An uncaught exception or a console error on it fails the test."""
     errors = []
     page = browser.new_page(viewport={"width": 1400, "height": 900})
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(60_000)
+    expect.set_options(timeout=30_000)
     page.on("pageerror", lambda error: errors.append(error.stack or error.message))
     page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
     yield page
