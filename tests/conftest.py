@@ -11,6 +11,11 @@ from tests.browser import find_chromium
 from tests.fakes.models import write_model, write_tokenizer
 
 
+def pytest_make_parametrize_id(val: object, argname: str) -> str | None:
+    """An archive holds the time of day, and every worker must give a test the same name."""
+    return argname if isinstance(val, bytes) and val.startswith((b"\x1f\x8b", b"PK")) else None
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder that transformers can load and run. Shared, so do not change it."""
