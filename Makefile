@@ -8,7 +8,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt Makefile
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
-	@# The tests read Qwen3's chat template from trl's files, and never import it.
+	@# The tests read chat templates from trl's files, and run one step of its GRPO trainer.
 	$(BIN)/python -m pip install --no-deps "trl>=1.20"
 	touch $@
 

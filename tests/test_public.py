@@ -46,7 +46,8 @@ FUNCTIONS = {
         "answer_format='auto', tokenizer=None, teacher_tokenizer=None, top_logprobs=0, "
         "teacher_samples=0, mask_ratio=0.5, reward=None, shard=None, concurrency=256, "
         "score_concurrency=None, score_chunk_tokens=None, retries=5, timeout=3600.0, input_key=None, "
-        "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False"
+        "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False, "
+        "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None"
     ),
     "summary": "run, tie=0.05, *, include_misaligned=False",
     "weights_chart": "run, window=32, **options",
@@ -68,7 +69,8 @@ FLAGS = {
         "--n-samples-per-prompt --max-new-tokens --temperature --top-p --seed --student-thinking "
         "--teacher-thinking --chat-template-kwargs --answer-format --mask-ratio --reward --top-logprobs "
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
-        "--score-chunk-tokens --retries --timeout"
+        "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
+        "--right-above"
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "

@@ -6,7 +6,6 @@ import pytest
 
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.scoring import grading
 from tokenwin.scoring.grader import grade
 
 
@@ -82,7 +81,6 @@ def test_a_run_is_graded_and_a_time_out_is_an_unknown_reward(score, student, tin
         question = decode(tiny_tokenizer, prompt).split("\n")[1].removesuffix(EOS)
         return encode(tiny_tokenizer, question + EOS)
 
-    monkeypatch.setattr(grading, "SECONDS_PER_GRADE", 3)
     student.engine.script = say_the_question
     answers = {
         r"\boxed{9^{9^{9^{9}}}}": 1,
@@ -92,7 +90,7 @@ def test_a_run_is_graded_and_a_time_out_is_an_unknown_reward(score, student, tin
         "Why?": None,
     }
     table = score(
-        dataset=[{"question": text, "answer": answer} for text, answer in answers.items()]
+        dataset=[{"question": text, "answer": answer} for text, answer in answers.items()], grade_timeout=3
     ).rollouts()
     assert table.reward.tolist() == pytest.approx([math.nan, 1, 1, 0, math.nan], nan_ok=True)
     assert table.reward_reason[0].startswith("grading timed out")
@@ -125,11 +123,10 @@ def reward(response, problem):
 
 
 def test_a_reward_function_that_fails_gives_an_unknown_reward(score, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(grading, "SECONDS_PER_GRADE", 1)
     (tmp_path / "mine.py").write_text(REWARDS)
     questions = ["stuck", "exit", "none", "text", "raises", "length"]
     with pytest.warns(TokenwinWarning, match="4 rewards unknown"):
-        table = score(reward=f"{tmp_path}/mine.py:reward", dataset=questions).rollouts()
+        table = score(reward=f"{tmp_path}/mine.py:reward", dataset=questions, grade_timeout=1).rollouts()
     assert table.reward.tolist() == pytest.approx([math.nan] * 5 + [len("The answer")], nan_ok=True)
     reasons = ["timed out", "process ended", "returned None", "returned '1'", "KeyError"]
     assert all(part in reason for part, reason in zip(reasons, table.reward_reason[:5], strict=True))

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tokenwin.text.answers import final_answer, opens_thinking, thinking
+from tokenwin.text.answers import final_answer
+from tokenwin.text.formats import opens_thinking, thinking
 
 
 @pytest.mark.parametrize(

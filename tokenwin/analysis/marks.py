@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.spans import inner_tokens
-from tokenwin.text.answers import Span, boxes
+from tokenwin.text.answers import boxes
 from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.formats import Span
 
 HESITATIONS = ("wait", "hmm", "perhaps", "maybe", "actually", "alternatively")
 REPEAT_TOKENS, LEAK_TOKENS = 16, 4  # powers of two, for `_grams`

@@ -49,8 +49,8 @@ def score(
         _option(
             _MODELS,
             "What the teachers see: same_as_student, answer_only, full, masked_reasoning, hidden_think, "
-            "hidden_think_full, pi, conciseness, wrong_answer, other_solution, or your own as NAME=FILE.j2 "
-            "or NAME=module:function. Repeat it for several.",
+            "hidden_think_full, pi, conciseness, wrong_answer, other_solution, feedback, sibling_solution, "
+            "or your own as NAME=FILE.j2 or NAME=module:function. Repeat it for several.",
             "same_as_student, and answer_only for self",
             metavar="NAME",
         ),
@@ -103,6 +103,18 @@ def score(
     solution_key: Annotated[
         str | None, _option(_PROBLEMS, "The solution's column.", "detected", metavar="KEY")
     ] = None,
+    response_key: Annotated[
+        str | None, _option(_PROBLEMS, "The response's column in --rollouts.", "detected", metavar="KEY")
+    ] = None,
+    prompt_template: Annotated[
+        str | None,
+        _option(
+            _PROBLEMS,
+            "Build the question from a row's columns with Jinja, given as text or as a file: "
+            "'{{ context }} {{ question }}'.",
+            metavar="TEMPLATE",
+        ),
+    ] = None,
     n_samples_per_prompt: Annotated[int | None, _option(_SAMPLING, "Rollouts per problem.", "1")] = None,
     max_new_tokens: Annotated[
         int | None, _option(_SAMPLING, "Lowered to what the model can hold.", "8192")
@@ -130,7 +142,17 @@ def score(
         float | None, _option(_PROMPTS, "The share of tokens that masked_reasoning hides.", "0.5")
     ] = None,
     reward: Annotated[
-        str | None, _option(_PROMPTS, "Grade with f(response, problem), not math-verify.", metavar="MODULE:F")
+        str | None,
+        _option(
+            _PROMPTS,
+            "Grade with your own f(response, problem), which may add feedback to its score.",
+            metavar="MODULE:F",
+        ),
+    ] = None,
+    grade_timeout: Annotated[float | None, _option(_PROMPTS, "Seconds to grade one response.", "10")] = None,
+    right_above: Annotated[
+        float | None,
+        _option(_PROMPTS, "Where rewards are not pass or fail, count those above X as right.", metavar="X"),
     ] = None,
     top_logprobs: Annotated[
         int | None, _option(_OUTPUT, "Keep each model's top K tokens, entropy, KL and JSD.", metavar="K")

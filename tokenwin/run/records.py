@@ -157,6 +157,9 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     metadata: str = "{}"
     reward: float | None = None
     reward_reason: str | None = None
+    correct: bool | None = None  # from a log's own column of right and wrong, where it has one
+    extracted_answer: str | None = None  # what the grader took the response to answer
+    feedback: str | None = None  # what a reward function or an environment said of the response
     finish: str | None = None  # stop or length
     misaligned: bool = False
     misaligned_reason: str | None = None

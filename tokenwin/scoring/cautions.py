@@ -6,7 +6,7 @@ from tokenwin.errors import warn
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.answers import opens_thinking
+from tokenwin.text.formats import opens_thinking
 
 _ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects <think> first", "starts inside <think>"
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from tokenwin.errors import gist
 from tokenwin.scoring.functions import find_function
-from tokenwin.text.answers import answer_lines, boxes, final_answer, last_outside, thinking
+from tokenwin.text.answers import answer_lines, boxes, final_answer, last_outside
+from tokenwin.text.formats import thinking
 
 _TAIL_CHARACTERS = 2000  # where an unmarked answer is looked for
 _TAGGED = re.compile(rb"<answer>([^<]*(?:<(?!/?answer>)[^<]*){0,100})</answer>")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import os
 import pickle
 import signal
@@ -17,8 +18,6 @@ from tokenwin.run.journal import Grade
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.options import Reward
 
-SECONDS_PER_GRADE = 10
-
 # Not multiprocessing, which would run the user's script again in each worker.
 _START = """
 import sys
@@ -31,7 +30,8 @@ serve(int(sys.argv[1]))
 class Graders:
     """Processes start when there is work for them. `reward` replaces math-verify."""
 
-    def __init__(self, reward: Reward | None = None) -> None:
+    def __init__(self, reward: Reward | None = None, seconds: float = 10) -> None:
+        self._seconds = seconds
         self._has_reward = reward is not None
         try:
             self._reward = cloudpickle.dumps(reward)  # plain pickle cannot send a notebook's function
@@ -58,10 +58,10 @@ class Graders:
             assert worker.stdin and worker.stdout
             worker.stdin.write(pickle.dumps((response, problem, reading)))
             try:
-                reply = await asyncio.wait_for(worker.stdout.readline(), SECONDS_PER_GRADE)
+                reply = await asyncio.wait_for(worker.stdout.readline(), self._seconds)
             except asyncio.TimeoutError:
                 await self._stop(worker)
-                return Grade(None, f"grading timed out: after {SECONDS_PER_GRADE} s")
+                return Grade(None, f"grading timed out: after {self._seconds:g} s")
             if not reply:
                 await self._stop(worker)
                 return Grade(None, "grader failed: its process ended")
@@ -74,7 +74,7 @@ class Graders:
 
     async def _start(self) -> Process:
         worker = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", _START, str(SECONDS_PER_GRADE), *sys.path),
+            *(sys.executable, "-c", _START, str(math.ceil(self._seconds)), *sys.path),
             stdin=PIPE,
             stdout=PIPE,
             start_new_session=True,  # Ctrl-C is for the parent to handle

@@ -40,13 +40,15 @@ _RANGES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "top_p": ("above 0 and at most 1", lambda x: 0 < x <= 1),
     "mask_ratio": ("from 0 to 1", lambda x: 0 <= x <= 1),
     "timeout": ("above 0 seconds", lambda x: 0 < x < math.inf),
+    "grade_timeout": ("above 0 seconds", lambda x: 0 < x < math.inf),
+    "right_above": ("a number", math.isfinite),
 }
 MAX_TOP_LOGPROBS = 128
 _PATH = (str, os.PathLike)
 # A config file or a Python caller can give anything.
 _TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
-    ("student", "output", "tokenizer", "teacher_tokenizer"): (_PATH, "text"),
-    ("input_key", "answer_key", "solution_key"): (str, "text"),
+    ("student", "output", "tokenizer", "teacher_tokenizer", "prompt_template"): (_PATH, "text"),
+    ("input_key", "answer_key", "solution_key", "response_key"): (str, "text"),
     ("overwrite", "shuffle", "trust_remote_code", "dry_run"): (bool, "true or false"),
     ("teachers", "contexts", "dataset"): ((*_PATH, Iterable, Callable), "a name or a list"),
     ("rollouts",): ((*_PATH, Run), "a file"),
@@ -102,6 +104,10 @@ class Options:
     trust_remote_code: bool = False
     config: PathLike | None = None
     dry_run: bool = False
+    prompt_template: PathLike | None = None
+    response_key: str | None = None
+    grade_timeout: float = 10.0
+    right_above: float | None = None
 
     def __post_init__(self) -> None:
         for names, (kinds, rule) in _TYPES.items():
@@ -137,8 +143,9 @@ class Options:
                 )
                 setattr(self, name, int(value))
         for name, (rule, holds) in _RANGES.items():
-            self._require(name, isinstance(value := getattr(self, name), numbers.Real) and holds(value), rule)
-            setattr(self, name, float(value))
+            if (value := getattr(self, name)) is not None:
+                self._require(name, isinstance(value, numbers.Real) and holds(value), rule)
+                setattr(self, name, float(value))
         self._require("top_logprobs", self.top_logprobs <= MAX_TOP_LOGPROBS, f"at most {MAX_TOP_LOGPROBS}")
         self._require(
             "answer_format", self.answer_format in ANSWER_FORMATS, f"one of {', '.join(ANSWER_FORMATS)}"

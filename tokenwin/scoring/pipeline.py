@@ -26,7 +26,7 @@ from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.answers import opens_thinking
+from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import segment_codes
 from tokenwin.text.turns import own_words
 

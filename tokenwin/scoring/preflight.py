@@ -5,21 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from typing import Any
 
-from tokenwin.backends.address import Address, connect, parse_address
-from tokenwin.backends.protocol import Backend, ModelInfo
+from tokenwin.backends.address import parse_address
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
+from tokenwin.scoring.connections import connect_models
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
 from tokenwin.scoring.given import check_given, name_of, read_given
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.imported import with_problems_from
 from tokenwin.scoring.imported_cautions import warn_of_prompts
-from tokenwin.scoring.models import Model, Tokenizers, label_of, shares_ids
+from tokenwin.scoring.models import shares_ids
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
@@ -39,7 +38,7 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     for context in {c.context.name: c.context for c in teaching}.values():
         _check_needs(context, plan, hints, columns)
 
-    student_model, teachers = await _models(student, [c.teacher for c in teaching], options, stack)
+    student_model, teachers = await connect_models(student, [c.teacher for c in teaching], options, stack)
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
     earlier = (plan.earlier.get("settings") or {}).get("student") or plan.earlier.get("imported") or {}
     stored = earlier.get("chat_template_kwargs") or {}
@@ -137,37 +136,6 @@ def _check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str])
         f"{len(lacking)} of {len(plan.problems)} problems, the first being problem {row}, have {first}. "
         "Those scores will be missing."
     )
-
-
-async def _models(
-    student: Address | None, teachers: list[Address], options: Options, stack: AsyncExitStack
-) -> tuple[Model | None, dict[Address, Model]]:
-    served: dict[str, tuple[Backend, ModelInfo]] = {}
-    for address in (student, *teachers):
-        if address and address.target != SELF and address.target not in served:
-            backend = await connect(address, options.limits, trust_remote_code=options.trust_remote_code)
-            stack.push_async_callback(backend.close)
-            served[address.target] = backend, await backend.describe()
-    labels = {
-        a: (a.label or SELF) if a.target == SELF else label_of(a, served[a.target][1]) for a in teachers
-    }
-    for label, times in Counter(labels.values()).items():
-        if times > 1:
-            raise InputError(
-                f"{times} teachers would be called {label!r}. Label each one: --teacher NAME=MODEL."
-            )
-
-    tokenizers, own = Tokenizers(options), None
-    if student:
-        backend, info = served[student.target]
-        own = await tokenizers.attach(label_of(student, info), backend, info, is_student=True)
-    models = {}
-    for address, label in labels.items():
-        if own and address.target == SELF:
-            models[address] = replace(own, label=label)
-        else:
-            models[address] = await tokenizers.attach(label, *served[address.target], is_student=False)
-    return own, models
 
 
 def _thinking(kwargs: Mapping[str, Any], mode: str, *, keep: bool) -> dict[str, Any]:

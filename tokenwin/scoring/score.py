@@ -74,7 +74,7 @@ async def _score(options: Options, path: Path, journal: Journal) -> Tally | None
         if options.dry_run:  # first, as they are worth seeing even if the output is in the way
             print(literal("\n".join(first_prompts(plan))))
         output.check_settings(path, journal, plan)
-        graders = Graders(options.reward)
+        graders = Graders(options.reward, options.grade_timeout)
         stack.push_async_callback(graders.close)
         await graders.check()
         if options.dry_run:

@@ -1,33 +1,13 @@
-"""Find the thinking and the final answer in a response. Spans are byte offsets, end excluded."""
+"""Find the final answer in a response. Spans are byte offsets, end excluded."""
 
 import re
 from decimal import Decimal
 
-Span = tuple[int, int]
+from tokenwin.text.formats import Span
 
-_OPEN, _CLOSE = b"<think>", b"</think>"
-_THINK_TAG = re.compile(rb"</?think>")
 _BOX_PART = re.compile(rb"\\(?:boxed|fbox)\s{0,4}\{|\\[\\{}]|[{}]")
 _VISIBLE = re.compile(rb"\S")
 _ANSWER_LINE = re.compile(rb"(?im)^[ \t*#]{0,8}(?:final )?answer[ *]{0,4}:[\s*]{0,8}([^\s*].*)")
-
-
-def opens_thinking(prompt: str) -> bool:
-    """Some chat templates end the prompt inside a think block."""
-    return prompt.rstrip().endswith(_OPEN.decode())
-
-
-def thinking(data: bytes, starts_inside: bool = False) -> list[Span]:
-    """Think blocks with their tags. One that is never closed runs to the end."""
-    spans: list[Span] = []
-    start = 0 if starts_inside else None
-    for tag in _THINK_TAG.finditer(data):
-        if tag.group() == _OPEN:
-            start = tag.start() if start is None else start
-        elif start is not None or not spans:  # a first tag that closes: the prompt opened it
-            spans.append((start or 0, tag.end()))
-            start = None
-    return spans if start is None else [*spans, (start, len(data))]
 
 
 def boxes(data: bytes) -> list[Span]:

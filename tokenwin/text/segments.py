@@ -1,12 +1,12 @@
 """Which part of a response each token belongs to."""
 
-import re
 from collections.abc import Collection
 
 import numpy as np
 
-from tokenwin.text.answers import Span, final_answer, thinking
+from tokenwin.text.answers import final_answer
 from tokenwin.text.arrays import Ints, Mask
+from tokenwin.text.formats import Span, openings, thinking
 
 # A token's code is its index here. Runs store the codes, so only ever append.
 SEGMENTS = ("response", "think", "answer", "stop", "tool")
@@ -49,8 +49,8 @@ def trajectory_codes(
     # A box or a tag in a tool's output is not the model's. A template may open its thinking, though.
     text = np.frombuffer(data, np.uint8)
     own = np.repeat(written & ~stops, byte_len)
-    for tag in re.finditer(rb"<think>\s*", data):
-        own[tag.start() : tag.end()] |= own[tag.end() : tag.end() + 1].any()
+    for start, end in openings(data):
+        own[start:end] |= own[end : end + 1].any()
     kept = np.where(own, text, np.uint8(ord("\n"))).tobytes()
     codes = segment_codes(kept, byte_len, stopped=False, starts_in_thinking=starts_in_thinking)
     codes[stops] = STOP

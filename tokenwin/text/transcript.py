@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from tokenwin.errors import InputError
-from tokenwin.text.answers import opens_thinking
 from tokenwin.text.chat import MARK, ChatTokenizer, Message, reasoning_of, think_block
+from tokenwin.text.formats import opens_thinking
 
 CallStyle = Literal["text", "object", "none"]
 _EMPTY_THINKING = re.compile(r"<think>\s*</think>\s*")

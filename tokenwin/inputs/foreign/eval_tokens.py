@@ -8,8 +8,9 @@ import numpy as np
 
 from tokenwin.inputs.foreign.eval_row import EvalRow, TokenStats
 from tokenwin.inputs.foreign.pieces import Pieces, from_ids, from_texts
-from tokenwin.text.answers import final_answer, thinking
+from tokenwin.text.answers import final_answer
 from tokenwin.text.arrays import Ints
+from tokenwin.text.formats import thinking
 from tokenwin.text.segments import ANSWER, RESPONSE, THINK, segment_codes
 from tokenwin.text.tokenizer import TextTokenizer
 

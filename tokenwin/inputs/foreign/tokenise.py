@@ -14,9 +14,9 @@ from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.chat_turns import turns_of
 from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
-from tokenwin.text.answers import opens_thinking
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import TOOL, trajectory_codes
 from tokenwin.text.tokenizer import TextTokenizer
 from tokenwin.text.turns import interleaved
