@@ -12,7 +12,7 @@ from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.spans import inner_tokens
 from tokenwin.text.answers import boxes
 from tokenwin.text.arrays import Ints, Mask
-from tokenwin.text.formats import Span
+from tokenwin.text.formats import Span, closings
 
 HESITATIONS = ("wait", "hmm", "perhaps", "maybe", "actually", "alternatively")
 REPEAT_TOKENS, LEAK_TOKENS = 16, 4  # powers of two, for `_grams`
@@ -47,7 +47,7 @@ def boxed(record: Rollout) -> Mask:
 
 
 def think_end(record: Rollout) -> Mask:
-    return _covering(record, (match.span() for match in re.finditer(b"</think>", record.data)))
+    return _covering(record, closings(record.data))
 
 
 def repeated(ids: Ints) -> tuple[Mask, int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, warn
+from tokenwin.run.dates import DAY, DAY_BY_PROBLEM, day_of
 from tokenwin.run.records import json_text
 from tokenwin.run.run import Run
 
@@ -30,9 +31,10 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
     settings = {path: run.provenance.get("settings") or {} for path, run in parts.items()}
     shards = {path: str(its.get("shard") or "0/1").partition("/")[::2] for path, its in settings.items()}
     first = next(iter(parts))
+    days = {path: day_of(run._records[0]) for path, run in parts.items()}
     holder: dict[str, Path] = {}
     for path, (index, total) in shards.items():
-        differs = _differing(settings[first], settings[path])
+        differs = _differing(settings[first], settings[path], days[first] == days[path])
         if differs or total != shards[first][1]:
             raise InputError(
                 f"{first} and {path} are not shards of one run: they differ in "
@@ -52,14 +54,17 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
         warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
     records = [record for run in parts.values() for record in run._records]
     if settings[first].get("shard"):
-        provenance = _whole_provenance([run.provenance for run in parts.values()])
+        others = (path for path in parts if days[path] != days[first])
+        by_problem = {str(record.problem): days[path] for path in others for record in parts[path]._records}
+        dates = {DAY: days[first], DAY_BY_PROBLEM: by_problem} if by_problem else {}
+        provenance = _whole_provenance([run.provenance | dates for run in parts.values()])
         for record in records:
             record.provenance = provenance
     return Run(records)
 
 
-def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    own = {"shard"}
+def _differing(one: dict[str, Any], other: dict[str, Any], same_day: bool) -> list[str]:
+    own = {"shard"} if same_day else {"shard", "prompts_digest"}  # a template may print the date
     if "problems_digest" in one and "rollouts_digest" in one | other:
         own |= {"rollouts_digest", "prompts_digest"}  # a shard that was scored again digests only its part
     one, other = (

@@ -1,14 +1,12 @@
 """Warnings about a plan that will run, but may not measure what its author thinks."""
 
-import re
-
 from tokenwin.errors import warn
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.formats import opens_thinking
+from tokenwin.text.formats import MARKS, THINK, opens_thinking, without_scaffold
 
-_ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects <think> first", "starts inside <think>"
+_ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects {} first", "starts inside {}"
 
 
 def warn_of(plan: Plan) -> None:
@@ -54,9 +52,11 @@ def _thinking_modes(plan: Plan) -> None:
                 (True, False): "Set --teacher-thinking off",
                 (False, True): "Set --student-thinking off",
             }.get((student == _ANSWERS, teacher == _ANSWERS), "Compare the prompts with --dry-run")
+            own, theirs = ((s and s.model.tokenizer.marks) or THINK for s in (plan.student, scorer))
             warn(
-                f"The student {student}, but the {scorer} {teacher}. The first token's delta will be huge "
-                f"and will swamp the mean. {advice}, unless that is the experiment."
+                f"The student {student.format(own.opening)}, but the {scorer} "
+                f"{teacher.format(theirs.opening)}. The first token's delta will be huge and will swamp the "
+                f"mean. {advice}, unless that is the experiment."
             )
 
 
@@ -64,12 +64,15 @@ def _start(prompt: str, scorer: Scorer | None) -> str | None:
     """How a response to this prompt begins. None where the template does not tell."""
     if opens_thinking(prompt):
         return _INSIDE
-    if re.search(r"</think>\s*\Z", prompt):
+    if without_scaffold(prompt) != prompt:  # it ends with a closing mark
         return _ANSWERS
-    if scorer is None or re.search(r"</think>[^<]*\Z", prompt):  # a prefill has begun the answer
+    after = (prompt.rpartition(marks.closing)[2] for marks in MARKS if marks.is_in(prompt))
+    if scorer is None or any("<" not in text for text in after):  # a prefill has begun the answer
         return None
-    template = str(scorer.model.tokenizer.template)
-    if "<think>" not in template:
+    marks, template = scorer.model.tokenizer.marks, str(scorer.model.tokenizer.template)
+    if marks is None or not marks.is_in(template):
         return _ANSWERS
-    # Without the switch, it may name the tag only to tidy earlier turns.
+    if marks.switch:
+        return _OPENS if marks.switch in prompt else _ANSWERS
+    # Without the switch, it may name the mark only to tidy earlier turns.
     return _OPENS if "enable_thinking" in template else None

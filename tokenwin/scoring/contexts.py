@@ -19,7 +19,8 @@ from tokenwin.run.records import integers
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.hints import VARIABLES
 from tokenwin.text.arrays import Ints
-from tokenwin.text.chat import Message, reasoning_of, think_block
+from tokenwin.text.formats import THINK
+from tokenwin.text.messages import Message, MessageDict
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 _COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_solution": "solution"}
@@ -33,7 +34,7 @@ class Lacking(RequestFailed):
 class Request:
     """A prompt before the chat template: messages and what the response is to follow, or plain ids."""
 
-    messages: list[Message] = field(default_factory=list)
+    messages: list[MessageDict] = field(default_factory=list)
     prefill: str = ""
     ids: Ints | None = None
 
@@ -126,7 +127,7 @@ class FunctionContext:
             return Request(SAME_AS_STUDENT.request(problem, variable).messages, prefill=result)
         if isinstance(result, list | tuple) and result and all(map(_is_message, result)):
             if result[-1]["role"] == "assistant" and len(result) > 1:
-                return Request(list(result[:-1]), prefill=_as_prefill(result[-1]))
+                return Request(list(result[:-1]), prefill=_as_prefill(Message.of(result[-1])))
             return Request(list(result))
         try:
             if np.size(result):
@@ -146,7 +147,7 @@ def _told(name: str, hint: str) -> TemplateContext:
 
 
 def _thought(name: str, hint: str) -> TemplateContext:
-    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=think_block(hint))
+    return TemplateContext(name, SAME_AS_STUDENT.template, prefill=THINK.block(hint))
 
 
 # A control has the wording of the context that it controls for.
@@ -177,8 +178,7 @@ BUILT_IN = {
 
 
 def _as_prefill(message: Message) -> str:
-    thoughts = reasoning_of(message)
-    return f"{think_block(thoughts) if thoughts else ''}{message['content']}"
+    return (THINK.block(message.thinking) if message.thinking else "") + message.text
 
 
 def _is_message(value: Any) -> bool:
@@ -189,7 +189,7 @@ def _is_message(value: Any) -> bool:
     )
 
 
-def _with_last_user_message(problem: Problem, content: str) -> list[Message]:
+def _with_last_user_message(problem: Problem, content: str) -> list[MessageDict]:
     last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
     if last is None:
         raise Lacking("no question: these rollouts hold no message of a user")

@@ -9,7 +9,8 @@ from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.imported import logged_prompt
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
-from tokenwin.text.chat import reasoning_of
+from tokenwin.text.formats import THINK, closings, without_left_padding
+from tokenwin.text.messages import Message
 from tokenwin.text.transcript import call_style, has_broken_call
 
 _ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
@@ -24,7 +25,7 @@ def warn_of_prompts(plan: Plan) -> None:
         _check_thinking(records, plan.student)
     with_tools = next((row for row in plan.rows if plan.problems[row].tools), None)
     calls = [record for record in records if '"tool_calls"' in (record.transcript or "")]
-    broken = [r.rollout for r in calls if any(map(has_broken_call, json.loads(r.transcript or "[]")))]
+    broken = [r.rollout for r in calls if any(map(has_broken_call, _messages(r)))]
     for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
         tokenizer = scorer.model.tokenizer
         if with_tools is not None and "tools" not in str(tokenizer.template):
@@ -41,12 +42,12 @@ def warn_of_prompts(plan: Plan) -> None:
 def _compare_with_logged(records: list[Rollout], student: Scorer, has_dataset: bool) -> None:
     """Trainers log a prompt whole, or without its special tokens."""
     firsts = {record.problem: record for record in reversed(records) if record.origin != "sampled"}
-    differing = []
+    differing, stripped = [], student.model.tokenizer.without_special_tokens
     for row, record in sorted(firsts.items()):
         if logged := logged_prompt(record):
             with suppress(Lacking):
-                text = student.prompt_text(row)
-                if logged not in (text, student.model.tokenizer.without_special_tokens(text)):
+                text = student.on_day_of(record).prompt_text(row)
+                if logged not in (text, without_left_padding(text), stripped(text)):
                     differing.append((record, logged, text))
     if differing:
         record, logged, text = differing[0]
@@ -64,14 +65,19 @@ def _compare_with_logged(records: list[Rollout], student: Scorer, has_dataset: b
 
 
 def _check_thinking(records: list[Rollout], student: Scorer) -> None:
-    chats = [json.loads(record.transcript) for record in records if record.transcript]
-    thinks = any(reasoning_of(m) or "</think>" in m["content"] for chat in chats for m in chat)
+    chats = [_messages(record) for record in records if record.transcript]
+    thinks = any(m.thinking or closings(m.text.encode(errors="replace")) for chat in chats for m in chat)
     has_switch = "enable_thinking" in str(student.model.tokenizer.template)
+    has_switch &= not (student.model.tokenizer.marks or THINK).switch  # then it is off unless asked for
     if chats and has_switch and not thinks and "enable_thinking" not in student.template_kwargs:
         warn(
             "These chats hold no thinking, but the student's template may expect it. If thinking was off, "
             "give --student-thinking off. If the log dropped it, the replies are scored without it."
         )
+
+
+def _messages(record: Rollout) -> list[Message]:
+    return [Message.of(message) for message in json.loads(record.transcript or "[]")]
 
 
 def _ends(text: str) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.inputs.problem_sets.sources import local_paths
 from tokenwin.run import store
+from tokenwin.run.dates import DAY
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
 from tokenwin.scoring.options import Options
@@ -111,7 +112,8 @@ async def begin(path: Path, journal: Journal, plan: Plan) -> None:
     if journal and journal.provenance and not _changes(journal.provenance, plan):
         journal.resume()
     else:
-        journal.start(stored or json_text(plan.provenance() | await probe(plan)))
+        day = {DAY: scorer.day for scorer in plan.scorers if scorer.model.tokenizer.prints_date}
+        journal.start(stored or json_text(plan.provenance() | day | await probe(plan)))
     if stored is not None:
         for record in store.read(path):
             if record.rollout not in journal:

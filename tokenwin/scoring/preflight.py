@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 from tokenwin.backends.address import parse_address
@@ -14,6 +15,7 @@ from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.connections import connect_models
 from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
+from tokenwin.scoring.dates import day_of_run
 from tokenwin.scoring.given import check_given, name_of, read_given
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.imported import with_problems_from
@@ -26,8 +28,8 @@ from tokenwin.scoring.selection import Selection, draw, from_datasets, stream_pr
 from tokenwin.scoring.teaching import SELF, combinations
 
 
-async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
-    """The backends stay open until `stack` closes."""
+async def preflight(options: Options, stack: AsyncExitStack, output: Path | None = None) -> Plan:
+    """The backends stay open until `stack` closes. `output` is where the run may have begun already."""
     student = None if options.student is None else parse_address(os.fspath(options.student))
     teaching = combinations(options)
     if student and student.target == SELF:
@@ -45,10 +47,11 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
     student_kwargs = _thinking(
         {**stored, **options.chat_template_kwargs}, options.student_thinking, keep=True
     )
+    day = day_of_run(plan, filter(None, [student_model, *teachers.values()]), output)
     if student_model:
-        plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints)
-    if plan.given and student_model:
-        plan.given = as_student_wrote(plan.given, student_model.tokenizer, student_kwargs)
+        plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints, day)
+    if plan.given and plan.student:
+        plan.given = as_student_wrote(plan.given, plan.student.model.tokenizer, plan.student.template_options)
     elif plan.given and teachers:
         plan.given = with_plain_tokens(plan.given, next(iter(teachers.values())).tokenizer)
     sharing = {
@@ -60,7 +63,7 @@ async def preflight(options: Options, stack: AsyncExitStack) -> Plan:
         alike = c.context is SAME_AS_STUDENT and kwargs == student_kwargs and sharing[c.teacher]
         alike &= model.tokenizer.template == (student_model or model).tokenizer.template
         pair = model.label, c.context.name
-        plan.teachers.append(Scorer(pair, model, c.context, kwargs, hints, sharing[c.teacher], alike))
+        plan.teachers.append(Scorer(pair, model, c.context, kwargs, hints, day, sharing[c.teacher], alike))
     for (label, context_name), times in Counter(scorer.pair for scorer in plan.teachers).items():
         if times > 1:
             raise InputError(
@@ -146,17 +149,24 @@ def _thinking(kwargs: Mapping[str, Any], mode: str, *, keep: bool) -> dict[str, 
 
 
 def _render_prompts(plan: Plan) -> None:
-    """Render every prompt, so that a template fails now and not hours into the sampling."""
+    """Render and spell every prompt, so that a template fails now and not hours into the sampling."""
     for scorer in plan.scorers:
-        digest = hashlib.sha256()
+        digest, rejected, usable = hashlib.sha256(), {}, 0
         for row in plan.problems:
             try:
-                digest.update(scorer.prompt_text(row).encode(errors="replace"))
+                digest.update(scorer.checked_text(row).encode(errors="replace"))
+                usable += 1
             except Lacking:
                 continue
             except InputError as error:
-                raise InputError(
-                    f"Problem {row} cannot be put to {scorer.model.label}: {error}. "
-                    "Change the problem, the context or the tokenizer."
-                ) from error
+                rejected[row] = str(error)
+                if plan.given is None:
+                    break
+        if rejected:
+            row = min(rejected)
+            what = f"Problem {row} cannot be put to {scorer.model.label}: {rejected[row]}."
+            if plan.given is None or not usable:  # a log, unlike a problem set, cannot be made again
+                raise InputError(f"{what} Change the problem, the context or the tokenizer.")
+            warn(f"{what} Its scores of {count(len(rejected), 'problem')} will be missing.")
+        scorer.rejected.update(rejected)
         plan.prompt_digests[scorer.pair] = digest.hexdigest()[:16]

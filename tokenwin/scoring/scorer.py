@@ -2,22 +2,22 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.run.dates import day_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout
 from tokenwin.run.run import pair_name
 from tokenwin.scoring.contexts import Context, Lacking, Request
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.models import Model
 from tokenwin.text import transcript
-from tokenwin.text.chat import reasoning_of
-
-# What a template may put after the assistant's header: an opened think block, or an empty one.
-_THINK_SCAFFOLD = re.compile(r"<think>\s*(</think>\s*)?\Z")
+from tokenwin.text.formats import with_prefill
+from tokenwin.text.messages import Message
+from tokenwin.text.prompt_text import on_day
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,24 @@ class Scorer:
     context: Context
     template_kwargs: dict[str, Any]
     hints: Hints
+    day: date  # for a template that prints it
     shares_ids: bool = True  # with the student, so that they can be passed as they are
     is_asked_as_student: bool = False  # a teacher with no hint, and the student's template and settings
+    rejected: dict[int, str] = field(default_factory=dict)  # why it cannot be asked these problems
 
     def __str__(self) -> str:
         return (
             f"student {self.model.label}" if self.pair == STUDENT_PAIR else f"teacher {pair_name(self.pair)}"
         )
+
+    @property
+    def template_options(self) -> dict[str, Any]:
+        return on_day(self.template_kwargs, self.day)
+
+    def on_day_of(self, record: Rollout) -> "Scorer":
+        """The rollouts of a run may be of several days, as those of joined shards are."""
+        day = day_of(record) if self.model.tokenizer.prints_date else None
+        return replace(self, day=day) if day else self
 
     def prompt(self, row: int) -> Prompt:
         request = self._request(row)
@@ -47,6 +58,14 @@ class Scorer:
     def prompt_text(self, row: int) -> str:
         return self._text(self._request(row), row)
 
+    def checked_text(self, row: int) -> str:
+        """The prompt's text, once it is proven that the ids will spell it."""
+        request = self._request(row)
+        text = self._text(request, row)
+        if request.ids is None:
+            self.model.tokenizer.check_spelling(text)
+        return text
+
     def turn_prompts(self, record: Rollout) -> Iterator[str] | None:
         """The text before each reply of an imported chat. None if no template is to say what that was."""
         request = self._request(record.problem)
@@ -54,9 +73,9 @@ class Scorer:
             return None
         later, tools = json.loads(record.transcript), record.as_problem().tools
         texts = transcript.contexts(
-            self.model.tokenizer, request.messages, later, tools, self.template_kwargs
+            self.model.tokenizer, request.messages, later, tools, self.template_options
         )
-        return (_with_prefill(text, request.prefill) for text in texts)
+        return (with_prefill(text, request.prefill, self.model.tokenizer.marks) for text in texts)
 
     def first_usable(self, rows: Iterable[int]) -> int | None:
         """The first of these problems that has what the context needs."""
@@ -67,6 +86,8 @@ class Scorer:
         return None
 
     def _request(self, row: int) -> Request:
+        if row in self.rejected:
+            raise Lacking(f"cannot be rendered: {self.rejected[row]}")
         return self.context.request(
             self.hints.problems[row], lambda name: self.hints.value(name, row, self.model.tokenizer)
         )
@@ -76,20 +97,15 @@ class Scorer:
         if request.ids is not None:
             return tokenizer.vocabulary.spell(request.ids)[0].decode(errors="replace")
         messages = transcript.fitted(tokenizer, request.messages)
-        text = tokenizer.render(messages, self.template_kwargs, self.hints.problems[row].tools)
+        text = tokenizer.render(messages, self.template_options, self.hints.problems[row].tools)
         # Templates drop roles that they do not know, and think blocks of earlier turns. A hint must survive.
         for message in request.messages:
             is_new = message is request.messages[-1] or message not in self.hints.problems[row].messages
-            if is_new and any(
-                part.strip() not in text for part in (message["content"], reasoning_of(message))
-            ):
+            said = Message.of(message)
+            if is_new and any(part.strip() not in text for part in (said.text, said.thinking)):
                 raise InputError(
-                    f"the chat template of {tokenizer.name} drops or rewrites the {message['role']} message "
+                    f"the chat template of {tokenizer.name} drops or rewrites the {said.role} message "
                     f"of {self.context.name}"
                 )
-        return _with_prefill(text, request.prefill)
-
-
-def _with_prefill(text: str, prefill: str) -> str:
-    """Appended, never passed through the template, which would wrap or drop a think block."""
-    return (_THINK_SCAFFOLD.sub("", text) if prefill.lstrip().startswith("<think>") else text) + prefill
+        # Appended, never passed through the template, which would wrap or drop a think block.
+        return with_prefill(text, request.prefill, tokenizer.marks)

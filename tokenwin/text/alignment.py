@@ -8,14 +8,9 @@ import numpy as np
 
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.formats import first_token, has_tokens_for, marks_in
 from tokenwin.text.pieces import byte_offsets
 
-_THINK_MARKERS = (
-    ("<think>", "</think>"),
-    ("[THINK]", "[/THINK]"),
-    ("<seed:think>", "</seed:think>"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
-)
 _BROKEN_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -37,17 +32,19 @@ class Alignment:
 def align(data: bytes, byte_len: Ints, tokenizer: ChatTokenizer, *, stopped: bool) -> Alignment:
     """One turn, tokenised apart from its prompt. Its EOS and think markers map to the tokenizer's own."""
     edges = byte_offsets(byte_len)
-    by_role = dict(_think_markers(data, edges, tokenizer))
+    by_role, n = list(_think_marks(data, edges, tokenizer)), len(byte_len)
     if stopped:
-        by_role[len(byte_len) - 1] = tokenizer.added_id(tokenizer.end_of_turn_text)
+        by_role = [mark for mark in by_role if mark[0].stop < n]
+        by_role.append((slice(n - 1, n), tokenizer.plain.ended(np.zeros(0, np.int32))))
     parts, start = [], 0
-    for at in (*sorted(by_role), len(byte_len)):
-        if start < at:
-            parts.append(_align_text(data[edges[start] : edges[at]], byte_len[start:at], tokenizer))
-        if at in by_role:
-            own = np.array([] if by_role[at] is None else [by_role[at]], np.int32)
-            parts.append(Alignment(own, np.array([len(own)]), np.array([1]), np.array([len(own) > 0])))
-        start = at + 1
+    for at, own in (*by_role, (slice(n, n), None)):
+        if start < at.start:
+            text = data[edges[start] : edges[at.start]]
+            parts.append(_align_text(text, byte_len[start : at.start], tokenizer))
+        if own is not None:
+            size = at.stop - at.start
+            parts.append(Alignment(own, np.array([len(own)]), np.array([size]), np.array([len(own) > 0])))
+        start = at.stop
     return joined(parts)
 
 
@@ -69,16 +66,19 @@ def joined(parts: Sequence[Alignment]) -> Alignment:
     )
 
 
-def _think_markers(data: bytes, edges: Ints, tokenizer: ChatTokenizer) -> Iterator[tuple[int, int | None]]:
-    """Positions, and the id for each. A tokenizer that has no markers reads them as text."""
-    known = ([tokenizer.added_id(marker) for marker in pair] for pair in _THINK_MARKERS)
-    own = next((ids for ids in known if None not in ids), None)
-    for pair in _THINK_MARKERS if own else ():
-        for marker, own_id in zip(pair, own or (), strict=True):
-            for found in re.finditer(re.escape(marker.encode()), data):
-                at = int(np.searchsorted(edges, found.start(), "right")) - 1
-                if (edges[at], edges[at + 1]) == found.span():
-                    yield at, own_id
+def _think_marks(data: bytes, edges: Ints, tokenizer: ChatTokenizer) -> Iterator[tuple[slice, Ints]]:
+    """The tokens of each mark, and its ids. Where either side has no tokens for them, they stay text."""
+    theirs, own = marks_in(data), tokenizer.marks
+    if theirs is None or own is None or not has_tokens_for(own, tokenizer.plain.added):
+        return
+    closing = own.closing + (own.after_closing + own.header if own.header else "")
+    for tag in theirs.tags.finditer(data):
+        mark = tag.group().decode()
+        first, stop = (np.searchsorted(edges, tag.start(), "right") - 1, np.searchsorted(edges, tag.end()))
+        is_token = data[edges[first] : edges[first + 1]] == first_token(mark).encode()
+        if is_token and edges[stop] == tag.end():
+            text = own.opening if mark == theirs.opening else mark if own == theirs else closing
+            yield slice(int(first), int(stop)), tokenizer.encode(text)
 
 
 def _align_text(data: bytes, byte_len: Ints, tokenizer: ChatTokenizer) -> Alignment:

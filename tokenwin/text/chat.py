@@ -4,20 +4,19 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tokenwin.errors import InputError, gist
 from tokenwin.text.arrays import Ints
-from tokenwin.text.hub import model_json, optional_json
-from tokenwin.text.vocabulary import Vocabulary
-
-Message = dict[str, Any]
-
-REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
-MARK = "tokenwin0mark"  # stands for a reply, to see what a template puts around one
+from tokenwin.text.formats import format_of
+from tokenwin.text.hub import Unavailable, model_file, model_json, optional_json
+from tokenwin.text.messages import MessageDict
+from tokenwin.text.prompt_text import CLOCK
+from tokenwin.text.tokenizer import TextTokenizer, from_tekken, of_transformers
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
 _PLAIN_FAMILIES = {"Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe"), "GPT2Tokenizer": ("llama",)}
@@ -31,20 +30,19 @@ class ChatTokenizer:
         tokenizer_config = model_json(name, "tokenizer_config.json")
         config, generation = optional_json(name, "config.json"), optional_json(name, "generation_config.json")
 
-        loader = _loader(config, tokenizer_config)
         try:
-            self._tokenizer = loader.from_pretrained(
-                os.path.expanduser(name), trust_remote_code=trust_remote_code
-            )
-            self.vocabulary = Vocabulary(self._tokenizer.backend_tokenizer.to_str())
+            self._tokenizer, self.plain = _load(name, config, tokenizer_config, trust_remote_code)
         except Exception as error:  # transformers raises many kinds
             if "trust_remote_code" in str(error):
                 raise InputError(f"{name} runs code of its own, which needs --trust-remote-code") from error
             raise InputError(f"{name} holds no usable tokenizer ({gist(error)})") from error
+        self.vocabulary = self.plain.vocabulary
         if self.vocabulary.size <= len(self._tokenizer.all_special_ids):
             raise InputError(f"{name} holds no tokenizer files")  # transformers 5 makes an empty one
         self.name = name
         self.template: Any = self._tokenizer.chat_template
+        self.format, self.marks = format_of(self.plain.template), self.plain.marks
+        self.prints_date = CLOCK in str(self.template)
         text_config = config.get("text_config") or config
         # The embedding may be padded past the tokenizer's last id. An id beyond it kills an SGLang server.
         self.id_limit: int = text_config.get("vocab_size") or self.vocabulary.size
@@ -54,7 +52,7 @@ class ChatTokenizer:
 
     def render(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[MessageDict],
         options: Mapping[str, Any],
         tools: list[Any] | None = None,
         *,
@@ -79,9 +77,18 @@ class ChatTokenizer:
         """The template has placed any BOS already, so no special token is added."""
         return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)
 
+    def check_spelling(self, text: str) -> None:
+        """A prompt's ids must spell the prompt."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"it holds half of a character, {text[error.start]!r}") from None
+        if fault := self.vocabulary.misspelling(self.encode(text), text):
+            raise InputError(f"the tokenizer of {self.name} {fault}")
+
     def encode_alike(self, texts: Iterable[str]) -> Iterator[Ints]:
         """As `encode` for each, but a message that comes again is not tokenised again."""
-        end = self._added.get(self.end_of_turn_text)
+        end = self.plain.added.get(self.plain.end_of_turn)
         if end is None or end.lstrip or end.single_word:  # then a token may reach across it
             yield from map(self.encode, texts)
             return
@@ -95,9 +102,6 @@ class ChatTokenizer:
         encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return np.array(encoded["offset_mapping"], np.int64).reshape(-1, 2)
 
-    def added_id(self, text: str) -> int | None:
-        return int(self._tokenizer.convert_tokens_to_ids(text)) if text in self._added else None
-
     def without_special_tokens(self, text: str) -> str:
         """As trainers log a prompt."""
         return str(
@@ -106,28 +110,33 @@ class ChatTokenizer:
             )
         )
 
-    @cached_property
-    def end_of_turn_text(self) -> str:
-        """The token with which the model ends a reply: the one that its template puts there, else its EOS."""
-        exchange = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARK}]
-        after = ""
-        with suppress(InputError):
-            after = self.render(exchange, {}, to_continue=False).partition(MARK)[2].lstrip()
-        found = [text for text in self._added if text.strip() and after.startswith(text)]
-        return max(found, key=len, default=self._tokenizer.eos_token or "")
 
-    @cached_property
-    def _added(self) -> dict[str, Any]:
-        return {token.content: token for token in self._tokenizer.added_tokens_decoder.values()}
+def _load(
+    name: str, config: Mapping[str, Any], tokenizer_config: Mapping[str, Any], trust_remote_code: bool
+) -> tuple[Any, TextTokenizer]:
+    """As transformers would, unless that gives no `tokenizers` backend, or one that garbles text."""
+    as_saved, tekken = _import_transformers().PreTrainedTokenizerFast, _tekken_file(name, config)
+
+    def paired(tokenizer: Any) -> tuple[Any, TextTokenizer]:
+        return tokenizer, TextTokenizer(name, of_transformers(tokenizer))
+
+    if tekken:  # AutoTokenizer would hand it to mistral_common, which renders no text and lists no bytes
+        saved = model_file(name, "tokenizer.json") and as_saved.from_pretrained(os.path.expanduser(name))
+        return paired(saved if saved and saved.chat_template else from_tekken(tekken))
+    loader = _loader(config, tokenizer_config)
+    usual = paired(loader.from_pretrained(os.path.expanduser(name), trust_remote_code=trust_remote_code))
+    if usual[1].fault and model_file(name, "tokenizer.json"):
+        # Some versions rebuild the tokenizer by the class in its config, and DeepSeek's name the wrong one.
+        return paired(as_saved.from_pretrained(os.path.expanduser(name)))
+    return usual
 
 
-def reasoning_of(message: Message) -> str:
-    """Thinking that is kept beside the content, under any of its usual names."""
-    return next((str(message[key]) for key in REASONING_KEYS if message.get(key)), "")
-
-
-def think_block(thoughts: str) -> str:
-    return f"<think>\n{thoughts}\n</think>\n\n"
+def _tekken_file(name: str, config: Mapping[str, Any]) -> Path | None:
+    """The Hub is asked only of a model that may be Mistral's."""
+    if os.path.isdir(os.path.expanduser(name)) or "tral" in config.get("model_type", "mistral"):
+        with suppress(Unavailable):
+            return model_file(name, "tekken.json")
+    return None
 
 
 def _loader(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> Any:

@@ -5,25 +5,27 @@ So each context is rendered from the messages before it, and no reply's words pa
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
 from tokenwin.errors import InputError
-from tokenwin.text.chat import MARK, ChatTokenizer, Message, reasoning_of, think_block
-from tokenwin.text.formats import opens_thinking
+from tokenwin.text import formats
+from tokenwin.text.arrays import Ints
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.formats import THINK, Marks, opens_thinking
+from tokenwin.text.messages import Message, MessageDict, ToolCall
+from tokenwin.text.tokenizer import MARK
 
 CallStyle = Literal["text", "object", "none"]
-_EMPTY_THINKING = re.compile(r"<think>\s*</think>\s*")
 _QUESTION = {"role": "user", "content": "Hello"}
 
 
 def contexts(
     tokenizer: ChatTokenizer,
-    opening: Sequence[Message],
-    transcript: Sequence[Message],
+    opening: Sequence[MessageDict],
+    transcript: Sequence[MessageDict],
     tools: list[Any] | None,
     options: Mapping[str, Any],
 ) -> Iterator[str]:
@@ -34,47 +36,69 @@ def contexts(
             yield tokenizer.render(messages[:end], options, tools)
 
 
-def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, cut: bool = False) -> str:
-    """An assistant message as the model wrote it after `context`, without the EOS."""
-    message = fitted(tokenizer, [message])[0]
-    text = _words(message, opens_thinking(context), cut)
+def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, finished: bool) -> Ints:
+    """An assistant message as the model wrote it after `context`. Only a `finished` one gains an ending."""
+    message = Message.of(_fitted(tokenizer, message))
+    text = _words(message, tokenizer.marks or THINK, opens_thinking(context), finished)
     if opens_thinking(context):
-        text = without_opening(text)
-    elif _EMPTY_THINKING.fullmatch(context, max(context.rfind("<think>"), 0)):  # thinking is off
-        text = text[block.end() :] if (block := _EMPTY_THINKING.match(text)) else text
-    if message.get("tool_calls"):
-        calls = _written_calls(tokenizer, message["tool_calls"])
+        text = formats.without_opening(text)
+    elif formats.without_scaffold(context) != context:  # thinking is off
+        text = formats.without_empty_thinking(text)
+    if message.calls:
+        calls = _written_calls(tokenizer, message.calls)
         # A server may leave the line break before a call in the content.
-        text += calls if text[-1:].strip() else calls.lstrip()
-    return text
+        text += calls.lstrip() if calls.startswith("\n") and not text[-1:].strip() else calls
+    ids = tokenizer.encode(tokenizer.plain.without_padding(text))
+    if not finished:
+        return ids
+    return tokenizer.plain.ended(ids, tokenizer.format.end_of_call if message.calls else "")
 
 
-def without_opening(text: str) -> str:
-    """For a reply whose <think> the prompt has written."""
-    return text.removeprefix("<think>").removeprefix("\n") if text.startswith("<think>") else text
+def rendered(messages: list[Message], *, finished: bool) -> str:
+    """For reading, until a tokenizer's template gives the real text."""
+    blocks: list[str] = []
+    for message in messages:
+        lines = [f"[{message.role}]"] if blocks else []
+        if message.thinking:
+            is_closed = finished or message.text or message.calls or len(blocks) < len(messages) - 1
+            lines.append(
+                THINK.block(message.thinking).rstrip() if is_closed else THINK.begun(message.thinking)
+            )
+        if message.text:
+            lines.append(message.text)
+        for call in message.calls:
+            given = call.arguments
+            shown = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
+            lines.append(f"[call] {call.name}({shown})")
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
 
 
 def is_cut_in_thinking(message: Message) -> bool:
-    content: str = message["content"]
-    return content.lstrip().startswith("<think>") and "</think>" not in content
+    marks = formats.opened_by(message.text)
+    return marks is not None and marks.closing not in message.text
 
 
-def _words(message: Message, opened: bool, cut: bool) -> str:
-    """Puts together what a server split into reasoning and content, with the tags that it took out."""
-    content: str = message["content"]
-    thoughts = reasoning_of(message).strip("\n")
-    if thoughts.strip() in content.partition("</think>")[0] and "</think>" in content:
+def _words(message: Message, marks: Marks, opened: bool, finished: bool) -> str:
+    """Puts together what a server split into reasoning and content, with the marks that it took out."""
+    content, thoughts = message.text, message.thinking.strip("\n")
+    inline = formats.opened_by(content) or marks
+    if inline.closing in content and thoughts.strip() in content.partition(inline.closing)[0]:
         return content  # it holds the thinking itself
-    if cut and not (thoughts and (content or message.get("tool_calls"))):
-        return f"<think>\n{thoughts}" if thoughts else content
+    if marks.header and message.calls:  # its template takes words beside a call for thinking
+        return "".join(marks.block(part) for part in (thoughts, content) if part)
+    is_bare = not (is_cut_in_thinking(message) or content.startswith(marks.header))
+    header = marks.header if is_bare or (finished and not content) else ""
+    if not finished and not (thoughts and (content or message.calls)):
+        return marks.begun(thoughts) if thoughts else content and header + content
     if thoughts or (opened and not is_cut_in_thinking(message)):
-        return think_block(thoughts) + content.lstrip("\n")
-    return content
+        return marks.block(thoughts) + header + content.lstrip("\n")
+    return header + content
 
 
-def fitted(tokenizer: ChatTokenizer, messages: Sequence[Message]) -> list[Message]:
-    """With tool calls in the form that this template renders faithfully."""
-    return [_with_calls(m, call_style(tokenizer)) if m.get("tool_calls") else m for m in messages]
+def fitted(tokenizer: ChatTokenizer, messages: Sequence[MessageDict]) -> list[MessageDict]:
+    """With tool calls and thinking in the form that this template renders faithfully."""
+    return [_fitted(tokenizer, Message.of(m)) if m["role"] == "assistant" else m for m in messages]
 
 
 @lru_cache(16)
@@ -92,50 +116,46 @@ def call_style(tokenizer: ChatTokenizer) -> CallStyle:
 
 def has_broken_call(message: Message) -> bool:
     """Whether the arguments of any call are not a JSON object."""
-    return any(not isinstance(_parsed(_function(call)), dict) for call in message.get("tool_calls", ()))
+    return any(not isinstance(_parsed(call), dict) for call in message.calls)
 
 
-def _with_calls(message: Message, style: CallStyle) -> Message:
-    calls = [call | {"function": _function(call)} for call in message["tool_calls"]]
-    if style == "text":
-        return message | {"tool_calls": calls}
-    if style == "object" and not has_broken_call(message):
-        calls = [c | {"function": c["function"] | {"arguments": _parsed(c["function"])}} for c in calls]
-        return message | {"tool_calls": calls}
-    blocks = [_in_tags(call["function"]) for call in calls]
-    rest = {name: value for name, value in message.items() if name != "tool_calls"}
-    return rest | {"content": "\n".join(filter(None, [message["content"], *blocks]))}
+def _fitted(tokenizer: ChatTokenizer, message: Message) -> MessageDict:
+    fields = message.as_dict()
+    if message.thinking:
+        fields[tokenizer.format.reasoning_key] = message.thinking
+    if not message.calls:
+        return fields
+    style = call_style(tokenizer)
+    if style == "text" or (style == "object" and not has_broken_call(message)):
+        given = ((call, call.arguments if style == "text" else _parsed(call)) for call in message.calls)
+        calls = [{**call.logged, "function": {"name": call.name, "arguments": its}} for call, its in given]
+        return fields | {"tool_calls": calls}
+    del fields["tool_calls"]
+    return fields | {"content": "\n".join(filter(None, [message.text, *map(_in_tags, message.calls)]))}
 
 
-def _function(call: Mapping[str, Any]) -> dict[str, Any]:
-    """Servers log a call that has no arguments with "", or with none."""
-    function = call.get("function") or call
-    return {"name": function.get("name"), "arguments": function.get("arguments") or {}}
-
-
-def _parsed(function: Mapping[str, Any]) -> Any:
+def _parsed(call: ToolCall) -> Any:
     with suppress(TypeError, ValueError):  # an object already, or a model's broken JSON
-        return json.loads(function["arguments"])
-    return function["arguments"]
+        return json.loads(call.arguments)
+    return call.arguments
 
 
-def _in_tags(function: Mapping[str, Any]) -> str:
-    name, arguments = json.dumps(function["name"], ensure_ascii=False), _parsed(function)
-    written = (
-        function["arguments"] if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    )
+def _in_tags(call: ToolCall) -> str:
+    name, arguments = json.dumps(call.name, ensure_ascii=False), _parsed(call)
+    written = call.arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return f'<tool_call>\n{{"name": {name}, "arguments": {written}}}\n</tool_call>'
 
 
-def _written_calls(tokenizer: ChatTokenizer, calls: list[Any]) -> str:
+def _written_calls(tokenizer: ChatTokenizer, calls: list[ToolCall]) -> str:
     """Only the template knows the model's syntax for a call."""
-    text = _exchange(tokenizer, MARK, calls)
+    own_end = tokenizer.format.end_of_call  # such templates move the words that are beside a call
+    text = _exchange(tokenizer, "" if own_end else MARK, [call.logged for call in calls])
     if MARK in text:
         written = text.partition(MARK)[2]
-    else:  # some templates drop the words beside a call
-        written = text.removeprefix(tokenizer.render([_QUESTION], {}))
-    body, end, _ = written.rpartition(tokenizer.end_of_turn_text or MARK)
-    return body if end else written
+    else:  # some templates drop those words
+        written = text.removeprefix(formats.without_scaffold(tokenizer.render([_QUESTION], {})))
+    end = own_end if own_end and own_end in written else tokenizer.plain.end_of_turn
+    return written.rpartition(end)[0] if end and end in written else written
 
 
 def _exchange(tokenizer: ChatTokenizer, content: str, calls: list[Any]) -> str:

@@ -1,9 +1,11 @@
 """The bytes of every token id, read from a tokenizer's own tables and never from its `decode`."""
 
 import hashlib
+import os
 import re
+import unicodedata
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -26,6 +28,10 @@ class Vocabulary:
         # Byte-level tokenizers list added tokens as plain text. Gemma's runs of spaces are SentencePiece's.
         added_to_bytes = str.encode if to_bytes is from_byte_level else to_bytes
         pieces |= {added["id"]: added_to_bytes(added["content"]) for added in spec["added_tokens"]}
+        self._added = {added["id"] for added in spec["added_tokens"]}
+        self._is_sentencepiece = to_bytes is from_sentencepiece
+        is_lossy = _kinds(spec.get("normalizer")) & {"NFKC", "NFKD", "Precompiled"}
+        self._normal_form: Literal["NFC", "NFKC"] = "NFKC" if is_lossy else "NFC"
         self.size: int = max(pieces) + 1
         self._pieces = _binary_array([pieces.get(i, b"") for i in range(self.size + 1)])
 
@@ -40,6 +46,29 @@ class Vocabulary:
         _, offsets, data = taken.buffers()
         ends = np.frombuffer(offsets, np.int32, len(ids) + 1)
         return data.to_pybytes()[: ends[-1]], np.diff(ends)
+
+    def misspelling(self, ids: Ints, text: str) -> str | None:
+        """Where `ids` do not spell `text`, in words.
+
+        A model is trained with its tokenizer's habits, so these are no faults: Unicode normalisation, and
+        white space that comes or goes at the start or beside an added token, as SentencePiece's does.
+        """
+        spelled = self.spell(ids)[0].decode(errors="replace")
+        if spelled == text:
+            return None
+        added = (self.piece(i).decode(errors="replace") for i in self._added.intersection(ids.tolist()))
+        tokens = sorted(filter(str.strip, added), key=len, reverse=True)
+        between = re.compile(f"({'|'.join(map(re.escape, tokens)) or '(?!)'})")
+
+        def normalised(text: str) -> str:
+            text = text.replace("\u2581", " ") if self._is_sentencepiece else text
+            return unicodedata.normalize(self._normal_form, "".join(map(str.strip, between.split(text))))
+
+        wanted, got = normalised(text), normalised(spelled)
+        if wanted == got:
+            return None
+        at = max(len(os.path.commonprefix([wanted, got])) - 15, 0)
+        return f"turns {wanted[at : at + 40]!r} into ids that spell {got[at : at + 40]!r}"
 
     def first_difference(self, other: "Vocabulary") -> int | None:
         """The first id that both tables hold and spell differently."""
@@ -75,7 +104,7 @@ def _byte_rule(spec: dict[str, Any]) -> Callable[[str], bytes]:
 def _kinds(step: dict[str, Any] | None) -> set[str]:
     if step is None:
         return set()
-    inner = step.get("decoders") or step.get("pretokenizers") or []
+    inner = step.get("decoders") or step.get("pretokenizers") or step.get("normalizers") or []
     return {step["type"]}.union(*map(_kinds, inner))
 
 

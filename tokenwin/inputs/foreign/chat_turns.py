@@ -13,6 +13,7 @@ from tokenwin.run.records import Prompt, Rollout
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.messages import Message
 
 
 class Turns(NamedTuple):
@@ -23,30 +24,20 @@ class Turns(NamedTuple):
 
 def turns_of(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Turns:
     problem, messages = record.as_problem(), json.loads(record.transcript or "[]")
-    said = [message for message in messages if message["role"] == "assistant"]
-    eos = tokenizer.encode(tokenizer.end_of_turn_text)
-    finish = "length" if transcript.is_cut_in_thinking(said[-1]) else record.finish
+    said = [Message.of(message) for message in messages if message["role"] == "assistant"]
+    finish = "length" if record.finish and transcript.is_cut_in_thinking(said[-1]) else record.finish
     contexts: list[Ints] = []
     replies: list[Ints] = []
     first_text = None
     texts, to_encode = tee(transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options))
-    try:
-        for message, text, context in zip(said, texts, tokenizer.encode_alike(to_encode), strict=True):
-            is_last = message is said[-1]
-            reply = transcript.reply(tokenizer, message, text, cut=is_last and finish == "length")
-            ended = not is_last or finish == "stop"
-            contexts.append(context)
-            replies.append(np.concatenate([tokenizer.encode(reply), eos if ended else eos[:0]]))
-            if first_text is None:
-                first_text = text
-    except InputError as error:
-        raise InputError(
-            f"Rollout {record.rollout} cannot be rendered: {error}. Correct --tokenizer, or remove that chat."
-        ) from error
+    for message, text, context in zip(said, texts, tokenizer.encode_alike(to_encode), strict=True):
+        finished = message is not said[-1] or finish == "stop"
+        contexts.append(context)
+        replies.append(transcript.reply(tokenizer, message, text, finished=finished))
+        first_text = text if first_text is None else first_text
+    tokenizer.check_spelling(text)  # the last context holds the others
     if not all(map(len, replies[:-1])):
-        raise InputError(
-            f"Rollout {record.rollout} has an empty reply, and {tokenizer.name} has no EOS for it."
-        )
+        raise InputError(f"it has an empty reply, and {tokenizer.name} has no EOS for it")
     if len(replies) > 1 and not len(replies[-1]):  # cut before its first token
         contexts, replies = contexts[:-1], replies[:-1]
     prompts = chained(contexts, replies, first_text)

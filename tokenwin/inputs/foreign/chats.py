@@ -7,7 +7,7 @@ from tokenwin.inputs.foreign.importer import Importer, tool_list
 from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.foreign.openai_messages import are_messages, normalised
 from tokenwin.inputs.tables.spelled import listed
-from tokenwin.text.chat import Message
+from tokenwin.text.messages import MessageDict
 
 NAME = "chat"
 
@@ -36,6 +36,6 @@ def add(row: cells.Row, where: str, path: Path, importer: Importer) -> None:
     return importer.add_chat(Asked(messages[: replies[0]]), messages[replies[0] :], row, where, **fields)
 
 
-def _is_greeting(messages: list[Message], first_reply: int) -> bool:
+def _is_greeting(messages: list[MessageDict], first_reply: int) -> bool:
     asked = any(message["role"] == "user" for message in messages[:first_reply])
     return not asked and messages[first_reply + 1]["role"] == "user"

@@ -10,7 +10,7 @@ from tokenwin.inputs.foreign.eval_row import EvalRow, TokenStats
 from tokenwin.inputs.foreign.pieces import Pieces, from_ids, from_texts
 from tokenwin.text.answers import final_answer
 from tokenwin.text.arrays import Ints
-from tokenwin.text.formats import thinking
+from tokenwin.text.formats import ends_in_thinking, thinking
 from tokenwin.text.segments import ANSWER, RESPONSE, THINK, segment_codes
 from tokenwin.text.tokenizer import TextTokenizer
 
@@ -52,8 +52,7 @@ def _marked(stats: TokenStats, data: bytes) -> tuple[slice | None, slice | None]
     )
     if answer and b"\\boxed" in data and not final_answer(data, thinking(data)):
         answer = None  # the scripts also mark a box that is empty, or inside the thinking
-    still_thinking = data.rfind(b"<think>") > data.rfind(b"</think>")
-    if start and not end and answer and answer > start and not still_thinking:
+    if start and not end and answer and answer > start and not ends_in_thinking(data):
         end = answer - 1  # older files do not say
     return slice((start or 1) - 1, end) if start or end else None, slice(answer - 1, None) if answer else None
 

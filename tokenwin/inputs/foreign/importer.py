@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.foreign.logged_prompt import EMPTY_THINKING, Asked
-from tokenwin.inputs.foreign.openai_messages import rendered
+from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
-from tokenwin.text.chat import Message
+from tokenwin.text.formats import is_only_opening, without_empty_thinking
+from tokenwin.text.messages import Message, MessageDict
+from tokenwin.text.transcript import rendered
 from tokenwin.version import __version__
 
 NO_VALUES = "the file holds no values"
@@ -59,7 +60,7 @@ class Importer:
         else:
             key = object()  # nothing ties it to another rollout
         problem = self._problems.setdefault(key, len(self._problems))
-        if asked.opening.strip() not in ("", "<think>") and not asked.thinking_off:
+        if asked.opening.strip() and not is_only_opening(asked.opening) and not asked.thinking_off:
             metadata = metadata | {"prefill": asked.opening}
             self.note("Prompts that begin the model's reply keep that text in the metadata, as 'prefill'.")
         if asked.logged is not None:
@@ -82,7 +83,7 @@ class Importer:
         self._thinking_off += asked.thinking_off
 
     def add_chat(
-        self, asked: Asked, replies: list[Message], metadata: dict[str, Any], where: str, **fields: Any
+        self, asked: Asked, replies: list[MessageDict], metadata: dict[str, Any], where: str, **fields: Any
     ) -> None:
         """`replies` starts with a message of the model."""
         end = max(i for i, message in enumerate(replies, start=1) if message["role"] == "assistant")
@@ -95,7 +96,8 @@ class Importer:
             )
         if asked.logged is not None:  # the rendered prompt will take its place in the student's score
             metadata = metadata | {"logged_prompt": asked.logged}
-        fields.setdefault("response", rendered(replies[:end]))
+        finished = fields.get("finish") == "stop"
+        fields.setdefault("response", rendered([*map(Message.of, replies[:end])], finished=finished))
         self.add(asked, metadata, transcript=json_text(replies[:end]), **fields)
 
     def add_decoded(
@@ -111,8 +113,8 @@ class Importer:
             for result in results.split("</tool_response>\n<tool_response>"):
                 replies.append({"role": "tool", "content": result.removeprefix("\n").removesuffix("\n")})
             reply = "".join(after)
-            if asked.thinking_off and (block := EMPTY_THINKING.match(reply)):  # the template wrote it
-                reply = reply[block.end() :]
+            if asked.thinking_off:  # the template wrote it
+                reply = without_empty_thinking(reply)
             if reply:
                 replies.append({"role": "assistant", "content": reply})
         return self.add_chat(asked, replies, metadata, where, response=output, **fields)

@@ -6,7 +6,7 @@ from tokenwin.errors import InputError
 from tokenwin.inputs.media import not_text
 from tokenwin.inputs.tables.spelled import listed
 from tokenwin.run.records import json_text
-from tokenwin.text.chat import REASONING_KEYS, Message
+from tokenwin.text.messages import REASONING_KEYS, MessageDict
 
 _ROLES = {"system": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _ROLES |= {"developer": "system", "function": "tool"}
@@ -18,31 +18,13 @@ def are_messages(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" in value[0]
 
 
-def normalised(messages: Any, where: str) -> list[Message]:
+def normalised(messages: Any, where: str) -> list[MessageDict]:
     if not isinstance(messages, list):
         raise InputError(f"{where} holds no list of messages. Mend or remove it.")
     return [_message(message, f"{where}, message {i}") for i, message in enumerate(messages, start=1)]
 
 
-def rendered(messages: list[Message]) -> str:
-    """For reading, until a tokenizer's template gives the real text."""
-    blocks: list[str] = []
-    for message in messages:
-        lines = [f"[{message['role']}]"] if blocks else []
-        if reasoning := message.get("reasoning_content"):
-            lines.append(f"<think>\n{reasoning}\n</think>")
-        if message["content"]:
-            lines.append(message["content"])
-        for call in message.get("tool_calls", ()):
-            function = call.get("function") or call
-            arguments = function.get("arguments", "")
-            shown = arguments if isinstance(arguments, str) else json_text(arguments)
-            lines.append(f"[call] {function.get('name')}({shown})")
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
-
-
-def _message(given: Any, where: str) -> Message:
+def _message(given: Any, where: str) -> MessageDict:
     role = given.get("role") if isinstance(given, dict) else None
     if str(role).lower() not in _ROLES:
         raise InputError(f"{where} has the role {role!r}, which is none of {', '.join(_ROLES)}. Mend it.")

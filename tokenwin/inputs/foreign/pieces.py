@@ -48,13 +48,13 @@ def from_texts(text: str, n: int, texts: list[str], ids: Ints | None) -> Pieces 
 
 def from_ids(text: str, n: int, ids: Ints, tokenizer: TextTokenizer, origin: str) -> Pieces | None:
     """From ids that spell `text`, with the EOS added if exactly one value is left over."""
-    if len(ids) == n - 1 and tokenizer.eos_id is not None:
-        ids = np.append(ids, np.int32(tokenizer.eos_id))
+    if len(ids) == n - 1 and (end := tokenizer.id_of(tokenizer.end_of_turn)) is not None:
+        ids = np.append(ids, np.int32(end))
     if len(ids) != n or not n:
         return None
     data, byte_len = tokenizer.vocabulary.spell(ids)
     body = text.encode()
-    stopped = bool(ids[-1] == tokenizer.eos_id or ids[-1] in tokenizer.special_ids)
+    stopped = ids[-1] in tokenizer.stop_ids
     if not _same_text(data[: len(data) - byte_len[-1]] if stopped else data, body):
         plain, _ = tokenizer.vocabulary.spell(ids[~np.isin(ids, tokenizer.special_ids)])
         if not _same_text(plain.decode(errors="replace").encode(), body) and data != body:

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,17 @@ from msgspec.structs import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.chat_turns import turns_of
+from tokenwin.run.dates import day_of
 from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
-from tokenwin.text.formats import opens_thinking
+from tokenwin.text.formats import opened_by, opens_thinking, without_opening
+from tokenwin.text.prompt_text import on_day
 from tokenwin.text.segments import TOOL, trajectory_codes
 from tokenwin.text.tokenizer import TextTokenizer
-from tokenwin.text.turns import interleaved
-from tokenwin.text.vocabulary import Vocabulary
+from tokenwin.text.turns import between_tools, interleaved
 
-# What a harness pastes into a response. The block of output counts only straight after a block of code.
-_INLINE_TOOL = re.compile(
-    r"((?<=```)\s{0,4}```output\n(?:(?!```output\n).)*?```\n?"
-    r"|<(interpreter|information|tool_response)>(?:(?!<\2>).)*?</\2>)",
-    re.DOTALL,
-)
 _BATCH = 64  # rollouts
 
 
@@ -35,38 +31,40 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
     """Only chats need the chat template, which takes seconds to load."""
     if not any(map(lacks_tokens, records)):
         return records
-    if any(record.transcript and lacks_tokens(record) for record in records):
-        path = os.fspath(tokenizer)
-        try:
-            chat = ChatTokenizer((os.path.dirname(path) or ".") if path.endswith(".json") else path)
-        except InputError as error:
-            raise InputError(
-                f"Chats need the student's chat template, but {error}. Correct --tokenizer."
-            ) from error
-        return as_student_wrote(records, chat, _imported(records[0]).get("chat_template_kwargs") or {})
-    text = TextTokenizer(tokenizer)
-    eos = [] if text.eos_id is None else [text.eos_id]
-    return _plain(records, text.name, text.vocabulary, text.encode, eos, {*eos, *text.special_ids})
+    if not any(record.transcript and lacks_tokens(record) for record in records):
+        return _plain(records, TextTokenizer(tokenizer))
+    path = os.fspath(tokenizer)
+    try:
+        chat = ChatTokenizer((os.path.dirname(path) or ".") if path.endswith(".json") else path)
+    except InputError as error:
+        raise InputError(
+            f"Chats need the student's chat template, but {error}. Correct --tokenizer."
+        ) from error
+    options = _imported(records[0]).get("chat_template_kwargs") or {}
+    return as_student_wrote(records, chat, on_day(options, day_of(records[0]) or date.today()))
 
 
 def as_student_wrote(
     records: list[Rollout], tokenizer: ChatTokenizer, options: Mapping[str, Any]
 ) -> list[Rollout]:
-    """`options` are those of the student's chat template."""
-    return with_plain_tokens([_as_written(r, tokenizer, options) for r in records], tokenizer)
+    """`options` are those of the student's chat template. A chat that it rejects stays without tokens."""
+    done, rejected = [], []
+    for record in records:
+        try:
+            done.append(_as_written(record, tokenizer, options))
+        except InputError as error:
+            rejected.append(f"Rollout {record.rollout} cannot be rendered: {error}.")
+            done.append(record)
+    if rejected and len(rejected) == len(records):
+        raise InputError(f"{rejected[0]} Correct --tokenizer, or remove that chat.")
+    if rejected:
+        warn(f"{rejected[0]} {len(rejected)} of {count(len(records), 'rollout')} cannot be scored for that.")
+    return with_plain_tokens(done, tokenizer)
 
 
 def with_plain_tokens(records: list[Rollout], tokenizer: ChatTokenizer) -> list[Rollout]:
     """Leaves the chat template out of it, so a teacher's tokenizer may stand in for the student's."""
-    eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
-    return _plain(
-        records,
-        tokenizer.name,
-        tokenizer.vocabulary,
-        lambda texts: list(map(tokenizer.encode, texts)),
-        eos,
-        {*eos, *tokenizer.eos_ids},
-    )
+    return _plain(records, tokenizer.plain)
 
 
 def lacks_tokens(record: Rollout) -> bool:
@@ -81,20 +79,14 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
     if record.transcript:
         pieces, prompts, finish = turns_of(record, tokenizer, options)
         record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
-        eos = tokenizer.encode(tokenizer.end_of_turn_text).tolist()
-        return _spelled(record, *interleaved(pieces), tokenizer.vocabulary, eos, "retokenised")
+        return _spelled(record, *interleaved(pieces), tokenizer.plain, "retokenised")
     is_bare_text = record.origin in ("text", "retokenised") and not record.scores
-    if is_bare_text and record.response.startswith("<think>") and (problem := record.as_problem()).messages:
+    if is_bare_text and opened_by(record.response) and (problem := record.as_problem()).messages:
         prompt = tokenizer.render(transcript.fitted(tokenizer, problem.messages), options, problem.tools)
         if opens_thinking(prompt):  # so the log has put that tag back
-            return replace(
-                record,
-                response=transcript.without_opening(record.response),
-                ids=None,
-                byte_len=None,
-                segment=record.segment[:0],
-                scores=[Score(reason=NOT_SCORED, prompts=[Prompt(text=prompt)])],
-            )
+            scores, text = [Score(reason=NOT_SCORED, prompts=[Prompt(text=prompt)])], record.response
+            bare = replace(record, ids=None, byte_len=None, segment=record.segment[:0])
+            return replace(bare, response=without_opening(text), scores=scores)
     return record
 
 
@@ -102,37 +94,27 @@ def _imported(record: Rollout) -> dict[str, Any]:
     return json.loads(record.provenance).get("imported") or {}
 
 
-def _plain(
-    records: list[Rollout],
-    name: str,
-    vocabulary: Vocabulary,
-    encode: Callable[[list[str]], list[Ints]],
-    eos: list[int],
-    stops: Collection[int],
-) -> list[Rollout]:
+def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
     done, inline = [], 0
-    marks_tools = _imported(records[0]).get("inline_tools", True)
+    split = between_tools if _imported(records[0]).get("inline_tools", True) else lambda text: [text]
     for start in range(0, len(records), _BATCH):
         batch = records[start : start + _BATCH]
         # The model's words and the tools' by turns. Each was tokenised alone, as it was appended.
-        parts = {
-            r.rollout: _between_tools(r.response) if marks_tools else [r.response]
-            for r in batch
-            if r.ids is None and lacks_tokens(r)
-        }
-        encoded = iter(encode([text for texts in parts.values() for text in texts]))
+        texts = (r for r in batch if r.ids is None and lacks_tokens(r) and not r.transcript)
+        parts = {r.rollout: split(tokenizer.without_padding(r.response)) for r in texts}
+        if parts and tokenizer.fault:
+            raise InputError(f"The tokenizer of {tokenizer.name} {tokenizer.fault}. Correct --tokenizer.")
+        encoded = iter(tokenizer.encode([text for texts in parts.values() for text in texts]))
         for record in batch:
             if record.rollout in parts:
                 pieces = [next(encoded) for _ in parts[record.rollout]]
-                if record.finish == "stop" and not (len(pieces[-1]) and pieces[-1][-1] in stops):
-                    pieces[-1] = np.concatenate([pieces[-1], np.array(eos, np.int32)])
+                if record.finish == "stop":
+                    pieces[-1] = tokenizer.ended(pieces[-1])
                 inline += len(pieces) > 1
-                record = _spelled(record, *interleaved(pieces), vocabulary, stops, "retokenised")
+                record = _spelled(record, *interleaved(pieces), tokenizer, "retokenised")
             elif record.ids is not None and lacks_tokens(record):
-                _check_spelling(record, vocabulary, name, stops)
-                record = _spelled(
-                    record, record.ids, record.segment != TOOL, vocabulary, stops, record.origin
-                )
+                _check_spelling(record, record.ids, tokenizer)
+                record = _spelled(record, record.ids, record.segment != TOOL, tokenizer, record.origin)
             done.append(record)
     if inline:
         warn(
@@ -142,35 +124,27 @@ def _plain(
     return done
 
 
-def _between_tools(text: str) -> list[str]:
-    return [part for i, part in enumerate(_INLINE_TOOL.split(text)) if i % 3 < 2]
-
-
-def _check_spelling(record: Rollout, vocabulary: Vocabulary, name: str, stops: Collection[int]) -> None:
+def _check_spelling(record: Rollout, ids: Ints, tokenizer: TextTokenizer) -> None:
     """Trainers trim their text in several ways, but another tokenizer's ids give other words altogether."""
-    assert record.ids is not None
-    spelled = vocabulary.spell(record.ids[~np.isin(record.ids, list(stops))])[0].decode(errors="replace")
+    spelled = tokenizer.vocabulary.spell(ids[~np.isin(ids, [*tokenizer.stop_ids])])[0].decode(
+        errors="replace"
+    )
     stored, found = (
         set(re.findall(r"\w+", re.sub(r"<[^<>\s]*>", " ", text))) for text in (record.response, spelled)
     )
     if len(stored & found) < len(stored) / 2:
         raise InputError(
-            f"In the tokenizer {name}, the ids of rollout {record.rollout} spell {spelled[:40]!r}, and "
-            f"its text is {record.response[:40]!r}. Name the student's own with --tokenizer."
+            f"In the tokenizer {tokenizer.name}, the ids of rollout {record.rollout} spell {spelled[:40]!r}, "
+            f"and its text is {record.response[:40]!r}. Name the student's own with --tokenizer."
         )
 
 
 def _spelled(
-    record: Rollout,
-    ids: Ints,
-    written: Mask,
-    vocabulary: Vocabulary,
-    stops: Collection[int],
-    origin: str | None,
+    record: Rollout, ids: Ints, written: Mask, tokenizer: TextTokenizer, origin: str | None
 ) -> Rollout:
-    data, byte_len = vocabulary.spell(ids)
+    data, byte_len = tokenizer.vocabulary.spell(ids)
     student = record.score(STUDENT_PAIR)
     thinks = bool(student and student.prompts and opens_thinking(student.prompts[0].text or ""))
-    segment = trajectory_codes(data, byte_len, ids, written, stops, starts_in_thinking=thinks)
+    segment = trajectory_codes(data, byte_len, ids, written, tokenizer.stop_ids, starts_in_thinking=thinks)
     fields = {"response_base64": None, **response_fields(data)}
     return replace(record, **fields, origin=origin, ids=ids, byte_len=byte_len, segment=segment)

@@ -1,0 +1,43 @@
+"""The day that a run's chat templates print: the one on which it began, however late it is added to."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
+
+from tokenwin.errors import InputError
+from tokenwin.run import store
+from tokenwin.run.dates import DAY, day_of
+from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Rollout
+from tokenwin.scoring.models import Model
+from tokenwin.scoring.output import output_path
+from tokenwin.scoring.plan import Plan
+
+
+def day_of_run(plan: Plan, models: Iterable[Model], output: Path | None) -> date:
+    if any(model.tokenizer.prints_date for model in models):
+        for record in _first_rollouts(plan, output):
+            provenance = json.loads(record.provenance)
+            if provenance.get(DAY):
+                return date.fromisoformat(provenance[DAY])
+            if day := day_of(record):  # an import, or a run from before the day was stored
+                return day
+            if provenance.get("created"):  # in UTC, where a template's clock is local
+                return datetime.fromisoformat(provenance["created"]).astimezone().date()
+    return date.today()
+
+
+def _first_rollouts(plan: Plan, output: Path | None) -> Iterator[Rollout]:
+    """Of the work that this run goes on from."""
+    options = plan.options
+    output = output or (output_path(options, Path(options.output)) if options.output else None)
+    if output and not options.overwrite:
+        with Journal(journal_path(output)) as journal:
+            unfinished = next(iter(journal), None)
+        if unfinished:
+            yield unfinished
+        with suppress(InputError, OSError, StopIteration):  # there is none yet
+            yield next(store.read(output))
+    yield from (plan.given or ())[:1]
