@@ -26,6 +26,20 @@ CHAT_TEMPLATE = (
     "{% endif %}"
 )
 
+# By how the names of their templates begin: BOS, the EOS in the config, the pad token, other special tokens.
+FAMILY_TOKENS = {
+    "qwen": "<|endoftext|> <|im_end|> <|endoftext|> <|im_start|> <think> </think>",
+    "deepseek": "<|begin▁of▁sentence|> <|end▁of▁sentence|> <|end▁of▁sentence|> <|User|> <|Assistant|> "
+    "<think> </think>".replace("|", "\uff5c"),
+    "llama": "<|begin_of_text|> <|eot_id|> <|finetune_right_pad_id|> <|start_header_id|> <|end_header_id|>",
+    "gemma4": "<bos> <eos> <pad> <|turn> <turn|> <|channel> <channel|> <|think|> <|tool_call> <tool_call|> "
+    "<|tool_response> <tool_response|>",
+    "gemma": "<bos> <eos> <pad> <start_of_turn> <end_of_turn>",
+    "mistral": "<s> </s> <pad> [INST] [/INST] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [THINK] [/THINK] [TOOL_CALLS]",
+    "gptoss": "<|startoftext|> <|return|> <|endoftext|> <|start|> <|end|> <|message|> <|channel|> <|call|>",
+    "phi3": "<s> <|endoftext|> <|my_pad|> <|user|> <|assistant|> <|end|>",
+}
+
 
 def write_tokenizer(
     folder: Path,
@@ -36,19 +50,22 @@ def write_tokenizer(
     eos: str = "<|im_end|>",
     merges: str = MERGES,
     think_tokens: Sequence[str] = THINK_TOKENS,
+    special_tokens: Sequence[str] = SPECIAL_TOKENS,
+    **config,
 ) -> Path:
     """Write a byte-level BPE tokenizer and the model's configs, without weights and without torch.
 
     Ids run: 256 bytes, merges, special tokens, think tokens, extra tokens.
-    A larger `vocab_size` pads the model beyond the tokenizer, as Qwen does.
+    A larger `vocab_size` pads the model beyond the tokenizer, as Qwen does. `config` goes into the
+    tokenizer's config.
     """
     tokenizer = _byte_level_bpe(merges)
-    tokenizer.add_special_tokens(list(SPECIAL_TOKENS))
+    tokenizer.add_special_tokens(list(special_tokens))
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in (*think_tokens, *extra_tokens)])
     token_ids = {
         "bos_token_id": None,
         "eos_token_id": tokenizer.token_to_id(eos),
-        "pad_token_id": tokenizer.token_to_id("<|endoftext|>"),
+        "pad_token_id": tokenizer.token_to_id(config.get("pad_token", "<|endoftext|>")),
     }
     configs = {
         "tokenizer_config.json": {
@@ -57,6 +74,7 @@ def write_tokenizer(
             "pad_token": "<|endoftext|>",
             "clean_up_tokenization_spaces": False,
             "chat_template": template,
+            **config,
         },
         "generation_config.json": token_ids,
         "config.json": {
@@ -86,6 +104,21 @@ def real_template(name: str = "qwen3") -> str:
     """One of the chat templates that trl ships."""
     path = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
     return Path(str(path)).read_text(encoding="utf-8")
+
+
+def write_family(folder: Path, template: str) -> Path:
+    """The tiny tokenizer with a real chat template, and the special tokens of that template's family."""
+    tokens = next(text for name, text in FAMILY_TOKENS.items() if template.startswith(name)).split()
+    bos, eos, pad = tokens[:3]
+    return write_tokenizer(
+        folder / template,
+        template=real_template(template),
+        special_tokens=list(dict.fromkeys(tokens)),
+        think_tokens=(),
+        eos=eos,
+        bos_token=bos,
+        pad_token=pad,
+    )
 
 
 def write_model(folder: Path, *, seed: int = 0, **tokenizer_options) -> Path:

@@ -54,9 +54,10 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
         warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
     records = [record for run in parts.values() for record in run._records]
     if settings[first].get("shard"):
-        others = (path for path in parts if days[path] != days[first])
-        by_problem = {str(record.problem): days[path] for path in others for record in parts[path]._records}
-        dates = {DAY: days[first], DAY_BY_PROBLEM: by_problem} if by_problem else {}
+        dates: dict[str, Any] = {}
+        if len(set(days.values())) > 1:
+            others = {str(r.problem): day for r in records if (day := day_of(r)) != days[first]}
+            dates = {DAY: days[first], DAY_BY_PROBLEM: others}
         provenance = _whole_provenance([run.provenance | dates for run in parts.values()])
         for record in records:
             record.provenance = provenance

@@ -112,7 +112,8 @@ async def begin(path: Path, journal: Journal, plan: Plan) -> None:
     if journal and journal.provenance and not _changes(journal.provenance, plan):
         journal.resume()
     else:
-        day = {DAY: scorer.day for scorer in plan.scorers if scorer.model.tokenizer.prints_date}
+        dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
+        day = {DAY: dated[0].day} if dated else {}
         journal.start(stored or json_text(plan.provenance() | day | await probe(plan)))
     if stored is not None:
         for record in store.read(path):

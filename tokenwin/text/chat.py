@@ -15,7 +15,7 @@ from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import format_of
 from tokenwin.text.hub import Unavailable, model_file, model_json, optional_json
 from tokenwin.text.messages import MessageDict
-from tokenwin.text.prompt_text import CLOCK
+from tokenwin.text.prompt_text import CLOCK, TODAY, with_stopped_clock
 from tokenwin.text.tokenizer import TextTokenizer, from_tekken, of_transformers
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
@@ -61,13 +61,18 @@ class ChatTokenizer:
         """The prompt up to the point where the model starts to write, or else just the messages."""
         if not self.template:  # a base model continues plain text
             return (self._tokenizer.bos_token or "") + "".join(f"{m['content']}\n\n" for m in messages)
+        options = dict(options)
+        day = options.pop(TODAY, None)
         try:
+            if day and self.prints_date:
+                template = self._tokenizer.get_chat_template(options.get("chat_template"), tools or None)
+                options["chat_template"] = with_stopped_clock(template, day)
             # As text, since with tokenize=True transformers 4 gives a list and 5 a mapping.
             text: str = self._tokenizer.apply_chat_template(
                 list(messages),
                 tokenize=False,
                 add_generation_prompt=to_continue,
-                **({"tools": tools} if tools else {}) | dict(options),
+                **({"tools": tools} if tools else {}) | options,
             )
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self.name} failed: {gist(error)}") from error

@@ -1,15 +1,18 @@
-"""Read a prompt that a chat template has rendered: its turns, and the day that it was rendered on."""
+"""The text that a chat template renders: how to read its turns back, and the day that it prints."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime
+from functools import lru_cache
 from typing import Any
 
 from tokenwin.text.formats import FORMATS, LLAMA, ChatFormat
 from tokenwin.text.messages import Message
 
 CLOCK = "strftime_now"  # the function from which a template learns the date
+TODAY = "tokenwin_today"  # the option that stops that clock
+_DIRECTIVES = ("-d", "-m", *"aAbBcdDeFHIjmMpSTxXyYzZ")
 
 _SAME_ROLE = {"developer": "system", "model": "assistant", "ipython": "tool"}
 _SAME_ROLE |= {"system_prompt": "system", "inst": "user", "/inst": "assistant"}
@@ -36,7 +39,14 @@ def printed_day(prompt: str) -> date | None:
 
 def on_day(options: Mapping[str, Any], day: date) -> dict[str, Any]:
     """A template's options, with its clock stopped. A user's `date_string` sets it for every template."""
-    return {CLOCK: (_parsed(options.get("date_string")) or day).strftime, **options}
+    return {**options, TODAY: _parsed(options.get("date_string")) or day}
+
+
+@lru_cache(16)
+def with_stopped_clock(template: str, day: date) -> str:
+    """With a macro that hides transformers' function, since only plain data may be passed to a template."""
+    filters = "".join(f" | replace('%{code}', '{day.strftime(f'%{code}')}')" for code in _DIRECTIVES)
+    return f"{{% macro {CLOCK}(format) %}}{{{{ format{filters} }}}}{{% endmacro %}}\n{template}"
 
 
 def _parsed(text: Any) -> date | None:

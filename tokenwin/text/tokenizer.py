@@ -15,7 +15,7 @@ from tokenwin.files import PathLike, expanded
 from tokenwin.text import formats
 from tokenwin.text.arrays import Ints
 from tokenwin.text.hub import model_file, model_json
-from tokenwin.text.prompt_text import on_day
+from tokenwin.text.prompt_text import CLOCK
 from tokenwin.text.vocabulary import Vocabulary
 
 MARK = "tokenwin0mark"  # stands for a reply, to see what a template puts around one
@@ -80,15 +80,18 @@ class TextTokenizer:
         texts = (*special, self._eos, self.end_of_turn, formats.format_of(self.template).end_of_call)
         return frozenset(i for i in map(self.id_of, texts) if i is not None)
 
-    def without_padding(self, response: str) -> str:
-        return formats.without_padding(response, [self._named["pad_token"]], [self._eos, self.end_of_turn])
+    def without_padding(self, response: str, stopped: bool) -> str:
+        """A pad token that can also end a text, as Qwen's can, stays only where the model stopped."""
+        pad, ends = self._named["pad_token"], (self._eos, self.end_of_turn)
+        text = formats.without_padding(response, [pad], ends)
+        return text if stopped or pad in ends else text.removesuffix(pad)
 
-    def ended(self, ids: Ints, end: str = "") -> Ints:
-        """With the end of turn, or that `end`, unless they stop already."""
-        end_id = self.id_of(end or self.end_of_turn)
-        if end_id is None or (len(ids) and ids[-1] in self.stop_ids):
+    def ended(self, ids: Ints) -> Ints:
+        """With the end of turn, unless they stop already."""
+        end = self.id_of(self.end_of_turn)
+        if end is None or (len(ids) and ids[-1] in self.stop_ids):
             return ids
-        return np.append(ids, np.int32(end_id))
+        return np.append(ids, np.int32(end))
 
     @cached_property
     def fault(self) -> str | None:
@@ -157,7 +160,7 @@ def _after_a_reply(template: str, variables: Mapping[str, str]) -> str:
     # transformers adds a block that marks the model's words for training, and changes no text.
     source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})", r"\1with", template)
     exchange = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": MARK}]
-    options = on_day({**variables, "tools": None, "add_generation_prompt": False}, date.today())
+    options = {**variables, "tools": None, "add_generation_prompt": False, CLOCK: date.today().strftime}
     with suppress(Exception):  # a template can raise anything
         return jinja.from_string(source).render(messages=exchange, **options).partition(MARK)[2].lstrip()
     return ""

@@ -48,10 +48,10 @@ def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, finished:
         calls = _written_calls(tokenizer, message.calls)
         # A server may leave the line break before a call in the content.
         text += calls.lstrip() if calls.startswith("\n") and not text[-1:].strip() else calls
-    ids = tokenizer.encode(tokenizer.plain.without_padding(text))
-    if not finished:
-        return ids
-    return tokenizer.plain.ended(ids, tokenizer.format.end_of_call if message.calls else "")
+        end = tokenizer.format.end_of_call or tokenizer.plain.end_of_turn
+        return tokenizer.encode(text + end if finished else text)
+    ids = tokenizer.encode(tokenizer.plain.without_padding(text, finished))
+    return tokenizer.plain.ended(ids) if finished else ids
 
 
 def rendered(messages: list[Message], *, finished: bool) -> str:

@@ -1,10 +1,10 @@
 """The bytes of every token id, read from a tokenizer's own tables and never from its `decode`."""
 
 import hashlib
-import os
 import re
 import unicodedata
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any, Literal
 
 import msgspec
@@ -67,7 +67,8 @@ class Vocabulary:
         wanted, got = normalised(text), normalised(spelled)
         if wanted == got:
             return None
-        at = max(len(os.path.commonprefix([wanted, got])) - 15, 0)
+        differing = (i for i, (one, other) in enumerate(zip_longest(wanted, got)) if one != other)
+        at = max(next(differing) - 15, 0)
         return f"turns {wanted[at : at + 40]!r} into ids that spell {got[at : at + 40]!r}"
 
     def first_difference(self, other: "Vocabulary") -> int | None:

@@ -101,7 +101,7 @@ def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
         batch = records[start : start + _BATCH]
         # The model's words and the tools' by turns. Each was tokenised alone, as it was appended.
         texts = (r for r in batch if r.ids is None and lacks_tokens(r) and not r.transcript)
-        parts = {r.rollout: split(tokenizer.without_padding(r.response)) for r in texts}
+        parts = {r.rollout: split(tokenizer.without_padding(r.response, r.finish == "stop")) for r in texts}
         if parts and tokenizer.fault:
             raise InputError(f"The tokenizer of {tokenizer.name} {tokenizer.fault}. Correct --tokenizer.")
         encoded = iter(tokenizer.encode([text for texts in parts.values() for text in texts]))
@@ -126,9 +126,8 @@ def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
 
 def _check_spelling(record: Rollout, ids: Ints, tokenizer: TextTokenizer) -> None:
     """Trainers trim their text in several ways, but another tokenizer's ids give other words altogether."""
-    spelled = tokenizer.vocabulary.spell(ids[~np.isin(ids, [*tokenizer.stop_ids])])[0].decode(
-        errors="replace"
-    )
+    words = ids[~np.isin(ids, [*tokenizer.stop_ids])]
+    spelled = tokenizer.vocabulary.spell(words)[0].decode(errors="replace")
     stored, found = (
         set(re.findall(r"\w+", re.sub(r"<[^<>\s]*>", " ", text))) for text in (record.response, spelled)
     )
