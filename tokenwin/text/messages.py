@@ -55,7 +55,7 @@ class Message:
     def of(cls, message: Mapping[str, Any]) -> "Message":
         """From a dict whose content is text."""
         thoughts = next((str(message[key]) for key in REASONING_KEYS if message.get(key)), "")
-        parts = (
+        parts: tuple[Part, ...] = (
             *([Thinking(thoughts)] if thoughts else []),
             Text(message["content"]),
             *map(ToolCall.of, message.get("tool_calls") or ()),
