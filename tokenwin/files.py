@@ -1,8 +1,8 @@
 """Reading text files as people save them, and writing files without ever harming an existing one."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import secrets
 import shutil
@@ -16,6 +16,7 @@ from typing import IO, Any
 from tokenwin.errors import InputError, TokenwinError, gist
 
 PathLike = str | os.PathLike[str]
+Lines = Iterator[tuple[int, bytes]]  # numbered from 1, as UTF-8, each ending in "\n" on any system
 
 MAX_LINE_BYTES = 1 << 30
 MAX_TEXT_BYTES = 1 << 20
@@ -68,26 +69,33 @@ def unzipped(path: Path) -> Iterator["io.BufferedReader[Any]"]:
             yield content
 
 
-def lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """The non-blank lines as UTF-8, numbered from 1. Undoes gzip, a byte-order mark and UTF-16."""
+def lines(path: Path) -> Lines:
+    """The lines that are not blank, through gzip if the file needs that."""
     with unzipped(path) as file:
-        yield from lines_of(file, path, MAX_LINE_BYTES)
+        yield from not_blank(lines_of(file, path, MAX_LINE_BYTES))
 
 
-def lines_of(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Iterator[tuple[int, bytes]]:
-    for number, line in enumerate(_utf8_lines(file, path, limit), start=1):
-        if len(line) >= limit:
-            raise InputError(
-                f"{path}, line {number} is over the limit of {limit >> 20:,} MB. "
-                "Save it as JSONL, with one record per line."
-            )
-        line = line.removeprefix(codecs.BOM_UTF8)  # on any line, as files get joined
-        if line and not line.isspace():
-            yield number, line
+def not_blank(lines: Lines) -> Lines:
+    return ((number, line) for number, line in lines if line and not line.isspace())
 
 
-def encoding_of(start: bytes) -> str:
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def lines_of(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Lines:
+    """The one place where a file's encoding is read. A parser finds any bytes that are not UTF-8."""
+    number = 0
+    with io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="surrogateescape") as text:
+        try:
+            for number, line in enumerate(iter(partial(text.readline, limit), ""), start=1):
+                if len(line) >= limit:
+                    raise InputError(
+                        f"{path}, line {number} is over the limit of {limit >> 20:,} MB. "
+                        "Save it as JSONL, with one record per line."
+                    )
+                # A byte-order mark may be on any line, as files get joined.
+                yield number, line.removeprefix("\ufeff").encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise InputError(f"{path} is not UTF-8 text, nor whole UTF-16. Save it as UTF-8.") from error
+        except EOFError as error:
+            raise CutShort(f"{path} is cut off after line {number}.") from error
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
@@ -101,12 +109,16 @@ def check_expansion(path: Path, packed: int, unpacked: int) -> None:
 
 def text(path: Path) -> str:
     """A small file that people edit, such as a template."""
+    data = bytearray()
     with reading(path) as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is over 1 MB, too large for a template or a config. Check the path.")
+        for _, line in lines_of(file, path, MAX_LINE_BYTES):
+            data += line
+            if len(data) > MAX_TEXT_BYTES:
+                raise InputError(
+                    f"{path} is over 1 MB, too large for a template or a config. Check the path."
+                )
     try:
-        return data.decode(encoding_of(data))
+        return data.decode()
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -135,17 +147,6 @@ class _Gunzipped(gzip.GzipFile):
         size = max(self._n_bytes, _LEAST_LINE_BYTES * self._n_lines)
         check_expansion(self._path, self._packed.n_bytes, size)
         return n
-
-
-def _utf8_lines(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Iterator[bytes]:
-    if encoding_of(file.peek(2)) != "utf-16":
-        yield from iter(partial(file.readline, limit), b"")
-        return
-    with io.TextIOWrapper(file, encoding="utf-16") as text:
-        try:
-            yield from iter(lambda: text.readline(limit).encode(), b"")
-        except UnicodeError as error:
-            raise InputError(f"{path} starts as UTF-16 but is not. Save it as UTF-8.") from error
 
 
 def check_writable(path: Path) -> None:

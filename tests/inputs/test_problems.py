@@ -99,23 +99,27 @@ def test_a_missing_column_lists_those_present(load_rows, key):
         (b'{"question": "Why?",}', "not valid JSON"),
         (b"[" * 100_000, "nested over the limit"),
         (b'{"question": "caf\xe9"}', "not valid UTF-8"),
-        (b'{"question": "\\ud83d"}', "not valid UTF-8"),
+        (b'{"question": "\\ud83d"}', "half of a character"),
         (b'"Why?"', "not an object"),
         (b'{"question": " "}', "no prompt: it is empty"),
         (b'{"question": 5}', "neither text nor a list of messages"),
-        (b'{"messages": [{"from": "human", "value": "Why?"}]}', "neither text nor a list of messages"),
-        (b'{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "not text"),
+        (b'{"messages": [{"role": "critic", "content": "Why?"}]}', "the role 'critic'"),
+        (b'{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "only text"),
         (
             json.dumps({"messages": [*ASKED, {"role": "assistant", "content": "So."}]}).encode(),
             "must not end",
         ),
-        (b'{"question": "Why?", "answer": [1, 2]}', "several values"),
+        (rb'{"question": "Why?", "answer": "\frac{4}{2}"}', r"frac was typed with one backslash"),
+        (rb'{"question": "Why?", "answer": "2 \times 3"}', r"times was typed with one backslash"),
+        (rb'{"question": "Why?", "answer": "So \boxed{2}."}', r"boxed was typed with one backslash"),
+        (rb'{"question": "Why?", "answer": "#### \frac{4}{2}"}', r"frac was typed with one backslash"),
+        (rb'{"question": "Why?", "answer": "\sqrt{2}"}', "Write a backslash twice"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     (path := tmp_path / "problems.jsonl").write_bytes(GOOD_LINE + b"\n" + line)
-    with pytest.raises(InputError, match=f"problems.jsonl, line 3 .*{message}"):
+    with pytest.raises(InputError, match=f"problems.jsonl, line 3\\b.*{message}"):
         load_problems(path)
 
 
@@ -148,14 +152,6 @@ def test_every_bundled_problem_has_what_the_contexts_need():
     problems = load_problems(BUNDLED)
     assert problems
     assert all(problem.question and problem.answer in problem.solution for problem in problems)
-
-
-def test_a_prompt_split_into_instruction_and_input_is_not_read_by_half(tmp_path):
-    path = tmp_path / "split.jsonl"
-    path.write_text('{"instruction": "Add these.", "input": "2, 3"}\n')
-    with pytest.raises(InputError, match="line 1 has both 'instruction' and 'input'"):
-        load_problems(path)
-    assert load_problems(path, input_key="instruction")[0].question == "Add these."
 
 
 WORKED = "6*7=<<6*7=42>>42\n#### 42"
@@ -223,14 +219,9 @@ def test_repeats_are_reported_and_kept(load_rows):
         assert len(load_rows(*({"question": text} for text in ("Why?", "How?", "Why?", "Why?")))) == 4
 
 
-def test_choices_outside_the_prompt_are_pointed_out(load_rows):
-    with pytest.warns(TokenwinWarning, match="line 1 has 'choices', which is not put into the prompt"):
-        load_rows({"question": "Which?", "choices": ["a", "b"]})
-
-
 @pytest.mark.parametrize("column", ["images", "Image", "videos"])
 def test_a_row_with_media_is_refused_by_name(load_rows, column):
-    with pytest.raises(InputError, match=f"line 2 has images.*'{column}'"):
+    with pytest.raises(InputError, match=f"line 2 holds images.*'{column}'"):
         load_rows({"problem": "Why?", column: None}, {"problem": "<image>How?", column: ["a.png"]})
 
 

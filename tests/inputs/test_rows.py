@@ -8,8 +8,8 @@ import pytest
 
 from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.inputs.problem_sets.problems import load_problems
-from tokenwin.inputs.tables import arrow_rows, csv_rows, json_rows
-from tokenwin.inputs.tables.rows import count_rows, read_rows
+from tokenwin.inputs.tables import arrow_rows, json_rows, rows
+from tokenwin.inputs.tables.rows import count_rows, lazy_rows
 
 ROWS = [{"question": 'Café, "or" tea;\nwhich?', "answer": "025"}, {"question": "Why?", "answer": "x"}]
 TABLE = pd.DataFrame(ROWS)
@@ -27,10 +27,15 @@ SAVED_AS = {
     "csv": CSV,
     "excel": ("sep=;\n" + TABLE.to_csv(index=False, sep=";")).replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16 tsv": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
+    "utf-16 with no mark": CSV.encode("utf-16-le"),
     "old mac": CSV.replace("\n", "\r"),
     "blank rows": "\n,\n" + CSV.replace("Why?", ",\n\nWhy?") + ",\n",
     "empty columns": CSV.replace("answer", "answer,,").replace("025", "025,,"),
 }
+
+
+def read_rows(path):
+    return (row() for row in lazy_rows(path, ["question", "messages"]))
 
 
 @pytest.fixture
@@ -79,9 +84,9 @@ def test_lines_that_are_left_out_are_reported(saved, text, said):
     ("data", "message"),
     [
         (CSV.encode("cp1252"), "line 2 is not UTF-8"),
-        (CSV.encode("utf-16-le"), "not UTF-8 text"),
+        (CSV + "Total,25\n", "line 5 is a spreadsheet's 'Total' row"),
         (CSV + "One, or two?,2\n", "line 5 has 3 cells, but the header has 2"),
-        (CSV + "Total: 2\n", "line 5 has 1 cell,"),
+        (CSV + "Two rows\n", "line 5 has 1 cell,"),
         (CSV + '"Open,2\nMore,3\n', "line 5 is not valid CSV"),
         ("question,answer,Answer\nWhy?,1,2\n", "'answer' twice"),
         ("question;answer\nHalf of 7?;3,5\n", "line 2 .*decimal comma. Write 3.5"),
@@ -121,13 +126,13 @@ def test_a_cell_gives_the_label_that_was_saved(saved, cell, label):
 
 @pytest.mark.parametrize("cell", ["3,5", "(4)", "4-"])
 def test_a_label_with_two_readings_is_kept_and_pointed_out(saved, cell):
-    with pytest.warns(TokenwinWarning, match="line 2 has an answer .*not read as"):
+    with pytest.warns(TokenwinWarning, match="not read as.* See line 2"):
         assert load_problems(saved(f"question\tanswer\nWhy?\t{cell}\n"))[0].answer == cell
 
 
 @pytest.mark.parametrize(
     ("module", "how"),
-    [(json_rows, "jsonl"), (json_rows, "wrapped"), (csv_rows, "csv"), (arrow_rows, "parquet")],
+    [(rows, "jsonl"), (json_rows, "wrapped"), (rows, "csv"), (arrow_rows, "parquet")],
 )
 def test_a_row_or_a_document_over_the_limit_is_refused(saved, monkeypatch, module, how):
     monkeypatch.setattr(module, "MAX_ROW_BYTES", 16)

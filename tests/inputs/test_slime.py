@@ -103,7 +103,7 @@ def test_an_aborted_sample_has_no_tokens(path):
     fields = {"response_length": 0, "rollout_log_probs": None, "reward": reply([11], [None])}
     record, said = one(path, status="aborted", **fields)
     assert (record.n_tokens, record.finish, len(record.scores[0].prompts[0].ids)) == (0, None, 5)
-    assert "neither completed nor truncated" in said
+    assert "'aborted' is neither a stop nor the length limit" in said
 
 
 def test_groups_are_problems(path):

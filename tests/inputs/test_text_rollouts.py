@@ -210,15 +210,16 @@ def test_other_spellings(path, row, name, prompts):
         ([{"problem": "Why?", "answer": 1}], "a problem set.* columns are: problem, answer.* --dataset"),
         ([{"messages": [user("Hi")]}], "a problem set"),
         ([{"loss": 1, "lr": 2}], "columns are: loss, lr. Understood are"),
-        ([{"instruction": "Add.", "input": "1 1", "output": "2"}], "columns are: instruction"),
+        ([{"chosen": [user("Hi"), assistant("A")], "other": [user("Hi"), assistant("B")]}], "several chats"),
         ([verl_row(), verl_row(output=None)], "line 2 has no text as its output"),
+        ([{"question": "", "response": "So."}], "line 1 has no prompt: it is empty"),
         ([verl_row(), 3], "line 2 is not an object"),
         ([verl_row(score="good")], "line 1 has the reward 'good'"),
         ([verl_row(step=-1)], "line 1 has the step -1"),
         ([qwen_row(score=[True])], "one 'score' for each sample"),
         ([chat_row(messages=[user([{"type": "image_url"}])])], "message 1 holds a part of type image_url"),
         ([chat_row(images=["a.png"])], "line 1 holds images"),
-        ([chat_row(messages=[{"role": "critic"}])], "the role 'critic'"),
+        ([chat_row(messages=[{"role": "critic", "content": ""}])], "the role 'critic'"),
     ],
 )
 def test_what_cannot_be_read_is_named(path, rows, message):

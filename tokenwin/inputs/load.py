@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
@@ -11,55 +12,66 @@ from tokenwin.inputs import shards
 from tokenwin.inputs.foreign import eval_jsonl, formats, steps
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
+from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run, no_teacher
 
 _TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
+_TABLE, _USUAL = "The table", Keys()
+
+Rollouts = files.PathLike | Iterable[Any]  # a file or a folder; or a DataFrame or a list of rows
 
 
-def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
+def load(path: Rollouts, tokenizer: files.PathLike | None = None, *, response_key: str | None = None) -> Run:
     """Open a run, a folder of its shards, the finished part of one being scored, or another tool's rollouts.
 
-    Those may be an eval JSONL, a file of slime, verl, TRL or Qwen2.5-Math, chats, rows of prompt and
-    response, or a folder with such a file for each step.
+    Those may be an eval JSONL, a log of slime, verl, TRL, lm-eval or Qwen2.5-Math, chats, rows of prompt and
+    response, or a folder with such a file for each step. Rows may also be a DataFrame or a list of dicts.
 
     `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
-    does not hold its tokens' text needs it.
+    does not hold its tokens' text needs it. `response_key` names the column of responses.
     """
-    run = read_run(path, tokenizer)
-    for advice in _advice(run, files.expanded(path)):
-        warn(f"{files.expanded(path)}: {advice}")
+    run = read_run(path, tokenizer, Keys(response=response_key))
+    name = files.expanded(path) if isinstance(path, str | os.PathLike) else None
+    for advice in _advice(run, name or "RUN"):
+        warn(f"{name or _TABLE}: {advice}")
     return run
 
 
-def read_run(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
+def read_run(path: Rollouts, tokenizer: files.PathLike | None = None, keys: Keys = _USUAL) -> Run:
     """`load` without its advice on what to do next, for a caller that is about to do it."""
+    if not isinstance(path, str | os.PathLike):
+        if isinstance(path, Mapping | bytes) or not isinstance(path, Iterable):
+            raise InputError(
+                f"Rollouts must be a file, a DataFrame or a list of rows, not a {type(path).__name__}."
+            )
+        return Run(_records(formats.recognise_table(path, _TABLE, keys), tokenizer, keys))
     given = files.expanded(path)
     if os.path.isdir(given):
         folder, paths = _files_in(given)
-        if stepped := _load_steps(folder, paths, tokenizer):
+        if stepped := _load_steps(folder, paths, tokenizer, keys):
             return stepped
-        return shards.joined(_load_files(paths, tokenizer), folder)
-    if run := _load_file(given, tokenizer):
+        return shards.joined(_load_files(paths, tokenizer, keys), folder)
+    if run := _load_file(given, tokenizer, keys):
         return run
     raise InputError(f"{given} is not finished, and holds no rollouts yet.")
 
 
-def load_each(folder: Path, tokenizer: files.PathLike | None) -> dict[Path, Run]:
+def load_each(folder: Path, tokenizer: files.PathLike | None, keys: Keys = _USUAL) -> dict[Path, Run]:
     """The runs in a folder: one if it holds steps or shards, else one for each file and sub-folder."""
     inner = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
     inner = [path for path in inner if shards.run_files(path, only_runs=True)]
     paths = shards.run_files(folder, only_runs=bool(inner))
     if not paths and (not inner or any((folder / name).is_dir() for name in _TRAINERS_FOLDERS)):
-        return {folder: read_run(folder, tokenizer)}
-    if stepped := _load_steps(folder, paths, tokenizer):
+        return {folder: read_run(folder, tokenizer, keys)}
+    if stepped := _load_steps(folder, paths, tokenizer, keys):
         return {folder: stepped}
-    runs = _load_files(paths, tokenizer)
+    runs = _load_files(paths, tokenizer, keys)
     if len({run.provenance["settings"]["shard"] for run in runs.values() if shards.is_shard(run)}) > 1:
         runs = {folder: shards.joined(runs, folder)}
-    runs |= {path: read_run(path, tokenizer) for path in inner}
+    runs |= {path: read_run(path, tokenizer, keys) for path in inner}
     return {path: runs[path] for path in steps.in_order(list(runs))}
 
 
@@ -75,16 +87,16 @@ def _files_in(given: Path) -> tuple[Path, list[Path]]:
     )
 
 
-def _load_steps(folder: Path, paths: list[Path], tokenizer: files.PathLike | None) -> Run | None:
-    records = steps.read(folder, paths, _name(tokenizer))
+def _load_steps(folder: Path, paths: list[Path], tokenizer: files.PathLike | None, keys: Keys) -> Run | None:
+    records = steps.read(folder, paths, tokenizer, keys)
     return Run(_tokenised(records, tokenizer)) if records else None
 
 
-def _load_files(paths: list[Path], tokenizer: files.PathLike | None) -> dict[Path, Run]:
-    return {path: run for path in paths if (run := _load_file(path, tokenizer))}
+def _load_files(paths: list[Path], tokenizer: files.PathLike | None, keys: Keys) -> dict[Path, Run]:
+    return {path: run for path in paths if (run := _load_file(path, tokenizer, keys))}
 
 
-def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
+def _load_file(given: Path, tokenizer: files.PathLike | None, keys: Keys) -> Run:
     """Empty for a run that has only just begun."""
     journal = _journal_of(given)
     if journal and (journal == given or not given.exists()):
@@ -97,7 +109,7 @@ def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
         if records or journal == given or not given.exists():
             return Run(records)
         journal = None  # the run ended this moment
-    records = _records(formats.recognise(files.existing(given)), tokenizer)
+    records = _records(formats.recognise(files.existing(given), keys), tokenizer, keys)
     if not records:
         raise InputError(f"{given} holds no rollouts.")
     number, times = Counter(record.rollout for record in records).most_common(1)[0]
@@ -110,25 +122,21 @@ def _load_file(given: Path, tokenizer: files.PathLike | None) -> Run:
     return Run(records)
 
 
-def _records(file: formats.Recognised, tokenizer: files.PathLike | None) -> list[Rollout]:
-    if file.name == formats.EVAL_JSONL:
-        return eval_jsonl.read(file.path, tokenizer)
-    if file.name == formats.RUN:
-        return _tokenised(list(store.read(file.path)), tokenizer)
-    importer = Importer(file.path)
-    file.add_to(importer)
-    return _tokenised(importer.finish(file.name, _name(tokenizer)), tokenizer)
+def _records(log: formats.Log, tokenizer: files.PathLike | None, keys: Keys) -> list[Rollout]:
+    if log.path and log.name == formats.EVAL_JSONL:
+        return eval_jsonl.read(log.path, tokenizer)
+    if log.path and log.name == formats.RUN:
+        return _tokenised(list(store.read(log.path)), tokenizer)
+    importer = Importer(str(log.path or _TABLE), keys)
+    formats.read([log], importer)
+    return _tokenised(importer.finish(log.name, tokenizer), tokenizer)
 
 
 def _tokenised(records: list[Rollout], tokenizer: files.PathLike | None) -> list[Rollout]:
     return records if tokenizer is None else with_tokens(records, tokenizer)
 
 
-def _name(tokenizer: files.PathLike | None) -> str | None:
-    return None if tokenizer is None else os.fspath(tokenizer)
-
-
-def _advice(run: Run, path: Path) -> Iterator[str]:
+def _advice(run: Run, path: files.PathLike) -> Iterator[str]:
     """For imported rollouts. The reader of an eval JSONL gives its own."""
     imported = run.provenance.get("imported") or {}
     if imported.get("format") in (None, formats.EVAL_JSONL):

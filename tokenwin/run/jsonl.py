@@ -8,8 +8,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenwin import files
-from tokenwin.errors import InputError, gist
+from tokenwin import files, json_lines
+from tokenwin.errors import InputError
 from tokenwin.run.records import Rollout
 from tokenwin.run.schema import from_row, to_row
 
@@ -22,17 +22,12 @@ def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
 
 def read(path: Path) -> Iterator[Rollout]:
     for rows_read, (number, line) in enumerate(files.lines(path)):
-        where = f"{path}, line {number}"
         if not rows_read and b'"tokenwin' not in line:
             raise InputError(
                 f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote. "
                 "Another tool's rollouts are read from a file, not from a pipe."
             )
-        try:
-            row = msgspec.json.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise InputError(f"{where} is not valid JSON ({gist(error)}). Mend or remove it.") from error
-        yield from_row(row, where)
+        yield from_row(json_lines.parse(line, path, number), f"{path}, line {number}")
 
 
 def json_list(array: Any) -> msgspec.Raw:

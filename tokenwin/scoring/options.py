@@ -13,7 +13,9 @@ from typing import Any
 from tokenwin.backends.protocol import Limits
 from tokenwin.errors import InputError
 from tokenwin.files import PathLike
+from tokenwin.inputs.load import Rollouts
 from tokenwin.inputs.problem_sets.sources import Dataset, Name
+from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.problem import Problem
 from tokenwin.run.run import Run
 from tokenwin.scoring.config import read_config
@@ -51,7 +53,7 @@ _TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
     ("input_key", "answer_key", "solution_key", "response_key"): (str, "text"),
     ("overwrite", "shuffle", "trust_remote_code", "dry_run"): (bool, "true or false"),
     ("teachers", "contexts", "dataset"): ((*_PATH, Iterable, Callable), "a name or a list"),
-    ("rollouts",): ((*_PATH, Run), "a file"),
+    ("rollouts",): ((*_PATH, Run, Iterable), "a file or a table"),
     ("reward",): ((str, Callable), "module:function"),
     ("templates",): (Mapping, "a table of names and templates"),
     ("combinations",): ((list, tuple), "a list"),
@@ -72,7 +74,7 @@ class Options:
     templates: Mapping[str, Any] = field(default_factory=dict)
     combinations: Sequence[Any] = ()
     dataset: Dataset | None = None
-    rollouts: PathLike | Run | None = None
+    rollouts: Rollouts | Run | None = None
     output: PathLike | None = None
     overwrite: bool = False
     max_problems: int | None = None
@@ -177,6 +179,12 @@ class Options:
     def shard_of(self) -> tuple[int, int]:
         index, shards = (self.shard or "0/1").split("/")
         return int(index), int(shards)
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(
+            self.input_key, self.answer_key, self.solution_key, self.response_key, self.prompt_template
+        )
 
     @property
     def limits(self) -> Limits:

@@ -70,8 +70,7 @@ def draw(problems: dict[int, Problem], options: Options) -> dict[int, Problem]:
 
 
 def _sets(options: Options) -> list[ProblemSet]:
-    keys = {"input": options.input_key, "answer": options.answer_key, "solution": options.solution_key}
-    return problem_sets(BUNDLED if options.dataset is None else options.dataset, keys)
+    return problem_sets(BUNDLED if options.dataset is None else options.dataset, options.keys)
 
 
 def _places(size: int, n: int | None, options: Options) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from tokenwin import json_lines
 from tokenwin.errors import count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
@@ -11,7 +12,6 @@ from tokenwin.inputs.foreign.eval_tokens import segments, with_pieces
 from tokenwin.inputs.foreign.importer import NO_VALUES, provenance_of, wrong_length
 from tokenwin.inputs.foreign.pieces import Pieces
 from tokenwin.inputs.foreign.shifts import MAX_LAG, Shift, find_shift
-from tokenwin.inputs.tables import python_json
 from tokenwin.run.records import (
     CONTEXT_ALIASES,
     STUDENT_PAIR,
@@ -34,7 +34,7 @@ def recognises(first_row: bytes) -> bool:
 def read(path: Path, tokenizer: PathLike | None) -> list[Rollout]:
     loaded = None if tokenizer is None else TextTokenizer(tokenizer)
     reader = _Reader()
-    for row, pieces in with_pieces(python_json.rows(path, EvalRow), loaded):
+    for row, pieces in with_pieces(json_lines.rows(path, EvalRow), loaded):
         reader.add(row, pieces)
     reader.mark_cut_rollouts()
     provenance = provenance_of(

@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from tokenwin.inputs.rows.labels import label, split_working
+from tokenwin.inputs.rows.messages import chat_in
+from tokenwin.inputs.rows.row import Notes, Row
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import integers, logprobs
 from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.messages import Message
 
 QUESTION_KEYS = ("question", "problem", "raw_problem", "student_user_content", "raw_content")
 _TEXT_KEYS = ("student_tokens", "student_token_texts", "token_texts", "tokens")
@@ -106,6 +110,7 @@ class EvalRow(_MayHoldTokens):
         return None if ids is None else integers("The token ids", ids, np.int32)
 
     def problem(self) -> Problem:
+        where = f"The rollout with the index {self.index}"
         metadata = dict(self.metadata or {})
         if self.index is not None:
             if metadata.get("index", self.index) != self.index:
@@ -113,8 +118,9 @@ class EvalRow(_MayHoldTokens):
             metadata["index"] = self.index
         extras = self.tokenwin or Extras()
         given = (extras.messages, *map(metadata.get, QUESTION_KEYS), self.prompt)
-        messages = next(filter(None, map(_messages, given)), [])
-        return Problem(messages, None if self.label is None else str(self.label), extras.solution, metadata)
+        messages = next(filter(None, (_messages(prompt, where) for prompt in given)), [])
+        answer = label(self.label, Row(where, {}, Notes()))
+        return Problem(messages, *split_working(answer, extras.solution), metadata)
 
     def _stored(self, keys: tuple[str, ...], kind: type) -> list[Any] | None:
         for values in (getattr(holder, key) for holder in (self.stats, self) for key in keys):
@@ -127,11 +133,7 @@ def _array(values: _Values) -> Floats | None:
     return logprobs(np.fromiter(values, np.float64, len(values))) if values else None
 
 
-def _messages(prompt: Any) -> list[dict[str, Any]]:
-    if isinstance(prompt, str) and prompt.strip():
-        return [{"role": "user", "content": prompt}]
-    is_chat = isinstance(prompt, list) and all(
-        isinstance(m, dict) and isinstance(m.get("role"), str) and isinstance(m.get("content"), str)
-        for m in prompt
-    )
-    return list(prompt) if is_chat else []
+def _messages(prompt: Any, where: str) -> list[dict[str, Any]]:
+    is_text = isinstance(prompt, str) and prompt.strip()
+    messages = [Message.saying("user", prompt)] if is_text else chat_in(prompt, where)
+    return [message.as_dict() for message in messages or ()]

@@ -1,9 +1,8 @@
-"""Tell what a file of rollouts is by its content. A new format of rows is a module, and an entry here."""
+"""Tell what rollouts are by their content. A new format of rows is a module, and an entry here."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,102 +11,133 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenwin import files
+from tokenwin import files, json_lines
 from tokenwin.errors import InputError, gist
-from tokenwin.inputs.foreign import (
-    cells,
-    chats,
-    eval_jsonl,
-    plain_rows,
-    qwen_math,
-    slime,
-    torch_file,
-    trl,
-    verl,
-)
+from tokenwin.inputs.foreign import eval_jsonl, evaluations, plain_rows, slime, torch_file, trl, verl
 from tokenwin.inputs.foreign.importer import Importer
-from tokenwin.inputs.foreign.openai_messages import are_messages
-from tokenwin.inputs.tables import python_json
-from tokenwin.inputs.tables.rows import read_rows
+from tokenwin.inputs.rows.columns import Columns, Keys
+from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.inputs.tables.cells import LazyRow
+from tokenwin.inputs.tables.rows import InMemory, lazy_rows
 from tokenwin.run import parquet
 
 RUN, EVAL_JSONL = "run", eval_jsonl.NAME  # these two need no Importer
 
 
 class RowFormat(Protocol):
-    NAME: str
+    def name_of(self, row: Row, columns: Columns) -> str | None:
+        """None if the row is not of this format."""
 
-    def recognises(self, row: cells.Row) -> bool: ...
-
-    def add(self, row: cells.Row, where: str, path: Path, importer: Importer) -> None: ...
+    def read(self, rows: Iterable[Row], importer: Importer) -> None: ...
 
 
-# The first that fits. verl's and TRL's rows would pass for plain ones.
-ROW_FORMATS: tuple[RowFormat, ...] = (verl, trl, qwen_math, plain_rows, chats)
+# The first that fits. The others' rows would pass for plain ones.
+ROW_FORMATS: tuple[RowFormat, ...] = (verl, trl, evaluations, plain_rows)
 
 _UNDERSTOOD = (
-    "Understood are runs, eval JSONL, slime's .pt dumps, verl's and TRL's logs, Qwen2.5-Math's output, "
-    "chats under 'messages', and rows of 'prompt' and 'response'."
+    "Understood are runs, eval JSONL, slime's .pt dumps, the logs of verl, TRL, lm-eval and Qwen2.5-Math, "
+    "chats, and rows of 'prompt' and 'response'."
 )
 _OWN = re.compile(rb'"format"\s*:\s*"tokenwin\\?/')
 
 
 @dataclass(frozen=True)
-class Recognised:
-    path: Path
-    name: str
+class Log:
+    """A file or a table of rollouts."""
+
+    path: Path | None
+    name: str  # of its format
     row_format: RowFormat | None = None
-    is_jsonl: bool = False
-
-    def add_to(self, importer: Importer) -> None:
-        if self.row_format is None:
-            return slime.read(self.path, importer)
-        before = len(importer.records)
-        for where, row in python_json.placed(self.path, Any) if self.is_jsonl else read_rows(self.path):
-            try:
-                self.row_format.add(_checked_row(row, where), where, self.path, importer)
-            except InputError:
-                raise
-            except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                raise InputError(f"{where} is damaged: {gist(error)}. Mend or remove it.") from error
-        if self.row_format is chats and len(importer.records) == before:
-            raise _not_rollouts(self.path, "a problem set, since no chat has a message of the assistant")
-        return None
+    rows: Callable[[], Iterator[LazyRow]] = lambda: iter(())
 
 
-def recognise(path: Path) -> Recognised:
+def read(logs: list[Log], importer: Importer) -> None:
+    """The logs are of one format."""
+    where = importer.title
+
+    def rows() -> Iterator[Row]:
+        nonlocal where
+        for log in logs:
+            for where, values in json_lines.until_cut(log.rows()):
+                yield Row(where, values, importer.notes, log.path)
+
+    try:
+        if logs[0].row_format:
+            logs[0].row_format.read(rows(), importer)
+        for path in (log.path for log in logs if log.path and not log.row_format):
+            slime.read(path, importer)
+    except InputError:
+        raise
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InputError(f"{where} is damaged: {gist(error)}. Mend or remove it.") from error
+
+
+def recognise(path: Path, keys: Keys) -> Log:
     """Whatever is too damaged to tell counts as a run, whose reader can say what is wrong."""
     if not os.path.isfile(path):  # a pipe would lose its start
-        return Recognised(path, RUN)
+        return Log(path, RUN)
     start = files.first_bytes(path, 4)
     if start == torch_file.MAGIC:
-        return Recognised(path, slime.NAME)
+        return Log(path, slime.NAME)
     if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
         raise InputError(
             f"{path} is a bare pickle, which is not read. Write it with torch.save, in its default layout."
         )
-    if start == parquet.MAGIC:
-        if _is_run_parquet(path):
-            return Recognised(path, RUN)
-    else:
-        _, line = next(files.lines(path), (0, b""))
+    if start == parquet.MAGIC and _is_run_parquet(path):
+        return Log(path, RUN)
+    columns = Columns(keys)
+    try:
+        line = b"rows" if start.startswith((parquet.MAGIC, b"ARRO", b"\xff\xff")) else _first_line(path)
         if eval_jsonl.recognises(line):
-            return Recognised(path, EVAL_JSONL)
+            return Log(path, EVAL_JSONL)
         if not line or _OWN.search(line):
-            return Recognised(path, RUN)
-        if row_format := _format_of(_parsed(line)):
-            return Recognised(path, row_format.NAME, row_format, is_jsonl=True)
-    row = _first_row(path)
-    if row_format := _format_of(row):
-        return Recognised(path, row_format.NAME, row_format)
-    if not isinstance(row, dict):
-        raise InputError(f"{path} is not a tokenwin run, and holds no rows with columns. {_UNDERSTOOD}")
-    if {"rollout", "segment"} <= row.keys():
-        return Recognised(path, RUN)
-    columns = f"Its columns are: {', '.join(map(str, row)):.300}."
-    if cells.column(row, plain_rows.PROMPTS):
-        raise _not_rollouts(path, "a problem set, with no column of responses", f" {columns}")
-    raise InputError(f"{path} is not a tokenwin run, nor rollouts in a known format. {columns} {_UNDERSTOOD}")
+            return Log(path, RUN)
+        first = next(lazy_rows(path, columns.header), None)
+        placed = first() if first else None
+    except InputError as error:
+        raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
+    if placed and isinstance(placed[1], dict) and {"rollout", "segment"} <= placed[1].keys():
+        return Log(path, RUN)
+    return _of_rows(str(path), path, placed, columns, lambda: lazy_rows(path, columns.header))
+
+
+def recognise_table(table: Any, title: str, keys: Keys) -> Log:
+    held = InMemory(table, title)
+    first = next(held.rows(), None)
+    return _of_rows(title, None, first() if first else None, Columns(keys), held.rows)
+
+
+def _of_rows(
+    title: str,
+    path: Path | None,
+    first: tuple[str, Any] | None,
+    columns: Columns,
+    rows: Callable[[], Iterator[LazyRow]],
+) -> Log:
+    if first is None or not isinstance(first[1], dict | list):
+        raise InputError(f"{title} is not a tokenwin run, and holds no rows with columns. {_UNDERSTOOD}")
+    row = Row(*first, Notes())
+    for known in ROW_FORMATS:
+        is_named_otherwise = known in (verl, trl) and columns.keys.response not in (
+            None,
+            "output",
+            "completion",
+        )
+        if not is_named_otherwise and (name := known.name_of(row, columns)):
+            return Log(path, name, known, rows)
+    listed = f"Its columns are: {', '.join(map(str, row.values)):.300}."
+    if columns.keys.response:
+        raise InputError(f"{title} has no column {columns.keys.response!r} (--response-key). {listed}")
+    if columns.prompt_cell(row):
+        raise InputError(
+            f"{title} is not a tokenwin run. It is a problem set, or its responses have an unusual name. "
+            f"{listed} Name their column with --response-key, or sample: tokenwin score --dataset {title}"
+        )
+    raise InputError(f"{title} is not a tokenwin run, nor rollouts in a known format. {listed} {_UNDERSTOOD}")
+
+
+def _first_line(path: Path) -> bytes:
+    return next(files.lines(path), (0, b""))[1]
 
 
 def _is_run_parquet(path: Path) -> bool:
@@ -115,38 +145,3 @@ def _is_run_parquet(path: Path) -> bool:
         return {"format", "rollout"} <= set(pq.read_schema(path).names)
     except (pa.ArrowException, OSError, UnicodeDecodeError):
         return True
-
-
-def _parsed(line: bytes) -> Any:
-    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return msgspec.json.decode(python_json.strict_json(line))
-    return None
-
-
-def _first_row(path: Path) -> Any:
-    rows: Iterator[tuple[str, Any]] = read_rows(path)
-    try:
-        return next(rows, ("", None))[1]
-    except InputError as error:
-        raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
-
-
-def _format_of(row: Any) -> RowFormat | None:
-    row = {"messages": row} if are_messages(row) else row
-    return next((known for known in ROW_FORMATS if isinstance(row, dict) and known.recognises(row)), None)
-
-
-def _checked_row(row: Any, where: str) -> cells.Row:
-    if are_messages(row):
-        return {"messages": row}
-    if not isinstance(row, dict):
-        raise InputError(f"{where} is not an object with columns. Mend or remove it.")
-    cells.refuse_media(row, where)
-    return row
-
-
-def _not_rollouts(path: Path, what: str, columns: str = "") -> InputError:
-    return InputError(
-        f"{path} is not a tokenwin run. It seems to be {what}.{columns} To sample from it: "
-        f"tokenwin score --dataset {path}. {_UNDERSTOOD}"
-    )

@@ -1,18 +1,22 @@
-"""What the readers of other tools' rollouts share: numbering, provenance, and one warning per flaw."""
+"""What the readers of other tools' rollouts share: a row's usual fields, numbering and provenance."""
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenwin.errors import InputError, count, warn
+from tokenwin.errors import InputError, count
+from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.logged_prompt import Asked
-from tokenwin.inputs.tables.spelled import listed
-from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
-from tokenwin.text.formats import is_only_opening, without_empty_thinking
-from tokenwin.text.messages import Message, MessageDict
+from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.columns import Columns, Keys
+from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
+from tokenwin.text.formats import without_empty_thinking, without_padding
+from tokenwin.text.messages import Message
 from tokenwin.text.transcript import rendered
 from tokenwin.version import __version__
 
@@ -21,128 +25,131 @@ NO_VALUES = "the file holds no values"
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
 _TOOL_TURN = re.compile(r"\nuser\n(?=<tool_response>)")
 _AFTER_TOOLS = re.compile(r"</tool_response>(?:\nassistant(?:\n|\Z)|\s*\Z)")
+_PER_TOKEN = re.compile(r"log_?p|token|entrop|advantages|values|returns|mask|(?<![a-z])(?:ids|kl)\b", re.I)
+_STEP_IN_NAME = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.I)
 
 
 class Importer:
-    """Gathers the rollouts of a file, or of a folder of steps."""
+    """Gathers the rollouts of a file, a table, or a folder of steps."""
 
-    def __init__(self, path: Path, *, use_groups: bool = True) -> None:
-        self.path = path
+    def __init__(self, title: str, keys: Keys, *, is_folder: bool = False) -> None:
+        self.title, self.columns, self.notes = title, Columns(keys), Notes()
         self.records: list[Rollout] = []
         self.facts: dict[str, Any] = {}  # for the provenance
-        self._use_groups = use_groups  # a trainer's ids for groups mean nothing from step to step
+        self._is_folder = is_folder
         self._problems: dict[object, int] = {}
         self._samples: Counter[int] = Counter()
         self._known: set[str] = set()
         self._thinking_off = 0
-        self._notes: dict[str, tuple[str, int]] = {}
+        self._has_partial_credit = False  # in a column such as accuracy, which is then no verdict
 
-    def note(self, what: str, where: str = "") -> None:
-        """Warned of once, at the end, with how often and where first."""
-        first, times = self._notes.get(what, (where, 0))
-        self._notes[what] = first, times + 1
-
-    def add(
-        self,
-        asked: Asked,
-        metadata: dict[str, Any],
-        *,
-        group: object = None,
-        tools: Any = None,
-        **fields: Any,
-    ) -> None:
-        messages, tools = json_text(asked.messages), json_text(tools) if tools else None
-        key: object
-        if group is not None and (self._use_groups or not asked.messages):
-            key = group, messages, tools
-        elif asked.messages:
-            key = messages, tools
-        else:
-            key = object()  # nothing ties it to another rollout
-        problem = self._problems.setdefault(key, len(self._problems))
-        if asked.opening.strip() and not is_only_opening(asked.opening) and not asked.thinking_off:
-            metadata = metadata | {"prefill": asked.opening}
-            self.note("Prompts that begin the model's reply keep that text in the metadata, as 'prefill'.")
+    def add(self, row: Row, asked: Asked, *, group: object = None, **fields: Any) -> None:
+        """`fields` are those of a `Rollout` that the format knows better than the row's usual columns."""
+        row.is_answered, verdict = True, outcome.verdict(row)
+        self._has_partial_credit |= verdict not in (None, 0, 1)
+        if "reward" not in fields:
+            cell = row.find(*outcome.REWARDS)
+            fields["reward"] = outcome.reward(cell, row)
+            if cell and not isinstance(row.parsed(cell), dict):  # whose other parts stay in the metadata
+                row.drop(cell.name)
+        if "finish" not in fields and (ended := row.find(*outcome.FINISHES)):
+            fields["finish"] = outcome.finish(ended.value, row)
+        if (step := outcome.step(row)) is None and self._is_folder and row.path:
+            step = int(named[1]) if (named := _STEP_IN_NAME.search(row.path.name)) else None
+        problem = self.columns.problem(row, asked)
+        # A log's column called metadata is there whole, as well as by its parts.
+        whole = (
+            {"metadata": row.values["metadata"]} if "metadata" in row.values and "ids" not in fields else {}
+        )
+        problem = replace(problem, metadata=whole | problem.metadata | fields.pop("metadata", {}))
+        if unused := [name for name, value in row.values.items() if _is_per_token(str(name), value)]:
+            row.note(
+                f"The values per token in {', '.join(unused)} are not used. `tw.from_arrays` takes them."
+            )
         if asked.logged is not None:
             fields.setdefault("scores", [Score(reason=NOT_SCORED, prompts=[Prompt(text=asked.logged)])])
-        fields.setdefault("origin", "text")
-        fields.setdefault("segment", np.zeros(0, np.int8))
-        self.records.append(
-            Rollout(
-                rollout=len(self.records),
-                problem=problem,
-                sample=self._samples[problem],
-                messages=messages,
-                tools=tools,
-                metadata=json_text(metadata),
-                **fields,
-            )
-        )
-        self._samples[problem] += 1
+        usual = {"step": step, "source": outcome.source(row), "feedback": outcome.feedback(row)}
+        usual |= {"correct": None if verdict is None else verdict == 1, **problem_fields(problem)}
+        fields = {"origin": "text", "segment": np.zeros(0, np.int8), **usual, **fields}
+        # A trainer's ids for groups mean nothing from step to step.
+        group = None if self._is_folder and asked.messages else group
+        key = (group, fields["messages"], fields.get("tools")) if group or asked.messages else object()
+        number = self._problems.setdefault(key, len(self._problems))
+        record = Rollout(rollout=len(self.records), problem=number, sample=self._samples[number], **fields)
+        self.records.append(record)
+        self._samples[number] += 1
         self._known.add(asked.known)
         self._thinking_off += asked.thinking_off
 
-    def add_chat(
-        self, asked: Asked, replies: list[MessageDict], metadata: dict[str, Any], where: str, **fields: Any
-    ) -> None:
+    def add_chat(self, row: Row, asked: Asked, replies: list[Message], **fields: Any) -> None:
         """`replies` starts with a message of the model."""
-        end = max(i for i, message in enumerate(replies, start=1) if message["role"] == "assistant")
+        end = max(i for i, message in enumerate(replies, start=1) if message.role == "assistant")
+        metadata = dict(fields.pop("metadata", {}))
         if replies[end:]:
-            metadata = metadata | {"trailing_messages": replies[end:]}
-            self.note(
+            metadata["trailing_messages"] = [message.as_dict() for message in replies[end:]]
+            row.note(
                 "Messages after the model's last are left out of the rollout, and kept in the metadata as "
-                "'trailing_messages'.",
-                where,
+                "'trailing_messages'."
             )
         if asked.logged is not None:  # the rendered prompt will take its place in the student's score
-            metadata = metadata | {"logged_prompt": asked.logged}
-        finished = fields.get("finish") == "stop"
-        fields.setdefault("response", rendered([*map(Message.of, replies[:end])], finished=finished))
-        self.add(asked, metadata, transcript=json_text(replies[:end]), **fields)
+            metadata["logged_prompt"] = asked.logged
+        fields.setdefault("response", rendered(replies[:end], finished=fields.get("finish") == "stop"))
+        transcript = json_text([message.as_dict() for message in replies[:end]])
+        self.add(row, asked, transcript=transcript, metadata=metadata, **fields)
 
-    def add_decoded(
-        self, asked: Asked, output: str, metadata: dict[str, Any], where: str, **fields: Any
-    ) -> None:
-        """An output that was decoded without special tokens, where tools' turns have left their roles."""
-        first, *others = _TOOL_TURN.split(output)
-        if not others:
-            return self.add(asked, metadata, response=output, **fields)
-        replies = [{"role": "assistant", "content": first}]
-        for stretch in others:
-            results, *after = _AFTER_TOOLS.split(stretch.removeprefix("<tool_response>"), maxsplit=1)
-            for result in results.split("</tool_response>\n<tool_response>"):
-                replies.append({"role": "tool", "content": result.removeprefix("\n").removesuffix("\n")})
-            reply = "".join(after)
-            if asked.thinking_off:  # the template wrote it
-                reply = without_empty_thinking(reply)
-            if reply:
-                replies.append({"role": "assistant", "content": reply})
-        return self.add_chat(asked, replies, metadata, where, response=output, **fields)
+    def add_decoded(self, row: Row, asked: Asked, output: str, **fields: Any) -> None:
+        """An output as text. Where special tokens were dropped, tools' turns have left their roles."""
+        replies = decoded_turns(output := without_padding(output), asked)
+        if len(replies) == 1:
+            return self.add(row, asked, response=output, **fields)
+        return self.add_chat(row, asked, replies, response=output, **fields)
 
-    def finish(self, format_name: str, tokenizer: str | None) -> list[Rollout]:
+    def finish(self, format_name: str, tokenizer: PathLike | None) -> list[Rollout]:
         if not self.records:
-            raise InputError(f"{self.path} holds no rollouts.")
-        imported = {"format": format_name, "file": self.path.name, "tokenizer": tokenizer}
+            raise InputError(f"{self.title} holds no rollouts.")
+        self.columns.check_keys(self.title)
+        imported = {
+            "format": format_name,
+            "file": Path(self.title).name,
+            "tokenizer": tokenizer and str(tokenizer),
+        }
         imported["prompts"] = min(self._known, key=_KNOWN.index)
         if self._thinking_off == len(self.records):
             self.facts.setdefault("chat_template_kwargs", {"enable_thinking": False})
         elif self._thinking_off:
-            self.note("Only some prompts turn thinking off, so that setting is not kept.")
+            self.notes.add("Only some prompts turn thinking off, so that setting is not kept.")
         provenance = provenance_of(imported | self.facts)
+        has_rewards = any(record.reward is not None for record in self.records)
         for record in self.records:
             record.provenance = provenance
-        for what, (first, times) in self._notes.items():
-            place = first.removeprefix(f"{self.path}, ")
-            more = f" and {count(times - 1, 'other')}" if times > 1 else ""
-            warn(f"{self.path}: {what}" + (f" See {place}{more}." if first else ""))
+            record.correct = None if self._has_partial_credit else record.correct
+            if not has_rewards and record.correct is not None:
+                record.reward = float(record.correct)
+        self.notes.warn(self.title)
         return self.records
 
 
-def tool_list(value: Any, where: str) -> list[Any] | None:
-    tools = listed(value)
-    if tools and not isinstance(tools, list):
-        raise InputError(f"{where} has tools that are not a list. Mend or remove it.")
-    return tools or None
+def decoded_turns(output: str, asked: Asked) -> list[Message]:
+    first, *others = _TOOL_TURN.split(output)
+    replies = [Message.saying("assistant", first)]
+    for stretch in others:
+        results, *after = _AFTER_TOOLS.split(stretch.removeprefix("<tool_response>"), maxsplit=1)
+        for result in results.split("</tool_response>\n<tool_response>"):
+            replies.append(Message.saying("tool", result.removeprefix("\n").removesuffix("\n")))
+        # With thinking off, the template wrote an empty block.
+        if reply := without_empty_thinking("".join(after)) if asked.thinking_off else "".join(after):
+            replies.append(Message.saying("assistant", reply))
+    return replies
+
+
+def response_text(row: Row, name: str) -> str:
+    cell = row.find(name, even_empty=True)
+    if cell is None or not isinstance(cell.value, str):
+        raise InputError(
+            f"{row.where} has no text as its {name}, but {cell and cell.value!r:.60}. Mend or remove it."
+        )
+    row.drop(cell.name)
+    return cell.value
 
 
 def wrong_length(n_values: int, n_tokens: int) -> str:
@@ -152,3 +159,8 @@ def wrong_length(n_values: int, n_tokens: int) -> str:
 
 def provenance_of(imported: dict[str, Any], **more: Any) -> str:
     return json_text({"tokenwin": __version__, "imported": imported, **more})
+
+
+def _is_per_token(name: str, value: Any) -> bool:
+    is_list = isinstance(value, list | dict) or (isinstance(value, str) and value.startswith("["))
+    return is_list and len(value) > 1 and _PER_TOKEN.search(name) is not None

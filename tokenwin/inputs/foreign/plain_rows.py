@@ -1,40 +1,148 @@
-"""Rows of a prompt and a response, as any script may write them."""
+"""Rows of a prompt and one or more responses, or of a whole chat, as any script may write them."""
 
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from tokenwin.inputs.foreign import cells, chats
-from tokenwin.inputs.foreign.importer import Importer, tool_list
-from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
-from tokenwin.inputs.foreign.openai_messages import are_messages, normalised
-from tokenwin.inputs.tables.spelled import listed
+from tokenwin.errors import InputError
+from tokenwin.inputs.foreign.importer import Importer, response_text
+from tokenwin.inputs.foreign.logged_prompt import Asked
+from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.columns import CHATS, PROMPTS, RESPONSES, Columns, chat_cells
+from tokenwin.inputs.rows.messages import chat_in
+from tokenwin.inputs.rows.row import Cell, Row
+from tokenwin.inputs.tables.cells import is_chat
+from tokenwin.text.messages import Message
 
-NAME = "rows"
-
-PROMPTS = ("prompt", "messages", "question", "problem", "query", "input")
-_RESPONSES = ("response", "completion", "output", "generation", "generated_text", "model_response")
-
-
-def recognises(row: cells.Row) -> bool:
-    prompt = cells.column(row, PROMPTS)
-    if prompt is None or cells.column(row, _RESPONSES) is None:
-        return False
-    if prompt.lower() == "input" and "instruction" in row:  # that input is only a part of the prompt
-        return False
-    messages = listed(row[prompt])
-    last = messages[-1] if are_messages(messages) else None
-    return not (chats.recognises(row) and isinstance(last, dict) and last.get("role") == "assistant")
+_SINGULAR = {"rewards": "reward", "scores": "score", "finish_reasons": "finish_reason"}
+_PER_SAMPLE = (*outcome.REWARDS, *outcome.VERDICTS, *outcome.FINISHES, "feedback", "pred", "report")
+_MONGO = {"$oid": str, "$uuid": str, "$numberInt": int, "$numberLong": int}
+_MONGO |= {"$numberDouble": float, "$numberDecimal": float}
 
 
-def add(row: cells.Row, where: str, path: Path, importer: Importer) -> None:
-    row = cells.without_mongo_types(row)
-    prompt, response = (row.pop(cells.column(row, names) or "", None) for names in (PROMPTS, _RESPONSES))
-    if are_messages(messages := listed(prompt)):
-        asked = Asked(normalised(messages, where))
+def name_of(row: Row, columns: Columns) -> str | None:
+    if (cell := _response_cell(row, columns)) is None:
+        return None
+    return "chat" if _is_whole_chat(cell, row, columns) else "rows"
+
+
+def read(rows: Iterable[Row], importer: Importer) -> None:
+    for row in rows:
+        row = row.holding(_without_mongo_types(row.values))
+        if (cell := _response_cell(row, importer.columns)) is None:
+            raise InputError(
+                f"{row.where} has no response. Its columns are: {', '.join(map(str, row.values)):.300}. "
+                "Mend or remove it, or name the right column with --response-key."
+            )
+        if _is_whole_chat(cell, row, importer.columns):
+            _add_chat(row, cell, importer)
+            continue
+        for sample in samples(row, cell):
+            add(sample, cell.name, importer.columns.asked(sample), importer)
+    if not importer.records:
+        raise InputError(
+            f"{importer.title} is not a tokenwin run. It seems to be a problem set, since it holds no reply. "
+            f"To sample from it: tokenwin score --dataset {importer.title}"
+        )
+
+
+def add(row: Row, response: str, asked: Asked, importer: Importer, **fields: Any) -> None:
+    """The column `response` holds text, or the model's messages."""
+    cell = row.find(response)
+    replies = chat_in(cell.value, row.where) if cell and is_chat(row.parsed(cell)) else None
+    if cell and replies and replies[0].role == "assistant":
+        row.drop(cell.name)
+        importer.add_chat(row, asked, replies, **{"finish": _finish(row, replies)} | fields)
     else:
-        asked = from_text(cells.text(prompt, "prompt", where), as_sent=False)
-    fields = cells.common_fields(row, where) | {"tools": tool_list(cells.take(row, "tools"), where)}
-    replies = normalised(response, where) if are_messages(response) else []
-    if replies and replies[0]["role"] == "assistant":
-        importer.add_chat(asked, replies, row, where, **fields | {"finish": fields["finish"] or "stop"})
-    else:
-        importer.add_decoded(asked, cells.text(response, "response", where), row, where, **fields)
+        importer.add_decoded(row, asked, response_text(row, response), **fields)
+
+
+def samples(row: Row, cell: Cell) -> Iterator[Row]:
+    """A row for each response, where the row lists several, with that one's reward and finish."""
+    # Text that spells a list is one response, unless a CSV has it in a column such as responses.
+    listed = row.parsed(cell) if row.delimiter and cell.name.endswith("s") else cell.value
+    if not isinstance(listed, list) or is_chat(listed):
+        yield row
+        return
+    cells = row.find_all(*_PER_SAMPLE, *_SINGULAR)
+    lists = {other.name: values for other in cells if isinstance(values := row.parsed(other), list)}
+    for name, values in lists.items():
+        if len(values) != len(listed):
+            raise InputError(f"{row.where} does not list one '{name}' for each sample. Mend or remove it.")
+    if not listed:
+        row.note("Problems with no reply are left out.")
+    for i, response in enumerate(listed):
+        own = {_SINGULAR.get(name, name): values[i] for name, values in lists.items()}
+        yield row.holding({**row.values, **own, cell.name: response})
+
+
+def _response_cell(row: Row, columns: Columns) -> Cell | None:
+    if named := columns.keys.names("response"):
+        return row.find(*named) or row.find(*named, even_empty=True)
+    chats = [cell for cell in chat_cells(row) if cell.name.lower() in CHATS or _has_reply(cell, row)]
+    chats = [cell for cell in chats if cell.name.lower() in CHATS or cell.name.lower() not in PROMPTS]
+    prompt, response = columns.prompt_cell(row), row.find(*RESPONSES) or row.find(*RESPONSES, even_empty=True)
+    if response and (prompt or columns.keys.template or not chats):
+        is_repeated = prompt in chats and prompt and _roles(prompt, row)[-1] == "assistant"
+        return prompt if is_repeated else response
+    if len(chats) > 1 and not row.find(*CHATS):
+        raise InputError(
+            f"{row.where} has several chats: {', '.join(cell.name for cell in chats)}. "
+            "Choose one with --response-key."
+        )
+    return next((cell for cell in (row.find(*CHATS), *chats) if cell in chats), None)
+
+
+def _roles(cell: Cell, row: Row) -> list[str]:
+    return [message.role for message in chat_in(cell.value, row.where) or ()]
+
+
+def _has_reply(cell: Cell, row: Row) -> bool:
+    speakers = (m.get("role", m.get("from")) for m in row.parsed(cell) if isinstance(m, Mapping))
+    return any(str(speaker).lower() in ("assistant", "gpt", "model") for speaker in speakers)
+
+
+def _is_whole_chat(cell: Cell, row: Row, columns: Columns) -> bool:
+    """And not only the replies to a prompt in another column."""
+    if not is_chat(row.parsed(cell)):
+        return False
+    return columns.prompt_cell(row) in (None, cell) or _roles(cell, row)[0] != "assistant"
+
+
+def _add_chat(row: Row, cell: Cell, importer: Importer) -> None:
+    messages = chat_in(cell.value, row.where) or []
+    roles = [message.role for message in messages]
+    replies = [i for i, role in enumerate(roles) if role == "assistant"]
+    if not replies:
+        return row.note("Chats with no message of the assistant are left out.")
+    if replies[1:] and "user" not in roles[: replies[0]] and roles[replies[0] + 1] == "user":
+        row.note("An assistant's greeting before the user's first message is part of the prompt.")
+        replies = replies[1:]
+    if not replies[0]:
+        return row.note("Chats with nothing before the assistant's reply are left out.")
+    row.drop(cell.name)
+    asked = importer.columns.with_system(Asked([m.as_dict() for m in messages[: replies[0]]]), row)
+    return importer.add_chat(row, asked, messages[replies[0] :], finish=_finish(row, messages))
+
+
+def _finish(row: Row, messages: list[Message]) -> str | None:
+    """A chat that does not say has stopped, unless its last reply is thinking and nothing else."""
+    last = next(message for message in reversed(messages) if message.role == "assistant")
+    cell = row.find(*outcome.FINISHES)
+    if named := cell.value if cell else last.extras.get("finish_reason"):
+        return outcome.finish(named, row)
+    return None if last.thinking and not (last.text or last.calls) else "stop"
+
+
+def _without_mongo_types(value: Any) -> Any:
+    """mongoexport wraps ids, dates and numbers: {"$numberLong": "7"} is 7."""
+    if isinstance(value, list):
+        return [_without_mongo_types(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1:
+        ((key, inner),) = value.items()
+        if key == "$date":
+            return _without_mongo_types(inner)
+        if key in _MONGO and isinstance(inner, str):
+            return _MONGO[key](inner)
+    return {key: _without_mongo_types(inner) for key, inner in value.items()}

@@ -10,12 +10,11 @@ import numpy as np
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist
-from tokenwin.inputs.foreign import cells
-from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, tool_list, wrong_length
-from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
-from tokenwin.inputs.foreign.openai_messages import normalised
+from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, response_text, wrong_length
+from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.foreign.torch_file import TorchFile
-from tokenwin.inputs.media import not_text
+from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.row import Row, not_text
 from tokenwin.run.records import Prompt, Score, integers, logprobs
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL
@@ -27,7 +26,6 @@ _READ = (
     *("rollout_log_probs", "teacher_log_probs", "teacher_logprob_mask", "weight_versions"),
     *("group_index", "index", "remove_sample", "apply_chat_template_kwargs"),
 )
-_GRADES = ("score", "reward", "accuracy", "acc")
 # What the unpickler, and numpy after it, may raise on a value of the wrong kind.
 _DAMAGE = (
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, ValueError, TypeError, LookupError),
@@ -49,11 +47,11 @@ def read(path: Path, importer: Importer) -> None:
                 )
             if dump.unknown:
                 more = " and more" if len(dump.unknown) > 5 else ""
-                importer.note(
+                importer.notes.add(
                     f"It names {', '.join(dump.unknown[:5])}{more}. "
                     "Nothing in a dump is imported or run, so such values are replaced by their names."
                 )
-            step = cells.step(dump.plain(content.get("rollout_id")), where)
+            step = dump.plain(content.get("rollout_id"))
             for number, sample in enumerate(samples):
                 where = f"{path}, sample {number}"
                 _add(dump, dump.outer(sample), where, path, step, importer)
@@ -66,7 +64,7 @@ def read(path: Path, importer: Importer) -> None:
             ) from error
 
 
-def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: int | None, importer: Importer) -> None:
+def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: Any, importer: Importer) -> None:
     if not isinstance(raw, dict) or not {"tokens", "response_length"} <= raw.keys():
         raise ValueError("it is not a dict with 'tokens' and 'response_length'")
     media = dump.outer(raw.get("multimodal_inputs"))
@@ -74,55 +72,57 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: int | None, im
         raise not_text("images or video (multimodal_inputs)", where)
     sample = {name: dump.plain(raw.get(name)) for name in _READ}
     prompt_ids, ids, written = _tokens(sample)
-    finish = cells.finish(sample["status"])
+    reward = dump.outer(raw.get("reward"))
+    metadata = sample["metadata"] if isinstance(sample["metadata"], dict) else {}
+    values = {"prompt": sample["prompt"], "response": sample["response"] or "", "answer": sample["label"]}
+    values |= {"step": step, "reward": _single_values(dump, reward), "metadata": metadata}
+    row = Row(where, values, importer.notes, path)
+    row.drop("prompt", "answer", "reward")
+    if (earlier := _written_earlier(sample["rollout_log_probs"], written)).any():
+        row.note("Tokens that are masked out of the loss but have log-probs are counted as the model's own.")
+    written |= earlier
+    finish = outcome.finish(sample["status"], row)
     segment = np.where(written, RESPONSE, TOOL)
     if finish == "stop" and written[-1:].any():
         segment[-1] = STOP
 
-    metadata = sample["metadata"] if isinstance(sample["metadata"], dict) else {}
-    source = cells.source(metadata)
+    source = outcome.source(row.holding(metadata))
     if path.name.startswith("eval_") or "_eval_" in path.name:
         source = f"eval {source}" if source else "eval"
-    metadata |= {
-        name: sample[name]
-        for name in ("index", "group_index")
-        if sample[name] is not None and name not in metadata
-    }
+    more = {name: sample[name] for name in ("index", "group_index") if sample[name] is not None}
+    more = {name: value for name, value in more.items() if name not in metadata}
+    if isinstance(reward, dict) and values["reward"]:
+        more["reward"] = values["reward"]
     if finish is None and sample["status"] is not None:
-        metadata["status"] = sample["status"]
-        importer.note("Samples that are neither completed nor truncated are kept, with no finish.", where)
+        more["status"] = sample["status"]
     if sample["remove_sample"]:
-        metadata["remove_sample"] = True
-        importer.note("Samples that the trainer ignores (remove_sample) are kept, and counted.", where)
+        more["remove_sample"] = True
+        row.note("Samples that the trainer ignores (remove_sample) are kept, and counted.")
     if sample["apply_chat_template_kwargs"]:
         importer.facts["chat_template_kwargs"] = sample["apply_chat_template_kwargs"]
+    if raw.get("rollout_top_p_token_ids") is not None:
+        importer.facts["top_p_truncated"] = True
 
-    prompt, reward = sample["prompt"] or [], dump.outer(raw.get("reward"))
-    asked = from_text(prompt, as_sent=True) if isinstance(prompt, str) else Asked(normalised(prompt, where))
+    asked = importer.columns.asked(row, as_sent=True) if sample["prompt"] else Asked()
     student = _score(sample["rollout_log_probs"], written, source="sampler")
     student.prompts = [Prompt(ids=prompt_ids, text=asked.logged)]
     student.weight_version = ", ".join(dict.fromkeys(map(str, sample["weight_versions"] or ()))) or None
     teacher = _teacher(dump, reward, sample, ids, written)
     for who, score in (("student's", student), ("teacher's", teacher)):
         if score and score.logprob is None and score.reason != NO_VALUES:
-            importer.note(f"The {who} values are left out where they do not fit the response.", where)
-    group: object = None if prompt else prompt_ids.tobytes()
+            row.note(f"The {who} values are left out where they do not fit the response.")
+    group: object = None if sample["prompt"] else prompt_ids.tobytes()
     if sample["group_index"] is not None:
         group = path, sample["group_index"]
     importer.add(
+        row,
         asked,
-        metadata | _reward_parts(dump, reward),
         group=group,
-        # A templated prompt has its tools in the system message already.
-        tools=tool_list(metadata.get("tools"), where) if asked.known == "exact" else None,
-        **_grade(dump, reward, where),
-        step=step,
+        metadata=more,
         source=source,
-        answer=cells.label(sample["label"]),
-        solution=cells.label(metadata.get("reference_solution") or metadata.get("solution")),
         finish=finish,
         origin="ids",
-        response=cells.text(sample["response"] or "", "response", where),
+        response=response_text(row, "response"),
         ids=ids,
         segment=segment,
         sampler_logprob=student.logprob,
@@ -139,6 +139,26 @@ def _tokens(sample: dict[str, Any]) -> tuple[Ints, Ints, Mask]:
     if written.shape != (n,):
         raise ValueError(f"its loss_mask has {count(written.size, 'value')} for {count(n, 'token')}")
     return tokens[: len(tokens) - n], tokens[len(tokens) - n :], written
+
+
+def _written_earlier(values: Any, written: Mask) -> Mask:
+    """With partial rollouts, older weights' tokens are masked too. Only a tool's have log-probs of exactly 0.
+
+    A token that the model was sure of has that as well, so zeros among its earlier tokens are its own unless
+    they run far longer than any among its later ones.
+    """
+    if values is None or len(values) != len(written):
+        return np.zeros(len(written), bool)
+    zero = np.nan_to_num(logprobs(values), nan=0) == 0
+    own: Mask = ~written & ~zero
+    longest = max((stop - start for start, stop in _stretches(written & zero)), default=0)
+    for start, stop in _stretches(~written & zero):
+        own[start:stop] = start and own[start - 1] and stop - start <= 1 + 2 * longest
+    return own
+
+
+def _stretches(where: Mask) -> list[list[int]]:
+    return list(np.flatnonzero(np.diff(where, prepend=False, append=False)).reshape(-1, 2).tolist())
 
 
 def _score(values: Any, written: Mask, **fields: Any) -> Score:
@@ -172,18 +192,9 @@ def _teacher(dump: TorchFile, reward: Any, sample: dict[str, Any], ids: Ints, wr
     return _score(dump.plain([entry[0] for entry in entries]), written, **fields)
 
 
-def _grade(dump: TorchFile, reward: Any, where: str) -> dict[str, Any]:
-    if not isinstance(reward, dict):
-        return {"reward": cells.reward(dump.plain(reward), where)}
-    for key in _GRADES:
-        if reward.get(key) is not None:
-            value = cells.reward(dump.plain(reward[key]), where)
-            return {"reward": value, "reward_reason": f"the dump's reward.{key}"}
-    return {"reward_reason": f"the dump's reward holds none of {', '.join(_GRADES)}"}
-
-
-def _reward_parts(dump: TorchFile, reward: Any) -> dict[str, Any]:
-    """A grader's single values, without the lists of a teacher's reply."""
-    parts = {str(key): dump.outer(value) for key, value in reward.items()} if isinstance(reward, dict) else {}
-    single = {key: value for key, value in parts.items() if isinstance(value, str | int | float)}
-    return {"reward": dump.plain(single)} if single else {}
+def _single_values(dump: TorchFile, reward: Any) -> Any:
+    """A reward, or a grader's object without the lists of a teacher's reply."""
+    if isinstance(reward, dict):
+        parts = {str(key): dump.outer(value) for key, value in reward.items()}
+        reward = {key: value for key, value in parts.items() if isinstance(value, str | int | float)}
+    return dump.plain(reward)

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from tokenwin.inputs.foreign import formats, slime, trl
+from tokenwin.files import PathLike
+from tokenwin.inputs.foreign import formats, slime
 from tokenwin.inputs.foreign.importer import Importer
+from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.records import Rollout
-
-_STEP = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.IGNORECASE)
 
 
 def in_order(paths: list[Path]) -> list[Path]:
@@ -15,32 +15,19 @@ def in_order(paths: list[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: ([int(n) for n in re.findall(r"\d+", path.name)], path.name))
 
 
-def read(folder: Path, paths: list[Path], tokenizer: str | None) -> list[Rollout] | None:
+def read(folder: Path, paths: list[Path], tokenizer: PathLike | None, keys: Keys) -> list[Rollout] | None:
     """None unless these are the files of one trainer, and the step of each is known."""
     empty = [path for path in paths if path.is_file() and not path.stat().st_size]
-    found = [formats.recognise(path) for path in in_order(paths) if path not in empty]
-    names = {file.name for file in found}
+    found = [formats.recognise(path, keys) for path in in_order(paths) if path not in empty]
+    names = {log.name for log in found}
     if len(names) != 1 or names & {formats.RUN, formats.EVAL_JSONL}:
         return None
-    importer = Importer(folder, use_groups=False)
+    importer = Importer(str(folder), keys, is_folder=True)
     for path in empty:
-        importer.note("Empty files are left out.", str(path))
-    previous: list[tuple[str, str]] = []
-    for file in found:
-        start = len(importer.records)
-        file.add_to(importer)
-        added, named = importer.records[start:], _STEP.search(file.path.name)
-        for record in added:
-            if record.step is None and named:
-                record.step = int(named[1])
-            elif record.step is None and len(found) > 1:
-                return None
-        texts = [(record.messages, record.response) for record in added]
-        if texts == previous and texts and file.name == trl.NAME:
-            importer.note(
-                "Steps that shared a batch of completions repeat its rows. All are kept.", str(file.path)
-            )
-        previous = texts
+        importer.notes.add("Empty files are left out.", str(path))
+    formats.read(found, importer)
+    if len(found) > 1 and any(record.step is None for record in importer.records):
+        return None
     if any(record.source for record in importer.records) and names == {slime.NAME}:
         for record in importer.records:  # so that a comparison keeps them apart from the evaluations
             record.source = record.source or "train"

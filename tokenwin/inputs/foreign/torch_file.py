@@ -18,7 +18,7 @@ from typing import IO, Any
 import numpy as np
 
 from tokenwin import files
-from tokenwin.inputs.tables.row_limits import MAX_DEPTH
+from tokenwin.json_lines import MAX_DEPTH
 
 MAGIC = b"PK\x03\x04"
 MAX_GROWTH = 100  # a pickle can refer to one value many times, and so unfold to any size

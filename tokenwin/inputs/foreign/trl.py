@@ -1,42 +1,84 @@
 """The completions that TRL's GRPO trainer logs: a Parquet file per step, a column per reward function."""
 
-from pathlib import Path
+import math
+import re
+from collections.abc import Iterable
+from itertools import groupby, pairwise, takewhile
+from typing import Any
 
-from tokenwin.inputs.foreign import cells
+from tokenwin.inputs.foreign import plain_rows
 from tokenwin.inputs.foreign.importer import Importer
-from tokenwin.inputs.foreign.logged_prompt import from_text
+from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.columns import Columns
+from tokenwin.inputs.rows.row import Row
 
-NAME = "trl"
-
-
-def recognises(row: cells.Row) -> bool:
-    return {"prompt", "completion", "advantage"} <= row.keys() and isinstance(row["completion"], str)
+_OWN = ("step", "prompt", "completion")
 
 
-def add(row: cells.Row, where: str, path: Path, importer: Importer) -> None:
-    asked = from_text(cells.text(row.pop("prompt", None), "prompt", where), as_sent=True)
-    output = cells.text(row.pop("completion", None), "completion", where)
-    step = cells.step(row.pop("step", None), where)
-    names = _reward_columns(row)
-    # As in the trainer, a function that gave no value adds nothing.
-    values = [value for name in names if (value := cells.reward(row[name], where)) is not None]
-    taken = " + ".join(names)
+def name_of(row: Row, columns: Columns) -> str | None:
+    return "trl" if row.has("prompt", "completion", "advantage") else None
+
+
+def read(logged: Iterable[Row], importer: Importer) -> None:
+    rows = list(logged)
+    names = _reward_columns(rows)
     if len(names) > 1:
-        importer.note(
-            f"The reward is the sum {taken}, without the trainer's weights, and counts as right above 0. "
+        importer.notes.add(
+            f"The reward is the sum {' + '.join(names)}, without the trainer's weights. "
             "Each column is kept in the metadata."
         )
     elif names and names != ["reward"]:
-        importer.note(f"The reward is the column {taken}.")
-    fields = {"reward": sum(values) if values else None, "reward_reason": taken or None}
-    importer.add_decoded(asked, output, row, where, step=step, source=cells.source(row), **fields)
+        importer.notes.add(f"The reward is the column {names[0]}.")
+    previous = None
+    for path, of_file in groupby(rows, lambda row: row.path):
+        if (texts := [(r.values.get("prompt"), r.values.get("completion")) for r in of_file]) == previous:
+            importer.notes.add(
+                "Steps that shared a batch of completions repeat its rows. All are kept.", str(path)
+            )
+        previous = texts
+    for row in rows:
+        plain_rows.add(
+            *(row, "completion", importer.columns.asked(row, as_sent=True), importer),
+            finish=None,  # a completion that was cut looks like any other
+            reward=_total(row, names),
+            reward_reason=" + ".join(names) or None,
+            metadata={name: value for name, value in row.values.items() if name not in _OWN},
+        )
 
 
-def _reward_columns(row: cells.Row) -> list[str]:
-    """The file does not tell reward functions from other numbers that were logged. Their names may."""
-    numeric = [
-        name
-        for name, value in row.items()
-        if name != "advantage" and (isinstance(value, float) or value is None or "reward" in name.lower())
-    ]
-    return ["reward"] if "reward" in row else [n for n in numeric if "reward" in n.lower()] or numeric
+def _total(row: Row, names: list[str]) -> float | None:
+    """As in the trainer, a function that gave no value adds nothing."""
+    values = [value for name in names if (value := outcome.reward(row.find(name), row)) is not None]
+    return sum(values) if values else None
+
+
+def _reward_columns(rows: list[Row]) -> list[str]:
+    """Reward functions come first, then whatever else was logged. The advantages show where they end."""
+    if rows[0].has("reward"):
+        return ["reward"]
+    names = [name for name in rows[0].values if name not in (*_OWN, "advantage")]
+    floats = [name for name in names if all(_is_float(row.values.get(name), name, row) for row in rows)]
+    named = [name for name in floats if "reward" in name.lower()]
+    leading = list(takewhile(floats.__contains__, names)) or floats
+    options = [list(dict.fromkeys(leading[:n] + named)) for n in range(len(leading), 0, -1)]
+    return min(options, key=lambda option: _misranked(rows, option), default=[])
+
+
+def _is_float(value: Any, name: str, row: Row) -> bool:
+    if row.delimiter:
+        return re.fullmatch(r"\s*(-?\d+(\.\d*)?(e-?\d+)?)?\s*", value) is not None and name != "solution"
+    return value is None or isinstance(value, float) or (isinstance(value, int) and "reward" in name.lower())
+
+
+def _misranked(rows: list[Row], names: list[str]) -> int:
+    """How many neighbouring samples of a prompt this reward ranks otherwise than their advantages do."""
+    ranked = [(row, _total(row, names) or 0, outcome.reward(row.find("advantage"), row) or 0) for row in rows]
+    return sum(
+        _order(reward, next_reward) != _order(advantage, next_advantage)
+        for (row, reward, advantage), (after, next_reward, next_advantage) in pairwise(ranked)
+        if all(row.values.get(name) == after.values.get(name) for name in ("step", "prompt"))
+    )
+
+
+def _order(one: float, other: float) -> int:
+    return 0 if math.isclose(one, other, abs_tol=1e-6) else 1 if one < other else -1

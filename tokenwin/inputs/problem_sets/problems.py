@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.problem_sets.columns import Columns, Keys
+from tokenwin.files import PathLike
 from tokenwin.inputs.problem_sets.sources import Dataset, Source, sources
+from tokenwin.inputs.rows.columns import Columns, Keys
+from tokenwin.inputs.rows.labels import label
+from tokenwin.inputs.rows.row import Notes, Row
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import json_text
 
@@ -20,12 +25,14 @@ def load_problems(
     input_key: str | None = None,
     answer_key: str | None = None,
     solution_key: str | None = None,
+    prompt_template: PathLike | None = None,
 ) -> list[Problem]:
     """Read a file, a folder, a Hub data set as "name:config@split", a table, or a list of any of those.
 
-    A key may list fall-backs and dotted paths, as in "label,extra.answer".
+    A key may list fall-backs and dotted paths, as in "label,extra.answer". `prompt_template` is Jinja, or
+    a file of it, that builds the question from a row's columns: "{{ passage }} {{ question }}".
     """
-    sets = problem_sets(dataset, {"input": input_key, "answer": answer_key, "solution": solution_key})
+    sets = problem_sets(dataset, Keys(input_key, answer_key, solution_key, template=prompt_template))
     problems = [problem for found in sets for _, problem in found.read()]
     for found in sets:
         if found.name:
@@ -42,7 +49,7 @@ class ProblemSet:
     def __init__(self, source: Source, keys: Keys) -> None:
         self.name, self.count_rows = source.name, source.size
         self.columns = Columns(keys)
-        self._source, self._keys = source, keys
+        self._source, self._notes = source, Notes()
         self._n_read = self._n_unanswered = 0
 
     def read(self, only: Collection[int] | None = None) -> Iterator[tuple[int, Problem]]:
@@ -50,7 +57,7 @@ class ProblemSet:
         last = None if only is None else max(only, default=-1) + 1
         for number, row in enumerate(islice(self._source.rows(), last)):
             if only is None or number in only:
-                problem = self.columns.problem(*row())
+                problem = self._problem(*row())
                 self._n_read += 1
                 self._n_unanswered += problem.answer is None
                 yield number, problem
@@ -60,11 +67,8 @@ class ProblemSet:
         """Once it has been read."""
         size = size or self._n_read
         amount = ("" if n_drawn in (None, size) else f"{n_drawn:,} of ") + count(size, "problem")
-        taken = [
-            f"{role} from {' or '.join(map(repr, names))}"
-            for role, names in self.columns.taken.items()
-            if names
-        ]
+        taken = [f"{role} from {' or '.join(map(repr, names))}" for role, names in self.columns.taken.items()]
+        taken = ["input from --prompt-template", *taken] if self.columns.keys.template else taken
         lacking = ""
         if self._n_unanswered == self._n_read:
             lacking = f" No answers were found among the columns: {', '.join(self.columns.seen)[:300]}."
@@ -72,19 +76,30 @@ class ProblemSet:
             lacking = f" No answer in {self._n_unanswered:,} of the {count(self._n_read, 'row')} read."
         return f"{self.name}: {amount}; {', '.join(taken)}.{lacking}"
 
+    def _problem(self, where: str, values: Any) -> Problem:
+        if isinstance(values, Problem):  # only its messages and its answer are brought into shape
+            row = Row(where, {"messages": values.messages}, self._notes)
+            asked = Columns(Keys()).asked(row)
+            problem = replace(values, messages=asked.messages, answer=label(values.answer, row))
+        else:
+            row = Row(where, values, self._notes)
+            problem = self.columns.problem(row, self.columns.asked(row))
+        roles = [message["role"] for message in problem.messages]
+        if "user" not in roles or roles[-1] == "assistant":
+            raise InputError(
+                f"{where} must hold a user message, and must not end with the assistant's reply. "
+                "Name another column with --input-key, or score the replies with --rollouts."
+            )
+        return problem
+
     def _check(self) -> None:
         title = self._source.title
         if not self._n_read:
             raise InputError(
                 f'{title} holds no problems. Each row should be like {{"question": "What is 2 + 2?"}}.'
             )
-        for role, key in self._keys.items():
-            if key and self.columns.seen and not self.columns.taken[role]:
-                raise InputError(
-                    f"{title} has no column {key!r} (--{role}-key). It has: {', '.join(self.columns.seen)}."
-                )
-        for doubt, where in self.columns.doubts.items():
-            warn(f"{where} {doubt}. Later rows may too. If that is wrong, change the data.")
+        self.columns.check_keys(title)
+        self._notes.warn(title)
 
 
 def warn_of_repeats(problems: Iterable[tuple[int, Problem]], noun: str) -> None:

@@ -5,16 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, gist, missing_extra, warn
 from tokenwin.inputs.problem_sets import folders
-from tokenwin.inputs.tables import arrow_rows
-from tokenwin.inputs.tables.row_limits import LazyRow
-from tokenwin.inputs.tables.rows import count_rows, lazy_rows
+from tokenwin.inputs.tables.cells import LazyRow
+from tokenwin.inputs.tables.rows import InMemory, count_rows, is_table, lazy_rows
 from tokenwin.run.problem import Problem
 
 Dataset = files.PathLike | Iterable[files.PathLike | Problem | Mapping[str, Any]]
@@ -54,32 +52,27 @@ def local_paths(dataset: Dataset) -> list[Path]:
 
 def _data_sets(dataset: Any, *, quietly: bool = False) -> list[Any]:
     """A list is either several data sets or the problems of one."""
-    if isinstance(dataset, str | os.PathLike) or _is_table(dataset):
+    if isinstance(dataset, str | os.PathLike) or is_table(dataset):
         return [dataset]
-    if isinstance(dataset, Mapping) and dataset and all(map(_is_table, dataset.values())):
+    if isinstance(dataset, Mapping) and dataset and all(map(is_table, dataset.values())):
         raise InputError(f"The data set has splits: {', '.join(dataset)}. Give one, as in dataset['test'].")
     if isinstance(dataset, Mapping) or not isinstance(dataset, Iterable):
         raise InputError(
             f"The data set must be a file or a list of problems, not a {type(dataset).__name__}."
         )
     items = list(dataset)
-    named = next((item for item in items if _is_table(item) or _is_name(item)), None)
+    named = next((item for item in items if is_table(item) or _is_name(item)), None)
     if named is None:
         if not quietly and items and all(isinstance(i, str) and re.fullmatch(r"[\w-]+", i) for i in items):
             warn(f"No file is named {items[0]!r}, so the data set is taken as a list of questions.")
         return [items]
     for item in items:
-        if not (_is_table(item) or _is_name(item) or (isinstance(item, str) and len(item.split()) == 1)):
+        if not (is_table(item) or _is_name(item) or (isinstance(item, str) and len(item.split()) == 1)):
             raise InputError(
                 f"The list mixes data sets, such as {named!r:.80}, with problems, such as {item!r:.80}. "
                 'Give one kind. Write a question that looks like a path as {"question": ...}.'
             )
     return items
-
-
-def _is_table(value: Any) -> bool:
-    """A DataFrame or a `datasets.Dataset`."""
-    return not isinstance(value, Mapping) and (hasattr(value, "iterrows") or hasattr(value, "with_format"))
 
 
 def _is_name(item: Any) -> bool:
@@ -147,15 +140,8 @@ def from_hub(name: str, config: str | None, split: str | None) -> Any:
 
 
 def _in_memory(table: Any, title: str = "The data set") -> Source:
-    if hasattr(table, "with_format") and hasattr(table, "__len__"):  # mapped from disk, and of any size
-        batches = partial(table.with_format("arrow").iter, 1024)
-        return Source(None, title, lambda: arrow_rows.of_batches(batches(), title), table.__len__)
-    items = table.to_dict("records") if hasattr(table, "iterrows") else list(table)
-
-    def row(i: int) -> tuple[str, Any]:
-        return f"Problem {i}", {"prompt": items[i]} if isinstance(items[i], str) else items[i]
-
-    return Source(None, title, lambda: (partial(row, i) for i in range(len(items))), items.__len__)
+    held = InMemory(table, title)
+    return Source(None, title, held.rows, held.__len__)
 
 
 def _distinct(found: list[Source]) -> list[Source]:

@@ -2,11 +2,10 @@
 
 import io
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 
 from tokenwin import files
 from tokenwin.errors import InputError, gist
-from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow
+from tokenwin.inputs.tables.cells import MAX_ROW_BYTES, LazyRow
 from tokenwin.run import parquet
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (parquet.MAGIC, b"ARROW1", b"\xff\xff\xff\xff")
@@ -25,22 +24,21 @@ _READ_ROWS, _READ_BYTES = 1024, 1 << 24
 
 def rows(file: "io.BufferedReader[Any]", path: Path) -> Iterator[LazyRow]:
     start = file.peek(8)
-    with ExitStack() as stack, _explained(path):
-        source = path
-        if not os.path.isfile(path) or files.first_bytes(path, 2) == files.GZIP_MAGIC:  # Arrow must seek
-            source = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data"
-            with source.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-        yield from of_batches(_batches(stack.enter_context(pa.OSFile(str(source))), start, path), str(path))
+    can_seek = os.path.isfile(path) and files.first_bytes(path, 2) != files.GZIP_MAGIC  # as Arrow must
+    with _explained(path), pa.OSFile(str(path)) if can_seek else pa.BufferReader(file.read()) as source:
+        yield from of_batches(_batches(source, start, path), str(path))
 
 
 def of_batches(batches: Iterable[Any], title: str) -> Iterator[LazyRow]:
-    done = 0
+    def row(part: Callable[[], list[Any]], i: int, number: int) -> tuple[str, Any]:
+        with _explained(title):
+            return f"{title}, row {number}", part()[i]
+
+    numbers = count(1)
     for batch in batches:
-        for offset in range(0, size := batch.num_rows, _BATCH_ROWS):
-            part = _Part(batch, offset, title, done)
-            yield from (partial(part.row, i) for i in range(min(_BATCH_ROWS, size - offset)))
-        done += size
+        for start in range(0, batch.num_rows, _BATCH_ROWS):
+            part = cache((piece := batch.slice(start, _BATCH_ROWS)).to_pylist)
+            yield from (partial(row, part, i, next(numbers)) for i in range(piece.num_rows))
 
 
 def stated_size(path: Path) -> int | None:
@@ -67,19 +65,6 @@ def _batches(source: Any, start: bytes, path: Path) -> Iterator[Any]:
         files.check_expansion(path, source.size(), sum(group.total_byte_size for group in groups))
         batch_size = max(1, min(_READ_ROWS, _READ_BYTES // (row_bytes + 1)))
         yield from reader.iter_batches(batch_size, use_threads=False)
-
-
-class _Part:
-    def __init__(self, batch: Any, offset: int, title: str, before: int) -> None:
-        self._batch, self._offset, self._title, self._first = batch, offset, title, before + offset + 1
-
-    @cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        with _explained(self._title):
-            return list(self._batch.slice(self._offset, _BATCH_ROWS).to_pylist())
-
-    def row(self, i: int) -> tuple[str, Any]:
-        return f"{self._title}, row {self._first + i}", self._rows[i]
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Rows from CSV and its kin. Cells stay text, so that a label such as 025 is kept as it is."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -9,30 +8,21 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist, warn
-from tokenwin.inputs.tables.row_limits import MAX_ROW_BYTES, LazyRow
+from tokenwin.inputs.tables.cells import MAX_ROW_BYTES, LazyRow, TextCells
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 30  # how far down a header is sought
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\W*|(?:sum|average|mean)\W*", re.IGNORECASE)
 
 
-class Cells(dict[str, str]):
-    """A row of a CSV file."""
-
-    delimiter = ","
-
-
-def rows(file: "io.BufferedReader[Any]", path: Path, columns: Collection[str]) -> Iterator[LazyRow]:
+def rows(numbered: files.Lines, path: Path, columns: Collection[str]) -> Iterator[LazyRow]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    lines = _lines(file, path)
+    lines = (_text(line, number, path) for number, line in numbered)
     head = list(islice(lines, _HEADER_LINES))
     if not any(line.strip() for line in head):
-        if not any(line.strip() for line in lines):
-            return
         raise InputError(f"{path} has no header in its first {_HEADER_LINES} lines. Remove those above it.")
     at, delimiter = _header(head, columns)
     if title := [
@@ -50,22 +40,11 @@ def rows(file: "io.BufferedReader[Any]", path: Path, columns: Collection[str]) -
             yield partial(_row, f"{path}, line {number}", header, cells, delimiter)
 
 
-def _lines(file: "io.BufferedReader[Any]", path: Path) -> Iterator[str]:
-    """Line ends become "\\n" inside cells too, so a prompt is the same from any system."""
-    with io.TextIOWrapper(file, files.encoding_of(file.peek(2)), errors="surrogateescape") as text:
-        try:
-            for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), start=1):
-                if len(line) >= MAX_ROW_BYTES:
-                    raise InputError(
-                        f"{path}, line {number} is over the limit of {MAX_ROW_BYTES >> 20} MB. Split it."
-                    )
-                if _UNDECODED.search(line):
-                    raise InputError(
-                        f'{path}, line {number} is not UTF-8 text, or holds a NUL. Save it as "CSV UTF-8".'
-                    )
-                yield line.removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise InputError(f"{path} starts as UTF-16 but is not. Save it as UTF-8.") from error
+def _text(line: bytes, number: int, path: Path) -> str:
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in line:
+            return line.decode()
+    raise InputError(f'{path}, line {number} is not UTF-8 text, or holds a NUL. Save it as "CSV UTF-8".')
 
 
 def _header(head: list[str], columns: Collection[str]) -> tuple[int, str]:
@@ -100,13 +79,16 @@ def _records(lines: Iterable[str], delimiter: str, above: int, path: Path) -> It
         ) from error
 
 
-def _row(where: str, header: list[str], cells: list[str], delimiter: str) -> tuple[str, Cells]:
+def _row(where: str, header: list[str], cells: list[str], delimiter: str) -> tuple[str, TextCells]:
+    first, *others = filter(None, map(str.strip, cells))
+    if _TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]{2}", cell) for cell in others):
+        raise InputError(f"{where} is a spreadsheet's {first!r} row, not data. Remove it.")
     width = max((i + 1 for i, name in enumerate(header) if name), default=0)
     if len(cells) < width or any(map(str.strip, cells[width:])):
         raise InputError(
             f"{where} has {count(len(cells), 'cell')}, but the header has {width}. "
             f"Put quotes around a cell that holds {delimiter!r} or a line break, and remove notes and totals."
         )
-    row = Cells((name, cell) for name, cell in zip(header, cells, strict=False) if name)
+    row = TextCells((name, cell) for name, cell in zip(header, cells, strict=False) if name)
     row.delimiter = delimiter
     return where, row

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.inputs.tables.python_json import rows, strict_json
+from tokenwin.json_lines import rows, strict_json
 
 TRICKY = st.lists(st.sampled_from(["NaN", "-Infinity", '"', "\\", ", ", "[", "]", ":", "é", "\n"])).map(
     "".join
