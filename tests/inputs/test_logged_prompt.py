@@ -1,7 +1,7 @@
 import pytest
 
 from tests.inputs.foreign import assistant, user
-from tokenwin.inputs.foreign.logged_prompt import from_text
+from tokenwin.inputs.rows.asked import from_text
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 LLAMA = "<|start_header_id|>{}<|end_header_id|>\n\n"

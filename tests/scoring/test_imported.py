@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tokenwin as tw
-from tests.fakes.tiny import EOS, chat, encode
+from tests.fakes.tiny import EOS, chat, decode, encode
 from tests.inputs.foreign import slime_file, slime_sample
 
 pytestmark = pytest.mark.usefixtures("no_probes")
@@ -101,3 +101,27 @@ def test_a_chat_whose_task_is_in_its_system_prompt_is_scored(rescore, tiny_token
     run, _ = rescore([{"messages": messages}], contexts=["same_as_student"])
     assert run.prompt_ids(0, "self") == encode(tiny_tokenizer, chat("Count.").replace("user", "system"))
     assert run.tokens().delta.eq(0).all()
+
+
+@pytest.mark.parametrize("logged", ["9 * 2 = 18\n#### 18", "Twice 9 is 18", "17"])
+def test_a_data_set_gives_the_label(rescore, tiny_tokenizer, logged):
+    rows = [{"question": "Twice 9?", "response": "18", "answer": logged, "reward": 1}]
+    run, said = rescore(rows, dataset=[{"question": "Twice 9?", "answer": 18}])
+    assert "final answer is 18. Reach" in decode(tiny_tokenizer, run.prompt_ids(0, "self"))
+    assert ("replaces the answer" in said) == ("####" not in logged)
+
+
+def test_problems_that_differ_only_in_their_system_message_keep_their_own(rescore, tiny_tokenizer):
+    bases = {"Base 2.": "10", "Base 3.": "2"}
+    dataset = [{"system": system, "question": "1 + 1?", "answer": answer} for system, answer in bases.items()]
+    rows = [verl(f"system\n{system}\nuser\n1 + 1?\nassistant\n") | {"gts": None} for system in bases]
+    run, _ = rescore(rows, dataset=dataset)
+    assert run.rollouts().answer.tolist() == ["10", "2"]
+    assert "Base 3." in decode(tiny_tokenizer, run.prompt_ids(1))
+
+
+def test_the_options_that_name_columns_serve_a_log_too(rescore, tiny_tokenizer):
+    rows = [{"a": 1, "b": 2, "said": "3", "sum": 3, "reward": 1}]
+    run, _ = rescore(rows, prompt_template="{{ a }} + {{ b }}?", response_key="said", answer_key="sum")
+    assert run.prompt_ids(0) == encode(tiny_tokenizer, chat("1 + 2?"))
+    assert run.rollouts().loc[0, ["response", "answer"]].tolist() == ["3", "3"]

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 import tokenwin
 from tests.fakes.models import write_family
-from tokenwin.inputs.foreign.logged_prompt import from_text
+from tokenwin.inputs.rows.asked import from_text
 from tokenwin.text import formats
 from tokenwin.text.alignment import align
 from tokenwin.text.chat import ChatTokenizer

@@ -1,6 +1,7 @@
-"""Contexts: the rules that turn a problem into a teacher's prompt. A new built-in one is an entry below."""
+"""Contexts: the rules that make a teacher's prompt for a rollout. A new built-in one is an entry below."""
 
 import copy
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,8 +18,9 @@ from tokenwin.errors import InputError, gist, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import integers
 from tokenwin.scoring.functions import function_name
-from tokenwin.scoring.hints import VARIABLES
+from tokenwin.scoring.hints import OF_GRADE, OF_ROLLOUT, VARIABLES, Hints
 from tokenwin.text.arrays import Ints
+from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import THINK
 from tokenwin.text.messages import Message, MessageDict
 
@@ -49,10 +51,21 @@ class TemplateContext:
     def source(self) -> str:
         return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
 
-    def request(self, problem: Problem, variable: Callable[[str], Any]) -> Request:
+    @property
+    def sees_rollout(self) -> bool:
+        return not self.needs.isdisjoint(OF_ROLLOUT)
+
+    @property
+    def sees_grade(self) -> bool:
+        return not self.needs.isdisjoint(OF_GRADE)
+
+    def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
+        problem = hints.problem(row)
         if self is SAME_AS_STUDENT and problem.messages and not problem.question:
             return Request(problem.messages)  # a system prompt alone may set the task
-        given = {name: value for name in self._needs if (value := variable(name)) is not None}
+        given = {
+            name: value for name in self.needs if (value := hints.value(name, row, tokenizer)) is not None
+        }
         try:
             message, prefill = (template.render(given) for template in self._compiled)
         except jinja2.UndefinedError as error:
@@ -60,6 +73,7 @@ class TemplateContext:
             what = name[0] if str(error).endswith("is undefined") else f"metadata.{name[0]}"
             if what in _COMES_FROM:
                 what = what.replace("_", " ") if getattr(problem, _COMES_FROM[what]) else _COMES_FROM[what]
+            what = "right sibling" if what == "sibling_solution" else what
             raise Lacking(f"no {what}: the context {self.name} needs one") from None
         except Exception as error:  # a template can raise anything
             raise InputError(f"the context {self.name} failed: {gist(error)}") from error
@@ -67,7 +81,7 @@ class TemplateContext:
 
     def check(self) -> None:
         try:
-            unknown = self._needs - set(VARIABLES)
+            unknown = self.needs - set(VARIABLES)
             _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
@@ -78,19 +92,19 @@ class TemplateContext:
             raise InputError(
                 f"The context {self.name} uses {min(unknown)!r}. A template gets: {', '.join(VARIABLES)}."
             )
-        if not self._needs:
+        if not self.needs:
             raise InputError(
                 f"The context {self.name} has no variable, so every problem would get the same prompt. "
                 "Write them in double braces: {{ question }}."
             )
-        if not self._needs & {"question", "metadata"}:
+        if not self.needs & {"question", "metadata"}:
             warn(
                 f"The context {self.name} replaces the user's message, so its teacher will not see the "
                 "question. Add {{ question }}, unless that is the experiment."
             )
 
     @cached_property
-    def _needs(self) -> set[str]:
+    def needs(self) -> set[str]:
         return jinja2.meta.find_undeclared_variables(_JINJA.parse(self.template + self.prefill)) - {
             *_JINJA.globals
         }
@@ -103,18 +117,35 @@ class TemplateContext:
 
 @dataclass(frozen=True)
 class FunctionContext:
-    """`function(problem)` returns messages, a prefill (text), ids, or None for a missing score."""
+    """`function(problem)` or `function(problem, rollout)` returns messages, a prefill, ids, or None."""
 
     name: str
-    function: Callable[[Problem], Any]
+    function: Callable[..., Any]
 
     @property
     def source(self) -> str:
         return function_name(self.function)
 
-    def request(self, problem: Problem, variable: Callable[[str], Any]) -> Request:
+    @cached_property
+    def sees_rollout(self) -> bool:
+        """A second argument that has a default is the function's own, unless it is called rollout."""
         try:
-            result = self.function(copy.deepcopy(problem))  # it may well edit the messages in place
+            second = list(inspect.signature(self.function).parameters.values())[1]
+        except (IndexError, ValueError):  # it has one argument, or no signature
+            return False
+        is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+        return is_positional and (second.default is second.empty or second.name == "rollout")
+
+    @property
+    def sees_grade(self) -> bool:
+        return self.sees_rollout
+
+    def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
+        if self.sees_rollout and hints.attempt is None:
+            raise Lacking(f"no rollout yet: the context {self.name} is called once there is one")
+        arguments = [hints.problem(row), hints.attempt][: 1 + self.sees_rollout]
+        try:
+            result = self.function(*copy.deepcopy(arguments))  # it may well edit the messages in place
         except KeyError as error:
             raise Lacking(f"no {error}: the context {self.name} needs one") from None
         except Exception as error:
@@ -124,7 +155,7 @@ class FunctionContext:
         if result is None or (isinstance(result, str) and not result):
             raise Lacking(f"no hint: the context {self.name} returned {result!r}")
         if isinstance(result, str):
-            return Request(SAME_AS_STUDENT.request(problem, variable).messages, prefill=result)
+            return Request(SAME_AS_STUDENT.request(hints, row, tokenizer).messages, prefill=result)
         if isinstance(result, list | tuple) and result and all(map(_is_message, result)):
             if result[-1]["role"] == "assistant" and len(result) > 1:
                 return Request(list(result[:-1]), prefill=_as_prefill(Message.of(result[-1])))
@@ -173,6 +204,12 @@ BUILT_IN = {
         _told("conciseness", "Be brief: give only the steps that are needed, and do not repeat yourself."),
         _told("wrong_answer", _ANSWER % "wrong_answer"),
         _told("other_solution", _SOLUTION % "other_solution"),
+        _told(
+            "feedback",
+            "An earlier attempt got this feedback:\n{{ feedback }}\n\n"
+            "Now solve the problem by your own reasoning.",
+        ),
+        _told("sibling_solution", _SOLUTION % "sibling_solution"),
     )
 }
 

@@ -12,11 +12,10 @@ from tokenwin.run.dates import DAY, day_of
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout
 from tokenwin.scoring.models import Model
-from tokenwin.scoring.output import output_path
 from tokenwin.scoring.plan import Plan
 
 
-def day_of_run(plan: Plan, models: Iterable[Model], output: Path | None) -> date:
+def day_of_run(plan: Plan, models: Iterable[Model], output: Path) -> date:
     if any(model.tokenizer.prints_date for model in models):
         for record in _first_rollouts(plan, output):
             provenance = json.loads(record.provenance)
@@ -29,11 +28,9 @@ def day_of_run(plan: Plan, models: Iterable[Model], output: Path | None) -> date
     return date.today()
 
 
-def _first_rollouts(plan: Plan, output: Path | None) -> Iterator[Rollout]:
+def _first_rollouts(plan: Plan, output: Path) -> Iterator[Rollout]:
     """Of the work that this run goes on from."""
-    options = plan.options
-    output = output or (output_path(options, Path(options.output)) if options.output else None)
-    if output and not options.overwrite:
+    if not plan.options.overwrite:
         with Journal(journal_path(output)) as journal:
             unfinished = next(iter(journal), None)
         if unfinished:

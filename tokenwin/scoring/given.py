@@ -1,18 +1,21 @@
 """`--rollouts`: checks that new scores belong with rollouts that were sampled earlier."""
 
 import contextlib
+import os
 from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
+from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, pair_name
 from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.models import spells_otherwise
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.prompt_checks import given_attempts
 from tokenwin.scoring.reading import first_prompt
 from tokenwin.scoring.scorer import Scorer
 
@@ -23,7 +26,9 @@ _IDENTITY = (*_WEIGHTS, "context_template", "chat_template_kwargs", "mask_ratio"
 def read_given(options: Options) -> Run:
     rollouts = options.rollouts
     assert rollouts is not None
-    run = rollouts if isinstance(rollouts, Run) else read_run(rollouts, options.tokenizer)
+    # With a data set, the options that find a prompt and a label are about that.
+    keys = options.keys if options.dataset is None else Keys(response=options.response_key)
+    run = rollouts if isinstance(rollouts, Run) else read_run(rollouts, options.tokenizer, keys)
     if not any(record.ids is not None or lacks_tokens(record) for record in run._records):
         raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
     if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in run._records):
@@ -48,7 +53,7 @@ def read_given(options: Options) -> Run:
 
 
 def name_of(rollouts: Any) -> str | None:
-    return None if isinstance(rollouts, Run) else files.expanded(rollouts).name
+    return files.expanded(rollouts).name if isinstance(rollouts, str | os.PathLike) else None
 
 
 def check_given(plan: Plan) -> None:
@@ -82,6 +87,10 @@ def check_given(plan: Plan) -> None:
                     f"These rollouts already hold scores of {pair_name(pair)}, made with another "
                     f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
                 )
+        if plan.options.reward and scorer.context.sees_rollout and scorer.pair in scored:
+            warn(
+                f"The stored scores of {pair_name(scorer.pair)} are kept, with hints from the earlier grades."
+            )
         if (rollout := _first_with_another_prompt(scorer, plan)) is not None:
             warn(
                 f"The stored scores of {pair_name(scorer.pair)} are kept, but rollout {rollout} had another "
@@ -91,10 +100,13 @@ def check_given(plan: Plan) -> None:
 
 def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
     """As after an edit to a context's function, or with another seed for its masks."""
-    for record in plan.given or ():
+    for record, attempt in given_attempts(plan, scorer.context):
         score = record.score(scorer.pair)
         if record.problem in plan.problems and score and score.logprob is not None and score.prompts:
             with contextlib.suppress(Lacking):
-                if score.prompts[0].text not in (None, first_prompt(record, scorer).text):
+                if score.prompts[0].text not in (
+                    None,
+                    first_prompt(record, scorer.about(record, attempt)).text,
+                ):
                     return record.rollout
     return None

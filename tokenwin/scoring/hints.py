@@ -1,19 +1,23 @@
-"""What a context's template can be given about a problem. Everything random here is seeded."""
+"""What a context's template can be given about a problem and a rollout. Everything random here is seeded."""
 
 import bisect
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tokenwin.run.problem import Problem
+from tokenwin.run.records import Rollout
 from tokenwin.scoring.answer_format import instruction
+from tokenwin.scoring.attempts import STAND_IN, Attempt
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.pieces import token_texts
 
+OF_GRADE = ("reward", "right", "feedback")
+OF_ROLLOUT = ("response", *OF_GRADE, "siblings", "sibling_solution")
 VARIABLES = (
     "question",
     "instruction",
@@ -23,6 +27,7 @@ VARIABLES = (
     "masked_solution",
     "wrong_answer",
     "other_solution",
+    *OF_ROLLOUT,
 )
 MASK = " [MASK]"
 _NEIGHBOURS = 16  # solutions on either side, by length, among which another is sought
@@ -38,17 +43,43 @@ class Pool(dict[int, Problem]):
         super().__init__(problems)
         self.lenders = lenders  # those that a control may borrow from, whatever was drawn
 
+    @cached_property
+    def by_solution_length(self) -> list[Problem]:
+        distinct = {problem.solution: problem for problem in self.lenders if problem.solution}
+        return sorted(distinct.values(), key=_solution_length)
+
+    @cached_property
+    def answers_by_kind(self) -> tuple[list[str], list[str]]:
+        """Up to 100 each: of answers without digits, then of any."""
+        answers = list(dict.fromkeys(problem.answer for problem in self.lenders if problem.answer))
+        return [answer for answer in answers if not re.search(r"\d", answer)][:100], answers[:100]
+
 
 @dataclass(frozen=True)
 class Hints:
-    problems: Mapping[int, Problem]  # the whole set or a Pool, so that a control is the same in any draw
+    problems: Pool  # so that a control is the same in any draw
     answer_format: str | None  # None adds no instruction
     seed: int
     mask_ratio: float
+    own: Problem | None = None  # as one rollout's row of a log has it, with that row's metadata and answer
+    attempt: Attempt | None = None
+
+    def about(self, record: Rollout, attempt: Attempt | None = None) -> "Hints":
+        own = None if record.origin == "sampled" else record.as_problem()
+        return replace(self, own=own, attempt=attempt or self.attempt)
+
+    def problem(self, row: int) -> Problem:
+        return self.own or self.problems[row]
 
     def value(self, name: str, row: int, tokenizer: ChatTokenizer | None) -> Any:
-        """None if the problem lacks it. Without a tokenizer, only that can be learnt of a masked solution."""
-        problem = self.problems[row]
+        """None if it is lacking. Without a tokenizer, only that can be learnt of a masked solution."""
+        problem, attempt = self.problem(row), self.attempt or STAND_IN
+        if name == "sibling_solution":
+            return attempt.solution_of_sibling()
+        if name == "siblings":
+            return [_filled(vars(sibling)) for sibling in attempt.siblings]
+        if name in OF_ROLLOUT:
+            return _filled(vars(attempt)).get(name)
         if name == "instruction":
             return "" if self.answer_format is None else instruction(problem, self.answer_format)
         if name == "metadata":
@@ -64,14 +95,14 @@ class Hints:
         return getattr(problem, name) or None
 
     def _masked(self, row: int, tokenizer: ChatTokenizer) -> str:
-        ids = tokenizer.encode(self.problems[row].solution or "")
+        ids = tokenizer.encode(self.problem(row).solution or "")
         texts = token_texts(*tokenizer.vocabulary.spell(ids)).to_numpy(zero_copy_only=False)
         texts[self._random(row).permutation(len(ids))[: round(self.mask_ratio * len(ids))]] = MASK
         return "".join(texts)
 
     def _wrong_answer(self, row: int) -> str | None:
         """Of the same form as the right one: its first number moved a little, or another problem's answer."""
-        answer, random = self.problems[row].answer, self._random(row)
+        answer, random = self.problem(row).answer, self._random(row)
         if not answer:
             return None
         if number := _NUMBER.search(answer, answer.rfind("=") + 1) or _NUMBER.search(answer):
@@ -82,20 +113,22 @@ class Hints:
                 f"{moved:,}" if "," in number[0] else str(moved).zfill(len(number[0]) * (number[0][0] == "0"))
             )
             return answer[: number.start()] + spelled + answer[number.end() :]
-        if choice := re.fullmatch(r"(\W*|\\text\{\W*)([A-E])(\W*)", answer):
+        if choice := re.fullmatch(r"(\W*|\\text\{\W*)([A-J])(\W*)", answer):
+            offered = {*re.findall(r"(?<!\S)\(?([A-J])[).:]\s", self.problem(row).question)}
+            letters = sorted(offered if {"A", "B", choice[2]} <= offered else "ABCD")
             return (
-                f"{choice[1]}{random.choice([letter for letter in 'ABCD' if letter != choice[2]])}{choice[3]}"
+                f"{choice[1]}{random.choice([other for other in letters if other != choice[2]])}{choice[3]}"
             )
         if opposite := _OPPOSITES.get(word := _letters(answer)):
             return re.sub(word, opposite if answer.islower() else opposite.title(), answer, flags=re.I)
-        for answers in self._answers_by_kind:
+        for answers in self.problems.answers_by_kind:
             if others := [other for other in answers if _letters(other) != word]:
                 return others[random.integers(len(others))]
         return None
 
     def _other_solution(self, row: int) -> str | None:
         """The nearest in length that is not about this question, with another answer if there is one."""
-        problem, solved = self.problems[row], self._by_solution_length
+        problem, solved = self.problem(row), self.problems.by_solution_length
         if not problem.solution:
             return None
         at = bisect.bisect_left(solved, len(problem.solution), key=_solution_length)
@@ -108,21 +141,6 @@ class Hints:
             return other.answer == problem.answer, abs(_solution_length(other) - _solution_length(problem))
 
         return min(others, key=distance).solution if others else None
-
-    @property
-    def _lenders(self) -> Collection[Problem]:
-        return self.problems.lenders if isinstance(self.problems, Pool) else self.problems.values()
-
-    @cached_property
-    def _by_solution_length(self) -> list[Problem]:
-        distinct = {problem.solution: problem for problem in self._lenders if problem.solution}
-        return sorted(distinct.values(), key=_solution_length)
-
-    @cached_property
-    def _answers_by_kind(self) -> tuple[list[str], list[str]]:
-        """Up to 100 each: of answers without digits, then of any."""
-        answers = list(dict.fromkeys(problem.answer for problem in self._lenders if problem.answer))
-        return [answer for answer in answers if not re.search(r"\d", answer)][:100], answers[:100]
 
     def _random(self, row: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, row])

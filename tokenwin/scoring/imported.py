@@ -1,7 +1,7 @@
 """`--rollouts` with `--dataset`: imported rollouts take their prompts, answers and solutions from it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -20,8 +20,9 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
         return run
     provenance = run.provenance
     imported = provenance.get("imported") or {}
-    asked = {record.problem: record.as_problem().question for record in run._records}
-    found = matches(asked.values(), dataset)
+    own = {record.problem: record.as_problem() for record in run._records}
+    asked = {row: problem.question for row, problem in own.items()}
+    found, exact = _matched(list(own.values()), dataset)
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -39,21 +40,54 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     is_exact = imported.get("prompts") == "exact"
     if not (is_exact or lacking):
         provenance["imported"] = imported | {"prompts": "dataset"}
-    text, records = json_text(provenance), []
+    text, records, relabelled = json_text(provenance), [], []
     for record in run._records:
-        if problem := found.get(asked[record.problem]):
-            keep_prompt = is_exact or _logged_more(record, problem)
-            record = replace(record, **problem_fields(_merged(record.as_problem(), problem, keep_prompt)))
+        logged = record.as_problem()
+        same = exact.get(_wording(logged))
+        if problem := same or found.get(asked[record.problem]):
+            prompt = logged if is_exact or _logged_more(record, problem) else problem
+            answer = _answer(logged, problem, is_same=same is not None)
+            solution, metadata = logged.solution or problem.solution, problem.metadata | logged.metadata
+            merged = Problem(prompt.messages, answer, solution, metadata, prompt.tools)
+            if logged.answer not in (None, answer):
+                relabelled.append(
+                    f"Rollout {record.rollout} had {logged.answer!r:.60}, and now has {answer!r:.60}."
+                )
+            record = replace(record, **problem_fields(merged))
         records.append(replace(record, provenance=text))
+    if relabelled:
+        warn(f"--dataset replaces the answer of {count(len(relabelled), 'rollout')}. {relabelled[0]}")
     return Run(records)
 
 
-def _merged(own: Problem, given: Problem, keep_prompt: bool) -> Problem:
-    prompt = own if keep_prompt else given
-    answer = given.answer if own.answer is None else own.answer
-    return Problem(
-        prompt.messages, answer, own.solution or given.solution, given.metadata | own.metadata, prompt.tools
-    )
+def _matched(own: list[Problem], dataset: Iterable[Problem]) -> tuple[dict[str, Problem], dict[str, Problem]]:
+    """By question, and by the wording of every message, which tells problems with one question apart."""
+    wanted = set(map(_wording, own))
+    exact: dict[str, Problem] = {}
+
+    def noted() -> Iterator[Problem]:
+        for problem in dataset:
+            if (wording := _wording(problem)) in wanted:
+                exact.setdefault(wording, problem)
+            yield problem
+
+    found = matches({problem.question for problem in own}, problems := noted())
+    if any(len(problem.messages) > 1 for problem in own):  # another row may have that system message
+        while len(exact) < len(wanted) and next(problems, None):
+            pass
+    return found, exact
+
+
+def _wording(problem: Problem) -> str:
+    return " ".join(word for message in problem.messages for word in message["content"].split())
+
+
+def _answer(logged: Problem, given: Problem, *, is_same: bool) -> str | None:
+    """The data set's, unless it is only of a problem like this one, and the log has a plain one of its own."""
+    if logged.answer is None or given.answer is None:
+        return logged.answer or given.answer
+    is_working = len(logged.answer.split()) > 1 and given.answer in logged.answer
+    return given.answer if is_same or is_working or logged.question == given.question else logged.answer
 
 
 def _logged_more(record: Rollout, given: Problem) -> bool:

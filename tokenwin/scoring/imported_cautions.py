@@ -46,7 +46,7 @@ def _compare_with_logged(records: list[Rollout], student: Scorer, has_dataset: b
     for row, record in sorted(firsts.items()):
         if logged := logged_prompt(record):
             with suppress(Lacking):
-                text = student.on_day_of(record).prompt_text(row)
+                text = student.about(record).prompt_text(row)
                 if logged not in (text, without_left_padding(text), stripped(text)):
                     differing.append((record, logged, text))
     if differing:

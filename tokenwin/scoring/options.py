@@ -123,6 +123,8 @@ class Options:
             )
         if isinstance(self.dataset, Iterator):  # it is looked at more than once
             self.dataset = list(self.dataset)
+        if isinstance(self.rollouts, Iterator):
+            self.rollouts = list(self.rollouts)
         self.teachers, self.contexts = _several(self.teachers), _several(self.contexts)
         self._require(
             "teachers", all(isinstance(teacher, _PATH) for teacher in self.teachers), "a list of models"

@@ -1,34 +1,34 @@
 """Everything that can be known to fail before any sampling, checked cheapest first."""
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
 from tokenwin.backends.address import parse_address
-from tokenwin.errors import InputError, count, warn
+from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.scoring import cautions
 from tokenwin.scoring.connections import connect_models
-from tokenwin.scoring.contexts import SAME_AS_STUDENT, Context, Lacking
+from tokenwin.scoring.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.dates import day_of_run
 from tokenwin.scoring.given import check_given, name_of, read_given
-from tokenwin.scoring.hints import Hints
+from tokenwin.scoring.hints import Hints, Pool
 from tokenwin.scoring.imported import with_problems_from
 from tokenwin.scoring.imported_cautions import warn_of_prompts
 from tokenwin.scoring.models import shares_ids
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.prompt_checks import check_needs, render_prompts
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.scoring.selection import Selection, draw, from_datasets, stream_problems
 from tokenwin.scoring.teaching import SELF, combinations
 
 
-async def preflight(options: Options, stack: AsyncExitStack, output: Path | None = None) -> Plan:
+async def preflight(options: Options, stack: AsyncExitStack, output: Path) -> Plan:
     """The backends stay open until `stack` closes. `output` is where the run may have begun already."""
     student = None if options.student is None else parse_address(os.fspath(options.student))
     teaching = combinations(options)
@@ -38,7 +38,7 @@ async def preflight(options: Options, stack: AsyncExitStack, output: Path | None
         raise InputError("The teacher 'self' is the student. Name that model with --student.")
     plan, hints, columns = _problems(options)
     for context in {c.context.name: c.context for c in teaching}.values():
-        _check_needs(context, plan, hints, columns)
+        check_needs(context, plan, hints, columns)
 
     student_model, teachers = await connect_models(student, [c.teacher for c in teaching], options, stack)
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
@@ -70,25 +70,12 @@ async def preflight(options: Options, stack: AsyncExitStack, output: Path | None
                 f"{times} combinations would be called {label} / {context_name}. Label each teacher: "
                 "NAME=MODEL."
             )
-    _render_prompts(plan)
+    render_prompts(plan)
     if plan.given is not None:
         check_given(plan)
     warn_of_prompts(plan)
     cautions.warn_of(plan)
     return plan
-
-
-def first_prompts(plan: Plan) -> Iterator[str]:
-    """The first problem as each model would get it."""
-    row = plan.rows[0]
-    for scorer in plan.scorers:
-        try:
-            prompt = scorer.prompt(row)
-        except Lacking as reason:
-            yield f"--- {scorer}: problem {row} would not be scored ({reason}) ---"
-        else:
-            assert prompt.ids is not None
-            yield f"--- {scorer}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
 
 
 def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
@@ -103,7 +90,8 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         run = run if options.dataset is None else with_problems_from(run, stream_problems(options))
         firsts = {record.problem: record for record in reversed(run._records)}
         everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
-        chosen = Selection(draw(everything, options), everything, name_of(options.rollouts))
+        pool = Pool(everything, everything.values())
+        chosen = Selection(draw(everything, options), pool, name_of(options.rollouts))
         # The teachers get the instruction that the student had. Foreign prompts already hold theirs.
         answer_format = (run.provenance.get("settings") or {}).get("answer_format")
         given = [record for record in run._records if record.problem in chosen.problems]
@@ -115,58 +103,8 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
     return plan, Hints(chosen.pool, plan.answer_format, options.seed, options.mask_ratio), chosen.columns
 
 
-def _check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) -> None:
-    lacking: dict[int, Lacking] = {}
-    for row, problem in plan.problems.items():
-        try:
-            context.request(problem, lambda name: hints.value(name, row, None))  # noqa: B023
-        except Lacking as reason:
-            lacking[row] = reason
-        except InputError as error:
-            raise InputError(f"On problem {row}, {error}. Correct that context.") from error
-    if not lacking:
-        return
-    row, first = next(iter(lacking.items()))
-    if len(lacking) == len(plan.problems):
-        present = (
-            f"The columns of {plan.source or 'the data set'} are: {', '.join(columns)}. " if columns else ""
-        )
-        keys = "Choose"
-        if columns and str(first).startswith(("no answer:", "no solution:")):
-            keys = "Name the right one with --answer-key or --solution-key, or choose"
-        raise InputError(f"The problems have {first}. {present}{keys} another context.")
-    warn(
-        f"{len(lacking)} of {len(plan.problems)} problems, the first being problem {row}, have {first}. "
-        "Those scores will be missing."
-    )
-
-
 def _thinking(kwargs: Mapping[str, Any], mode: str, *, keep: bool) -> dict[str, Any]:
     """With `keep`, "auto" leaves a value that is already there."""
     if mode == "auto":
         return {name: value for name, value in kwargs.items() if keep or name != "enable_thinking"}
     return {**kwargs, "enable_thinking": mode == "on"}  # a real boolean: Qwen3 takes 0 and "false" as on
-
-
-def _render_prompts(plan: Plan) -> None:
-    """Render and spell every prompt, so that a template fails now and not hours into the sampling."""
-    for scorer in plan.scorers:
-        digest, rejected, usable = hashlib.sha256(), {}, 0
-        for row in plan.problems:
-            try:
-                digest.update(scorer.checked_text(row).encode(errors="replace"))
-                usable += 1
-            except Lacking:
-                continue
-            except InputError as error:
-                rejected[row] = str(error)
-                if plan.given is None:
-                    break
-        if rejected:
-            row = min(rejected)
-            what = f"Problem {row} cannot be put to {scorer.model.label}: {rejected[row]}."
-            if plan.given is None or not usable:  # a log, unlike a problem set, cannot be made again
-                raise InputError(f"{what} Change the problem, the context or the tokenizer.")
-            warn(f"{what} Its scores of {count(len(rejected), 'problem')} will be missing.")
-        scorer.rejected.update(rejected)
-        plan.prompt_digests[scorer.pair] = digest.hexdigest()[:16]

@@ -63,7 +63,7 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
     """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
-    return (stored_prompt(record) if reuses else None) or scorer.on_day_of(record).prompt(record.problem)
+    return (stored_prompt(record) if reuses else None) or scorer.about(record).prompt(record.problem)
 
 
 def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
@@ -83,7 +83,7 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     student = record.score(STUDENT_PAIR)
     if scorer.pair == STUDENT_PAIR and student and len(student.prompts) == len(turns) > 1:
         return Reading(student.prompts, replies)
-    if scorer.pair != STUDENT_PAIR and turns and (texts := scorer.on_day_of(record).turn_prompts(record)):
+    if scorer.pair != STUDENT_PAIR and turns and (texts := scorer.about(record).turn_prompts(record)):
         try:
             opening = next(texts)
             # A last reply that was cut before its first token is no turn.

@@ -19,8 +19,9 @@ from tokenwin.scoring import output
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.pipeline import Pipeline
-from tokenwin.scoring.preflight import first_prompts, preflight
+from tokenwin.scoring.preflight import preflight
 from tokenwin.scoring.progress import ProgressReport, note
+from tokenwin.scoring.prompt_checks import first_prompts
 from tokenwin.scoring.tally import Tally, warn_of_gaps
 from tokenwin.text.literal import literal
 
@@ -70,7 +71,7 @@ def score_to_file(options: Options, path: Path) -> Tally | None:
 
 async def _score(options: Options, path: Path, journal: Journal) -> Tally | None:
     async with AsyncExitStack() as stack:
-        plan = await preflight(options, stack)
+        plan = await preflight(options, stack, path)
         if options.dry_run:  # first, as they are worth seeing even if the output is in the way
             print(literal("\n".join(first_prompts(plan))))
         output.check_settings(path, journal, plan)

@@ -1,4 +1,4 @@
-"""A model under a context, and the prompt that it gets for each problem."""
+"""A model under a context, and the prompt that it gets for each problem or rollout."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from tokenwin.errors import InputError
 from tokenwin.run.dates import day_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout
 from tokenwin.run.run import pair_name
+from tokenwin.scoring.attempts import Attempt
 from tokenwin.scoring.contexts import Context, Lacking, Request
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.models import Model
@@ -43,24 +44,27 @@ class Scorer:
     def template_options(self) -> dict[str, Any]:
         return on_day(self.template_kwargs, self.day)
 
-    def on_day_of(self, record: Rollout) -> "Scorer":
-        """The rollouts of a run may be of several days, as those of joined shards are."""
+    def about(self, record: Rollout, attempt: Attempt | None = None) -> "Scorer":
+        """With that rollout's own hint, and its day: those of joined shards may be of several."""
         day = day_of(record) if self.model.tokenizer.prints_date else None
-        return replace(self, day=day) if day else self
+        return replace(self, day=day or self.day, hints=self.hints.about(record, attempt))
 
     def prompt(self, row: int) -> Prompt:
-        request = self._request(row)
-        text = self._text(request, row)
+        try:
+            request = self.request(row)
+            # Preflight has proven every other prompt.
+            text = self.checked_text(request, row) if self.context.sees_rollout else self._text(request, row)
+        except InputError as error:
+            raise Lacking(f"cannot be rendered: {error}") from error
         return Prompt(
             ids=self.model.tokenizer.encode(text) if request.ids is None else request.ids, text=text
         )
 
     def prompt_text(self, row: int) -> str:
-        return self._text(self._request(row), row)
+        return self._text(self.request(row), row)
 
-    def checked_text(self, row: int) -> str:
+    def checked_text(self, request: Request, row: int) -> str:
         """The prompt's text, once it is proven that the ids will spell it."""
-        request = self._request(row)
         text = self._text(request, row)
         if request.ids is None:
             self.model.tokenizer.check_spelling(text)
@@ -68,7 +72,7 @@ class Scorer:
 
     def turn_prompts(self, record: Rollout) -> Iterator[str] | None:
         """The text before each reply of an imported chat. None if no template is to say what that was."""
-        request = self._request(record.problem)
+        request = self.request(record.problem)
         if record.transcript is None or request.ids is not None:
             return None
         later, tools = json.loads(record.transcript), record.as_problem().tools
@@ -81,26 +85,24 @@ class Scorer:
         """The first of these problems that has what the context needs."""
         for row in rows:
             with contextlib.suppress(Lacking):
-                self._request(row)
+                self.request(row)
                 return row
         return None
 
-    def _request(self, row: int) -> Request:
+    def request(self, row: int) -> Request:
         if row in self.rejected:
             raise Lacking(f"cannot be rendered: {self.rejected[row]}")
-        return self.context.request(
-            self.hints.problems[row], lambda name: self.hints.value(name, row, self.model.tokenizer)
-        )
+        return self.context.request(self.hints, row, self.model.tokenizer)
 
     def _text(self, request: Request, row: int) -> str:
         tokenizer = self.model.tokenizer
         if request.ids is not None:
             return tokenizer.vocabulary.spell(request.ids)[0].decode(errors="replace")
         messages = transcript.fitted(tokenizer, request.messages)
-        text = tokenizer.render(messages, self.template_options, self.hints.problems[row].tools)
+        text = tokenizer.render(messages, self.template_options, self.hints.problem(row).tools)
         # Templates drop roles that they do not know, and think blocks of earlier turns. A hint must survive.
         for message in request.messages:
-            is_new = message is request.messages[-1] or message not in self.hints.problems[row].messages
+            is_new = message is request.messages[-1] or message not in self.hints.problem(row).messages
             said = Message.of(message)
             if is_new and any(part.strip() not in text for part in (said.text, said.thinking)):
                 raise InputError(

@@ -19,7 +19,7 @@ HEAD_ROWS = 20_000
 @dataclass(frozen=True)
 class Selection:
     problems: dict[int, Problem]  # the drawn ones, of every shard, by their row
-    pool: Mapping[int, Problem]  # those, and the others that a control may borrow from
+    pool: Pool  # those, and the others that a control may borrow from
     name: str | None  # of the data sets, for messages and the provenance
     sources: Mapping[int, str | None] = field(default_factory=dict)  # each drawn problem's data set
     columns: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign import plain_rows
 from tokenwin.inputs.foreign.importer import Importer, response_text
-from tokenwin.inputs.foreign.logged_prompt import from_text
+from tokenwin.inputs.rows.asked import from_text
 from tokenwin.inputs.rows.columns import Columns
 from tokenwin.inputs.rows.row import Cell, Row
 

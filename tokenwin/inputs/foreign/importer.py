@@ -10,8 +10,8 @@ import numpy as np
 
 from tokenwin.errors import InputError, count
 from tokenwin.files import PathLike
-from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
 from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields

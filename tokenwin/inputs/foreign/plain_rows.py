@@ -5,8 +5,8 @@ from typing import Any
 
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.importer import Importer, response_text
-from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import CHATS, PROMPTS, RESPONSES, Columns, chat_cells
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Cell, Row

@@ -11,9 +11,9 @@ import numpy as np
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist
 from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, response_text, wrong_length
-from tokenwin.inputs.foreign.logged_prompt import Asked
 from tokenwin.inputs.foreign.torch_file import TorchFile
 from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.row import Row, not_text
 from tokenwin.run.records import Prompt, Score, integers, logprobs
 from tokenwin.text.arrays import Ints, Mask

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from tokenwin.inputs.foreign.importer import Importer, decoded_turns, response_text
-from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
 from tokenwin.inputs.rows import outcome
+from tokenwin.inputs.rows.asked import Asked, from_text
 from tokenwin.inputs.rows.columns import Columns
 from tokenwin.inputs.rows.row import Row
 from tokenwin.text.messages import Message

@@ -7,8 +7,8 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError
-from tokenwin.inputs.foreign.logged_prompt import Asked, from_text
 from tokenwin.inputs.rows import labels, outcome
+from tokenwin.inputs.rows.asked import Asked, from_text
 from tokenwin.inputs.rows.choices import choices_of
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Cell, Row

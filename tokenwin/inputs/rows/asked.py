@@ -1,4 +1,4 @@
-"""Turn a prompt that a trainer logged, templated or stripped of special tokens, back into messages."""
+"""A row's prompt as messages, which are read back from it if a chat template has rendered it."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -1,0 +1,142 @@
+"""Make every prompt before the run does, so that a context or a template fails now and not hours later."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tokenwin.errors import InputError, count, warn
+from tokenwin.run.records import Rollout, json_text
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
+from tokenwin.scoring.attempts import Attempt, attempts_of, sibling_groups
+from tokenwin.scoring.contexts import Context, Lacking, TemplateContext
+from tokenwin.scoring.hints import Hints
+from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.scorer import Scorer
+
+
+def check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) -> None:
+    """Whether the problems, or the rollouts that are given, have what the context asks for."""
+    if context.sees_rollout and _grades_will_change(plan):
+        return _check_will_have(context, plan)
+    noun, lacking, total = "problem" if plan.given is None else "rollout", {}, 0
+    each = ((r.rollout, r.problem, hints.about(r, attempt)) for r, attempt in given_attempts(plan, context))
+    for number, row, own in each if plan.given else ((row, row, hints) for row in plan.problems):
+        total += 1
+        try:
+            context.request(own, row, None)
+        except Lacking as reason:
+            lacking[number] = reason
+        except InputError as error:
+            raise InputError(f"On {noun} {number}, {error}. Correct that context.") from error
+    if not lacking:
+        return None
+    number, first = min(lacking.items())
+    if len(lacking) == total:
+        present = (
+            f"The columns of {plan.source or 'the data set'} are: {', '.join(columns)}. " if columns else ""
+        )
+        keys = "Choose"
+        if columns and str(first).startswith(("no answer:", "no solution:")):
+            keys = "Name the right one with --answer-key or --solution-key, or choose"
+        raise InputError(f"The {noun}s have {first}. {present}{keys} another context.")
+    return warn(
+        f"{len(lacking)} of {total} {noun}s, the first being {noun} {number}, have {first}. "
+        "Those scores will be missing."
+    )
+
+
+def render_prompts(plan: Plan) -> None:
+    """Also proves that their ids spell them, and keeps a digest by which a changed one is noticed."""
+    for scorer in plan.scorers:
+        digest, rejected, seen = hashlib.sha256(), {}, set()
+        for row, own in sorted(_each_asked(scorer, plan), key=lambda asked: asked[0]):
+            try:
+                request = own.request(row)
+                if (key := (row, hash(json_text(request)))) not in seen:  # most samples share their prompt
+                    digest.update(own.checked_text(request, row).encode(errors="replace"))
+                    seen.add(key)
+            except Lacking:
+                continue
+            except InputError as error:
+                rejected[row] = str(error)
+                if plan.given is None:
+                    break
+        if rejected:
+            row = min(rejected)
+            what = f"Problem {row} cannot be put to {scorer.model.label}: {rejected[row]}."
+            if plan.given is None or not seen:  # a log, unlike a problem set, cannot be made again
+                raise InputError(f"{what} Change the problem, the context or the tokenizer.")
+            warn(f"{what} Its scores of {count(len(rejected), 'problem')} will be missing.")
+        scorer.rejected.update(rejected)
+        plan.prompt_digests[scorer.pair] = digest.hexdigest()[:16]
+
+
+def first_prompts(plan: Plan) -> Iterator[str]:
+    """The first problem as each model would get it."""
+    row = plan.rows[0]
+    for scorer in plan.scorers:
+        try:
+            prompt = next(own for its, own in _each_asked(scorer, plan) if its == row).prompt(row)
+        except Lacking as reason:
+            outcome = "has no prompt so far" if scorer.context.sees_rollout else "would not be scored"
+            yield f"--- {scorer}: problem {row} {outcome} ({reason}) ---"
+        else:
+            assert prompt.ids is not None
+            yield f"--- {scorer}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
+
+
+def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Rollout, Attempt | None]]:
+    """Each rollout of --rollouts, and what the context sees of it, if that is known before the run."""
+    records = {record.rollout: record for record in plan.given or ()}
+    if not context.sees_rollout or _grades_will_change(plan):
+        yield from ((record, None) for record in records.values())
+        return
+    verdicts = verdicts_of(records.values(), plan, [context])
+    for group in sibling_groups(records.values()):
+        attempts = attempts_of(group, records.__getitem__, verdicts)
+        yield from zip(map(records.__getitem__, group), attempts, strict=True)
+
+
+def verdicts_of(records: Iterable[Rollout], plan: Plan, contexts: Iterable[Context]) -> Verdicts:
+    verdicts = Verdicts.of_run(records)
+    if plan.options.right_above is not None:
+        verdicts = replace(verdicts, threshold=plan.options.right_above)
+    if verdicts.rewards_only and any("sibling_solution" in _needs(context) for context in contexts):
+        # Whatever has been sampled is in the journal, and this option is no setting of it.
+        raise InputError(f"A right sibling cannot be chosen: {NOT_PASS_OR_FAIL}. Run again with that added.")
+    return verdicts
+
+
+def _each_asked(scorer: Scorer, plan: Plan) -> Iterator[tuple[int, Scorer]]:
+    if plan.given is None:
+        return ((row, scorer) for row in plan.problems)
+    return ((r.problem, scorer.about(r, attempt)) for r, attempt in given_attempts(plan, scorer.context))
+
+
+def _grades_will_change(plan: Plan) -> bool:
+    if plan.given is None or plan.options.reward:
+        return True
+    return any(record.reward is None and record.answer is not None for record in plan.given)
+
+
+def _check_will_have(context: Context, plan: Plan) -> None:
+    """What can be told of a hint before its rollout is sampled or graded."""
+    options, needs, source = plan.options, _needs(context), context.source
+    if "is defined" in source or "default" in source:  # it can do without
+        return
+    if plan.given is None and "sibling_solution" in needs and options.n_samples_per_prompt < 2:
+        raise InputError(
+            f"The context {context.name} shows another rollout of the same problem. "
+            "Give --n-samples-per-prompt 2 or more."
+        )
+    has_feedback = any(record.feedback for record in plan.given or ())
+    has_feedback |= any(problem.metadata.get("feedback") for problem in plan.problems.values())
+    if "feedback" in needs and not (options.reward or has_feedback):
+        raise InputError(
+            f"The context {context.name} needs feedback. Give a --reward function that returns "
+            "(score, feedback), or --rollouts with a column called feedback."
+        )
+
+
+def _needs(context: Context) -> set[str]:
+    return context.needs if isinstance(context, TemplateContext) else set()
