@@ -1,8 +1,12 @@
-"""Shifts are found, and nothing else is. All values here are synthetic and seeded."""
+"""Shifts are found, and nothing else is. All values here are seeded, or from the real files."""
+
+import json
 
 import numpy as np
 import pytest
 
+import tokenwin as tw
+from tests.inputs import eval_rows
 from tokenwin.inputs.foreign.shifts import find_shift
 
 
@@ -91,3 +95,79 @@ def test_aligned_rollouts_are_left_alone(make, n, times):
 def test_values_that_say_nothing_show_no_shift(value):
     flat, varied = np.full(500, value, np.float32), synthetic(np.random.default_rng(0), 500)[0]
     assert [find_shift(*pair) for pair in ((flat, flat), (flat, varied), (varied, flat))] == [None] * 3
+
+
+def late(values, lag):
+    """As the scripts leave them after a template's block of `lag` tokens, which the teacher finds odd."""
+    return np.concatenate([-np.random.default_rng(lag).gamma(1, 6, lag), values])[: len(values)].tolist()
+
+
+def row_of(student, *teachers, text="x"):
+    given = [eval_rows.teacher(list(map(float, t)), mode=f"c{i}") for i, t in enumerate(teachers)]
+    return eval_rows.row(text, stats={"student_logprobs": list(map(float, student)), "teachers": given})
+
+
+@pytest.fixture
+def marked(tmp_path, recwarn):
+    """The reason of each misaligned rollout of these rows."""
+
+    def load(rows):
+        records = tw.load(eval_rows.write(tmp_path, *rows))._records
+        return {record.rollout: record.misaligned_reason for record in records if record.misaligned}
+
+    return load
+
+
+def real(name, lag, which):
+    rows = map(json.loads, (eval_rows.REAL / f"{name}.jsonl").read_text().splitlines())
+    values = [
+        (row["token_stats"]["student_logprobs"], row["token_stats"]["teacher_logprobs"]) for row in rows
+    ]
+    return [row_of(s, late(t, lag) if i in which else t) for i, (s, t) in enumerate(values)]
+
+
+@pytest.mark.parametrize("lag", [4, 10])
+@pytest.mark.parametrize("name", ["answer_only", "null_t1", "null_t07", "null_chunk16"])
+def test_a_block_before_every_response_marks_even_the_shortest(marked, name, lag, recwarn):
+    reasons = marked(real(name, lag, range(6)))
+    assert list(reasons) == list(range(6))
+    assert reasons[0] == f"from about position 0, the values of Big / c0 come {lag} tokens late"
+    assert "6 of 6 rollouts marked misaligned" in str(recwarn[0].message)
+
+
+@pytest.mark.parametrize("lag", [4, 10])
+@pytest.mark.parametrize("which", [[4, 5], [1, 4, 5], [2, 4, 5], [1, 2, 3, 4, 5]])
+def test_sound_rollouts_beside_shifted_ones_stay_sound(marked, which, lag):
+    assert list(marked(real("null_t07", lag, which))) == which
+
+
+def test_a_file_of_short_rollouts_shows_a_shift_that_none_shows_alone(marked):
+    rng = np.random.default_rng(0)
+    values = [synthetic(rng, n) for n in rng.integers(2, 16, 60)]
+    reasons = marked(row_of(student, teacher, late(teacher, 4)) for student, teacher in values)
+    assert len(reasons) == 60
+    assert all(reason.endswith("values of Big / c1 come 4 tokens late") for reason in reasons.values())
+    assert marked(row_of(student, teacher) for student, teacher in values) == {}
+
+
+def test_responses_that_close_their_thinking_are_judged_apart(marked):
+    rng, rows = np.random.default_rng(1), []
+    for n in [3, 8, 20, 40, 60, 200] * 3:
+        student, teacher = synthetic(rng, n)
+        rows.append(row_of(student, late(teacher, 4), text="<think>Let me"))
+        rows.append(row_of(*synthetic(rng, n), text="<think>So</think>5"))
+    assert list(marked(rows)) == list(range(0, len(rows), 2))
+
+
+def test_a_shift_from_tokenising_again_does_not_spread(marked):
+    rng = np.random.default_rng(2)
+    values = [synthetic(rng, n, noise=0.3) for n in [200] * 4 + [5, 12, 25] * 3]
+    rows = [row_of(s, shifted(t, 1, 10 * i) if i < 4 else t) for i, (s, t) in enumerate(values)]
+    assert list(marked(rows)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("make", [synthetic, weak, loop, drift])
+@pytest.mark.parametrize(("rollouts", "longest"), [(6, 30), (6, 120), (200, 100)])
+def test_sound_files_are_left_alone(marked, make, rollouts, longest):
+    rng = np.random.default_rng(rollouts + longest)
+    assert marked(row_of(*make(rng, n)) for n in rng.integers(8, longest, rollouts)) == {}

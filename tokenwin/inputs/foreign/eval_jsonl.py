@@ -37,6 +37,10 @@ def read(path: Path, tokenizer: PathLike | None) -> list[Rollout]:
     for row, pieces in with_pieces(python_json.rows(path, EvalRow), loaded):
         reader.add(row, pieces)
     reader.mark_cut_rollouts()
+    for pair in dict.fromkeys(score.pair for record in reader.records for score in record.scores[1:]):
+        for record, shift in Shift.shared_by(reader.records, pair):
+            record.misaligned = True
+            record.misaligned_reason = record.misaligned_reason or _reason(pair, shift, record.n_tokens)
     provenance = provenance_of(
         {"format": NAME, "file": path.name, "tokenizer": loaded and loaded.name},
         teachers={label: {"name": model} for (model, _), label in reader.labels.items()},
@@ -85,7 +89,8 @@ class _Reader:
         reasons = "; ".join(_reason(pair, shift, record.n_tokens) for pair, shift in shifts.items())
         record.misaligned_reason = extras.misaligned_reason or reasons or None
         # Where the text did not give back the sampled tokens, their count says nothing of an EOS.
-        countable = pieces.origin != "retokenised" or all(map(_from_the_start, shifts.values()))
+        by_template = all(shift.lag > 0 and shift.start < MAX_LAG for shift in shifts.values())
+        countable = pieces.origin != "retokenised" or by_template
         if row.tokenwin:
             record.finish = extras.finish
         elif countable and pieces.stopped:
@@ -154,11 +159,6 @@ def _shifts(record: Rollout) -> dict[Pair, Shift]:
         for score in record.scores[1:]
         if score.logprob is not None and (shift := find_shift(student, score.logprob))
     }
-
-
-def _from_the_start(shift: Shift) -> bool:
-    """As when a chat template puts tokens before the response."""
-    return shift.lag > 0 and shift.start < MAX_LAG
 
 
 def _reason(pair: Pair, shift: Shift, n_tokens: int) -> str:

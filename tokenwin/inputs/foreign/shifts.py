@@ -10,7 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.formats import thinking
 
 MAX_LAG = 16
 
@@ -20,6 +22,7 @@ _CERTAIN = 1e-3  # nats. Differences well below this are rounding
 _WIN, _LOSS = 3, 5  # a stretch gains while the lag wins over 5 votes in 8
 _MARGIN = 7.0  # nats of evidence, beyond what the best of all lags and starts has by chance
 _SAMPLE, _LONGEST_LOOP = 256, 1024  # tokens
+_HEAD, _WIDTHS = 64, (0.1, 0.3, 0.8)  # tokens pooled; how far apart agreeing ranks lie, in deviations
 _MIN_CORRELATION, _RIVAL_SHARE = 0.4, 0.8
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.int8)
 
@@ -31,6 +34,33 @@ class Shift:
     start: int
     stop: int
     lag: int
+
+    @classmethod
+    def shared_by(cls, records: list[Rollout], pair: Pair) -> list[tuple[Rollout, "Shift"]]:
+        """A template's tokens delay whole lists by one lag, which rollouts too short alone show together."""
+        records = [r for r in records if np.isfinite(r.logprob(STUDENT_PAIR) + r.logprob(pair)).any()]
+        heads = np.full((2, len(records), _HEAD), np.nan, np.float32)
+        for row, r in enumerate(records):
+            heads[:, row, : r.n_tokens] = r.logprob(STUDENT_PAIR)[:_HEAD], r.logprob(pair)[:_HEAD]
+        fits = np.array([_fit(heads[0, :, : _HEAD - lag], heads[1, :, lag:]) for lag in range(MAX_LAG + 1)])
+        leads = fits - np.sort(fits, axis=0)[-2].clip(0)  # of each rollout's best lag, over its next
+        support = leads[1:].clip(0, _MARGIN).sum(1)  # capped, so that no loop decides
+        if support.max() <= 2 * np.sort(support)[-2] + _MARGIN:
+            return []
+        lag, clear = int(support.argmax()) + 1, 2 + np.log(len(records))
+        # Qwen3 treats responses that close their thinking apart. Unclear ones go with the rest of their kind.
+        kind = np.array([any(end < len(r.data) for _, end in thinking(r.data)) for r in records], int)
+        late, level = (np.bincount(kind, leads[k].clip(0, _MARGIN))[kind] for k in (lag, 0))
+        shifted = (leads[lag] > clear) | ((late > 10 * level + _MARGIN / 2) & (leads[0] < clear))
+        return [(records[i], cls(0, records[i].n_tokens, lag)) for i in np.flatnonzero(shifted)]
+
+
+def _fit(ours: Floats, theirs: Floats) -> Floats:
+    """For each row, the log-likelihood ratio that the two agree in rank, against that they are unrelated."""
+    known = np.isfinite(ours + theirs)
+    apart = np.abs(_ranks(ours[known]) - _ranks(theirs[known])) * np.sqrt(known.sum())
+    ratio = 0.1 + 0.6 * sum(np.exp(-apart / width) / width for width in _WIDTHS)
+    return np.bincount(np.nonzero(known)[0], np.log(ratio), len(ours)).astype(np.float64)
 
 
 def find_shift(student: Floats, teacher: Floats) -> Shift | None:
@@ -105,7 +135,7 @@ def _match_evidence(ours: Ints, theirs: Ints, shift: Shift, leads: Ints) -> floa
     return float((len(voters) - 3) / 2 * np.log((1 - level**2) / (1 - lagged**2)))
 
 
-def _ranks(values: Ints) -> Floats:
+def _ranks(values: Ints | Floats) -> Floats:
     """Centred and of length 1, so that a dot product is a correlation. Equal values share a rank."""
     ordered = np.sort(values)
     ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - len(values)
