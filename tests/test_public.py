@@ -29,7 +29,7 @@ FUNCTIONS = {
         "problems=None"
     ),
     "heatmap": "run, n_bins=200, *, teacher=None, context=None, align=None, tie=0.05",
-    "load": "path, tokenizer=None",
+    "load": "path, tokenizer=None, *, response_key=None",
     "load_problems": "dataset, *, input_key=None, answer_key=None, solution_key=None",
     "metrics": "run, tie=0.05, *, include_misaligned=False",
     "outcome_chart": "run",
@@ -56,6 +56,7 @@ METHODS = {
     "first": "k",
     "last": "k",
     "prompt_ids": "rollout, teacher=None, context=None, turn=0",
+    "right_above": "threshold",
     "rollouts": "",
     "save": "path",
     "tokens": "tie=0.05",
@@ -74,18 +75,18 @@ FLAGS = {
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "
-        "--max-requests --tokenizer --serve --no-serve --port --open"
+        "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above"
     ),
-    "report": "--json --output --tie --include-misaligned --tokenizer",
-    "compare": "--json --output --tie --include-misaligned --tokenizer",
-    "show": "--rollout --teacher --context --tie --tokenizer",
-    "convert": "--tokenizer --to",
+    "report": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
+    "compare": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
+    "show": "--rollout --teacher --context --tie --tokenizer --response-key --right-above",
+    "convert": "--tokenizer --to --response-key",
     "demo": "--output --overwrite",
 }
 COLUMNS = {
     "rollouts": (
         "rollout problem sample reward finish n_tokens response misaligned question answer reward_reason"
-        " origin source step n_turns n_written metadata"
+        " origin source step n_turns n_written metadata right extracted_answer feedback"
     ),
     "tokens": (
         "rollout teacher context position from_end token_id text segment student_logprob teacher_logprob"

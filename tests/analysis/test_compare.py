@@ -154,3 +154,32 @@ def test_one_run_is_split_by_step_and_keeps_its_window():
 def test_the_rollouts_step_comes_before_the_names():
     table = tw.compare({"step_1": shifted(step=50), "step_2": shifted(step=7)})
     assert table["step"].unique().tolist() == [7, 50]
+
+
+def asking(settings, way="system", **fields):
+    """One question for all, and a delta of -i under system prompt or tool i."""
+
+    def make(number, i):
+        system = [{"role": "system", "content": f"Rule {i}."}] if way == "system" else []
+        messages = json.dumps([*system, {"role": "user", "content": "Go on."}])
+        tools = json.dumps([{"name": f"tool{i}"}]) if way == "tools" else None
+        return rollout(number, None, [-1], {PAIR: [-1 - i]}, messages=messages, tools=tools, **fields)
+
+    return run(*(make(number, i) for number, i in enumerate(settings)))
+
+
+@pytest.mark.parametrize("way", ["system", "tools"])
+def test_problems_that_differ_only_in_their_setting_stay_apart(way):
+    table, cautions = comparison([asking(range(20), way), asking(range(19, -1, -1), way)], 0.05, False)
+    row = last_row(table)
+    assert (row.n_problems, row.n_shared, cautions) == (20, 20, [])
+    assert [row.difference_low, row.difference_high] == pytest.approx([0, 0], abs=1e-9)
+    one = last_row(comparison([asking(range(20), way), asking([7], way)], 0.05, False)[0])
+    assert (one.n_shared, one.difference) == (1, 0)
+
+
+def test_one_question_under_two_system_prompts_is_paired_across_runs_but_not_across_steps():
+    with pytest.warns(tw.TokenwinWarning, match="1 shared question with another system prompt"):
+        assert last_row(tw.compare([asking([1]), asking([2])])).n_shared == 1
+    steps = run(*asking([1], step=1)._records, asking([1, 2], step=2)._records[1])
+    assert last_row(comparison(steps, 0.05, False)[0]).n_shared == 0

@@ -70,6 +70,15 @@ def favouring(reward):
     return lambda i: made(i, usual({7: 1 if i % 2 == reward else -1}))
 
 
+def following(sign):
+    """Rewards from 0.02 to 0.03, highest in the first rollouts if the teacher favours high ones."""
+    return lambda i: made(i, usual({7: 2 - i / N}), reward=0.025 + sign * (0.005 - i / 4000))
+
+
+def unrelated(i):
+    return made(i, usual({7: 2 - i / N}), reward=0.02 + abs(i - 19.5) / 2000)
+
+
 def cut(below):
     return lambda i: made(i, finish="length" if i < below else "stop")
 
@@ -90,6 +99,8 @@ CASES = [
     ("no_signal", lambda i: made(i, usual({7: 0.001}, 0)), made, 0, FIRST, 7),
     ("favours_wrong", favouring(0), made, 0, [0, 2, 4], 7),
     ("favours_right", favouring(1), made, 1, [1, 3, 5], 7),
+    ("favours_low_reward", following(-1), unrelated, -1, FIRST, 7),
+    ("favours_high_reward", following(1), unrelated, 1, FIRST, 7),
     ("teacher_worse", sampled(0), made, -0.75, FIRST, 7),
     ("teacher_better", sampled(1), made, 0.75, FIRST, 7),
     ("control_matches", controlled(WRONG, 1), controlled(WRONG, 0.3), 1, FIRST, 9),

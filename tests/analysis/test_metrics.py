@@ -22,6 +22,13 @@ def auroc(rollouts, column):
     return stats.mannwhitneyu(right, wrong, method="asymptotic").statistic / len(right) / len(wrong)
 
 
+def spearman(rollouts, column):
+    known = rollouts.dropna(subset="reward")
+    if known.reward.nunique() < 2 or known[column].nunique() < 2:
+        return np.nan
+    return stats.spearmanr(known[column], known.reward).statistic
+
+
 def of_rollouts(tokens):
     rollouts = tokens.drop_duplicates("rollout")
     graded = rollouts.dropna(subset="reward")
@@ -37,6 +44,7 @@ def of_rollouts(tokens):
         "cut_share": (rollouts.finish.dropna() == "length").mean(),
         "noise_floor": NOISE_FLOOR,
         "teacher_accuracy": (own.reward.dropna() > 0).mean(),
+        "teacher_reward": own.reward.mean(),
         "teacher_length": own.length.mean(),
         "accuracy_gain": (teachers - students).mean(),
     }
@@ -76,6 +84,11 @@ def of_tokens(tokens, t):
         "auroc": auroc(rollouts, "d"),
         "auroc_within": np.nanmean([auroc(group, "d") for _, group in rollouts.groupby("problem")]),
         "auroc_length": auroc(rollouts, "written"),
+        "rank_correlation": spearman(rollouts, "d"),
+        "rank_correlation_within": np.nanmean(
+            [spearman(group, "d") for _, group in rollouts.groupby("problem")]
+        ),
+        "rank_correlation_length": spearman(rollouts, "written"),
         "first_token_delta": d[first].mean(),
         "mean_delta_after_first": d[~first].mean(),
         "first_token_signal": signal(first),

@@ -64,3 +64,18 @@ def test_many_reasons_for_missing_scores_stay_one_short_line():
     [line] = report(records).cautions
     assert "c / c and 2 more are missing (200 too long, " in line
     assert "48 for other reasons" in line
+
+
+@pytest.mark.parametrize(
+    ("source", "truncated", "words"),
+    [
+        ("sampler", False, "or its top-p was below 1"),
+        ("sampler", True, "renormalised them over the nucleus"),
+        ("pass", True, "Sampled with top-p below 1"),
+    ],
+)
+def test_the_caution_on_a_samplers_values_names_top_p(source, truncated, words):
+    record = rollout(provenance=json.dumps({"imported": {"top_p_truncated": truncated}}))
+    record.scores[0].source = source
+    [caution] = report_on(run(record), 0.05).cautions
+    assert words in caution

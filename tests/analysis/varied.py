@@ -85,7 +85,7 @@ def _one(number, random):
         list(t.text),
         ids=[IDS[text] for text in t.text],
         segment=[SEGMENTS.index(name) for name in t.segment],
-        provenance=json.dumps({"noise_floor": NOISE_FLOOR}),
+        provenance=json.dumps({"noise_floor": NOISE_FLOOR, "right_above": 0}),
         scores=[
             _with(scored(STUDENT_PAIR, "p", question), extras("p")),
             _with(scored(HINT, "q", hinted), extras("q") | divergences),

@@ -81,7 +81,7 @@ def test_sorting_grouping_and_filters(page, tmp_path):
         with_deltas(2, [2, -2.5, 0.5], problem=1, segment=[1, 1, 2]),
         with_deltas(3, [1], problem=1, sample=1, reward=0.5, finish="stop"),
     )
-    explorer = Driver(page, write(four, tmp_path / "page.html", n_bins=1))
+    explorer = Driver(page, write(four.right_above(0), tmp_path / "page.html", n_bins=1))
     orders = {
         "reward": [1, 3, 0, 2],
         "longest": [1, 2, 0, 3],

@@ -22,6 +22,7 @@ BOUNDS = {
     **dict.fromkeys(("accuracy", "teacher_accuracy", "cut_share"), SHARE),
     **dict.fromkeys(("auroc", "auroc_within", "auroc_length"), SHARE),
     "accuracy_gain": CHANGE_OF_SHARE,
+    **dict.fromkeys(("rank_correlation", "rank_correlation_within", "rank_correlation_length"), (-1, 1)),
 }
 
 

@@ -13,6 +13,7 @@ from tokenwin.analysis.bootstrap import BOUNDS, CHANGE_OF_SHARE, MIN_PROBLEMS, S
 from tokenwin.analysis.ledger import Ledger
 from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, against
 from tokenwin.analysis.outcome import Draws
+from tokenwin.analysis.pairing import Pairing
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
@@ -44,7 +45,7 @@ class _Side:
     name: str
     step: int | None
     ledger: Ledger
-    problems: Any  # for each rollout: a number for its question, the same in every run
+    problems: Any  # for each rollout: a number for its problem, the same in every run
     sources: Any
 
     def totals(self, pair: Pair | None, rows: Any, seed: int = 0) -> Totals:
@@ -76,23 +77,18 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
     runs = [runs] if isinstance(runs, Run) else runs
     named = dict(runs) if isinstance(runs, Mapping) else {f"run {i}": run for i, run in enumerate(runs)}
     usable = all(isinstance(run, Run) and len(run) for run in named.values())
+    pairing = Pairing(list(named.values()) if usable else [])
     if usable and len(named) == 1:
         named = _by_step(*named.values())
     if len(named) < 2 or not usable:
         raise InputError(
             "A comparison needs two or more runs, each with some rollouts, or one run with several steps."
         )
-    numbers: dict[object, int] = {}
     sides = []
     for name, run in named.items():
-        one_of_each = {record.messages: record for record in run._records}
-        asked = {messages: record.as_problem().question for messages, record in one_of_each.items()}
-        questions = [
-            numbers.setdefault(asked[r.messages] or (name, r.problem), len(numbers)) for r in run._records
-        ]
         sources = np.array([record.source or ALL for record in run._records])
         ledger = Ledger(run._trusting_misaligned(include_misaligned), tie)
-        sides.append(_Side(str(name), _step(str(name), run), ledger, np.array(questions), sources))
+        sides.append(_Side(str(name), _step(str(name), run), ledger, pairing.problems(name, run), sources))
     if all(side.step is not None for side in sides):
         sides.sort(key=lambda side: side.step or 0)
     several = any(len(set(side.sources)) > 1 for side in sides)
@@ -102,7 +98,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
         for source in (ALL, *sorted(set(side.sources.tolist()) - {ALL})) if several else (ALL,):
             for pair in (None, *side.ledger.run._pairs):
                 rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
-    return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides)))
+    return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides, pairing)))
 
 
 def _by_step(run: Run) -> dict[str, Run]:
@@ -110,7 +106,9 @@ def _by_step(run: Run) -> dict[str, Run]:
     for record in run._records:
         steps.setdefault(record.step, []).append(record)
     return {
-        "no step" if step is None else f"step {step}": Run(steps[step])._with(_windows=run._windows)
+        "no step" if step is None else f"step {step}": Run(steps[step])._with(
+            _windows=run._windows, _verdicts=run._verdicts
+        )
         for step in sorted(steps, key=lambda step: (step is None, step))
     }
 
@@ -121,7 +119,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
     }
     if pair is None and k > 1:
         chosen[f"pass@{k}", None] = Metric(
-            BETTER, lambda t: _pass_at(t, k), f"needs {k} rewards for a problem"
+            BETTER, lambda t: _pass_at(t, k), f"needs {k} rewards for a problem", ("student",)
         )
     for control in side.ledger.controls_of(pair) if pair else ():
         chosen |= {(name, control): metric for name, metric in against(control).items()}
@@ -135,7 +133,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
             *(change.value, change.low, change.high, n_shared),
-            metric.note(own) or (_note_on(change) if base else None),
+            metric.note(own, side.ledger.run._verdicts) or (_note_on(change) if base else None),
         ]
 
 
@@ -208,7 +206,7 @@ def _step(name: str, run: Run) -> int | None:
     return None
 
 
-def _cautions(sides: list[_Side]) -> Iterator[str]:
+def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
     base = sides[0]
     yield from _overlap_cautions(base, sides[1:])
     for side in sides[1:]:
@@ -217,6 +215,11 @@ def _cautions(sides: list[_Side]) -> Iterator[str]:
         for name in _SHOULD_AGREE:
             if name in ours and name in theirs and ours[name] != theirs[name]:
                 yield f"{these} are not comparable in {name}: {ours.get(name)} and {theirs.get(name)}."
+        if otherwise := pairing.n_asked_otherwise(*runs):
+            yield (
+                f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
+                "tools. They are paired all the same."
+            )
         if runs[0]._windows != runs[1]._windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({(s.get("student") or {}).get("tokenizer_fingerprint") for s in (ours, theirs)} - {None}) > 1:
@@ -227,6 +230,18 @@ def _cautions(sides: list[_Side]) -> Iterator[str]:
         ):
             yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
     yield from _template_cautions(sides)
+    yield from _verdict_cautions(sides)
+
+
+def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:
+    first: dict[str, str] = {}  # the first run with each meaning
+    for side in sides:
+        verdicts = side.ledger.run._verdicts
+        if verdicts.meaning or verdicts.rewards_only:
+            first.setdefault(verdicts.meaning or "undefined", side.name)
+    if len(first) > 1:
+        meanings = ", but ".join(f"{meaning} in {name}" for meaning, name in first.items())
+        yield f"Right is {meanings}, so accuracy, AUROC and mean reward may not be comparable."
 
 
 def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:

@@ -85,6 +85,8 @@ def findings_table(ledger: Ledger) -> pd.DataFrame:
 def _applies(rule: Rule, pair: Pair, ledger: Ledger) -> bool:
     if _is_null(pair, ledger.run) != (rule.applies_to == "null pairs"):
         return False
+    if rule.rewards_only and not ledger.run._verdicts.rewards_only:
+        return False
     if rule.applies_to == "leads" and pair[1] in CONTROLS:
         return [teacher for teacher, _ in ledger.run._pairs].count(pair[0]) == 1
     return rule.control is None or rule.control in ledger.controls_of(pair)
@@ -131,6 +133,11 @@ def _strength(rule: Rule, totals: Totals) -> Any:
         return np.where(table["graded"] & (lead > 0), lead, np.nan)
     if kind.endswith(" raised"):
         wanted = table["graded"] & (table["right"] == (kind == "right raised"))
+        return np.where(wanted, ratio(table["all.sum"], table["all.n"]), np.nan)
+    if kind.endswith(" reward"):
+        rewards = table["reward"] * (1 if kind == "high reward" else -1)
+        known = table["rewarded"] & (table["all.n"] > 0)
+        wanted = known & (rewards >= np.median(rewards[known])) & (rewards > rewards[known].min())
         return np.where(wanted, ratio(table["all.sum"], table["all.n"]), np.nan)
     if kind == "overlap":
         return -ratio(table["top.overlap"], table["top.n"])

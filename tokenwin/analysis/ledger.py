@@ -13,7 +13,7 @@ import numpy as np
 from tokenwin.analysis.batch import Batch, batches, finite_deltas
 from tokenwin.analysis.bootstrap import Totals
 from tokenwin.analysis.marks import CLASSES
-from tokenwin.analysis.summary import Table, rollout_tables
+from tokenwin.analysis.summary import Table, tables_of
 from tokenwin.analysis.vocabulary import TokenTally
 from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
@@ -44,9 +44,7 @@ class Ledger:
     def __init__(self, run: Run, tie: float) -> None:
         self.run, self.tie = run, tie
         self.noise_floor: float | None = run.provenance.get("noise_floor")
-        self.rollouts, self.tables = rollout_tables(
-            ((r, run._span(r)) for r in run._records), run._pairs, tie
-        )
+        self.rollouts, self.tables = tables_of(run, tie)
         self.tokens = {pair: TokenTally() for pair in run._pairs}
         self._extents = {pair: _extent(finite_deltas(run, pair)) for pair in run._pairs}
         self._fork = _fork_entropy(run)

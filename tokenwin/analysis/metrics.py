@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from tokenwin.analysis.outcome import Draws
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 
 SIGNAL = "Is there signal, or only noise?"
 BETTER = "Is the teacher any better?"
@@ -39,6 +40,7 @@ _COLUMNS = [
 _SCORED = "no token has both log-probs"
 _REWARDS = "needs rewards: score problems that have answers, or give --reward"
 _BOTH = "needs scored rollouts with right and wrong rewards"
+_VARIED = "needs scored rollouts whose rewards differ"
 _TEXTS = "needs the tokens' ids or texts: give --tokenizer"
 _TOP = "needs --top-logprobs"
 _GIVEN_IDS = "needs --top-logprobs, on a backend that can score given ids"
@@ -52,6 +54,7 @@ class Metric:
     question: str
     draws: Callable[[Totals], Draws]
     without: str  # why it may have no value, and which option would supply it
+    judges: tuple[Literal["student", "teacher"], ...] = ()  # whose answers it counts as right or wrong
 
     def estimate(self, totals: Totals) -> Estimate:
         try:
@@ -59,8 +62,11 @@ class Metric:
         except KeyError:  # the run does not hold its input
             return Estimate.of(np.array([np.nan]), 0)
 
-    def note(self, estimate: Estimate) -> str | None:
-        return self.without if np.isnan(estimate.value) else _TOO_FEW if np.isnan(estimate.low) else None
+    def note(self, estimate: Estimate, verdicts: Verdicts) -> str | None:
+        if not np.isnan(estimate.value):
+            return _TOO_FEW if np.isnan(estimate.low) else None
+        unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
+        return NOT_PASS_OR_FAIL if any(unjudged[who] for who in self.judges) else self.without
 
 
 def _per(top: str, bottom: str, factor: float = 1) -> Callable[[Totals], Draws]:
@@ -128,8 +134,8 @@ def _ess(t: Totals) -> Draws:
 
 
 OF_ROLLOUTS = {
-    "accuracy": Metric(BETTER, _per("right", "graded"), _REWARDS),
-    "mean_reward": Metric(BETTER, _per("reward", "graded"), _REWARDS),
+    "accuracy": Metric(BETTER, _per("right", "graded"), _REWARDS, ("student",)),
+    "mean_reward": Metric(BETTER, _per("reward", "rewarded"), _REWARDS),
     "length": Metric(BETTER, _per("length", "length_known"), _TEXTS),
     "cut_share": Metric(WHAT, _per("cut", "finish_known"), "the finish reasons are unknown"),
 }
@@ -146,16 +152,31 @@ OF_PAIRS = {
         for winner in ("teacher", "student", "tie")
     },
     "beyond_noise_share": Metric(SIGNAL, _per("beyond noise.n", "all.n"), _SCORED),
-    "teacher_accuracy": Metric(BETTER, _per("own.right", "own.graded"), _GRADED_SAMPLES),
-    "accuracy_gain": Metric(BETTER, _accuracy_gain, _GRADED_SAMPLES),
+    "teacher_accuracy": Metric(BETTER, _per("own.right", "own.graded"), _GRADED_SAMPLES, ("teacher",)),
+    "accuracy_gain": Metric(BETTER, _accuracy_gain, _GRADED_SAMPLES, ("student", "teacher")),
+    "teacher_reward": Metric(BETTER, _per("own.reward", "own.rewarded"), _GRADED_SAMPLES),
     "teacher_length": Metric(BETTER, _per("own.length", "own.n"), _SAMPLES),
-    "auroc": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.mean_deltas(t)), _BOTH),
+    "auroc": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.mean_deltas(t)), _BOTH, ("student",)),
     "auroc_within": Metric(
         OUTCOME,
         lambda t: outcome.auroc_within(t, outcome.mean_deltas(t)),
         f"{_BOTH} in one problem: raise --n-samples-per-prompt",
+        ("student",),
     ),
-    "auroc_length": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.lengths(t)), _BOTH),
+    "auroc_length": Metric(OUTCOME, lambda t: outcome.auroc(t, outcome.lengths(t)), _BOTH, ("student",)),
+    "rank_correlation": Metric(
+        OUTCOME,
+        lambda t: outcome.rank_correlation(t, outcome.mean_deltas(t)),
+        f"{_VARIED}, and whose mean deltas do",
+    ),
+    "rank_correlation_within": Metric(
+        OUTCOME,
+        lambda t: outcome.rank_correlation_within(t, outcome.mean_deltas(t)),
+        f"{_VARIED} in one problem: raise --n-samples-per-prompt",
+    ),
+    "rank_correlation_length": Metric(
+        OUTCOME, lambda t: outcome.rank_correlation(t, outcome.lengths(t)), f"{_VARIED}, and whose lengths do"
+    ),
     "first_token_delta": Metric(WHERE, _mean("first token"), "no first token is scored"),
     "mean_delta_after_first": Metric(WHERE, _mean_outside("first token"), _SCORED),
     "first_token_signal": Metric(WHERE, _signal("first token"), _NO_SIGNAL),
@@ -217,7 +238,8 @@ def _caveats(ledger: Ledger, pair: Pair) -> dict[str, str]:
         return {}
     caveats: dict[str, str] = {}
     settings = ledger.run.provenance.get("settings") or {}
-    if any(settings.get(name) not in (None, 1) for name in ("temperature", "top_p")):
+    truncated = (ledger.run.provenance.get("imported") or {}).get("top_p_truncated")
+    if truncated or any(settings.get(name) not in (None, 1) for name in ("temperature", "top_p")):
         caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: not sampled at temperature 1 and top-p 1")
     elif ledger.tables[pair]["n_zero"].any():
         caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: leaves out tokens of probability zero")
@@ -238,7 +260,7 @@ def metrics_table(ledger: Ledger) -> pd.DataFrame:
         caveats = _caveats(ledger, pair)
         for name, metric in chosen.items():
             e = metric.estimate(totals).within(BOUNDS.get(name))
-            note = metric.note(e) or caveats.get(name)
+            note = metric.note(e, ledger.run._verdicts) or caveats.get(name)
             rows.append([*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, note])
 
     def add_plain(pair: Pair, question: str, name: str, value: float | None, without: str) -> None:

@@ -1,11 +1,15 @@
-"""Does a score of rollouts put the right ones above the wrong ones? AUROC, with ties counting half."""
+"""Does a score of rollouts put the right ones above the wrong ones, or follow their rewards?
+
+AUROC answers the first, with ties counting half, and Spearman's rank correlation the second.
+"""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tokenwin.analysis.bootstrap import Totals, ratio
-from tokenwin.text.arrays import Floats
+from tokenwin.text.arrays import Floats, Ints
 
 Draws = tuple[Floats, int]
 """A statistic on the sample and on each resample, and the number of problems that it rests on."""
@@ -16,7 +20,7 @@ def mean_deltas(totals: Totals) -> Floats:
 
 
 def lengths(totals: Totals) -> Floats:
-    """Of the rollouts that have a mean delta, so that the two AUROCs rank the same ones."""
+    """Of the rollouts that have a mean delta, so that both scores rank the same ones."""
     return np.where(np.asarray(totals.table["all.n"]) > 0, totals.table["length"], np.nan)
 
 
@@ -48,6 +52,55 @@ def auroc_within(totals: Totals, scores: Floats) -> Draws:
         beaten = np.searchsorted(theirs, ours, "left") + np.searchsorted(theirs, ours, "right")
         each[problem] = beaten.mean() / 2 / len(theirs)
     return ratio(totals.resampled(each), totals.resampled(mixed.astype(np.float64))), int(mixed.sum())
+
+
+def rank_correlation(totals: Totals, scores: Floats) -> Draws:
+    """Spearman's, with the reward. Each resample is ranked anew, by weights, which scipy's does not take."""
+    rows, rewards = _rewarded(totals, scores)
+    problems, by_score, by_reward = totals.problem_of_row[rows], _Order(scores[rows]), _Order(rewards)
+    draws = []
+    for counts in totals.blocks(len(rows)):
+        weights = counts[:, problems].astype(np.float64)
+        x, y = by_score.ranks(weights), by_reward.ranks(weights)
+        xy, xx, yy = (np.einsum("ij,ij,ij->i", weights, a, b) for a, b in ((x, y), (x, x), (y, y)))
+        draws.append(ratio(xy, np.sqrt(xx * yy)))
+    # Where most rewards are one value, all rests on the problems that have another.
+    sizes = np.bincount(by_reward.level, minlength=1)
+    telling = problems[by_reward.level != sizes.argmax()] if 2 * sizes.max() > len(rows) else problems
+    return np.concatenate(draws), len(np.unique(telling))
+
+
+def rank_correlation_within(totals: Totals, scores: Floats) -> Draws:
+    """The mean over the problems whose rewards differ. Where their scores do not, it counts as 0."""
+    rows, rewards = _rewarded(totals, scores)
+    problems = totals.problem_of_row[rows]
+    x, y = (
+        by_problem.rank().to_numpy() - (by_problem.transform("size").to_numpy() + 1) / 2
+        for by_problem in (pd.Series(values).groupby(problems) for values in (scores[rows], rewards))
+    )
+    xy, xx, yy = (np.bincount(problems, a * b, totals.n_problems) for a, b in ((x, y), (x, x), (y, y)))
+    each, mixed = np.nan_to_num(ratio(xy, np.sqrt(xx * yy))), yy > 0
+    return ratio(totals.resampled(each), totals.resampled(mixed.astype(np.float64))), int(mixed.sum())
+
+
+class _Order:
+    """Values sorted once, to be ranked under many weightings."""
+
+    def __init__(self, values: Floats) -> None:
+        self._order = np.argsort(values, kind="stable")
+        distinct, self._starts = np.unique(values[self._order], return_index=True)
+        self.level = np.searchsorted(distinct, values)
+
+    def ranks(self, weights: Floats) -> Floats:
+        """A row for each row of weights, centred on 0. Equal values share a rank."""
+        sizes = np.add.reduceat(weights[:, self._order], self._starts, axis=1)
+        ranks: Floats = sizes.cumsum(1) - (sizes + sizes.sum(1, keepdims=True)) / 2
+        return ranks[:, self.level]
+
+
+def _rewarded(totals: Totals, scores: Floats) -> tuple[Ints, Floats]:
+    rows = np.flatnonzero(np.isfinite(scores) & (np.asarray(totals.table["rewarded"]) > 0))
+    return rows, np.asarray(totals.table["reward"], np.float64)[rows]
 
 
 def _outcomes(totals: Totals, scores: Floats) -> tuple[Any, Any]:

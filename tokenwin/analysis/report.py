@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tokenwin.analysis.bootstrap import MIN_PROBLEMS
+from tokenwin.analysis.bootstrap import MIN_PROBLEMS, ratio
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
 from tokenwin.analysis.findings import findings_table
 from tokenwin.analysis.ledger import CONTROLS, Ledger
@@ -17,6 +17,7 @@ from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, no_teacher, pair_name
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 
 # The metric that answers each main question, by what the reader wanted to know.
 _MAIN = {
@@ -24,6 +25,8 @@ _MAIN = {
     "accuracy_gain": "whether the teacher is better",
     "auroc": "whether it favours right answers",
     "auroc_within": "whether it favours right answers within a problem",
+    "rank_correlation": "whether it favours high rewards",
+    "rank_correlation_within": "whether it favours high rewards within a problem",
     "top_overlap": "how far their top tokens overlap",
     "reverse_kl": "the top-k KL",
 }
@@ -42,13 +45,22 @@ class Report:
     cautions: list[str]
     unanswered: list[str]
 
+    @property
+    def mean_reward(self) -> float:
+        rollouts = self.ledger.rollouts
+        return float(ratio(rollouts["reward"].sum(), rollouts["rewarded"].sum()))
+
     def as_json(self) -> dict[str, Any]:
         tables = {
             name: getattr(self, name).to_dict("records")
             for name in ("summary", "findings", "metrics", "pushed_tokens")
         }
+        verdicts = self.ledger.run._verdicts
         return {
             **self.counts,
+            **({"n_right": None} if verdicts.rewards_only else {}),  # unknown, not 0
+            "right_is": verdicts.meaning,
+            "mean_reward": self.mean_reward,
             "tie": self.ledger.tie,
             **tables,
             "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
@@ -62,11 +74,12 @@ def report_on(run: Run, tie: float) -> Report:
     ledger = Ledger(run, tie)
     rollouts, metrics = ledger.rollouts, metrics_table(ledger)
     counts = {"n_rollouts": len(run), "n_problems": len(set(rollouts["problem"].tolist()))}
-    counts |= {"n_graded": int(rollouts["graded"].sum()), "n_right": int(rollouts["right"].sum())}
+    graded = rollouts["rewarded" if run._verdicts.rewards_only else "graded"]
+    counts |= {"n_graded": int(graded.sum()), "n_right": int(rollouts["right"].sum())}
     return Report(
         ledger,
         counts,
-        summary_table(ledger.tables),
+        summary_table(ledger.tables, run._verdicts),
         metrics,
         findings_table(ledger),
         pushed_table(run, ledger.tokens, 12),
@@ -82,11 +95,8 @@ def cautions(run: Run) -> Iterator[str]:
     settings = provenance.get("settings") or {}
     if shifted := sum(record.misaligned for record in records):
         yield f"{count(shifted, 'misaligned rollout')} left out. --include-misaligned counts them."
-    if any((score := record.score(STUDENT_PAIR)) and score.source == "sampler" for record in records):
-        yield (
-            "The student's values are the sampler's. If its temperature was not 1, they are on another scale "
-            "than the teacher's. `tokenwin score --rollouts` scores them anew."
-        )
+    yield from _verdict_cautions(run)
+    yield from _sampler_cautions(run)
     temperature, top_p = (1 if settings.get(n) is None else settings[n] for n in ("temperature", "top_p"))
     if (temperature, top_p) != (1, 1):
         yield (
@@ -104,6 +114,33 @@ def cautions(run: Run) -> Iterator[str]:
     yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
         yield "Entropies are estimates from the top tokens."
+
+
+def _verdict_cautions(run: Run) -> Iterator[str]:
+    if unused := run._verdicts.unused_threshold:
+        yield unused
+    if run._verdicts.rewards_only:
+        yield f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
+    elif blank := sum(r.reward is not None and run._verdicts.of(r) is None for r in run._records):
+        yield (
+            f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
+            "which accuracy and AUROC leave out."
+        )
+
+
+def _sampler_cautions(run: Run) -> Iterator[str]:
+    truncated = (run.provenance.get("imported") or {}).get("top_p_truncated")
+    if any((score := record.score(STUDENT_PAIR)) and score.source == "sampler" for record in run._records):
+        why = (
+            "It sampled with top-p below 1 and renormalised them over the nucleus, so they are too high and "
+            "deltas too low. A temperature other than 1 scales them too."
+            if truncated
+            else "If its temperature was not 1, or its top-p was below 1, they may be on another scale than "
+            "the teacher's."
+        )
+        yield f"The student's values are the sampler's. {why} `tokenwin score --rollouts` scores them anew."
+    elif truncated:
+        yield "Sampled with top-p below 1, so the mean delta, k1, k2 and k3 are biased estimates of the KL."
 
 
 def _missing_scores(run: Run) -> Iterator[str]:
@@ -138,19 +175,25 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")
         yield f"Cannot tell from {few}: intervals and findings need {MIN_PROBLEMS}."
+    ranking = "rank_correlation" if run._verdicts.rewards_only else "auroc"
     for name, what in _MAIN.items():
+        if name.startswith(("auroc", "rank_correlation")) and not name.startswith(ranking):
+            continue
         rows = metrics[metrics["metric"] == name]
         has_value = rows["value"].notna().any()
         if rows["low"].notna().any() or (has_value and counts["n_problems"] < MIN_PROBLEMS):
             continue
-        if name == "auroc_within" and metrics[metrics["metric"] == "auroc"]["low"].isna().all():
-            continue  # the line on the pooled AUROC has said why
+        if name == f"{ranking}_within" and metrics[metrics["metric"] == ranking]["low"].isna().all():
+            continue  # the line on the pooled figure has said why
         note = str(rows["note"].iloc[0]).removeprefix("cannot tell: ")
         if name in ("auroc", "accuracy_gain") and not counts["n_graded"]:
             samples = ", and --teacher-samples" if name == "accuracy_gain" else ""
             note = f"needs rewards, from answers in the data set or --reward{samples}"
         elif name.startswith("auroc") and has_value:
             note = f"needs right and wrong rollouts in {MIN_PROBLEMS} problems"
+        elif name == "accuracy_gain" and run._verdicts.rewards_only:
+            sampled = any(record.teacher_samples for record in run._records)
+            note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
     contexts = {context for _, context in run._pairs}
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):

@@ -25,6 +25,7 @@ class Rule:
     form: str = ".0%"  # of the figure
     # A null pair is the student against itself. A lead is any other, except a control beside other contexts.
     applies_to: Literal["null pairs", "teachers", "leads"] = "teachers"
+    rewards_only: bool = False  # tried only where no rollout is right or wrong, in place of a rule on AUROC
     needs_signal: bool = True  # shares of pure noise say nothing
     direction: int = 0  # its examples are the tokens most raised (1), most lowered (-1) or most moved (0)
     control: str | None = None
@@ -44,6 +45,10 @@ def _control_rule(control: str, what: str) -> Rule:
 
 
 _ACCURACIES = "{teacher_accuracy:.0%} right against {accuracy:.0%}, or {figure} problem by problem."
+_CORRELATIONS = (
+    "rank correlation {figure} (within a problem {rank_correlation_within:+.2f}, "
+    "length alone {rank_correlation_length:+.2f})."
+)
 
 # fmt: off
 RULES = (
@@ -66,6 +71,10 @@ RULES = (
          "length alone {auroc_length:.2f}).",
          "See what it raises in the wrong ones. Weighting by reward, or another context, may help.",
          "wrong raised", ".2f", direction=1),
+    Rule("favours_low_reward", "problem", "rank_correlation", 0, -0.1,
+         "The teacher favours rollouts with a low reward: " + _CORRELATIONS,
+         "See what it raises in those. Weighting by reward, or another context, may help.",
+         "low reward", "+.2f", direction=1, rewards_only=True),
     Rule("teacher_worse", "problem", "accuracy_gain", 0, -0.05,
          "The teacher answers worse than the student: " + _ACCURACIES,
          "Read its prompt with --dry-run, and check that its answers are not cut or in another format.",
@@ -114,6 +123,10 @@ RULES = (
          "length alone {auroc_length:.2f}).",
          "Trust it as far as it holds within problems, and is further from 0.5 than length alone.",
          "right raised", ".2f", direction=1),
+    Rule("favours_high_reward", "note", "rank_correlation", 0, 0.1,
+         "The teacher favours rollouts with a high reward: " + _CORRELATIONS,
+         "Trust it as far as it holds within problems, and is further from 0 than length alone.",
+         "high reward", "+.2f", direction=1, rewards_only=True),
     Rule("teacher_better", "note", "accuracy_gain", 0, 0.05,
          "The teacher answers better than the student: " + _ACCURACIES,
          "A teacher that sees the answer can copy it, so look at the AUROC too.",

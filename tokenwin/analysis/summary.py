@@ -12,6 +12,7 @@ from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
 from tokenwin.run.spans import compared, inner_tokens, spread
+from tokenwin.run.verdicts import Verdicts
 from tokenwin.text.segments import TOOL
 
 Table = dict[str, Any]
@@ -23,8 +24,9 @@ _OWN = (
     "rollouts",
     "length",
     "length_known",
-    "graded",
+    "graded",  # right or wrong
     "right",
+    "rewarded",
     "reward",
     "finish_known",
     "cut",
@@ -46,6 +48,10 @@ _COLUMNS = (
     *("n_unscored", "n_zero", "n_misaligned", "auroc", "auroc_within", "auroc_length"),
     *("mean_delta_low", "mean_delta_high", "auroc_low", "auroc_high"),
 )
+_BY_REWARD = (
+    *("rank_correlation", "rank_correlation_within", "rank_correlation_length"),
+    *("rank_correlation_low", "rank_correlation_high"),
+)
 
 
 def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
@@ -57,18 +63,21 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     `teacher_accuracy` and `teacher_length` are those of their own answers. Where a rollout has one
     pair's scores and lacks another's, `shared_mean_delta` is over the `n_shared` that all have scored.
     Across tokenizers a span counts once: `n_joined` of `n_unscored` are the other tokens of scored spans,
-    and `coverage` is the share of tokens in such spans. `metrics` explains any NaN.
+    and `coverage` is the share of tokens in such spans. Where there are rewards but no rollout is right or
+    wrong, `rank_correlation` and `teacher_reward` stand in. `metrics` explains any NaN.
     """
     run = run._trusting_misaligned(include_misaligned)
-    return summary_of(((record, run._span(record)) for record in run._records), run._pairs, tie)
+    return summary_table(tables_of(run, tie)[1], run._verdicts)
 
 
-def summary_of(spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float) -> pd.DataFrame:
+def summary_of(
+    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float, verdicts: Verdicts
+) -> pd.DataFrame:
     """Needs one rollout in memory at a time."""
-    return summary_table(rollout_tables(spans, pairs, tie)[1])
+    return summary_table(_rollout_tables(spans, pairs, tie, verdicts)[1], verdicts)
 
 
-def summary_table(tables: dict[Pair, Table]) -> pd.DataFrame:
+def summary_table(tables: dict[Pair, Table], verdicts: Verdicts) -> pd.DataFrame:
     sampled = any(table["own.n"].any() for table in tables.values())
     rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table)} for pair, table in tables.items()]
     own = ("teacher_accuracy", "teacher_length") if sampled else ()
@@ -77,26 +86,29 @@ def summary_table(tables: dict[Pair, Table]) -> pd.DataFrame:
     scored = np.array([table["scored"] > 0 for table in tables.values()])
     if tables and (scored.any(0) != (shared := scored.all(0))).any():
         means = [float(ratio(t["all.sum"][shared].sum(), t["all.n"][shared].sum())) for t in tables.values()]
-        return pooled.assign(shared_mean_delta=means, n_shared=int(shared.sum()))
+        pooled = pooled.assign(shared_mean_delta=means, n_shared=int(shared.sum()))
+    if verdicts.rewards_only:
+        pooled = pooled.join(pd.DataFrame(list(map(_by_reward, tables.values())), columns=_BY_REWARD))
+    if sampled and verdicts.teachers_rewards_only:
+        rewards = [float(ratio(t["own.reward"].sum(), t["own.rewarded"].sum())) for t in tables.values()]
+        pooled = pooled.assign(teacher_reward=rewards)
     return pooled
 
 
-def rollout_tables(
-    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float
-) -> tuple[Table, dict[Pair, Table]]:
+def tables_of(run: Run, tie: float) -> tuple[Table, dict[Pair, Table]]:
     """What belongs to the rollouts themselves, and for each pair that with its sums."""
+    return _rollout_tables(((r, run._span(r)) for r in run._records), run._pairs, tie, run._verdicts)
+
+
+def _rollout_tables(
+    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float, verdicts: Verdicts
+) -> tuple[Table, dict[Pair, Table]]:
     check_tie(tie)
     own, sums = [], []
     answers: dict[int, tuple[int, list[TeacherSample]]] = {}  # once for each problem, at its first row
     for row, (record, span) in enumerate(spans):
-        reward, finish = record.reward, record.finish
-        outcomes = (
-            reward is not None,
-            (reward or 0) > 0,
-            reward or 0,
-            finish is not None,
-            finish == "length",
-        )
+        finish = record.finish
+        outcomes = (*_grade(verdicts.of(record), record.reward), finish is not None, finish == "length")
         own.append(
             (
                 record.rollout,
@@ -121,7 +133,7 @@ def rollout_tables(
     for i, pair in enumerate(pairs):
         table = rollouts | dict(zip(_SUMS, by_pair[:, i].T, strict=True))
         table["all.n"] = table["student"] + table["tie"] + table["teacher"]
-        tables[pair] = table | _teachers_own(answers.values(), pair, rollouts)
+        tables[pair] = table | _teachers_own(answers.values(), pair, rollouts, verdicts)
     return rollouts, tables
 
 
@@ -150,13 +162,30 @@ def _pooled(table: Table) -> dict[str, Any]:
     }
 
 
-def _teachers_own(answers: Iterable[tuple[int, list[TeacherSample]]], pair: Pair, rollouts: Table) -> Table:
-    columns = np.zeros((4, len(rollouts["rollout"])))
+def _by_reward(table: Table) -> list[float]:
+    totals = Totals(table, table["problem"])
+    means = outcome.mean_deltas(totals)
+    pooled = Estimate.of(*outcome.rank_correlation(totals, means)).within(BOUNDS["rank_correlation"])
+    within = outcome.rank_correlation_within(totals, means)[0][0]
+    length = outcome.rank_correlation(totals, outcome.lengths(totals))[0][0]
+    return [pooled.value, within, length, pooled.low, pooled.high]
+
+
+def _grade(right: bool | None, reward: float | None) -> tuple[bool, bool, bool, float]:
+    """The columns `graded`, `right`, `rewarded` and `reward`."""
+    return right is not None, bool(right), reward is not None, reward or 0.0
+
+
+def _teachers_own(
+    answers: Iterable[tuple[int, list[TeacherSample]]], pair: Pair, rollouts: Table, verdicts: Verdicts
+) -> Table:
+    names = ("own.n", "own.length", "own.graded", "own.right", "own.rewarded", "own.reward")
+    columns = np.zeros((len(names), len(rollouts["rollout"])))
     for row, samples in answers:
         for s in samples:
             if (s.teacher, s.context) == pair and s.n_tokens is not None:
-                columns[:, row] += (1, s.n_tokens, s.reward is not None, (s.reward or 0) > 0)
-    return dict(zip(("own.n", "own.length", "own.graded", "own.right"), columns, strict=True))
+                columns[:, row] += (1, s.n_tokens, *_grade(verdicts.of_teacher(s), s.reward))
+    return dict(zip(names, columns, strict=True))
 
 
 def _is_scored(record: Rollout, pair: Pair) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tokenwin.cli.options import READABLE, Tokenizer
+from tokenwin.cli.options import READABLE, ResponseKey, Tokenizer
 from tokenwin.errors import InputError, count
 from tokenwin.files import expanded
 from tokenwin.text.literal import literal
@@ -24,6 +24,7 @@ def convert(
         Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
     ],
     tokenizer: Tokenizer = None,
+    response_key: ResponseKey = None,
     to: Annotated[
         Layout, typer.Option(help="A run, or the eval JSONL that the research scripts and their viewer read.")
     ] = Layout.RUN,
@@ -37,11 +38,11 @@ def convert(
         raise InputError(f"{target} is the input too. Choose another name for the output.")
     if to == Layout.EVAL_JSONL:
         eval_export.check_output(target)
-        run = load(source, tokenizer)
+        run = load(source, tokenizer, response_key=response_key)
         eval_export.write(run._records, target)
     else:
         _check_run_output(target)
-        run = load(source, tokenizer)
+        run = load(source, tokenizer, response_key=response_key)
         run.save(target)
     print(literal(f"Wrote {count(len(run), 'rollout')} to {target}"))
 

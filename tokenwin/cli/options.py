@@ -22,3 +22,17 @@ Tokenizer = Annotated[
         show_default=False,
     ),
 ]
+ResponseKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY", help="The response's column, where it is not found by itself.", show_default=False
+    ),
+]
+RightAbove = Annotated[
+    float | None,
+    typer.Option(
+        metavar="X",
+        help="Where rewards are not pass or fail, count those above X as right.",
+        show_default=False,
+    ),
+]

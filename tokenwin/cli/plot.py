@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, ResponseKey, RightAbove, Tie, Tokenizer
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import check_writable, expanded
 from tokenwin.text.literal import literal
@@ -46,6 +46,8 @@ def plot(
         int | None, _option("Keep only the first N rollouts.", metavar="N", min=1)
     ] = None,
     tokenizer: Tokenizer = None,
+    response_key: ResponseKey = None,
+    right_above: RightAbove = None,
     serve: Annotated[bool | None, _option("Serve the page on 127.0.0.1, for runs of any size.")] = None,
     port: Annotated[int | None, _option("Serve on this port. Default: a free one.", min=0, max=65535)] = None,
     open_browser: Annotated[bool, _option("Open the result in a browser.", "--open")] = False,
@@ -73,13 +75,14 @@ def plot(
     if target:
         _check_output(target)
     with Server(port or 0) if serving else contextlib.nullcontext() as server:
-        run, notes = sample() if use_sample else load(source, tokenizer), []
+        run = sample() if use_sample else load(source, tokenizer, response_key=response_key)
+        run, notes = run if right_above is None else run.right_above(right_above), []
         if max_requests and max_requests < len(run):
             notes.append(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
             )
             warn(notes[0])
-            run = Run(run._records[:max_requests])
+            run = Run(run._records[:max_requests])._with(_verdicts=run._verdicts)
         run = run.last(show_last_k_tokens) if show_last_k_tokens else run
         run = run.first(show_first_k_tokens) if show_first_k_tokens else run
         title = "sample run" if use_sample else source.name

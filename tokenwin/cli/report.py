@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, ResponseKey, RightAbove, Tie, Tokenizer
 from tokenwin.errors import InputError, warn
 from tokenwin.files import check_writable, expanded, replacing
 from tokenwin.text.literal import literal
@@ -36,6 +36,8 @@ def report(
     tie: Tie = DEFAULT_TIE,
     include_misaligned: Misaligned = False,
     tokenizer: Tokenizer = None,
+    response_key: ResponseKey = None,
+    right_above: RightAbove = None,
 ) -> None:
     """Say what each teacher would teach, with intervals, and what looks wrong."""
     from tokenwin.analysis.report import report_on
@@ -50,7 +52,9 @@ def report(
         )
     contents: list[dict[str, Any]] = []
     for path in paths:
-        found = report_on(load(path, tokenizer)._trusting_misaligned(include_misaligned), tie)
+        run = load(path, tokenizer, response_key=response_key)
+        run = run if right_above is None else run._with_threshold(right_above)
+        found = report_on(run._trusting_misaligned(include_misaligned), tie)
         if not json:
             from tokenwin.views.report_text import print_report
 
@@ -62,7 +66,7 @@ def report(
             from tokenwin.views.report_page import write_report
 
             write_report(found, path.name, page)
-        del found  # so that one run is in memory at a time
+        del run, found  # so that one run is in memory at a time
     _write_json(contents if len(paths) > 1 else contents[0], json, output)
     _say_written(output)
 
@@ -81,6 +85,8 @@ def compare(
     tie: Tie = DEFAULT_TIE,
     include_misaligned: Misaligned = False,
     tokenizer: Tokenizer = None,
+    response_key: ResponseKey = None,
+    right_above: RightAbove = None,
 ) -> None:
     """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
     from tokenwin.analysis.compare import comparison
@@ -89,10 +95,12 @@ def compare(
 
     output = _checked(output, run_files)
     if len(run_files) == 1 and os.path.isdir(folder := expanded(run_files[0])):
-        found = list(load_each(folder, tokenizer).items())
+        found = list(load_each(folder, tokenizer, response_key=response_key).items())
     else:
-        found = [(path, read_run(path, tokenizer)) for path in run_files]
+        found = [(path, read_run(path, tokenizer, response_key=response_key)) for path in run_files]
     runs = dict(zip(_names([path for path, _ in found]), (run for _, run in found), strict=True))
+    if right_above is not None:  # the cautions name the runs where it decides nothing
+        runs = {name: run._with_threshold(right_above) for name, run in runs.items()}
     table, cautions = comparison(runs, tie, include_misaligned)
     cautions += cautions_of_runs(
         {name: run._trusting_misaligned(include_misaligned) for name, run in runs.items()}

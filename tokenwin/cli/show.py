@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, Tie, Tokenizer
+from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, ResponseKey, RightAbove, Tie, Tokenizer
 
 
 def show(
@@ -19,6 +19,8 @@ def show(
     context: Annotated[str | None, typer.Option(help="Default: the first.", show_default=False)] = None,
     tie: Tie = DEFAULT_TIE,
     tokenizer: Tokenizer = None,
+    response_key: ResponseKey = None,
+    right_above: RightAbove = None,
 ) -> None:
     """Print one rollout, coloured by what the teacher raises and lowers."""
     from tokenwin.inputs.load import load
@@ -26,8 +28,8 @@ def show(
     from tokenwin.views.reading import print_rollout
 
     check_tie(tie)
-    run = load(run_file, tokenizer)
+    run = load(run_file, tokenizer, response_key=response_key)
+    run = run if right_above is None else run.right_above(right_above)
     record = run._records[0] if rollout is None else run._record(rollout)
-    print_rollout(
-        record, run._matching(teacher, context)[0] if run._pairs or teacher or context else None, tie
-    )
+    pair = run._matching(teacher, context)[0] if run._pairs or teacher or context else None
+    print_rollout(record, pair, tie, run._verdicts.of(record))

@@ -19,7 +19,9 @@ from tokenwin.run.run import Run, no_teacher
 _TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 
 
-def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
+def load(
+    path: files.PathLike, tokenizer: files.PathLike | None = None, *, response_key: str | None = None
+) -> Run:
     """Open a run, a folder of its shards, the finished part of one being scored, or another tool's rollouts.
 
     Those may be an eval JSONL, a file of slime, verl, TRL or Qwen2.5-Math, chats, rows of prompt and
@@ -34,7 +36,9 @@ def load(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
     return run
 
 
-def read_run(path: files.PathLike, tokenizer: files.PathLike | None = None) -> Run:
+def read_run(
+    path: files.PathLike, tokenizer: files.PathLike | None = None, *, response_key: str | None = None
+) -> Run:
     """`load` without its advice on what to do next, for a caller that is about to do it."""
     given = files.expanded(path)
     if os.path.isdir(given):
@@ -47,7 +51,9 @@ def read_run(path: files.PathLike, tokenizer: files.PathLike | None = None) -> R
     raise InputError(f"{given} is not finished, and holds no rollouts yet.")
 
 
-def load_each(folder: Path, tokenizer: files.PathLike | None) -> dict[Path, Run]:
+def load_each(
+    folder: Path, tokenizer: files.PathLike | None, *, response_key: str | None = None
+) -> dict[Path, Run]:
     """The runs in a folder: one if it holds steps or shards, else one for each file and sub-folder."""
     inner = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
     inner = [path for path in inner if shards.run_files(path, only_runs=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import html
 import json
 import operator
@@ -11,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tokenwin.errors import InputError, count, gist
+from tokenwin.errors import InputError, count, gist, warn
 from tokenwin.files import PathLike, expanded
 from tokenwin.run import store
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.prompts import prompt_of_turn
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, json_text
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts, is_threshold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +37,7 @@ class Run:
         self._pairs = [pair for pair in pairs if pair != STUDENT_PAIR]
         self._provenance = self._records[0].provenance if self._records else "{}"
         self._windows: tuple[slice, ...] = ()
+        self._verdicts = Verdicts.of_run(self._records)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -47,10 +50,14 @@ class Run:
     def _repr_html_(self) -> str:
         provenance, records = self.provenance, self._records
         rewards = [record.reward for record in records if record.reward is not None]
+        graded = [right for right in map(self._verdicts.of, records) if right is not None]
         facts = {
             "rollouts": f"{len(self):,} of {count(len({record.problem for record in records}), 'problem')}",
             "tokens": f"{sum(len(range(record.n_tokens)[self._span(record)]) for record in records):,}",
-            "right": rewards and f"{sum(reward > 0 for reward in rewards):,} of {len(rewards):,} graded",
+            "right": graded and f"{sum(graded):,} of {len(graded):,} graded",
+            "mean reward": rewards
+            and not self._verdicts.pass_or_fail
+            and f"{sum(rewards) / len(rewards):.4g}",
             "misaligned": sum(record.misaligned for record in records),
             "student": (provenance.get("student") or {}).get("name"),
             "teachers": ", ".join(map(pair_name, self._pairs))
@@ -78,7 +85,7 @@ class Run:
         """A row per rollout."""
         from tokenwin.run.tables import rollouts_table
 
-        return rollouts_table(self._records)
+        return rollouts_table(self._records, self._verdicts)
 
     def tokens(self, tie: float = DEFAULT_TIE) -> pd.DataFrame:
         """A row per rollout, (teacher, context) and token, in that order."""
@@ -106,6 +113,13 @@ class Run:
         """Narrow tokens, statistics and charts to each rollout's last `k` tokens."""
         return self._with(_windows=(*self._windows, slice(-_window_size(k), None)))
 
+    def right_above(self, threshold: float) -> Run:
+        """Count rewards above `threshold` as right, unless they are pass or fail or a column decides."""
+        run = self._with_threshold(threshold)
+        if unused := run._verdicts.unused_threshold:
+            warn(unused)
+        return run
+
     def where(self, query: str) -> Run:
         """Keep the rollouts that `DataFrame.query` selects from `rollouts()`. `@name` is your variable."""
         if not self._records:  # an empty table has lost the types that a query may need
@@ -115,10 +129,13 @@ class Run:
             keep = table.eval(query, level=1)
             if getattr(getattr(keep, "dtype", None), "kind", None) != "b":
                 raise ValueError("it is not true or false for each rollout")
-            kept = table.index[keep]  # type: ignore[index]
+            undecided = keep.isna().any()  # type: ignore[union-attr]
+            kept = table.index[keep.fillna(False)]  # type: ignore[union-attr, index]
         except Exception as error:  # pandas passes on whatever evaluating the query raises
             columns = ", ".join(table.columns)
             raise InputError(f"Cannot select by {query!r}: {gist(error)}. The columns: {columns}.") from error
+        if undecided and "right" in query and self._verdicts.rewards_only:
+            warn(f"No rollout is right or wrong: {NOT_PASS_OR_FAIL}, or run.right_above(x).")
         return self._with(_records=[self._records[i] for i in kept])
 
     def save(self, path: PathLike) -> None:
@@ -131,6 +148,14 @@ class Run:
         run = copy.copy(self)
         vars(run).update(changes)
         return run
+
+    def _with_threshold(self, threshold: float) -> Run:
+        if not is_threshold(threshold):
+            raise InputError(f"--right-above (right_above) must be a finite number, not {threshold!r}.")
+        verdicts = dataclasses.replace(self._verdicts, threshold=float(threshold))
+        provenance = json_text(self.provenance | {"right_above": verdicts.threshold})
+        records = [msgspec.structs.replace(record, provenance=provenance) for record in self._records]
+        return self._with(_verdicts=verdicts, _provenance=provenance, _records=records)
 
     def _trusting_misaligned(self, wanted: bool) -> Run:
         trusted = (msgspec.structs.replace(r, misaligned=False) if r.misaligned else r for r in self._records)

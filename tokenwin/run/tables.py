@@ -12,6 +12,7 @@ from tokenwin.run.delta import WINNERS, delta, winner_codes
 from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.spans import deltas_of, inner_tokens, spread
+from tokenwin.run.verdicts import Verdicts
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
 from tokenwin.text.turns import turn_numbers, turn_spans
@@ -23,7 +24,7 @@ _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
 
 
-def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
+def rollouts_table(records: Sequence[Rollout], verdicts: Verdicts) -> pd.DataFrame:
     def column(name: str, dtype: Any = None) -> "pd.Series[Any]":
         return pd.Series([getattr(record, name) for record in records], dtype=dtype)
 
@@ -41,6 +42,8 @@ def rollouts_table(records: Sequence[Rollout]) -> pd.DataFrame:
             "n_turns": pd.Series([len(turn_spans(record.segment)) for record in records], dtype=np.int64),
             "n_written": column("n_written", np.int64),
             "metadata": [json.loads(record.metadata) for record in records],
+            "right": pd.Series([verdicts.of(record) for record in records], dtype="boolean"),
+            **{name: column(name) for name in ("extracted_answer", "feedback")},
         }
     )
 

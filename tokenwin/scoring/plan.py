@@ -110,6 +110,8 @@ class Plan:
             "teachers": (earlier.get("teachers") or {})
             | {s.model.label: asdict(s.model.info) for s in self.teachers},
             "settings": settings | {"teachers": teachers},
+            # No setting, since it changes how rewards are read and nothing that is stored.
+            **({} if options.right_above is None else {"right_above": options.right_above}),
         }
 
     def settings_of(self, scorer: Scorer) -> dict[str, Any]:

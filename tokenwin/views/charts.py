@@ -14,13 +14,14 @@ from tokenwin.analysis.breakdown import breakdown
 from tokenwin.analysis.compare import ALL
 from tokenwin.analysis.metrics import metrics
 from tokenwin.analysis.profile import profile
-from tokenwin.analysis.summary import Table, rollout_tables
+from tokenwin.analysis.summary import Table, tables_of
 from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run, pair_name
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
 from tokenwin.views.theme import LIGHT
 
@@ -77,22 +78,44 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE) -> go.Figure:
 
 
 def outcome_chart(run: Run) -> go.Figure:
-    """The mean deltas of right rollouts beside those of wrong ones."""
-    return draw_outcome(rollout_tables(((r, run._span(r)) for r in run._records), run._pairs, DEFAULT_TIE)[1])
+    """The mean deltas of right rollouts beside those of wrong ones or, where none is either, by reward."""
+    return draw_outcome(tables_of(run, DEFAULT_TIE)[1], run._verdicts)
 
 
-def draw_outcome(tables: dict[Pair, Table]) -> go.Figure:
+def draw_outcome(tables: dict[Pair, Table], verdicts: Verdicts) -> go.Figure:
+    return _draw_by_reward(tables) if verdicts.rewards_only else _draw_by_verdict(tables, verdicts)
+
+
+def _draw_by_reward(tables: dict[Pair, Table]) -> go.Figure:
+    figure = go.Figure()
+    for i, (pair, table) in enumerate(tables.items()):
+        if (chosen := np.flatnonzero(table["rewarded"] * table["all.n"])).size:
+            figure.add_scatter(
+                x=table["reward"][chosen].tolist(),
+                y=(table["all.sum"][chosen] / table["all.n"][chosen]).tolist(),
+                name=plotly_text(pair_name(pair)),
+                mode="markers",
+                marker={"color": series_colour(i), "size": 5, "opacity": 0.7},
+                customdata=table["rollout"][chosen].tolist(),
+                hovertemplate="rollout %{customdata}: reward %{x:.4g}, mean delta %{y:+.3f}",
+            )
+    figure.update_yaxes(zeroline=True)
+    return styled(figure, "Mean delta by reward", "a rollout's reward", "its mean delta, nats")
+
+
+def _draw_by_verdict(tables: dict[Pair, Table], verdicts: Verdicts) -> go.Figure:
+    ungraded = "not graded" if verdicts.has_column else "no reward"
     figure = go.Figure()
     for outcome, colour in (
         ("right", LIGHT["right"]),
         ("wrong", "#c98a1b"),
-        ("no reward", LIGHT["unscored"]),
+        (ungraded, LIGHT["unscored"]),
     ):
         x, y, numbers = [], [], []
         for pair, table in tables.items():
             chosen = (
                 table["graded"] == 0
-                if outcome == "no reward"
+                if outcome == ungraded
                 else (table["graded"] > 0) & (table["right"] == (outcome == "right"))
             )
             chosen &= table["all.n"] > 0
@@ -261,7 +284,9 @@ def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figu
         categoryarray=[plotly_text(name) for name in table["run"].unique()],
     )
     title = metric.replace("_", " ").capitalize().replace("Auroc", "AUROC").replace(" kl", " KL")
-    return styled(figure, title, "step" if stepped else "")
+    unjudged = (table["note"] == NOT_PASS_OR_FAIL).all()
+    empty = "The rewards are not pass or fail.<br>Draw mean_reward, or use right_above." if unjudged else None
+    return styled(figure, title, "step" if stepped else "", empty=empty)
 
 
 def _by_pair(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:

@@ -18,6 +18,7 @@ from tokenwin.run.spans import deltas_of, inner_tokens, spread, summed
 from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
+from tokenwin.views.grades import grades, reward_note
 from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE
 
 _PREVIEW_CHARACTERS = 100
@@ -41,11 +42,12 @@ def manifest(run: Run) -> dict[str, Any]:
         "rollouts": {
             **{
                 name: [getattr(r, name) for r in records]
-                for name in ("rollout", "problem", "sample", "reward", "finish", "misaligned")
+                for name in ("rollout", "problem", "sample", "finish", "misaligned")
             },
             "length": [record.n_tokens for record in records],
             "question": [record.as_problem().question[:_PREVIEW_CHARACTERS] for record in records],
         },
+        "grades": grades(run),
         "themes": THEMES,
         "font": FONT,
         "tokenScale": TOKEN_SCALE,
@@ -82,7 +84,9 @@ def details(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any]:
         "question": record.as_problem().question,
         "answer": record.answer,
         "origin": record.origin,
-        "rewardReason": record.reward_reason,
+        "extractedAnswer": record.extracted_answer,
+        "feedback": record.feedback,
+        "rewardNote": reward_note(record),
         "misalignedReason": record.misaligned_reason,
         "scores": [
             {

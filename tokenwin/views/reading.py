@@ -20,6 +20,7 @@ from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.literal import literal
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import TOOL
+from tokenwin.views.grades import reward_note
 from tokenwin.views.theme import LIGHT, TOKEN_SCALE
 
 _LARGEST = 5
@@ -36,12 +37,12 @@ _STYLES = {
 }
 
 
-def print_rollout(record: Rollout, pair: Pair | None, tie: float) -> None:
+def print_rollout(record: Rollout, pair: Pair | None, tie: float, right: bool | None) -> None:
     """`pair` is None if the run has no teacher. Without colour, the table still shows the main points."""
     console = Console(highlight=False)
     if console.no_color:  # rich would still send bold and dim
         console = Console(highlight=False, color_system=None)
-    for line in _heading(record, pair):
+    for line in _heading(record, pair, right):
         console.print(Text(literal(line)), soft_wrap=True)
     if pair is None or record.byte_len is None or not record.n_tokens:
         console.print(Segments([Segment(f"\n{literal(record.response)}\n")]), soft_wrap=True)
@@ -86,14 +87,21 @@ def print_rollout(record: Rollout, pair: Pair | None, tie: float) -> None:
         console.print("\nThe largest disagreements, in nats:", table)
 
 
-def _heading(record: Rollout, pair: Pair | None) -> Iterator[str]:
+def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator[str]:
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
     length = count(record.n_tokens, "token") + (", cut off" if record.finish == "length" else "")
-    yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}"
+    verdict = "" if right is None else ", right" if right else ", wrong"
+    yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}{verdict}"
     if question := record.as_problem().question:
         yield f"Question: {question}"
     if record.answer is not None:
         yield f"Answer: {record.answer}"
+    if record.extracted_answer is not None:
+        yield f"Extracted from the response: {record.extracted_answer}"
+    if record.feedback:
+        yield f"Feedback: {record.feedback}"
+    if note := reward_note(record):
+        yield note
     yield no_teacher() if pair is None else f"Teacher: {pair_name(pair)}"
     for scorer in () if pair is None else (STUDENT_PAIR, pair):
         if reason := record.why_missing(scorer):

@@ -38,17 +38,17 @@ def write_report(report: Report, title: str, path: Path) -> None:
 
 def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> None:
     known = table[table["value"].notna()]["metric"].unique()
-    shown = filter(wording.is_main, known)
+    main = wording.main_metrics(table)
     parts = [
         _tag("p", f"Changes are from {table['run'].iloc[0]}. Brackets and bars are 95% intervals.", "muted"),
         *(_tag("p", caution, "caution") for caution in cautions),
-        *map(_table, wording.comparison_cells(table)),
-        _charts([charts.compare_chart(table, metric) for metric in shown]),
+        *map(_table, wording.comparison_cells(table, main)),
+        _charts([charts.compare_chart(table, metric) for metric in known if metric in main]),
     ]
     every = metrics.METRICS | metrics.against("")
     for question in metrics.QUESTIONS:
         names = {name for name, metric in every.items() if metric.question == question}
-        if tables := "".join(map(_table, wording.comparison_cells(table, names.__contains__))):
+        if tables := "".join(map(_table, wording.comparison_cells(table, names))):
             parts.append(f"<details>{_tag('summary', question)}{tables}</details>")
     with files.replacing(path) as file:
         file.write(
@@ -81,7 +81,7 @@ def _report_parts(report: Report) -> Iterator[str]:
     figures = {
         metrics.SIGNAL: [charts.delta_chart(run, report.ledger.tie)],
         metrics.BETTER: [],
-        metrics.OUTCOME: [charts.draw_outcome(report.ledger.tables)],
+        metrics.OUTCOME: [charts.draw_outcome(report.ledger.tables, run._verdicts)],
         metrics.HINT: [contrasts] if len(contrasts.data[0].x) else [],
         metrics.WHERE: [
             charts.profile_chart(run),

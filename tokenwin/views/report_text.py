@@ -56,7 +56,7 @@ def print_report(report: Report, title: str) -> None:
 def print_comparison(table: pd.DataFrame) -> None:
     console = _console()
     _say(console, f"Changes are from {table['run'].iloc[0]}. Brackets hold 95% intervals.", style="bold")
-    for cells in wording.comparison_cells(table):
+    for cells in wording.comparison_cells(table, wording.main_metrics(table)):
         _print_table(console, cells)
 
 

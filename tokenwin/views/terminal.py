@@ -12,10 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenwin.analysis.summary import summary_of
-from tokenwin.errors import count
+from tokenwin.errors import count, warn
 from tokenwin.run import store
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Rollout
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.text.literal import literal
 
 _LEFT_OUT = {"n_unscored": "unscored", "n_zero": "zero prob.", "n_misaligned": "misaligned"}
@@ -25,21 +26,30 @@ def print_saved_run(path: Path) -> None:
     """The short summary after scoring, read a rollout at a time."""
     records = store.read(path)
     first = next(records)
-    rewards: list[float | None] = []
+    verdicts = Verdicts.of_run(store.read(path))
+    outcomes: list[float | None] = []  # right or wrong, or else the rewards
 
     def whole() -> Iterator[tuple[Rollout, slice]]:
         for record in itertools.chain([first], records):
-            rewards.append(record.reward)
+            outcomes.append(record.reward if verdicts.rewards_only else verdicts.of(record))
             yield record, slice(None)
 
     # Only imported rollouts can differ in who has scored them.
     holders = [first] if first.origin == "sampled" else store.read(path)
     pairs = dict.fromkeys(s.pair for record in holders for s in record.scores if s.pair != STUDENT_PAIR)
-    table = summary_of(whole(), list(pairs), DEFAULT_TIE)
-    graded = np.array([reward for reward in rewards if reward is not None])
-    outcome = f"{(graded > 0).sum()} right, {(graded <= 0).sum()} wrong"
-    ungraded = f", {len(rewards) - len(graded)} not graded" if len(graded) < len(rewards) else ""
-    print(literal(f"{path}: {count(len(rewards), 'rollout')} ({outcome}{ungraded})"))
+    table = summary_of(whole(), list(pairs), DEFAULT_TIE, verdicts)
+    graded = np.array([outcome for outcome in outcomes if outcome is not None])
+    told = (
+        f"mean reward {graded.mean():.4g}"
+        if verdicts.rewards_only
+        else f"{(graded == 1).sum()} right, {(graded == 0).sum()} wrong"
+    )
+    ungraded = f", {len(outcomes) - len(graded)} not graded" if len(graded) < len(outcomes) else ""
+    print(literal(f"{path}: {count(len(outcomes), 'rollout')} ({told}{ungraded})"))
+    if verdicts.rewards_only:
+        print(f"There is no accuracy: {NOT_PASS_OR_FAIL}.")
+    if verdicts.unused_threshold:
+        warn(verdicts.unused_threshold)
     if len(table):
         console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 200  # a log should cut no name
@@ -67,9 +77,14 @@ def _summary_table(summary: pd.DataFrame) -> Table:
     if "n_shared" in summary:
         table.add_column("shared mean", justify="right")
     if "teacher_accuracy" in summary:
-        table.add_column("own answers right", justify="right")
+        table.add_column(
+            "own mean reward" if "teacher_reward" in summary else "own answers right", justify="right"
+        )
+    own_name, own_form = (
+        ("teacher_reward", ".4g") if "teacher_reward" in summary else ("teacher_accuracy", ".0%")
+    )
     for row in summary.to_dict("records"):
-        own = [row["teacher_accuracy"]] if "teacher_accuracy" in row else []
+        own = [row[own_name]] if own_name in row else []
         shares = [f"{row[f'{winner}_share']:.1%}" for winner in ("teacher", "student", "tie")]
         table.add_row(
             Text(literal(row["teacher"])),
@@ -79,7 +94,7 @@ def _summary_table(summary: pd.DataFrame) -> Table:
             *(f"{row[name]:,}" for name in left_out),
             *([f"{np.nan_to_num(row['coverage']):.1%}"] if "coverage" in row else []),
             *([_signed(row["shared_mean_delta"])] if "n_shared" in row else []),
-            *("-" if np.isnan(accuracy) else f"{accuracy:.0%}" for accuracy in own),
+            *("-" if np.isnan(value) else f"{value:{own_form}}" for value in own),
         )
     return table
 

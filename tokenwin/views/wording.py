@@ -1,6 +1,5 @@
 """A report and a comparison as rows of text, which the terminal and the page both show."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from tokenwin.analysis.compare import ALL
 from tokenwin.analysis.report import Report
 from tokenwin.errors import count
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 
 Cells = list[list[str]]
 """A table, its heading first."""
@@ -24,6 +24,12 @@ _MAIN = (
     "auroc_within",
     "reverse_kl",
 )
+# Each is a main metric where the one beside it is missing.
+_STAND_INS = {
+    "mean_reward": "accuracy",
+    "rank_correlation": "auroc",
+    "rank_correlation_within": "auroc_within",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,10 @@ def figure(value: float, metric: str, *, signed: bool = False) -> str:
     sign = "+" if signed else ""
     if metric.endswith(("share", "accuracy", "signal", "ratio", "gain")) or metric.startswith("pass@"):
         return f"{value:{sign}.0%}" if abs(value) >= 0.1 or not value else f"{value:{sign}.1%}"
+    if metric.startswith("rank_correlation"):
+        return f"{round(value, 2) + 0:+.2f}"
+    if metric.endswith("reward") and 0 < abs(value) < 0.1:  # rewards come on any scale
+        return f"{value:{sign}#.3g}" if abs(value) > 1e-12 else f"{0:{sign}.3f}"
     if metric.endswith("length") and not metric.startswith("auroc"):
         return f"{value:{sign},.0f}"
     if metric.startswith("auroc"):
@@ -58,43 +68,41 @@ def with_interval(value: float, low: float, high: float, metric: str, *, signed:
 def headline(report: Report) -> str:
     counts, floor = report.counts, report.ledger.noise_floor
     parts = [f"{count(counts['n_rollouts'], 'rollout')} of {count(counts['n_problems'], 'problem')}"]
-    parts += [f"{counts['n_right'] / counts['n_graded']:.0%} right"] if counts["n_graded"] else ["no rewards"]
+    parts += _grades(report) or ["no rewards"]
     lengths = report.ledger.rollouts["length"][report.ledger.rollouts["length_known"]]
     parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
     parts += [f"tie {report.ledger.tie:g}"]
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
 
 
+def _grades(report: Report) -> list[str]:
+    counts, verdicts, parts = report.counts, report.ledger.run._verdicts, []
+    if counts["n_graded"] and not verdicts.rewards_only:
+        rule = f" ({verdicts.meaning})" if verdicts.by_threshold else ""
+        rule = " (by the correctness column)" if verdicts.has_column else rule
+        parts.append(f"{counts['n_right'] / counts['n_graded']:.0%} right{rule}")
+    if not (verdicts.pass_or_fail or np.isnan(report.mean_reward)):
+        parts.append(f"mean reward {figure(report.mean_reward, 'mean_reward')}")
+    return parts
+
+
 def summary_cells(report: Report) -> Cells:
     table = report.summary
-    columns = {
-        "raises": "teacher_share",
-        "lowers": "student_share",
-        "within": "auroc_within",
-        "by length": "auroc_length",
-    }
-    cells = [
-        ["teacher / context", "tokens", "mean delta", "raises", "lowers", "AUROC", "within", "by length"]
-    ]
+    title, ranking = (
+        ("reward rank correlation", "rank_correlation") if "rank_correlation" in table else ("AUROC", "auroc")
+    )
+    plain = ("teacher_share", "student_share", f"{ranking}_within", f"{ranking}_length")
+    cells = [["teacher / context", "tokens", "mean delta", "raises", "lowers", title, "within", "by length"]]
     for row in table.to_dict("records"):
-        mean, auroc = (
-            with_interval(row[m], row[f"{m}_low"], row[f"{m}_high"], m) for m in ("mean_delta", "auroc")
+        mean, ranked = (
+            with_interval(row[m], row[f"{m}_low"], row[f"{m}_high"], m) for m in ("mean_delta", ranking)
         )
-        raises, lowers, within, length = (figure(row[name], name) for name in columns.values())
-        cells.append(
-            [
-                f"{row['teacher']} / {row['context']}",
-                f"{row['n_tokens']:,}",
-                mean,
-                raises,
-                lowers,
-                auroc,
-                within,
-                length,
-            ]
-        )
-    if "teacher_accuracy" in table:
-        _add_column(cells, "own answers", [figure(value, "accuracy") for value in table["teacher_accuracy"]])
+        raises, lowers, within, length = (figure(row[name], name) for name in plain)
+        who = f"{row['teacher']} / {row['context']}"
+        cells.append([who, f"{row['n_tokens']:,}", mean, raises, lowers, ranked, within, length])
+    for name, heading in (("teacher_accuracy", "own answers"), ("teacher_reward", "own reward")):
+        if name in table:
+            _add_column(cells, heading, [figure(value, name) for value in table[name]])
     if "n_shared" in table:
         means = [figure(value, "mean_delta") for value in table["shared_mean_delta"]]
         _add_column(cells, f"on {table['n_shared'].iloc[0]} shared", means)
@@ -118,15 +126,18 @@ def grouped_findings(report: Report) -> list[Finding]:
     return list(found.values())
 
 
-def is_main(metric: str) -> bool:
-    return metric in _MAIN or metric.startswith("pass@")
+def main_metrics(comparison: pd.DataFrame) -> set[str]:
+    """Those that the terminal shows, and that the page draws."""
+    unjudged = set(comparison["metric"][comparison["note"] == NOT_PASS_OR_FAIL])
+    stand_ins = {metric for metric, missing in _STAND_INS.items() if missing in unjudged}
+    return {*_MAIN, *stand_ins, *(metric for metric in comparison["metric"] if metric.startswith("pass@"))}
 
 
-def comparison_cells(table: pd.DataFrame, wanted: Callable[[str], bool] = is_main) -> list[Cells]:
+def comparison_cells(table: pd.DataFrame, wanted: set[str]) -> list[Cells]:
     """A table for the rollouts, and one for the teachers. Under each figure stands its change."""
     tables, table = [], table.fillna({"control": ""})
     for rows in (table[table["teacher"].isna()], table[table["teacher"].notna()]):
-        known = rows[rows["value"].notna() & rows["metric"].map(wanted).astype(bool)]
+        known = rows[rows["value"].notna() & rows["metric"].isin(wanted)]
         metrics = list(dict.fromkeys(zip(known["metric"], known["control"], strict=True)))
         cells = [
             ["run", *(m.replace("_", " ") + (control and f" against {control}") for m, control in metrics)]

@@ -222,14 +222,13 @@ function keyOf(question) {
 
 /** @param {Manifest} manifest @param {View} view */
 function totalsOf(manifest, view) {
-  const { length, reward, misaligned } = manifest.rollouts;
-  const graded = reward.filter((value) => value !== null);
+  const { length, misaligned } = manifest.rollouts;
   const unscored = manifest.pairs[view.pair]?.unscored;
   const shifted = misaligned.filter(Boolean).length;
   return [
     manifest.student && `student ${visible(manifest.student)}`,
     count(length.length, "rollout"),
-    graded.length && `${number(graded.filter((value) => value > 0).length)} right`,
+    manifest.grades.total,
     shifted && `${number(shifted)} misaligned`,
     count(
       length.reduce((sum, n) => sum + n, 0),

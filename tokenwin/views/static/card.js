@@ -2,7 +2,6 @@
 
 import { TOOL } from "./bins.js";
 import { count, decimals, element, number, spelled } from "./dom.js";
-import { outcomeOf } from "./rows.js";
 import { turnAt, turnStarts } from "./turns.js";
 import {
   METRIC_NAMES,
@@ -18,12 +17,8 @@ import { pairName } from "./view.js";
 
 /** @param {Manifest} manifest @param {number} row */
 export function describeRollout(manifest, row) {
-  const { rollout, problem, sample, reward, finish, length, misaligned } = manifest.rollouts;
-  const outcome = outcomeOf(reward[row]);
-  const unusual = reward[row] !== null && reward[row] !== 0 && reward[row] !== 1;
-  const verdict =
-    { right: "✓ right", wrong: "✗ wrong", unknown: "no reward" }[outcome] +
-    (unusual ? ` (${number(reward[row] ?? 0)})` : "");
+  const { rollout, problem, sample, finish, length, misaligned } = manifest.rollouts;
+  const { group, label } = manifest.grades;
   const facts = [
     `problem ${problem[row]}${sample.some(Boolean) ? `, sample ${sample[row]}` : ""}`,
     count(length[row], "token"),
@@ -32,7 +27,7 @@ export function describeRollout(manifest, row) {
     "div",
     "tw-facts",
     element("b", "", `Rollout ${rollout[row]}`),
-    element("span", `tw-tag tw-${outcome}`, verdict),
+    element("span", `tw-tag tw-${group[row]}`, label[row]),
     finish[row] === "length" && element("span", "tw-tag", "cut off"),
     misaligned[row] && element("span", "tw-tag tw-alert", "misaligned"),
     element("span", "tw-muted", facts.join(" · ")),

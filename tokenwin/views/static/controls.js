@@ -39,7 +39,7 @@ const GROUPS = [
       "Keep the samples of a problem together",
       (_, manifest) => manifest.rollouts.sample.some(Boolean),
     ],
-    ["reward", "Reward", "Right is a reward above 0"],
+    ["reward", "Reward", "Keep only these rollouts"],
     ["finish", "Finish", "Whether the rollout stopped by itself"],
     [
       "misaligned",
@@ -92,7 +92,10 @@ export class Controls {
     const input = choices
       ? element("select", "", ...choices.map(([value, label]) => new Option(label, String(value))))
       : field(name);
-    Object.assign(input, { name, title: hint });
+    Object.assign(input, {
+      name,
+      title: name === "reward" ? `${hint}. ${this.manifest.grades.hint}.` : hint,
+    });
     if (name === "search" || name === "theme") input.setAttribute("aria-label", name);
     input.addEventListener("input", () => {
       const value =

@@ -2,7 +2,6 @@
 // No text from the run goes in here, since Plotly would read it as markup.
 
 import { WHOLE, clamp, layoutOf } from "./bins.js";
-import { outcomeOf } from "./rows.js";
 
 export const MARGIN = { l: 58, r: 10, t: 4, b: 47 };
 export const PROFILE_HEIGHT = 66; // pixels above the heatmap
@@ -34,7 +33,7 @@ export function tracesOf(picture, palette, theme, manifest) {
   const few = picture.values.length <= 48; // then cells are large enough to be set apart
   const gaps = { xgap: few && layoutOf(axis).single && picture.columns <= 128 ? 1 : 0, ygap: few ? 1 : 0 };
   const line = { type: "scatter", mode: "lines", hoverinfo: "skip" };
-  const { reward, length } = manifest.rollouts;
+  const { length } = manifest.rollouts;
   /** @param {(row: number) => number} of */
   const perLine = (of) =>
     picture.values.map((_, i) => {
@@ -44,7 +43,7 @@ export function tracesOf(picture, palette, theme, manifest) {
         .filter(Number.isFinite);
       return known.reduce((sum, value) => sum + value, 0) / known.length;
     });
-  const right = perLine((row) => ({ right: 1, wrong: 0, unknown: NaN })[outcomeOf(reward[row])]);
+  const shades = perLine((row) => manifest.grades.shade[row] ?? NaN);
   const lengths = perLine((row) => length[row]);
   // Plotly would leave a gap for an infinity, which stands for probability zero.
   const z = picture.values.map((values) =>
@@ -108,13 +107,10 @@ export function tracesOf(picture, palette, theme, manifest) {
       name: "reward",
       ygap: gaps.ygap,
       xaxis: "x2",
-      z: right.map((share) => [share]),
+      z: shades.map((shade) => [shade]),
       zmin: 0,
       zmax: 1,
-      colorscale: [
-        [0, theme.wrong],
-        [1, theme.right],
-      ],
+      colorscale: gradeColours(theme, manifest).map((colour, end) => [end, colour]),
     },
     {
       ...line,
@@ -171,6 +167,8 @@ export function layoutFor(picture, view, theme, manifest, size) {
   };
   const key = (/** @type {string} */ colour) => `<span style="color:${colour}">■</span>`;
   const spread = axis.hi - axis.lo;
+  const { scale } = manifest.grades;
+  const [low, high] = gradeColours(theme, manifest);
   return {
     ...size,
     margin: { ...MARGIN, autoexpand: false },
@@ -226,7 +224,8 @@ export function layoutFor(picture, view, theme, manifest, size) {
     annotations: [
       {
         ...caption,
-        text: `${key(theme.right)} right<br>${key(theme.wrong)} wrong`,
+        text: `${scale.title ? `${scale.title}<br>` : ""}${key(high)} ${scale.high}<br>${key(low)} ${scale.low}`,
+        ...(scale.title && { xshift: 5, yshift: -4 }),
         x: fromRight(SIDE_WIDTH - 14),
         xanchor: "left",
         align: "left",
@@ -243,6 +242,11 @@ export function layoutFor(picture, view, theme, manifest, size) {
       })),
     ],
   };
+}
+
+/** The low and the high end of the strip. Plain rewards must not look right or wrong. @param {Theme} theme @param {Manifest} manifest */
+function gradeColours(theme, manifest) {
+  return manifest.grades.scale.title ? [theme.line, theme.amount[3]] : [theme.wrong, theme.right];
 }
 
 /** An axis of counts from 0, with one tick, at the largest. @param {number[]} counts */

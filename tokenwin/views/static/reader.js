@@ -248,7 +248,6 @@ function introOf({ row, tokens, details }, view, manifest) {
         details.scores[pair + 1].missing &&
         `No scores from ${nameOf(pair)}: ${details.scores[pair + 1].missing}.`,
     ),
-    details.answer !== null && details.rewardReason && `No reward: ${details.rewardReason}.`,
     details.origin === "retokenised" && "Re-tokenised from text, so these tokens may not be those sampled.",
     tokens.plainText &&
       tokens.length === 0 &&
@@ -258,15 +257,20 @@ function introOf({ row, tokens, details }, view, manifest) {
       "The text of each token is unknown, so the response is shown whole and uncoloured, and then a block for each token. A matching --tokenizer would colour it.",
     tokens.length === 0 && !tokens.plainText && "This response is empty.",
   ];
+  const answers = Object.entries({
+    Answer: details.answer,
+    "Extracted from the response": details.extractedAnswer,
+  }).map(
+    ([name, text]) =>
+      text !== null &&
+      element("span", "", element("span", "tw-muted", `${name} `), element("code", "", visible(text))),
+  );
   return [
     details.question && element("div", "tw-question", visible(details.question)),
-    details.answer !== null &&
-      element(
-        "div",
-        "tw-answer",
-        element("span", "tw-muted", "Answer "),
-        element("code", "", visible(details.answer)),
-      ),
+    answers.some(Boolean) && element("div", "tw-answer", ...answers),
+    details.feedback &&
+      element("div", "tw-feedback", element("span", "tw-muted", "Feedback "), visible(details.feedback)),
+    details.rewardNote && element("div", "tw-reward tw-muted", visible(details.rewardNote)),
     ...prompts,
     ...notes.map((note) => note && element("p", "tw-note", visible(note))),
     tokens.plainText && element("div", "tw-plain", visible(tokens.plainText)),

@@ -4,24 +4,19 @@ import { layoutOf } from "./bins.js";
 
 const MAX_LINES = 1024; // each gets at least a pixel; past this, neighbours are pooled and the page says so
 
-/** @param {number | null} reward */
-export function outcomeOf(reward) {
-  return reward === null ? "unknown" : reward > 0 ? "right" : "wrong";
-}
-
 /** The rows that pass the filters, sorted. @param {View} view @param {Manifest} manifest @param {number[] | null} found */
 export function orderRows(view, manifest, found) {
-  const { reward, finish, problem, length, rollout } = manifest.rollouts;
+  const { finish, problem, length, rollout } = manifest.rollouts;
+  const { group, merit } = manifest.grades;
   const rows = (found ?? [...rollout.keys()]).filter(
     (row) =>
-      ["all", outcomeOf(reward[row])].includes(view.reward) &&
-      ["all", finish[row] ?? "unknown"].includes(view.finish),
+      ["all", group[row]].includes(view.reward) && ["all", finish[row] ?? "unknown"].includes(view.finish),
   );
   const pair = manifest.pairs[view.pair];
   /** @type {Record<string, [(number | null)[], number]>} */
   const keys = {
     rollout: [rollout, 1],
-    reward: [reward, -1],
+    reward: [merit, -1],
     longest: [length, -1],
     shortest: [length, 1],
     lowered: [pair?.mean, 1],

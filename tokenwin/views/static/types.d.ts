@@ -37,15 +37,27 @@ interface Manifest {
     rollout: number[];
     problem: number[];
     sample: number[];
-    reward: (number | null)[];
     finish: (string | null)[];
     misaligned: boolean[];
     length: number[];
     question: string[];
   };
+  grades: Grades;
   themes: { light: Theme; dark: Theme };
   font: string;
   tokenScale: number;
+}
+
+/** Right and wrong or, where no rollout is either, the rewards. The lists at the end have a value per row. */
+interface Grades {
+  groups: [string, string][]; // what the filter offers, beside "all" and "unknown"
+  hint: string;
+  total: string | null;
+  scale: { title: string | null; low: string; high: string }; // with a title it shows amounts
+  group: string[];
+  label: string[];
+  shade: (number | null)[]; // from 0 to 1
+  merit: (number | null)[]; // to sort by
 }
 
 interface View {
@@ -136,7 +148,9 @@ interface Details {
   question: string;
   answer: string | null;
   origin: string | null;
-  rewardReason: string | null;
+  extractedAnswer: string | null;
+  feedback: string | null;
+  rewardNote: string | null;
   misalignedReason: string | null;
   scores: {
     missing: string | null;

@@ -42,7 +42,7 @@ export function choicesOf(manifest) {
       shortest: "shortest",
       ...(pairs.length ? byDelta : {}),
     }),
-    reward: Object.entries({ all: "any", right: "right", wrong: "wrong", unknown: "unknown" }),
+    reward: [["all", "any"], ...manifest.grades.groups, ["unknown", "unknown"]],
     finish: Object.entries({ all: "any", stop: "stopped", length: "cut off", unknown: "unknown" }),
     segment: ["all", ...manifest.segments.filter((name) => name !== "tool")].map((name) => [name, name]),
     theme: Object.entries({ auto: "system theme", light: "light", dark: "dark" }),
