@@ -115,6 +115,7 @@ def test_a_link_that_is_only_the_problems_difficulty_vanishes_within_problems():
 def test_one_unusual_reward_gives_no_interval_and_equal_ones_no_value():
     odd = figures(scored(np.arange(20) / 4, [0.1] * 19 + [0.9])).loc["rank_correlation"]
     assert (odd.n_problems, np.isnan(odd.low)) == (1, True)
+    assert "AUROC" in figures(scored(np.arange(4), [0, 1, 0, 1])).note["rank_correlation"]
     assert "rewards differ" in figures(scored(np.arange(9), [0.1] * 9)).note["rank_correlation"]
 
 
@@ -217,7 +218,8 @@ def test_show_lets_a_grade_be_audited(command):
 def test_compare_shows_what_the_runs_have(command):
     runs = scored(*small_rewards(0, n=20)), scored(*small_rewards(1, 1, n=20))
     plain, judged = (command("compare", *runs, *more).stdout for more in ([], ["--right-above", 0.025]))
-    names = ("mean reward", "rank correlation", "accuracy", "auroc")
+    names = ("mean reward", "rank correlation", "  accuracy", "auroc")
+    assert ("--right-above" in plain, "--right-above" in judged) == (True, False)
     assert [name in plain for name in names] == [True, True, False, False]
     assert [name in judged for name in names] == [False, False, True, True]
 

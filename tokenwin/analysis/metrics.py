@@ -55,6 +55,7 @@ class Metric:
     draws: Callable[[Totals], Draws]
     without: str  # why it may have no value, and which option would supply it
     judges: tuple[Literal["student", "teacher"], ...] = ()  # whose answers it counts as right or wrong
+    ranks_rewards: bool = False
 
     def estimate(self, totals: Totals) -> Estimate:
         try:
@@ -65,6 +66,8 @@ class Metric:
     def note(self, estimate: Estimate, verdicts: Verdicts) -> str | None:
         if not np.isnan(estimate.value):
             return _TOO_FEW if np.isnan(estimate.low) else None
+        if self.ranks_rewards and verdicts.has_rewards and verdicts.pass_or_fail:
+            return "the rewards are pass or fail, for which AUROC answers this"
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
         return NOT_PASS_OR_FAIL if any(unjudged[who] for who in self.judges) else self.without
 
@@ -168,14 +171,19 @@ OF_PAIRS = {
         OUTCOME,
         lambda t: outcome.rank_correlation(t, outcome.mean_deltas(t)),
         f"{_VARIED}, and whose mean deltas do",
+        ranks_rewards=True,
     ),
     "rank_correlation_within": Metric(
         OUTCOME,
         lambda t: outcome.rank_correlation_within(t, outcome.mean_deltas(t)),
         f"{_VARIED} in one problem: raise --n-samples-per-prompt",
+        ranks_rewards=True,
     ),
     "rank_correlation_length": Metric(
-        OUTCOME, lambda t: outcome.rank_correlation(t, outcome.lengths(t)), f"{_VARIED}, and whose lengths do"
+        OUTCOME,
+        lambda t: outcome.rank_correlation(t, outcome.lengths(t)),
+        f"{_VARIED}, and whose lengths do",
+        ranks_rewards=True,
     ),
     "first_token_delta": Metric(WHERE, _mean("first token"), "no first token is scored"),
     "mean_delta_after_first": Metric(WHERE, _mean_outside("first token"), _SCORED),

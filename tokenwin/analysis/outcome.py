@@ -99,7 +99,7 @@ class _Order:
 
 
 def _rewarded(totals: Totals, scores: Floats) -> tuple[Ints, Floats]:
-    rows = np.flatnonzero(np.isfinite(scores) & (np.asarray(totals.table["rewarded"]) > 0))
+    rows = np.flatnonzero(np.isfinite(scores) & totals.table["ranked"])
     return rows, np.asarray(totals.table["reward"], np.float64)[rows]
 
 

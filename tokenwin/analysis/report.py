@@ -31,6 +31,7 @@ _MAIN = {
     "reverse_kl": "the top-k KL",
 }
 _NAMED = 3
+NO_ACCURACY = f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,8 @@ def cautions(run: Run) -> Iterator[str]:
 def _verdict_cautions(run: Run) -> Iterator[str]:
     if unused := run._verdicts.unused_threshold:
         yield unused
-    if run._verdicts.rewards_only:
-        yield f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
-    elif blank := sum(r.reward is not None and run._verdicts.of(r) is None for r in run._records):
+    blank = sum(record.reward is not None and record.correct is None for record in run._records)
+    if blank and run._verdicts.has_column:
         yield (
             f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
             "which accuracy and AUROC leave out."
@@ -169,6 +169,8 @@ def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
 
 
 def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:
+    if run._verdicts.rewards_only:
+        yield NO_ACCURACY
     if not run._pairs:
         yield no_teacher()
         return

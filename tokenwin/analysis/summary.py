@@ -128,6 +128,8 @@ def _rollout_tables(
         if record.teacher_samples:
             answers.setdefault(record.problem, (row, record.teacher_samples))
     rollouts: Table = {name: np.array([values[i] for values in own]) for i, name in enumerate(_OWN)}
+    # For pass or fail, AUROC says the same at less cost.
+    rollouts["ranked"] = np.logical_and(rollouts["rewarded"], not verdicts.pass_or_fail)
     by_pair = np.array(sums, np.float64).reshape(len(own), len(pairs), len(_SUMS))
     tables = {}
     for i, pair in enumerate(pairs):

@@ -90,7 +90,7 @@ def print_rollout(record: Rollout, pair: Pair | None, tie: float, right: bool | 
 def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator[str]:
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
     length = count(record.n_tokens, "token") + (", cut off" if record.finish == "length" else "")
-    verdict = "" if right is None else ", right" if right else ", wrong"
+    verdict = "" if right is None or right == record.reward else ", right" if right else ", wrong"
     yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}{verdict}"
     if question := record.as_problem().question:
         yield f"Question: {question}"

@@ -43,6 +43,7 @@ def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> No
         _tag("p", f"Changes are from {table['run'].iloc[0]}. Brackets and bars are 95% intervals.", "muted"),
         *(_tag("p", caution, "caution") for caution in cautions),
         *map(_table, wording.comparison_cells(table, main)),
+        *(_tag("p", note, "muted") for note in wording.comparison_notes(table)),
         _charts([charts.compare_chart(table, metric) for metric in known if metric in main]),
     ]
     every = metrics.METRICS | metrics.against("")

@@ -58,6 +58,8 @@ def print_comparison(table: pd.DataFrame) -> None:
     _say(console, f"Changes are from {table['run'].iloc[0]}. Brackets hold 95% intervals.", style="bold")
     for cells in wording.comparison_cells(table, wording.main_metrics(table)):
         _print_table(console, cells)
+    for note in wording.comparison_notes(table):
+        _say(console, note)
 
 
 def _quoted(token: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.compare import ALL
-from tokenwin.analysis.report import Report
+from tokenwin.analysis.report import NO_ACCURACY, Report
 from tokenwin.errors import count
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 
@@ -131,6 +131,13 @@ def main_metrics(comparison: pd.DataFrame) -> set[str]:
     unjudged = set(comparison["metric"][comparison["note"] == NOT_PASS_OR_FAIL])
     stand_ins = {metric for metric, missing in _STAND_INS.items() if missing in unjudged}
     return {*_MAIN, *stand_ins, *(metric for metric in comparison["metric"] if metric.startswith("pass@"))}
+
+
+def comparison_notes(comparison: pd.DataFrame) -> list[str]:
+    rows = comparison[comparison["metric"] == "accuracy"]
+    lacking = rows["run"][rows["note"] == NOT_PASS_OR_FAIL].unique()
+    which = "" if len(lacking) == rows["run"].nunique() else f"{', '.join(lacking)}: "
+    return [which + NO_ACCURACY] if len(lacking) else []
 
 
 def comparison_cells(table: pd.DataFrame, wanted: set[str]) -> list[Cells]:
