@@ -230,7 +230,12 @@ export function layoutFor(picture, view, theme, manifest, size) {
         xanchor: "left",
         align: "left",
       },
-      { ...caption, text: "length", x: 1, xanchor: "right" },
+      {
+        ...caption,
+        ...{ text: "length", x: 1, xanchor: "right" },
+        // Above its bars, where rewards need the room below.
+        ...(scale.title && { y: 1 - PROFILE_HEIGHT / height, yanchor: "bottom", yshift: 0 }),
+      },
     ],
     shapes: [
       // Plotly's own zero line would lie under the counts.
