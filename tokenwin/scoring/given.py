@@ -46,8 +46,8 @@ def read_given(options: Options) -> Run:
     students = (record.score(STUDENT_PAIR) for record in run._records)
     if options.student is None and any(score and score.source == "sampler" for score in students):
         warn(
-            "The student's log-probs are the sampler's, which temperature may have scaled. "
-            "Name its model with --student to replace them with a scoring pass."
+            "The student's log-probs are the sampler's, which a temperature other than 1 or a top-p below 1 "
+            "may have put on another scale. Name its model with --student to replace them with a scoring pass."
         )
     return run
 

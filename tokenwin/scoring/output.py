@@ -98,8 +98,10 @@ def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
 
 
 def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
-    if journal or _earlier_output(path, plan) is None:
+    if journal or (stored := _earlier_output(path, plan)) is None:
         return None
+    if plan.options.right_above not in (None, json.loads(stored).get("right_above")):
+        return None  # it is written again with the new threshold, and nothing is scored
     tally = Tally()
     for record in store.read(path):
         tally.add(record, plan)
@@ -129,6 +131,8 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
     # Given rollouts keep their count. Only the first shard has it, as a folder's counts are added up.
     if plan.given is None or plan.options.shard_of[0]:
         journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
+    if (threshold := plan.options.right_above) is not None:
+        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "right_above": threshold})
     tally = Tally(unsampled=unsampled)
     store.write((tally.add(record, plan) for record in _completed(journal, plan)), path)
     journal.close()
