@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 import tokenwin as tw
 from tests.cli.in_process import run_command
+from tokenwin.text.segments import ANSWER
 
 FOLDER = Path(__file__).parents[1] / "sample_data"
 
@@ -18,6 +21,13 @@ def test_it_holds_every_score_of_its_problems():
     assert len(summary) == 8 and (summary.n_tokens == rollouts.n_tokens.sum()).all()
     assert summary.tie_share["self", "same_as_student"] == 1
     assert sum(path.stat().st_size for path in FOLDER.glob("*.parquet")) <= 4e6
+
+
+def test_each_extracted_answer_is_its_rollouts_answer_segment():
+    for record in (record for path in FOLDER.glob("*.parquet") for record in tw.load(path)._records):
+        shown = np.frombuffer(record.data, np.uint8)[np.repeat(record.segment == ANSWER, record.byte_len)]
+        assert (record.extracted_answer or "") in shown.tobytes().decode()
+        assert bool(len(shown)) == bool(record.extracted_answer) >= bool(record.reward)
 
 
 def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):

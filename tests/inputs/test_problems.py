@@ -8,7 +8,7 @@ import pytest
 from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.inputs.problem_sets.problems import BUNDLED, load_problems
 from tokenwin.run.problem import Problem
-from tokenwin.scoring.grader import grade
+from tests.scoring.grades import grade
 
 ASKED = [{"role": "user", "content": "Why?"}]
 GOOD_LINE = b'{"question": "Why?"}\n'

@@ -1,12 +1,23 @@
 """Rewards: what counts as the answer, and what counts as equal."""
 
+import json
 import math
+from pathlib import Path
 
+import msgspec
+import numpy as np
 import pytest
 
+import tokenwin as tw
+from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import InputError, TokenwinWarning
-from tokenwin.scoring.grader import grade
+from tokenwin.run import store
+from tokenwin.run.journal import Grade
+from tests.inputs.foreign import assistant, jsonl, user
+from tests.scoring.grades import grade
+
+CASES = Path(__file__).parent / "grade_cases"
 
 
 def reward(response, answer, answer_format="auto", cut=False, starts_in_thinking=False):
@@ -125,7 +136,7 @@ def reward(response, problem):
 def test_a_reward_function_that_fails_gives_an_unknown_reward(score, tmp_path, monkeypatch, capfd):
     (tmp_path / "mine.py").write_text(REWARDS)
     questions = ["stuck", "exit", "none", "text", "raises", "length"]
-    with pytest.warns(TokenwinWarning, match="4 rewards unknown"):
+    with pytest.warns(TokenwinWarning, match="4 grades missing"):
         table = score(reward=f"{tmp_path}/mine.py:reward", dataset=questions, grade_timeout=1).rollouts()
     assert table.reward.tolist() == pytest.approx([math.nan] * 5 + [len("The answer")], nan_ok=True)
     reasons = ["timed out", "process ended", "returned None", "returned '1'", "KeyError"]
@@ -146,3 +157,124 @@ def test_a_misnamed_reward_fails_before_any_sampling(score, student):
     with pytest.raises(InputError, match="json has no function reward"):
         score(reward="json:reward")
     assert not student.requests
+
+
+def answer_tokens(run):
+    tokens = run.tokens()
+    texts = tokens[tokens.segment == "answer"].groupby("rollout").text.agg("".join).str.strip()
+    return [texts.get(record.rollout) for record in run._records]
+
+
+def test_the_cases_that_were_misgraded(student, tmp_path):
+    lines = [line for path in sorted(CASES.glob("grade-*")) for line in path.read_text().splitlines()]
+    rows = list(map(json.loads, lines))
+    jsonl(tmp_path / "rows.jsonl", *rows)
+    run = tw.score(student=student.url, rollouts=tmp_path / "rows.jsonl")
+    assert run.rollouts().reward.tolist() == [row["expected_reward"] for row in rows]
+    assert answer_tokens(run) == [record.extracted_answer for record in run._records]
+
+
+def test_a_tool_call_is_neither_instructed_nor_graded(score, student, tiny_tokenizer, tmp_path, capfd):
+    with pytest.warns(TokenwinWarning, match="2 rewards unknown without --reward") as warned:
+        run = score(dataset=CASES / "tool-use-set.jsonl", n_samples_per_prompt=2)
+    assert len(warned) == 1 and "in zone 3?" + EOS in decode(tiny_tokenizer, run.prompt_ids(0))
+    words = ["--student", student.url, "--rollouts", CASES / "tool-use-rollouts.jsonl"]
+    assert run_command(capfd, "score", *map(str, words), "--output", str(tmp_path / "run.jsonl")).code == 0
+    (record,) = store.read(tmp_path / "run.jsonl")
+    assert record.reward is None and "--reward" in record.reward_reason
+
+
+def test_an_unmarked_answer_is_the_answer_segment(score, student, tiny_tokenizer):
+    student.engine.script = encode(tiny_tokenizer, "<think>3?</think>So 12 pears." + EOS)
+    run = score(dataset=[{"question": "Why?", "answer": 12}])
+    assert (answer_tokens(run), run._records[0].extracted_answer, run._records[0].reward) == (["12"], "12", 1)
+
+
+def test_imported_rollouts_are_each_graded_by_their_own_label_and_last_turn(student, tmp_path):
+    chat = [user("Why?"), assistant("Is it 3?"), user("Answer: 9"), assistant("Then 4.")]
+    jsonl(tmp_path / "rows.jsonl", *({"messages": chat, "answer": label} for label in "49"))
+    run = tw.score(student=student.url, rollouts=tmp_path / "rows.jsonl")
+    assert (answer_tokens(run), run.rollouts().reward.tolist()) == (["4", "4"], [1, 0])
+
+
+def test_a_rollout_that_keeps_its_reward_shows_the_answer_that_its_prompt_demands(student, tmp_path):
+    row = {"prompt": "Reply in <answer> tags.", "response": r"\boxed{3} <answer>4</answer>", "reward": 0.5}
+    jsonl(tmp_path / "rows.jsonl", row)
+    run = tw.score(student=student.url, rollouts=tmp_path / "rows.jsonl")
+    assert (answer_tokens(run), run._records[0].reward) == (["4"], 0.5)
+
+
+def test_what_a_reward_function_may_return(score, tmp_path):
+    results = {
+        "bool": (True, (1, None, "the log's")),
+        "pair": ((0.5, "x" * 100_000), (0.5, None, "x" * 100_000)),
+        "verl": ({"score": -1, "acc": np.False_, "pred": "3"}, (-1, False, "the log's")),
+        "sdpo": ({"reward": 0.1, "acc": 1.0, "feedback": "Bad \ud83d"}, (0.1, True, "Bad ?")),
+        "none": ((None, "No tests."), (None, None, "No tests.")),
+    }
+    logged = score(dataset=list(results))._records
+    logged = [msgspec.structs.replace(r, reward=0, correct=False, feedback="the log's") for r in logged]
+    store.write(logged, tmp_path / "log.parquet")
+    run = tw.score(rollouts=tmp_path / "log.parquet", reward=lambda _, problem: results[problem.question][0])
+    assert [(r.reward, r.correct, r.feedback) for r in run._records] == [
+        stored for _, stored in results.values()
+    ]
+
+
+FLAKY = """
+from pathlib import Path
+
+def reward(response, problem):
+    with open("calls", "a") as calls:
+        print(problem.question, file=calls)
+    if problem.question == Path("down").read_text():
+        raise ConnectionError("no judge")
+    return 0.5
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Runs `score` with a judge that is down for one question. Gives the exit code and what it was asked."""
+    monkeypatch.chdir(tmp_path)
+    Path("judge.py").write_text(FLAKY)
+    jsonl(Path("set.jsonl"), {"question": "A?"}, {"question": "B?"})
+
+    def run(*words, down="", reward=("--reward", "judge.py:reward")):
+        Path("down").write_text(down)
+        Path("calls").write_text("")
+        done = run_command(capfd, "score", *words, *reward, "--output", "run.parquet")
+        return done.code, sorted(Path("calls").read_text().split())
+
+    return run
+
+
+def test_a_failed_grade_is_a_gap_that_the_same_command_fills(command, student):
+    words = ["--student", student.url, "--dataset", "set.jsonl", "--n-samples-per-prompt", "2"]
+    words += ["--teacher", "self", "--context", "same_as_student", "--teacher-samples", "1"]
+    assert command(*words, down="B?") == (3, ["A?"] * 3 + ["B?"] * 3)
+    assert command(*words) == (0, ["B?"] * 3)
+    assert [(r.reward, r.teacher_samples[0].reward) for r in store.read(Path("run.parquet"))] == [
+        (0.5, 0.5)
+    ] * 4
+    assert command(*words) == (0, [])
+
+
+def test_a_regrade_in_place_keeps_what_it_could_not_replace(command, score):
+    first = score(dataset="set.jsonl")._records
+    store.write([msgspec.structs.replace(record, reward=7) for record in first], Path("run.parquet"))
+    assert command("--rollouts", "run.parquet", down="B?") == (3, ["A?", "B?"])
+    assert command("--rollouts", "run.parquet", down="B?") == (3, ["B?"])
+    assert command("--rollouts", "run.parquet", reward=()) == (0, [])  # the built-in grader stays out of it
+    _, failed = store.read(Path("run.parquet"))
+    assert failed.reward is None and failed.reward_reason.endswith("no judge; the reward before was 7.0")
+    assert command("--rollouts", "run.parquet", down="A?") == (0, ["B?"])
+    assert command("--rollouts", "run.parquet") == (0, ["A?", "B?"])  # with no gap left, a new regrade
+
+
+def test_a_grade_from_an_older_journal_leaves_the_segments_alone(score, student, tiny_tokenizer):
+    student.engine.script = encode(tiny_tokenizer, r"\boxed{4}" + EOS)
+    run = score(dataset=["Why?"])
+    older = msgspec.msgpack.encode({"reward": 1.0, "reason": None})
+    msgspec.msgpack.decode(older, type=Grade).apply_to(run._records[0])
+    assert (answer_tokens(run), run._records[0].reward) == (["4"], 1)

@@ -18,6 +18,7 @@ import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, gist
 from tokenwin.run.records import Rollout, Score, TeacherSample, finite_or_none
+from tokenwin.text.segments import with_answer
 
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
@@ -25,12 +26,32 @@ _HEADER = -1  # the "rollout" of the first frame
 _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
 
 
+class ExtractedAnswer(msgspec.Struct):
+    text: str | None  # None if the response gives no answer
+    tokens: tuple[int, int] | None = None  # end excluded; None if the tokens' texts are unknown
+
+
 class Grade(msgspec.Struct):
     reward: float | None
     reason: str | None = None
+    correct: bool | None = None
+    feedback: str | None = None
+    answer: ExtractedAnswer | None = None
 
     def __post_init__(self) -> None:
         self.reward = finite_or_none(self.reward)
+
+    def apply_to(self, record: Rollout) -> None:
+        """What the grade does not say, such as a log's own feedback, stays."""
+        record.reward, record.reward_reason = self.reward, self.reason
+        if self.correct is not None:
+            record.correct = self.correct
+        if self.feedback is not None:
+            record.feedback = self.feedback
+        if self.answer is not None:
+            record.extracted_answer = self.answer.text
+            if self.answer.tokens is not None:
+                record.segment = with_answer(record.segment, slice(*self.answer.tokens))
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
@@ -129,7 +150,7 @@ class Journal:
             if entry.score is not None:
                 scores[entry.score.pair] = entry.score
             if entry.grade is not None:
-                record.reward, record.reward_reason = entry.grade.reward, entry.grade.reason
+                entry.grade.apply_to(record)
         added = [entry.teacher_sample for entry in later if entry.teacher_sample is not None]
         samples = {sample.key: sample for sample in (*record.teacher_samples, *added)}
         record.teacher_samples = [samples[key] for key in sorted(samples)]

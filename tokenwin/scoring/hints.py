@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tokenwin.run.problem import Problem
-from tokenwin.scoring.answer_format import instruction
+from tokenwin.scoring.grading.answer_format import instruction
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.pieces import token_texts
 

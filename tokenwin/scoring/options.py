@@ -18,7 +18,8 @@ from tokenwin.run.problem import Problem
 from tokenwin.run.run import Run
 from tokenwin.scoring.config import read_config
 
-Reward = str | Callable[[str, Problem], float | None]
+# A score, None, a score with feedback, or a dict with `score` or `reward`, and any of `feedback` and `acc`.
+Reward = str | Callable[[str, Problem], float | tuple[float | None, str | None] | Mapping[str, Any] | None]
 
 THINKING = ("on", "off", "auto")
 ANSWER_FORMATS = ("boxed", "answer", "auto")

@@ -3,12 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
+from functools import cached_property
 
 import msgspec
 import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed, Sample, SampleRequest
-from tokenwin.run.journal import Grade, Journal
+from tokenwin.run.journal import Journal
 from tokenwin.run.records import (
     NOT_SCORED,
     STUDENT_PAIR,
@@ -20,24 +21,23 @@ from tokenwin.run.records import (
     response_fields,
     teacher_samples_by_problem,
 )
-from tokenwin.scoring.answer_format import demands_format
 from tokenwin.scoring.grading import Graders
+from tokenwin.scoring.grading.reasons import is_gap
+from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import segment_codes
-from tokenwin.text.turns import own_words
-
-NOT_GRADED = "not graded yet"
 
 
 class Pipeline:
     """Does whatever the journal lacks of the plan, so a first run and a resumed one are the same thing."""
 
     def __init__(self, plan: Plan, journal: Journal, graders: Graders, progress: ProgressReport) -> None:
-        self._plan, self._journal, self._graders, self._progress = plan, journal, graders, progress
+        self._plan, self._journal, self._progress = plan, journal, progress
+        self._grading = Grading(plan, graders, output=journal.path.with_suffix(""))
         self._unsampled: Counter[str] = Counter()
         self._earlier_answers = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
         self._problems_begun: set[int] = set()
@@ -75,7 +75,7 @@ class Pipeline:
             self._problems_begun.add(record.problem)
             numbers = range(plan.options.teacher_samples)
             steps += [self._sample_teacher(record, teacher, i) for teacher in plan.teachers for i in numbers]
-        await all_or_none([*steps, self._grade(record)] if record.reward_reason == NOT_GRADED else steps)
+        await all_or_none([*steps, self._grade(record, job)])
 
     async def _sample(self, job: Job) -> Rollout:
         plan, student = self._plan, self._plan.student
@@ -113,8 +113,7 @@ class Pipeline:
         record = msgspec.structs.replace(
             record, scores=sorted([*record.scores, *places], key=lambda s: s.pair != STUDENT_PAIR)
         )
-        if self._plan.options.reward or record.reward is None:
-            record.reward, record.reward_reason = None, NOT_GRADED
+        self._grading.prepare(record)
         return record
 
     async def _generate(self, scorer: Scorer, prompt: Prompt, seed: int) -> Sample:
@@ -152,8 +151,9 @@ class Pipeline:
     async def _sample_teacher(self, record: Rollout, teacher: Scorer, number: int) -> None:
         """The teacher's own answer, of which only the grade and the length are kept."""
         answer = TeacherSample(teacher=teacher.pair[0], context=teacher.pair[1], sample=number)
-        earlier = [*record.teacher_samples, *self._earlier_answers.get(record.problem, ())]
-        if any(done.key == answer.key and done.n_tokens for done in earlier):
+        known = [*record.teacher_samples, *self._earlier_answers.get(record.problem, ())]
+        earlier = [done for done in known if done.key == answer.key and done.n_tokens]
+        if any(not is_gap(done.reason) for done in earlier):
             self._progress.advance(sampled=1)
             return
         try:
@@ -165,31 +165,29 @@ class Pipeline:
             text = teacher.model.tokenizer.vocabulary.spell(
                 sample.ids[:-1] if sample.finish == "stop" else sample.ids
             )[0]
-            grade = await self._grade_text(text, record.problem, sample.finish, prompt)
+            grade = await self._grading.of_teacher(text, record.problem, sample.finish, prompt)
             answer.n_tokens, answer.finish = len(sample.ids), sample.finish
             answer.reward, answer.reason = grade.reward, grade.reason
-        self._journal.add(record.rollout, answer)
+        holders = {record.rollout}
+        if earlier:  # its grade failed, and every rollout of the problem may hold a copy
+            holders.update(self._rollouts_by_problem[record.problem])
+        for rollout in holders:
+            if rollout in self._journal:
+                self._journal.add(rollout, answer)
         self._progress.advance(sampled=1, tokens=answer.n_tokens or 0)
 
-    async def _grade(self, record: Rollout) -> None:
-        data = record.data
-        if record.byte_len is not None:
-            data = own_words(data, record.byte_len, record.segment)
-        student = record.score(STUDENT_PAIR)
-        prompt = student.prompts[0] if student and student.prompts else None
-        self._journal.add(record.rollout, await self._grade_text(data, record.problem, record.finish, prompt))
+    @cached_property
+    def _rollouts_by_problem(self) -> dict[int, list[int]]:
+        rollouts: dict[int, list[int]] = {}
+        for job in self._plan.jobs():
+            rollouts.setdefault(job.problem, []).append(job.rollout)
+        return rollouts
 
-    async def _grade_text(self, data: bytes, row: int, finish: str | None, prompt: Prompt | None) -> Grade:
-        problem = self._plan.problems[row]
-        return await self._graders.grade(
-            data.decode(errors="replace"),
-            problem,
-            answer_format="auto"
-            if demands_format(problem)
-            else self._plan.answer_format or self._plan.options.answer_format,
-            cut=finish == "length",
-            starts_in_thinking=bool(prompt and opens_thinking(prompt.text or "")),
-        )
+    async def _grade(self, record: Rollout, job: Job) -> None:
+        if self._grading.is_due(record):
+            grade = await self._grading.of_rollout(record, job.given)
+            self._journal.add(record.rollout, grade)
+            grade.apply_to(record)
 
 
 async def all_or_none(work: Iterable[Awaitable[None]]) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from tokenwin.errors import count, warn
 from tokenwin.run.records import Rollout
+from tokenwin.scoring.grading.reasons import Unknown, is_gap
+from tokenwin.scoring.grading.rollouts import lacks_its_reward_function
 from tokenwin.scoring.passes import needs_pass
 from tokenwin.scoring.plan import Plan
 
@@ -20,7 +22,8 @@ class Tally:
     unsampled: Counter[str] = field(default_factory=Counter)
     unscored: Counter[str] = field(default_factory=Counter)
     unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples
-    ungraded: Counter[str] = field(default_factory=Counter)
+    ungraded: Counter[str] = field(default_factory=Counter)  # failed grades, of teacher samples too
+    ungradable: Counter[str] = field(default_factory=Counter)  # these need --reward, so are no gaps
     _problems: set[int] = field(default_factory=set)
 
     def add(self, record: Rollout, plan: Plan) -> Rollout:
@@ -34,13 +37,18 @@ class Tally:
         if record.problem not in self._problems:  # each of its rollouts repeats them
             self._problems.add(record.problem)
             self.unanswered.update(s.reason or "" for s in record.teacher_samples if s.n_tokens is None)
-        if record.reward is None and (record.reward_reason or "").startswith(("grading", "grader")):
-            self.ungraded[record.reward_reason or ""] += 1
+            if plan.options.teacher_samples:
+                self.ungraded.update(s.reason or "" for s in record.teacher_samples if is_gap(s.reason))
+        reason = record.reward_reason or ""
+        if is_gap(reason):
+            (self.ungradable if lacks_its_reward_function(plan) else self.ungraded)[reason] += 1
+        elif Unknown.of(reason) is Unknown.UNGRADABLE:
+            self.ungradable[reason] += 1
         return record
 
     @property
     def is_whole(self) -> bool:
-        return not (self.unsampled or self.unscored or self.unanswered)
+        return not (self.unsampled or self.unscored or self.unanswered or self.ungraded)
 
 
 def warn_of_gaps(tally: Tally) -> None:
@@ -53,14 +61,17 @@ def warn_of_gaps(tally: Tally) -> None:
         (tally.unsampled, "rollout"),
         (tally.unscored, "score"),
         (tally.unanswered, "teacher sample"),
+        (tally.ungraded, "grade"),
     ):
         if reasons:
             warn(
                 f"{count(reasons.total(), what)} missing; a rerun without --overwrite tries again:"
                 f"{by_kind(reasons)}"
             )
-    if tally.ungraded:
-        warn(f"{count(tally.ungraded.total(), 'reward')} unknown:{by_kind(tally.ungraded)}")
+    if tally.ungradable:
+        warn(
+            f"{count(tally.ungradable.total(), 'reward')} unknown without --reward:{by_kind(tally.ungradable)}"
+        )
 
 
 def by_kind(reasons: Counter[str]) -> str:

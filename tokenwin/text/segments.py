@@ -1,12 +1,14 @@
 """Which part of a response each token belongs to."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 
 from tokenwin.text.answers import final_answer
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.formats import Span, openings, thinking
+from tokenwin.text.pieces import byte_offsets
 
 # A token's code is its index here. Runs store the codes, so only ever append.
 SEGMENTS = ("response", "think", "answer", "stop", "tool")
@@ -15,24 +17,47 @@ RESPONSE, THINK, ANSWER, STOP, TOOL = range(len(SEGMENTS))
 
 def segment_codes(data: bytes, byte_len: Ints, *, stopped: bool, starts_in_thinking: bool = False) -> Ints:
     """`stopped` says that the last token is the one that ended sampling."""
-    ends = np.cumsum(byte_len, dtype=np.int64)
-    starts = ends - byte_len
+    offsets = byte_offsets(byte_len)
     codes = np.full(len(byte_len), RESPONSE, np.int8)
-
-    def mark(span: Span, code: int) -> None:
-        if span[0] < span[1]:
-            codes[np.searchsorted(ends, span[0], "right") : np.searchsorted(starts, span[1])] = code
-
     stopped = stopped and len(codes) > 0
-    body = data[: starts[-1]] if stopped else data
+    body = data[: offsets[-2]] if stopped else data
     thoughts = thinking(body, starts_in_thinking)
     for span in thoughts:
-        mark(span, THINK)
+        codes[tokens_of(span, offsets)] = THINK
     if answer := final_answer(body, thoughts):
-        mark(answer, ANSWER)
+        codes[tokens_of(answer, offsets)] = ANSWER
     if stopped:
         codes[-1] = STOP
     return codes
+
+
+def tokens_of(span: Span, offsets: Ints) -> slice:
+    """The tokens that hold any of the span's bytes. `offsets` are as `byte_offsets` gives them."""
+    if span[0] >= span[1]:
+        return slice(0, 0)
+    return slice(int(np.searchsorted(offsets, span[0], "right")) - 1, int(np.searchsorted(offsets, span[1])))
+
+
+def with_answer(segment: Ints, tokens: slice) -> Ints:
+    """A copy in which just these tokens are the answer."""
+    codes = np.where(segment == ANSWER, RESPONSE, segment).astype(np.int8)
+    codes[tokens][~np.isin(codes[tokens], (STOP, TOOL))] = ANSWER
+    return codes
+
+
+def unspoken(data: bytes, byte_len: Ints, segment: Ints) -> list[Span]:
+    """Where no answer can be: thinking, tools' output and stop tokens."""
+    offsets = byte_offsets(byte_len)
+    edges = np.flatnonzero(np.diff(segment, prepend=-1, append=-1)).tolist()
+    spans: list[Span] = []
+    for first, last in pairwise(edges):
+        start, end = int(offsets[first]), int(offsets[last])
+        if segment[first] == THINK:  # to the byte, as one token may end a thought and begin the answer
+            exact = thinking(data[start:end], first == 0 or segment[first - 1] == TOOL) or [(0, end - start)]
+            spans.append((start + exact[0][0], start + exact[-1][1]))
+        elif segment[first] in (STOP, TOOL):
+            spans.append((start, end))
+    return spans
 
 
 def trajectory_codes(

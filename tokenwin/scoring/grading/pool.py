@@ -9,26 +9,27 @@ import pickle
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
-from typing import Any
 
 import cloudpickle
+import msgspec
 
 from tokenwin.errors import InputError, TokenwinError, gist
 from tokenwin.run.journal import Grade
 from tokenwin.run.problem import Problem
+from tokenwin.scoring.grading.reasons import Unknown
 from tokenwin.scoring.options import Reward
 
 # Not multiprocessing, which would run the user's script again in each worker.
 _START = """
 import sys
 sys.path[:] = sys.argv[2:]
-from tokenwin.scoring.grader import serve
+from tokenwin.scoring.grading.worker import serve
 serve(int(sys.argv[1]))
 """
 
 
 class Graders:
-    """Processes start when there is work for them. `reward` replaces math-verify."""
+    """Processes start when there is work for them. `reward` replaces the built-in comparison."""
 
     def __init__(self, reward: Reward | None = None, seconds: float = 10) -> None:
         self._seconds = seconds
@@ -49,24 +50,22 @@ class Graders:
         if self._has_reward:
             self._idle.append(await self._start())
 
-    async def grade(self, response: str, problem: Problem, **reading: Any) -> Grade:
-        """`reading` tells the built-in grader where to look for the answer."""
-        if problem.answer is None and not self._has_reward:
-            return Grade(None, "no answer to grade by")
+    async def grade(self, text: str, problem: Problem) -> Grade:
+        """`text` is the whole response for a reward function, and else its extracted answer."""
         async with self._slots:
             worker = self._idle.pop() if self._idle else await self._start()
             assert worker.stdin and worker.stdout
-            worker.stdin.write(pickle.dumps((response, problem, reading)))
+            worker.stdin.write(pickle.dumps((text, problem)))
             try:
                 reply = await asyncio.wait_for(worker.stdout.readline(), self._seconds)
             except asyncio.TimeoutError:
                 await self._stop(worker)
-                return Grade(None, f"grading timed out: after {self._seconds:g} s")
+                return Grade(None, Unknown.TIMED_OUT.reason(f"after {self._seconds:g} s (--grade-timeout)"))
             if not reply:
                 await self._stop(worker)
-                return Grade(None, "grader failed: its process ended")
+                return Grade(None, Unknown.FAILED.reason("its process ended"))
             self._idle.append(worker)
-            return Grade(*json.loads(reply))
+            return msgspec.json.decode(reply, type=Grade)
 
     async def close(self) -> None:
         for worker in list(self._started):
@@ -77,6 +76,7 @@ class Graders:
             *(sys.executable, "-c", _START, str(math.ceil(self._seconds)), *sys.path),
             stdin=PIPE,
             stdout=PIPE,
+            limit=sys.maxsize // 2,  # a reply is one line, and its feedback may be long
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
         self._started.append(worker)

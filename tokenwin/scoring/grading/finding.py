@@ -1,0 +1,46 @@
+"""Find the one span of a response that is both graded and shown as its `answer` segment."""
+
+import re
+from collections.abc import Callable
+
+from tokenwin.run.problem import Problem
+from tokenwin.scoring.grading import sentences
+from tokenwin.scoring.grading.answer_format import chosen_marker, demanded_markers
+from tokenwin.scoring.grading.labels import Label, read_label
+from tokenwin.text.answers import MARKERS, marked_answer, without
+from tokenwin.text.formats import Span, thinking
+
+_LONGEST = 4000  # bytes of prose that are read for an answer
+_EMPTY_MARKUP = re.compile(rb"</?[a-z_]{3,30}>|\\boxed\{ ?\}")
+
+
+def find_answer(
+    data: bytes, unspoken: list[Span], problem: Problem, answer_format: str, *, cut: bool
+) -> Span | None:
+    """`unspoken` is thinking, tools' output and stop tokens. `cut` says that the length limit ended it."""
+    said, label = without(data, unspoken), read_label(problem)
+    chosen = chosen_marker(problem, answer_format)
+    span = marked_answer(said, [chosen] if chosen else [*demanded_markers(problem), *MARKERS])
+    if label is None or not label.kind.is_gradable:
+        return span
+    if span is not None:
+        if span[1] - span[0] > _LONGEST or said[: span[0]].rstrip().endswith((b"boxed{", b"fbox{")):
+            return span
+        return _within(said, span, sentences.core_of_marked, label) or span
+    if chosen or cut:  # the last number of a text that was cut off is no answer
+        return None
+    said = _EMPTY_MARKUP.sub(lambda tag: b"\n" * len(tag[0]), said)
+    end = len(said.rstrip())
+    if any(stop > end for _, stop in thinking(data[: unspoken[-1][1]] if unspoken else b"")[-1:]):
+        return None  # it ends in thought
+    start = max([end - _LONGEST, 0, *(stop for _, stop in unspoken if stop <= end)])
+    return _within(said, (start, end), sentences.unmarked, label)
+
+
+def _within(said: bytes, span: Span, find: Callable[[str, Label], Span | None], label: Label) -> Span | None:
+    """`find` counts characters, and spans count bytes."""
+    text = said[slice(*span)].decode(errors="surrogateescape")
+    if (found := find(text, label)) is None:
+        return None
+    start, end = (span[0] + len(text[:at].encode(errors="surrogateescape")) for at in found)
+    return (start, end) if start < end else None

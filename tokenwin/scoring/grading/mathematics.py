@@ -1,0 +1,90 @@
+"""Whether two expressions are the same mathematics. Only grading processes import this, as sympy is slow."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from math_verify import LatexNormalizationConfig, verify
+
+_DIGITS = 100  # of a numerical comparison
+# math-verify's own parser would pull a number out of any text, drop a last letter as a unit, and take M for m.
+_NORMALIZATION = LatexNormalizationConfig(
+    basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none", equations=False
+)
+_DECIMAL = re.compile(r"(?<!\d)(\d*)\.(?=\d|\\overline)(\d*)(?:\\overline\{(\d+)\})?")
+_FUNCTION = re.compile(r"(?<![\\a-zA-Z])(pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])")
+
+
+def equal(label: str, stated: str) -> bool:
+    expected, given = _parse(label), _parse(stated)
+    if expected is None or given is None:
+        return False
+    if _is_constant(expected) and _is_constant(given):
+        return _equal_constants(expected, given)
+    if isinstance(expected, sympy.Tuple | sympy.Interval) and re.fullmatch(r"\\\{[^|:]*\\\}", stated):
+        return False  # a set has no order
+    # Its own time limit would turn a slow comparison into a wrong answer. The pool has one instead.
+    return bool(
+        verify(expected, given, numeric_precision=_DIGITS, allow_set_relation_comp=True, timeout_seconds=None)
+    )
+
+
+def value_of(text: str) -> Fraction | None:
+    """Of a real constant: exact if it is rational, and else to many digits."""
+    if not _is_constant(parsed := _parse(text)):
+        return None
+    value = parsed.doit()
+    value = value if value.is_Rational else value.evalf(_DIGITS)
+    if not (value.is_Rational or value.is_Float):
+        return None
+    exact = sympy.Rational(value)
+    return Fraction(int(exact.p), int(exact.q))
+
+
+@lru_cache(maxsize=4096)  # a label is parsed for each of its rollouts
+def _parse(text: str) -> Any:
+    """None if it is not mathematics. Decimals become fractions, which math-verify cannot round."""
+    text = re.sub(r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"\1\\times 10^{\2}", text.replace("**", "^"))
+    text = _DECIMAL.sub(_as_fraction, text)
+    text = re.sub(r"(?<![\d^_])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}", text)  # a mixed number
+    text = _FUNCTION.sub(r"\\\1 ", text).replace("%", r"\%").replace("\u00b0", r"^\circ")
+    if re.search(r"(?<![\w^])(?<!frac )\d+ \d", text):  # the parser would add them, or multiply
+        return None
+    try:
+        return latex2sympy(
+            text,
+            is_real=not re.search(r"(?<![a-zA-Z])i(?![a-zA-Z])", text),
+            normalization_config=_NORMALIZATION,
+            conversion_config=ConversionConfig(lowercase_symbols=False),
+        )
+    except MemoryError:
+        raise
+    except Exception:  # it raises nothing more exact
+        return None
+
+
+def _as_fraction(decimal: re.Match[str]) -> str:
+    whole, decimals, repeating = decimal.groups("")
+    value = Fraction(f"0{whole}.{decimals}0")
+    if repeating:
+        value += Fraction(int(repeating), (10 ** len(repeating) - 1) * 10 ** len(decimals))
+    return rf"{{\frac{{{value.numerator}}}{{{value.denominator}}}}}"
+
+
+def _is_constant(parsed: Any) -> bool:
+    return isinstance(parsed, sympy.Expr) and not parsed.is_Matrix and not parsed.free_symbols
+
+
+def _equal_constants(expected: Any, given: Any) -> bool:
+    """Relative to their size, however small."""
+    expected, given = expected.doit(), given.doit()
+    if expected == given or (expected.is_Rational and given.is_Rational):
+        return bool(expected == given)
+    ours, theirs = expected.evalf(_DIGITS), given.evalf(_DIGITS)
+    if not all(value.is_number and value.is_finite for value in (ours, theirs)):
+        return False
+    close = abs(ours - theirs) <= abs(ours) / 10 ** (_DIGITS - 10)
+    return close is sympy.true

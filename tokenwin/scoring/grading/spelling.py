@@ -1,0 +1,74 @@
+"""Take off what dresses an answer and does not change it: delimiters, fonts, spacing."""
+
+import re
+import unicodedata
+
+_SYMBOLS = str.maketrans(
+    {"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u00a0": " ", "\u202f": " "}
+    | {"\u00d7": r"\times ", "\u00b7": r"\cdot ", "\u00f7": r"\div ", "\u03c0": r"\pi ", "\u221e": r"\infty "}
+    | {"\u2264": r"\le ", "\u2265": r"\ge ", "\u00b1": r"\pm ", "\u222a": r"\cup ", "\u2248": r"\approx "}
+    | {"\u00bd": r"\frac{1}{2}", "\u00bc": r"\frac{1}{4}", "\u00be": r"\frac{3}{4}", "\u00b5": "\u03bc"}
+    | {chr(0xFF01 + i): chr(0x21 + i) for i in range(94)}  # full width
+)
+_RAISED = "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079\u207b"
+_LOWERED = str.maketrans(_RAISED, "0123456789-")
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\displaystyle|\\!|`", ""),
+        (r"(?<=\d)\\[,;](?=\d{3}(?!\d))", ""),
+        (r"(?<!\\)\\[,;: ]|\\q?quad|~|\s+", " "),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\{,\}", ","),
+        (r"\\%", "%"),
+        (r"\^ ?\{? ?\\circ(?: ?\}(?<=circ\}))?|\\(?:text)?degree\b", "\u00b0"),
+        (r"\u221a ?(?:\(([^()]*)\)|([\d.]+|[a-z]))", r"\\sqrt{\1\2}"),
+        (r"\\(?:rm|bf|it)\b", ""),
+        (r"(?<![\w)])\*\*|\*\*(?![\w(-])", ""),
+    )
+]
+_WRAPPER = re.compile(
+    r"\\(boxed|fbox|mbox|text(?:bf|it|rm|tt|normal)?|math(?:rm|bf|it|sf)|underline|boldsymbol) ?\{|\\[{}]|[{}]"
+)
+_BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
+
+
+def undressed(text: str) -> str:
+    r"""Text in a \text{} is set off by a space, which tells the unit in 5\text{m} from the variable in 5m."""
+    text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(_LOWERED)}}}", text)
+    text = unicodedata.normalize("NFC", text).translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    text = " ".join(_unwrapped(text).split()).strip("* ").rstrip(".,; ").strip("* ")
+    return text[1:-1].rstrip(".") if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def squeezed(text: str) -> str:
+    """Without spaces, but for those that keep two numbers apart."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", text)
+
+
+def words_of(text: str) -> list[str]:
+    """Words and symbols in order, without case, accents, a leading article or punctuation between words."""
+    plain = re.sub(r"\\(?=[{}&#_])|_\{(\w+)\}", r"\1", text)
+    letters = unicodedata.normalize("NFKD", plain.casefold())
+    letters = re.sub(r"[\u0300-\u036f]|(?<=[a-z])[.']", "", letters)
+    words = re.findall(
+        r"\d+(?:\.\d+)?|[^\W\d_]+|[^\s,;!\"_\u3002]", re.sub(r"(?<=[a-z])-(?=[a-z])", " ", letters)
+    )
+    return (
+        words[1:] if len(words) > 1 and re.match(r"(?i:the|an) |a (?=\w\w)|A (?=[a-z]{2})", text) else words
+    )
+
+
+def _unwrapped(text: str) -> str:
+    wrappers: list[bool] = []  # for each open brace, whether it is a wrapper's
+
+    def replace(part: re.Match[str]) -> str:
+        if part[0] == "}":
+            return "" if wrappers and wrappers.pop() else "}"
+        if part[0].endswith("{") and part[0] != r"\{":
+            wrappers.append(bool(part[1]))
+        return part[0] if not part[1] else "" if part[1] in _BOLD else " "
+
+    return _WRAPPER.sub(replace, text)
