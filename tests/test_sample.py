@@ -40,7 +40,7 @@ def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
 def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
     auroc = tw.summary(run).set_index(["teacher", "context"]).auroc.round(2)
-    assert auroc["self"][["answer_only", "wrong_answer"]].tolist() == [0.66, 0.38]
+    assert auroc["self"][["answer_only", "wrong_answer"]].tolist() == [0.63, 0.35]
     assert auroc["SmolLM2-360M-Instruct"][["answer_only", "same_as_student"]].tolist() == [0.82, 0.82]
     assert run.rollouts().response[1].startswith("2 + 6 = 18")
     larger = tw.load(FOLDER / "360M.parquet")

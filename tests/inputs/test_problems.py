@@ -5,10 +5,10 @@ import json
 import pandas as pd
 import pytest
 
+from tests.scoring.grades import grade
 from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.inputs.problem_sets.problems import BUNDLED, load_problems
 from tokenwin.run.problem import Problem
-from tests.scoring.grades import grade
 
 ASKED = [{"role": "user", "content": "Why?"}]
 GOOD_LINE = b'{"question": "Why?"}\n'

@@ -11,11 +11,11 @@ import pytest
 import tokenwin as tw
 from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
+from tests.inputs.foreign import assistant, jsonl, user
+from tests.scoring.grades import grade
 from tokenwin.errors import InputError, TokenwinWarning
 from tokenwin.run import store
 from tokenwin.run.journal import Grade
-from tests.inputs.foreign import assistant, jsonl, user
-from tests.scoring.grades import grade
 
 CASES = Path(__file__).parent / "grade_cases"
 
@@ -77,6 +77,7 @@ def test_a_prompt_may_have_opened_the_thinking():
 
 def test_a_cut_off_response_needs_a_marked_answer():
     assert reward("First take 4", "4", cut=True) == 0
+    assert reward("The answer is 4", "4", cut=True) == 0
     assert reward(r"\boxed{4", "4", cut=True) == 0
     assert reward(r"\boxed{4}. To check, take 5", "4", cut=True) == 1
 

@@ -1,4 +1,4 @@
-"""The final answer is the last box outside thinking, else the last "Answer:" line."""
+"""The final answer is the last box outside thinking, else the last answer with another marker."""
 
 import pytest
 
@@ -21,6 +21,10 @@ from tokenwin.text.formats import opens_thinking, thinking
         ("ANSWER:\n\n5", "5"),
         ("Answer: 5\n**Answer:**", "5"),
         ("Give your answer: then stop", None),
+        ("<answer>\n7\n</answer>", "7"),
+        ("#### Step 1\nAdd.\n#### 18", "18"),
+        ("So the answer is (C). Plants use it.", "(C)"),
+        ("Check that the answer is correct.", None),
         ("", None),
     ],
 )

@@ -69,9 +69,8 @@ def warn_of_gaps(tally: Tally) -> None:
                 f"{by_kind(reasons)}"
             )
     if tally.ungradable:
-        warn(
-            f"{count(tally.ungradable.total(), 'reward')} unknown without --reward:{by_kind(tally.ungradable)}"
-        )
+        unknown = count(tally.ungradable.total(), "reward")
+        warn(f"{unknown} unknown without --reward:{by_kind(tally.ungradable)}")
 
 
 def by_kind(reasons: Counter[str]) -> str:

@@ -17,7 +17,8 @@ _BETWEEN_BOXES = re.compile(
 )
 # Special tokens, and the header of gpt-oss's reply, are no part of what a response says.
 _SPECIAL = re.compile(
-    rb"<(?:\|(?:start|channel)\|>[^\n]{0,80}?<\|message\|>|(?:\||\xef\xbd\x9c)[^<>\s]{1,40}>|\w{1,20}\|>"
+    rb"<(?!\|\w{1,8}_of_(?:box|solution|answer))"  # a prompt may demand these as markers
+    rb"(?:\|(?:start|channel)\|>[^\n]{0,80}?<\|message\|>|(?:\||\xef\xbd\x9c)[^<>\s]{1,40}>|\w{1,20}\|>"
     rb"|end_of_turn>|eos>|/s>)"
 )
 # After a marker: the rest of its line, or the display or line that it leads up to.

@@ -53,10 +53,13 @@ _PREFIXES = [
     re.compile(pattern)
     for pattern in (
         rf"(?<!\w){_QUOTE}({_UNQUOTED}{{2,40}}?) ?{_PLACEHOLDER}\.?{_QUOTE}",  # "FINAL: <number>"
-        rf"(?i)\b(?:after|with|by|write|line|marker|prefix)\b[\w ]{{0,24}}:? {_QUOTE}({_UNQUOTED}{{1,40}}(?:[:=>#@]|\bis)) ?{_QUOTE}",
-        rf"(?i)\b(?:after|preceded by|prefixed (?:by|with)|following)(?: the \w+)? {_QUOTE}({_UNQUOTED}{{2,40}}){_QUOTE}",
+        rf"(?i)\b(?:after|with|by|write|line|marker|prefix)\b[\w ]{{0,24}}:? "
+        rf"{_QUOTE}({_UNQUOTED}{{1,40}}(?:[:=>#@]|\bis)) ?{_QUOTE}",
+        rf"(?i)\b(?:after|preceded by|prefixed (?:by|with)|following)(?: the \w+)? "
+        rf"{_QUOTE}({_UNQUOTED}{{2,40}}){_QUOTE}",
         rf"{_QUOTE}({_UNQUOTED}{{2,40}}){_QUOTE},? (?:followed by|and then|before) (?:your|the)\b",
-        rf"(?m)\b((?:[A-Z][A-Z_]+ )?(?:[A-Z]\w{{2,20}}(?: [Aa]nswer)?:|[A-Z]{{5,20}} ?=)) ?(?:{_PLACEHOLDER}|followed by|and then)",
+        rf"(?m)\b((?:[A-Z][A-Z_]+ )?(?:[A-Z]\w{{2,20}}(?: [Aa]nswer)?:|[A-Z]{{5,20}} ?=))"
+        rf" ?(?:{_PLACEHOLDER}|followed by|and then)",
         r"\b(?:after|with|by|marker|prefix) ((?:[A-Z]\w* )?[A-Z]\w{0,20}:|[=>#@~*%|-]{2,6})(?=[\s.,]|$)",
     )
 ]

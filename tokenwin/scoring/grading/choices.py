@@ -14,6 +14,7 @@ _ALONE = re.compile(rf"{_NOUN}?[(\[{{ ]*([A-Za-z])[)\]}}.: ]*")
 _LEADING = re.compile(
     rf"{_NOUN}?(?:[(\[] ?([A-Ja-j]) ?[)\]]|([A-Ja-j])(?:\)|[.:](?= ))|([A-J])(?=[ ,/;]))[.: ]*"
 )
+_NO_OPTION = re.compile(r"(?!or\b|and\b|is\b|because\b)[a-z]|[+*^<>\\]|- ?\w\b")  # "A cat", "C + 1"
 # A capital that stands for an option, and is not "vitamin D", the article or the pronoun.
 _MENTION = re.compile(
     rf"\(([A-J])\)|\*\*\(?([A-J])(?:\*\*|[.):])|\b{_NOUN}\(?([A-J])\b"
@@ -59,7 +60,7 @@ def split_letter(text: str) -> tuple[str | None, str]:
     if alone := _ALONE.fullmatch(text):
         return alone[1].upper(), ""
     lead = _LEADING.match(text)
-    if not lead or (lead[3] in ("A", "I") and re.match(r"(?!or\b|and\b|is\b)[a-z]", text[lead.end() :])):
+    if not lead or (lead[3] and _NO_OPTION.match(text, lead.end())):
         return None, text
     return _letter(lead).upper(), text[lead.end() :].lstrip("- ")
 

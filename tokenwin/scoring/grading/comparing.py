@@ -109,7 +109,7 @@ def _same_quantity(stated: str, label: Label) -> bool:
     expected = label.text
     if assigned := re.fullmatch(r"(\\?[a-zA-Z]+) ?= ?([^=a-zA-Z]*(?:\\[a-z]+[^=a-zA-Z]*)*)", expected):
         name = re.match(r"(\\?[a-zA-Z]+) ?=", stated)
-        if name and name[1] == assigned[1] or "=" not in stated:
+        if (name and name[1] == assigned[1]) or "=" not in stated:
             expected = assigned[2]
     stated = _ABOUT.sub("", stated)
     sides = [side.strip() for side in _EQUALS.split(stated)]
@@ -170,7 +170,7 @@ def _scale(unit: str) -> tuple[str, str]:
 
 def _same_number(stated: Number, factor: Fraction, label: Number, has_unit: bool) -> bool:
     value = stated.value * factor
-    if value == label.value or label.rounds(value, _ROUNDED_DIGITS) and stated.step is None:
+    if value == label.value or (label.rounds(value, _ROUNDED_DIGITS) and stated.step is None):
         return True
     if stated.rounds(label.value / factor, _ROUNDED_DIGITS) and label.step is None:
         return True

@@ -5,12 +5,12 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-import sympy
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+import sympy  # type: ignore[import-untyped]
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy  # type: ignore[import-untyped]
 from math_verify import LatexNormalizationConfig, verify
 
 _DIGITS = 100  # of a numerical comparison
-# math-verify's own parser would pull a number out of any text, drop a last letter as a unit, and take M for m.
+# math-verify's `parse` would pull a number out of any text, drop a last letter as a unit, and take M for m.
 _NORMALIZATION = LatexNormalizationConfig(
     basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none", equations=False
 )

@@ -12,7 +12,8 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NAMED = {name: n for n, name in enumerate(_ONES.split())} | {
     name: 20 + 10 * n for n, name in enumerate(_TENS.split())
 }
-NUMBER_NAME = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[- ](?:{'|'.join(_ONES.split()[1:10])}))?|{_ONES.replace(' ', '|')})\b"
+_DIGIT_NAME = "|".join(_ONES.split()[1:10])
+NUMBER_NAME = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT_NAME}))?|{_ONES.replace(' ', '|')})\b"
 SCALES = {
     "dozen": 12,
     "hundred": 100,
@@ -134,7 +135,7 @@ def _is_unit(text: str, is_attached: bool) -> bool:
             is_known_unit(first) and (len(first) > 1 or "/s" in text)
         )
     if first == "a":
-        return bool(others) and len(others[0]) > 2 or text == "a.m"
+        return (bool(others) and len(others[0]) > 2) or text == "a.m"
     return (
         is_known_unit(first) or len(first) > 2 or text.lower() in ("am", "pm", "p.m") or first in ("sq", "of")
     )

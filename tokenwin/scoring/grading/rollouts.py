@@ -6,12 +6,12 @@ from pathlib import Path
 from tokenwin.run.journal import ExtractedAnswer, Grade
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
+from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.grading.answer_format import demanded_markers
 from tokenwin.scoring.grading.finding import find_answer
 from tokenwin.scoring.grading.labels import read_label
 from tokenwin.scoring.grading.pool import Graders
 from tokenwin.scoring.grading.reasons import Unknown, is_gap, with_earlier_reward
-from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.plan import Plan
 from tokenwin.text.answers import marked_answer, without
 from tokenwin.text.formats import Span, opens_thinking, thinking

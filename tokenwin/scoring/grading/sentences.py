@@ -5,6 +5,7 @@ Spans here count characters. Nothing is chosen for being equal to the label; a h
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from tokenwin.scoring.grading.choices import mentions, picked, split_letter
 from tokenwin.scoring.grading.labels import Kind, Label
@@ -13,7 +14,8 @@ from tokenwin.scoring.grading.spelling import squeezed, undressed, words_of
 from tokenwin.text.formats import Span
 
 _SENTENCE_END = re.compile(
-    r"(?<!\b(?:St|Mr|Ms|Dr|Mt|vs|sq|Rs))(?<!\.[a-zA-Z])(?<!\b[A-Z])(?<!\\right)(?:\.|(?<=[a-z])[!?])\*{0,2} (?![Oo]r\b)"
+    r"(?<!\b(?:St|Mr|Ms|Dr|Mt|vs|sq|Rs))(?<!\.[a-zA-Z])(?<!\b[A-Z])(?<!\\right)"
+    r"(?:\.|(?<=[a-z])[!?])\*{0,2} (?![Oo]r\b)"
     r"|\n(?![Oo]r\b)|\u3002"
 )
 _EXPLANATION = re.compile(
@@ -25,8 +27,10 @@ _YES_OR_NO = re.compile(r"(?i)\W*(yes|no|true|false)(?=\W*$|\*{0,2}[,.!;:\n]| [-
 
 _ATOM = (
     r"\\(?:begin|end)\{[a-z]?matrix\}|\\(?!text|math[brs]|mbox|begin|end|boxed|q?quad)[a-zA-Z]+|\\[{}%$!,\\]"
-    r"|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?(?:[a-zA-Z]+\b)?|\.\d+|(?<![\w\\'])(?:sqrt|pi|[b-zB-HJ-Z])(?![\w']|\.[a-z])"
-    r"|(?<![\w\\'])[aAI](?![\w']| [a-z]{2}|\.m)|(?<=[-+^_{(/*=])[a-z]{1,3}(?=[-+^_}/*=)]| [-+=])|[a-z]{1,3}(?=[\^_])"
+    r"|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?(?:[a-zA-Z]+\b)?|\.\d+"
+    r"|(?<![\w\\'])(?:sqrt|pi|[b-zB-HJ-Z])(?![\w']|\.[a-z])"
+    r"|(?<![\w\\'])[aAI](?![\w']| [a-z]{2}|\.m)"
+    r"|(?<=[-+^_{(/*=])[a-z]{1,3}(?=[-+^_}/*=)]| [-+=])|[a-z]{1,3}(?=[\^_])"
     r"|[-+*/^_=<>(){}\[\]|%&!\u00b0\u00b1-\u00b3\u00b7\u00bc-\u00be\u00d7\u00f7\u03c0\u2070-\u207b\u2212\u221a\u221e\u2248]"
     r"|(?<=\d):(?=\d)|,(?= ?\$?[-\d\\(])"
 )
@@ -43,7 +47,8 @@ _DENIAL = re.compile(
     r"(?:\bnot|n't|\bthan|at least|at most|\bminus|\bnegative|root of|half of)(?: be| equal| to)* \W{0,3}$"
 )
 _PREPOSITION = re.compile(
-    r"\b(?:in|for|after|over|during|within|on|per|every|from|among|with|at|of the|out of)(?: the| all| these)? \W{0,2}$"
+    r"\b(?:in|for|after|over|during|within|on|per|every|from|among|with|at|of the|out of)"
+    r"(?: the| all| these)? \W{0,2}$"
 )
 
 
@@ -80,7 +85,7 @@ def unmarked(text: str, label: Label) -> Span | None:
         return _choice(text, sentences, label)
     if split_letter(undressed(text[slice(*sentences[-1])]))[0] in label.options:
         return sentences[-1]
-    for read in (lambda span: _values(text, span, label), lambda span: _named_numbers(text, span)):
+    for read in (partial(_values, text, label=label), partial(_named_numbers, text)):
         for sentence in reversed(sentences):
             if values := read(sentence):
                 if len(values) > 1 and _HEDGE.search(text, values[-2][1], values[-1][0]):
@@ -125,7 +130,8 @@ def _without_explanation(text: str, label: Label) -> Span:
 
 def _values(text: str, sentence: Span, label: Label) -> list[Span]:
     """Its mathematics, but for what it denies, and what it only repeats from the question."""
-    values, repeated = [], []
+    values: list[Span] = []
+    repeated: list[Span] = []
     for found in _EXPRESSION.finditer(text, *sentence):
         start, end = _result(text, found.span(), keeps_equation="=" in label.text)
         has_symbols = label.kind is Kind.MATHEMATICS and re.search(r"[a-zA-Z]", text[start:end])
@@ -159,8 +165,7 @@ def _result(text: str, span: Span, keeps_equation: bool) -> Span:
         elif (
             part[-1] in " $*&,/\\([{-"
             or (part[-1] in ")]}" and surplus < 0)
-            or part[-1] == "!"
-            and end == len(text)
+            or (part[-1] == "!" and end == len(text))
         ):
             end -= 1
         else:
@@ -229,8 +234,12 @@ def _words(text: str, sentence: Span, label: Label) -> Span:
         and (word := _YES_OR_NO.match(text[start:end]))
     ):
         return start + word.start(1), start + word.end(1)
-    links = list(re.compile(r" (?:is|are|was|were)\b:? |(?<=[a-z]): ").finditer(text, start, end))
-    if not links or re.search(r"\b(?:is|are|was|were)\b|: ", label.text) or _HEDGE.search(text, start, end):
+    links = list(re.compile(r" (?:is|are|was|were|get)\b:? |(?<=[a-z]): ").finditer(text, start, end))
+    if (
+        not links
+        or re.search(r"\b(?:is|are|was|were|get)\b|: ", label.text)
+        or _HEDGE.search(text, start, end)
+    ):
         return sentence
     before, after = (start, links[0].start()), (links[-1].end(), end)
     asked = {*words_of(label.question), "it", "this", "the", "answer"}

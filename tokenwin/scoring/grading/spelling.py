@@ -15,7 +15,9 @@ _LOWERED = str.maketrans(_RAISED, "0123456789-")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\displaystyle|\\!|`", ""),
+        (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?", ""),
+        (r"\\displaystyle|\\!|`", ""),
+        (r"<\|\w+\|>", ""),
         (r"(?<=\d)\\[,;](?=\d{3}(?!\d))", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad|~|\s+", " "),
         (r"\\[dtc]frac", r"\\frac"),
@@ -34,7 +36,7 @@ _BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
 
 
 def undressed(text: str) -> str:
-    r"""Text in a \text{} is set off by a space, which tells the unit in 5\text{m} from the variable in 5m."""
+    r"""A \text{} leaves a space, which tells the unit in 5\text{m} from the variable in 5m."""
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(_LOWERED)}}}", text)
     text = unicodedata.normalize("NFC", text).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:

@@ -50,7 +50,7 @@ def _load(reward: Any) -> Callable[[str, Problem], Any]:
         logging.getLogger("math_verify").setLevel(logging.CRITICAL)
         is_right("x+x", Problem([], "2x"))
         return is_right
-    return find_function(reward) if isinstance(reward, str) else reward  # type: ignore[no-any-return]
+    return find_function(reward) if isinstance(reward, str) else reward
 
 
 def _as_grade(result: Any) -> Grade:
