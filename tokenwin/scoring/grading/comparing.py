@@ -15,6 +15,9 @@ _MEASURED_WITHIN = Fraction(2, 1000)  # 1.602e-19 for 1.6e-19, and 9.81 m/s^2 fo
 _SYNONYMS = {"true": "yes", "false": "no"}
 _ABOUT = re.compile(r"(?i)^(?:approximately|about|exactly|\\approx|=) ?")
 _EQUALS = re.compile(r"(?<![<>!])=|\\approx")
+_ASKS_FOR_ORDER = re.compile(
+    r"(?i)(?<!any )(?<!in )\border(?:ed)?\b|in order(?! to| for)|\bsort|arrange|\brank"
+)
 _SEPARATOR = re.compile(r"[,;](?!\d{3}(?!\d))|\b(?:and|or)\b")
 
 
@@ -83,11 +86,9 @@ def _items(text: str) -> list[str]:
 
 
 def _same_items(stated: list[str], expected: list[str], question: str) -> bool:
-    is_ordered = bool(
-        re.search(
-            r"(?i)(?<!any )(?<!in )\border(?:ed)?\b|in order(?! to| for)|\bsort|arrange|\brank", question
-        )
-    )
+    names = {item.partition("=")[0].strip() for item in expected if "=" in item}
+    is_unnamed = len(names) > 1 and "=" not in "".join(stated)  # "2, 3" for "x = 2, y = 3"
+    is_ordered = is_unnamed or bool(_ASKS_FOR_ORDER.search(question))
     if len(stated) == 1:
         stated = _items(re.sub(r"^(?:[a-z] ?(?:=|\\in) ?)?\\?\{(.*?)\\?\}$", r"\1", stated[0]))
     if len(stated) == 1 and (inner := re.fullmatch(r"(?:\([a-z, ]+\) ?= ?)?[(\[](.*)[)\]]", stated[0])):
@@ -170,15 +171,12 @@ def _scale(unit: str) -> tuple[str, str]:
 
 def _same_number(stated: Number, factor: Fraction, label: Number, has_unit: bool) -> bool:
     value = stated.value * factor
-    if value == label.value or (label.rounds(value, _ROUNDED_DIGITS) and stated.step is None):
-        return True
-    if stated.rounds(label.value / factor, _ROUNDED_DIGITS) and label.step is None:
-        return True
-    # A measurement is right if it only gives more digits than the label.
-    is_measured = (has_unit or label.has_exponent) and stated.step is not None
-    is_near = abs(value - label.value) <= abs(label.value) * _MEASURED_WITHIN
-    return (
-        is_near and stated.step is not None and label.rounds(value, 2 if is_measured else _ROUNDED_DIGITS + 1)
+    # Two measurements may be written to different numbers of digits.
+    is_measured = (has_unit or label.has_exponent) and stated.step and label.step
+    digits = 2 if is_measured else _ROUNDED_DIGITS
+    is_rounded = label.rounds(value, digits) or stated.rounds(label.value / factor, digits)
+    return value == label.value or (
+        is_rounded and abs(value - label.value) <= abs(label.value) * _MEASURED_WITHIN
     )
 
 

@@ -22,8 +22,8 @@ def equal(label: str, stated: str) -> bool:
     expected, given = _parse(label), _parse(stated)
     if expected is None or given is None:
         return False
-    if _is_constant(expected) and _is_constant(given):
-        return _equal_constants(expected, given)
+    if (ours := _evaluated(expected)) is not None and (theirs := _evaluated(given)) is not None:
+        return _equal_constants(ours, theirs)
     if isinstance(expected, sympy.Tuple | sympy.Interval) and re.fullmatch(r"\\\{[^|:]*\\\}", stated):
         return False  # a set has no order
     # Its own time limit would turn a slow comparison into a wrong answer. The pool has one instead.
@@ -34,11 +34,8 @@ def equal(label: str, stated: str) -> bool:
 
 def value_of(text: str) -> Fraction | None:
     """Of a real constant: exact if it is rational, and else to many digits."""
-    if not _is_constant(parsed := _parse(text)):
-        return None
-    value = parsed.doit()
-    value = value if value.is_Rational else value.evalf(_DIGITS)
-    if not (value.is_Rational or value.is_Float):
+    value = _evaluated(_parse(text))
+    if value is None or not (value.is_Rational or value.is_Float):
         return None
     exact = sympy.Rational(value)
     return Fraction(int(exact.p), int(exact.q))
@@ -74,17 +71,22 @@ def _as_fraction(decimal: re.Match[str]) -> str:
     return rf"{{\frac{{{value.numerator}}}{{{value.denominator}}}}}"
 
 
-def _is_constant(parsed: Any) -> bool:
-    return isinstance(parsed, sympy.Expr) and not parsed.is_Matrix and not parsed.free_symbols
+def _evaluated(parsed: Any) -> Any:
+    """A finite constant's value, or None."""
+    if not isinstance(parsed, sympy.Expr) or parsed.is_Matrix or parsed.free_symbols:
+        return None
+    try:
+        value = parsed.doit()
+        value = value if value.is_Rational else value.evalf(_DIGITS)
+        return value if value.is_number and value.is_finite else None
+    except MemoryError:
+        raise
+    except Exception:  # nonsense that parses is a wrong answer, and no try would mend it
+        return None
 
 
 def _equal_constants(expected: Any, given: Any) -> bool:
     """Relative to their size, however small."""
-    expected, given = expected.doit(), given.doit()
-    if expected == given or (expected.is_Rational and given.is_Rational):
+    if expected.is_Rational and given.is_Rational:
         return bool(expected == given)
-    ours, theirs = expected.evalf(_DIGITS), given.evalf(_DIGITS)
-    if not all(value.is_number and value.is_finite for value in (ours, theirs)):
-        return False
-    close = abs(ours - theirs) <= abs(ours) / 10 ** (_DIGITS - 10)
-    return close is sympy.true
+    return (abs(expected - given) <= abs(expected) / 10 ** (_DIGITS - 10)) is sympy.true

@@ -85,7 +85,7 @@ def read_number(text: str) -> Number | None:
         return None
     digits, exponent = re.sub("[, ]", "", parts[2] or "1"), parts[3] or parts[4] or parts[5]
     scale = Fraction(10) ** int(exponent or 0)
-    decimals = digits.partition(".")[2].rstrip("0")
+    decimals = digits.partition(".")[2]
     step = scale / 10 ** len(decimals) if decimals else None
     return Number(Fraction(parts[1] + digits.rstrip(".")) * scale, step, exponent is not None)
 

@@ -30,7 +30,8 @@ _REWRITES = [
     )
 ]
 _WRAPPER = re.compile(
-    r"\\(boxed|fbox|mbox|text(?:bf|it|rm|tt|normal)?|math(?:rm|bf|it|sf)|underline|boldsymbol) ?\{|\\[{}]|[{}]"
+    r"\\(boxed|fbox|mbox|text(?:bf|it|rm|tt|normal)?|math(?:rm|bf|it|sf)|underline|boldsymbol) ?\{"
+    r"|\\[{}]|[{}]"
 )
 _BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
 
