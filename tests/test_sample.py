@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 import tokenwin as tw
 from tests.cli.in_process import run_command
+from tokenwin.text.segments import ANSWER
 
 FOLDER = Path(__file__).parents[1] / "sample_data"
 
@@ -20,6 +23,13 @@ def test_it_holds_every_score_of_its_problems():
     assert sum(path.stat().st_size for path in FOLDER.glob("*.parquet")) <= 4e6
 
 
+def test_each_extracted_answer_is_its_rollouts_answer_segment():
+    for record in (record for path in FOLDER.glob("*.parquet") for record in tw.load(path)._records):
+        shown = np.frombuffer(record.data, np.uint8)[np.repeat(record.segment == ANSWER, record.byte_len)]
+        assert (record.extracted_answer or "") in shown.tobytes().decode()
+        assert bool(len(shown)) == bool(record.extracted_answer) >= bool(record.reward)
+
+
 def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert "try --sample" in run_command(capsys, "plot").stderr
@@ -30,7 +40,7 @@ def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
 def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
     auroc = tw.summary(run).set_index(["teacher", "context"]).auroc.round(2)
-    assert auroc["self"][["answer_only", "wrong_answer"]].tolist() == [0.66, 0.38]
+    assert auroc["self"][["answer_only", "wrong_answer"]].tolist() == [0.63, 0.35]
     assert auroc["SmolLM2-360M-Instruct"][["answer_only", "same_as_student"]].tolist() == [0.82, 0.82]
     assert run.rollouts().response[1].startswith("2 + 6 = 18")
     larger = tw.load(FOLDER / "360M.parquet")

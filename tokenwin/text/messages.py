@@ -55,13 +55,11 @@ class Message:
     def of(cls, message: Mapping[str, Any]) -> "Message":
         """From a dict whose content is text."""
         thoughts = next((str(message[key]) for key in REASONING_KEYS if message.get(key)), "")
-        parts: tuple[Part, ...] = (
-            *([Thinking(thoughts)] if thoughts else []),
-            Text(message["content"]),
-            *map(ToolCall.of, message.get("tool_calls") or ()),
-        )
+        parts: list[Part] = [Thinking(thoughts)] if thoughts else []
+        parts += [Text(message["content"]), *(ToolCall.of(call) for call in message.get("tool_calls") or ())]
         known = ("role", "content", "tool_calls", *REASONING_KEYS)
-        return cls(message["role"], parts, {key: value for key, value in message.items() if key not in known})
+        extras = {key: value for key, value in message.items() if key not in known}
+        return cls(message["role"], tuple(parts), extras)
 
     @property
     def text(self) -> str:
