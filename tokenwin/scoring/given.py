@@ -5,13 +5,13 @@ import os
 from typing import Any
 
 from tokenwin import files
+from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, pair_name
-from tokenwin.scoring.contexts import Lacking
 from tokenwin.scoring.models import spells_otherwise
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.plan import Plan
@@ -103,7 +103,7 @@ def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
     for record, attempt in given_attempts(plan, scorer.context):
         score = record.score(scorer.pair)
         if record.problem in plan.problems and score and score.logprob is not None and score.prompts:
-            with contextlib.suppress(Lacking):
+            with contextlib.suppress(RequestFailed):
                 if score.prompts[0].text not in (
                     None,
                     first_prompt(record, scorer.about(record, attempt)).text,

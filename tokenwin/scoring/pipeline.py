@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Iterable
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -21,12 +21,14 @@ from tokenwin.run.records import (
     response_fields,
     teacher_samples_by_problem,
 )
+from tokenwin.scoring.attempts import attempts_of, sibling_groups
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
+from tokenwin.scoring.prompt_checks import verdicts_of
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import segment_codes
@@ -41,20 +43,42 @@ class Pipeline:
         self._unsampled: Counter[str] = Counter()
         self._earlier_answers = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
         self._problems_begun: set[int] = set()
+        self._at_once = [teacher for teacher in plan.teachers if not teacher.context.sees_rollout]
+        self._later = [teacher for teacher in plan.teachers if teacher.context.sees_rollout]
 
     async def run(self) -> Counter[str]:
         """Returns the reasons why rollouts could not be sampled."""
-        jobs = self._plan.jobs()
+        await self._in_turn(partial(self._finish, job) for job in self._plan.jobs())
+        if self._later:
+            await self._in_turn(self._steps_after_grading())
+        return self._unsampled
 
+    async def _in_turn(self, steps: Iterator[Callable[[], Awaitable[None]]]) -> None:
         async def work() -> None:
-            for job in jobs:
-                await self._finish(job)
+            for step in steps:
+                await step()
 
         # The backends limit what is in flight. This many keep both stages full, and bound the memory.
         limits = self._plan.options.limits
         workers = min(limits.concurrency + limits.score_concurrency, self._plan.n_rollouts)
         await all_or_none(work() for _ in range(workers))
-        return self._unsampled
+
+    def _steps_after_grading(self) -> Iterator[Callable[[], Awaitable[None]]]:
+        """For hints that are about the rollout. Only the whole run's rewards tell which siblings are right."""
+        verdicts = verdicts_of(self._journal, self._plan, [teacher.context for teacher in self._later])
+        answered: set[int] = set()
+        for group in sibling_groups(self._journal):
+            hinted: list[list[Scorer]] = []
+            for rollout, attempt in zip(group, attempts_of(group, self._journal.get, verdicts), strict=True):
+                record = self._journal.get(rollout)
+                hinted.append([teacher.about(record, attempt) for teacher in self._later])
+                yield from (partial(self._score, record, teacher) for teacher in hinted[-1])
+            if record.problem not in answered and self._plan.options.teacher_samples:
+                answered.add(record.problem)
+                for alike in zip(*hinted, strict=True):
+                    usable = (each for each in alike if each.first_usable([record.problem]) is not None)
+                    teacher, numbers = next(usable, alike[0]), range(self._plan.options.teacher_samples)
+                    yield from (partial(self._sample_teacher, record, teacher, i) for i in numbers)
 
     async def _finish(self, job: Job) -> None:
         plan = self._plan
@@ -74,7 +98,7 @@ class Pipeline:
         if record.problem not in self._problems_begun:  # not always its sample 0, which may have failed
             self._problems_begun.add(record.problem)
             numbers = range(plan.options.teacher_samples)
-            steps += [self._sample_teacher(record, teacher, i) for teacher in plan.teachers for i in numbers]
+            steps += [self._sample_teacher(record, teacher, i) for teacher in self._at_once for i in numbers]
         await all_or_none([*steps, self._grade(record, job)])
 
     async def _sample(self, job: Job) -> Rollout:
@@ -131,12 +155,10 @@ class Pipeline:
         return sample
 
     async def _score_all(self, record: Rollout) -> None:
-        plan = self._plan
-        if plan.student and plan.options.top_logprobs:  # the teachers must know the student's top tokens
-            await self._score(record, plan.student)
-            await all_or_none(self._score(record, teacher) for teacher in plan.teachers)
-        else:
-            await all_or_none(self._score(record, scorer) for scorer in plan.scorers)
+        student = [self._plan.student] if self._plan.student else []
+        if student and self._plan.options.top_logprobs:  # the teachers must know the student's top tokens
+            await self._score(record, student.pop())
+        await all_or_none(self._score(record, scorer) for scorer in (*student, *self._at_once))
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
         if not needs_pass(record, scorer, self._plan):

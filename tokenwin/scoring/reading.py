@@ -10,6 +10,7 @@ from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError
 from tokenwin.run.prompts import chained, whole
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
+from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
@@ -62,6 +63,8 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
     """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
+    if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
+        raise RequestFailed(f"no grade: the context {scorer.context.name} waits for one")
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
     return (stored_prompt(record) if reuses else None) or scorer.about(record).prompt(record.problem)
 
