@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 METALS = ["neon", "sulphur", "iron"]
 LETTERED = "Which?\n\nA. neon\nB. sulphur\nC. iron"
 SYSTEM = {"role": "system", "content": "Be brief."}
+HALF = r"$\frac{1}{2}$"
 WORKED = "9 * 2 = 18\n#### 18"
 
 # A row, and the messages, answer and solution that it stands for.
@@ -70,7 +71,7 @@ ROWS = {
     "label beside answer": ({"question": "Why?", "label": "algebra", "answer": "7"}, "Why?", "7"),
     "words in a name": ({"Question ": "Why?", "Ground Truth": "7"}, "Why?", "7"),
     "worked": ({"question": "Why?", "answer": WORKED}, "Why?", "18", WORKED),
-    "solution is the label": ({"question": "Why?", "solution": r"$\frac{1}{2}$"}, "Why?", r"$\frac{1}{2}$"),
+    "solution is the label": ({"question": "Why?", "solution": HALF}, "Why?", HALF, HALF),
     "solution in tags": ({"question": "Why?", "solution": "<answer> 3 </answer>"}, "Why?", "3"),
     "solution is prose": ({"question": "Why?", "solution": "Add them."}, "Why?", None, "Add them."),
     "solution is working": ({"question": "Why?", "solution": "6*7=42"}, "Why?", None, "6*7=42"),
@@ -181,3 +182,8 @@ def test_a_table_of_rollouts_is_not_changed_and_its_nulls_are_unknown():
     before = table.copy()
     np.testing.assert_array_equal(tw.load(table).rollouts().reward, [1, np.nan])
     pd.testing.assert_frame_equal(table, before)
+
+
+def test_a_message_keeps_the_order_of_its_keys_which_stored_runs_have_digested():
+    (problem,) = tw.load_problems([{"prompt": [{"content": "Why?", "name": "Al", "role": "user"}]}])
+    assert list(problem.messages[0]) == ["content", "name", "role"]

@@ -73,7 +73,7 @@ def test_trls_reward_is_of_every_function_and_of_nothing_else(tmp_path, columns,
 
 def test_trls_logged_solution_is_the_label(tmp_path):
     records, _ = opened(trl_file(tmp_path / "log.parquet", accuracy_reward=[1.0, 0.0], solution="5"))
-    assert [(r.answer, r.solution, r.correct) for r in records] == [("5", None, True), ("5", None, False)]
+    assert [(r.answer, r.correct) for r in records] == [("5", True), ("5", False)]
 
 
 def test_nothing_is_added_to_trls_messages(tmp_path, tiny_tokenizer):
@@ -131,6 +131,7 @@ def test_outputs_that_continue_no_chat_are_not_joined(tmp_path):
         ("0001", [-1, 0, -1, -1], "0000"),
         ("0000111", [-1, 0, 0, -1, 0, 0, -1], "0000000"),
         ("0101", [-1, -1, 0, -1], "0010"),
+        ("1001", [-1, -1, -1, -1], "0110"),
     ],
 )
 def test_tokens_of_older_weights_are_the_models_own(tmp_path, mask, values, is_tool):

@@ -7,7 +7,7 @@ import pytest
 
 import tokenwin as tw
 from tests.inputs import eval_rows
-from tokenwin.inputs.foreign.shifts import find_shift
+from tokenwin.run.shifts import find_shift
 
 
 def synthetic(rng, n, noise=0.9):

@@ -279,3 +279,21 @@ def test_a_grade_from_an_older_journal_leaves_the_segments_alone(score, student,
     older = msgspec.msgpack.encode({"reward": 1.0, "reason": None})
     msgspec.msgpack.decode(older, type=Grade).apply_to(run._records[0])
     assert (answer_tokens(run), run._records[0].reward) == (["4"], 1)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "[THINK]{}[/THINK]{}",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}",
+        "<|channel>thought\n{}<channel|>{}",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
+def test_no_familys_thinking_is_graded(student, layout):
+    response = layout.format(r"Maybe \boxed{4}. No.", "The answer is 5.")
+    run = tw.score(
+        student=student.url, rollouts=[{"prompt": "?", "response": response, "answer": n} for n in (4, 5)]
+    )
+    assert run.rollouts()[["reward", "extracted_answer"]].values.tolist() == [[0, "5"], [1, "5"]]
+    assert "Maybe" in "".join(run.tokens().query("segment == 'think'").text)

@@ -65,7 +65,8 @@ def test_each_has_its_own_answer_too(rescore, told):
 
 
 def test_a_template_sees_the_response_the_grade_and_the_siblings(rescore, told):
-    template = "{{ question }}{{ response }}|{{ reward }}|{{ right }}{% for s in siblings %}|{{ s.reward }}{% endfor %}"
+    template = "{{ question }}{{ response }}|{{ reward }}|{{ right }}"
+    template += "{% for s in siblings %}|{{ s.reward }}{% endfor %}"
     first, *_, alone = told(rescore({"own": template}))
     assert (first, alone) == ("Add.a-b|0.0|False|1.0|1.0", "Halve.a/2|1.0|True")
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs import shards
 from tokenwin.inputs.foreign import eval_jsonl, formats, steps
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
 from tokenwin.inputs.rows.columns import Keys
-from tokenwin.run import store
+from tokenwin.run import shards, store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run, no_teacher

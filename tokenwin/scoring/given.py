@@ -47,7 +47,7 @@ def read_given(options: Options) -> Run:
     if options.student is None and any(score and score.source == "sampler" for score in students):
         warn(
             "The student's log-probs are the sampler's, which a temperature other than 1 or a top-p below 1 "
-            "may have put on another scale. Name its model with --student to replace them with a scoring pass."
+            "may have put on another scale. Name its model with --student to score them again."
         )
     return run
 

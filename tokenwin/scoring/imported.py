@@ -83,7 +83,7 @@ def _wording(problem: Problem) -> str:
 
 
 def _answer(logged: Problem, given: Problem, *, is_same: bool) -> str | None:
-    """The data set's, unless it is only of a problem like this one, and the log has a plain one of its own."""
+    """The data set's, unless its problem is only like this one, and the log has a plain answer."""
     if logged.answer is None or given.answer is None:
         return logged.answer or given.answer
     is_working = len(logged.answer.split()) > 1 and given.answer in logged.answer

@@ -64,7 +64,7 @@ class Pipeline:
         await all_or_none(work() for _ in range(workers))
 
     def _steps_after_grading(self) -> Iterator[Callable[[], Awaitable[None]]]:
-        """For hints that are about the rollout. Only the whole run's rewards tell which siblings are right."""
+        """For hints about the rollout. Only the whole run's rewards tell which siblings are right."""
         verdicts = verdicts_of(self._journal, self._plan, [teacher.context for teacher in self._later])
         answered: set[int] = set()
         for group in sibling_groups(self._journal):

@@ -46,6 +46,9 @@ class Message:
     role: str  # system, user, assistant or tool
     parts: tuple[Part, ...] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)  # such as a tool's name or call id
+    key_order: tuple[str, ...] = field(
+        default=(), compare=False
+    )  # as it was read, since runs digest the dict
 
     @classmethod
     def saying(cls, role: str, text: str) -> "Message":
@@ -80,4 +83,4 @@ class Message:
             message["reasoning_content"] = self.thinking
         if self.calls:
             message["tool_calls"] = [dict(call.logged) for call in self.calls]
-        return message
+        return {key: message[key] for key in self.key_order if key in message} | message

@@ -11,7 +11,6 @@ from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
 from tokenwin.inputs.foreign.eval_tokens import segments, with_pieces
 from tokenwin.inputs.foreign.importer import NO_VALUES, provenance_of, wrong_length
 from tokenwin.inputs.foreign.pieces import Pieces
-from tokenwin.inputs.foreign.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.run.records import (
     CONTEXT_ALIASES,
     STUDENT_PAIR,
@@ -22,6 +21,7 @@ from tokenwin.run.records import (
     response_fields,
 )
 from tokenwin.run.run import pair_name
+from tokenwin.run.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.text.tokenizer import TextTokenizer
 
 NAME = "eval-jsonl"

@@ -150,6 +150,8 @@ def _written_earlier(values: Any, written: Mask) -> Mask:
     if values is None or len(values) != len(written):
         return np.zeros(len(written), bool)
     zero = np.nan_to_num(logprobs(values), nan=0) == 0
+    if written[:1].all() and not (zero & ~written).any():  # no masked start, and no sign of that convention
+        return np.zeros(len(written), bool)
     own: Mask = ~written & ~zero
     longest = max((stop - start for start, stop in _stretches(written & zero)), default=0)
     for start, stop in _stretches(~written & zero):

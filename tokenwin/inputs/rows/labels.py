@@ -53,7 +53,7 @@ def split_working(answer: str | None, solution: str | None) -> tuple[str | None,
     if (text := answer or solution) and (final := final_label(text)):
         answer, solution = final, solution or text
     elif solution and not answer and _is_bare_label(solution.strip()):
-        answer = solution.strip()
+        return solution.strip(), solution
     if solution and answer:
         marked = solution.strip().replace(final_label(solution) or answer, "\0", 1)
         solution = None if marked == "\0" or _ONLY_MARKED.fullmatch(marked) else solution
@@ -72,9 +72,12 @@ def final_label(text: str) -> str | None:
 
 
 def _is_bare_label(text: str) -> bool:
-    """One word, or a short formula with no working in it."""
+    """A choice's letter, yes or no, or a short formula with no working in it."""
     formula = re.sub(r"\\(?:text|math|begin|end)\w*\{[^{}]*\}|\\[A-Za-z]+|^\W?[A-Za-z]\s*=", " ", text)
-    return len(text) <= 200 and (text.isalpha() or not re.search(r"[^\W\d_]{3}|[\n=]", formula))
+    is_formula = (
+        len(text) <= 200 and re.search(r"[\d\\]", text) and not re.search(r"[^\W\d_]{3}|[\n=]", formula)
+    )
+    return bool(is_formula or re.fullmatch(r"\(?[A-J]\)?|(?i:yes|no|true|false)", text))
 
 
 def _is_single(value: Any) -> bool:

@@ -58,7 +58,7 @@ def _message(given: Any, where: str) -> Message:
             *(p for p in parts if not isinstance(p, Thinking)),
         ]
     extras = {name: value for name, value in fields.items() if name not in _READ}
-    return Message(role, (*parts, *map(ToolCall.of, calls)), extras)
+    return Message(role, (*parts, *map(ToolCall.of, calls)), extras, tuple(fields))
 
 
 def _is_call(call: Any) -> bool:
