@@ -3,10 +3,14 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tokenwin.backends.protocol import Backend, Limits
 from tokenwin.errors import InputError, TokenwinError
+
+if TYPE_CHECKING:
+    from tokenwin.backends.http import Http
 
 KEY_VARIABLE = "TOKENWIN_API_KEY"
 
@@ -29,39 +33,67 @@ class Address:
 
 def parse_address(text: str) -> Address:
     label, target = None, text.strip()
-    if (named := re.fullmatch(r"([\w .+-]+)=(.*)", target)) and not os.path.isdir(target):
-        label, target = named[1].strip(), named[2].strip()
+    # Before a URL may stand any name that a server lists, such as org/adapter. A path may hold "=" too.
+    named = re.fullmatch(r"([\w .+/:@~-]+)=(.*)", target)
+    if named and "://" not in named[1] and not os.path.isdir(target):
+        name, rest = named[1].strip(), named[2].strip()
+        if re.fullmatch(r"[\w .+-]*", name) or _is_url(rest):
+            label, target = name, rest
     if not target:
         raise InputError(f"{text!r} names no model. Give a server URL, a Hugging Face name or a folder.")
-    if "://" in target or (
-        re.match(r"(\S+@)?([\w.-]+|\[[\da-fA-F:]+\]):\d", target) and not os.path.isdir(target)
-    ):
-        target = _server_url(target)
-    return Address(label, target)
+    return Address(label, _server_url(target) if _is_url(target) else target)
+
+
+class Backends:
+    """Gives one backend for each model, however it is labelled, and one connection for each server."""
+
+    def __init__(self, limits: Limits, *, trust_remote_code: bool) -> None:
+        self._limits, self._trust_remote_code = limits, trust_remote_code
+        self._servers: dict[str, Http] = {}
+        self._backends: dict[tuple[str, str | None], Backend] = {}
+
+    async def connect(self, address: Address) -> Backend:
+        if address.is_server:
+            return await self._on_server(address)
+        from tokenwin.backends.local import Local
+
+        local = Local(address.target, trust_remote_code=self._trust_remote_code)
+        return self._backends.setdefault((address.target, None), local)
+
+    async def close(self) -> None:
+        for opened in (*self._backends.values(), *self._servers.values()):
+            await opened.close()
+
+    async def _on_server(self, address: Address) -> Backend:
+        from tokenwin.backends.http import Http
+        from tokenwin.backends.served import choose, listed_at
+        from tokenwin.backends.sglang import SGLang
+        from tokenwin.backends.vllm import VLLM
+
+        if address.target not in self._servers:
+            self._servers[address.target] = Http(address.target, address.key_variable, self._limits)
+        http = self._servers[address.target]
+        for kind in (SGLang, VLLM):
+            if await kind.answers_at(http):
+                model = choose(await listed_at(http), address.label, http)
+                key = address.target, model.id if model else None
+                return self._backends.setdefault(key, kind(http, self._limits, model))
+        raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")
 
 
 async def connect(address: Address, limits: Limits, *, trust_remote_code: bool) -> Backend:
-    if address.is_server:
-        return await _server(address, limits)
-    from tokenwin.backends.local import Local
-
-    return Local(address.target, trust_remote_code=trust_remote_code)
-
-
-async def _server(address: Address, limits: Limits) -> Backend:
-    from tokenwin.backends.http import Http
-    from tokenwin.backends.sglang import SGLang
-    from tokenwin.backends.vllm import VLLM
-
-    http = Http(address.target, address.key_variable, limits)
+    """A single model. Closing it closes its connection."""
+    backends = Backends(limits, trust_remote_code=trust_remote_code)
     try:
-        for kind in (SGLang, VLLM):
-            if await kind.answers_at(http):
-                return kind(http, limits)
-        raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")
+        return await backends.connect(address)
     except BaseException:
-        await http.close()
+        await backends.close()
         raise
+
+
+def _is_url(text: str) -> bool:
+    has_port = re.match(r"(\S+@)?([\w.-]+|\[[\da-fA-F:]+\]):\d", text)
+    return "://" in text or bool(has_port and not os.path.isdir(text))
 
 
 def _server_url(target: str) -> str:

@@ -1,41 +1,74 @@
 """Batched sampling and scoring on a transformers model. Importing this imports torch."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
+from tokenwin.backends.adapter import Adapter
+from tokenwin.backends.loading import load
 from tokenwin.backends.protocol import RequestFailed, SampleRequest, ScoreRequest
-from tokenwin.errors import InputError, gist
+from tokenwin.backends.rope import rope_of
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
 _GREEDY_BELOW = 1e-6  # dividing by a temperature near 0 overflows
+_CACHE_NAMES = ("cache", "cache_params", "state")  # in transformers 5, and of recurrent models in 4
+
+
+class _Row:
+    """A sample in the making."""
+
+    def __init__(self, number: int, request: SampleRequest) -> None:
+        self.number, self._request = number, request
+        self.drawn: list[tuple[int, float]] = []
+        self.result: Any = None
+        # A generator per row, so that a seed draws the same tokens in any batch.
+        self._generator = np.random.default_rng(request.seed)
+
+    @property
+    def length(self) -> int:
+        return len(self._request.prompt) + len(self.drawn)
+
+    @property
+    def ids(self) -> Any:
+        return np.array([*self._request.prompt, *(token for token, _ in self.drawn)])
+
+    def draw(self, logits: Any) -> None:
+        self.drawn.append(_draw(logits, self._request, self._generator.random()))
+        self.result = _result(self.drawn, self._request)
 
 
 class Engine:
     """Runs on a GPU in the model's own precision if there is one, else on the CPU in fp32."""
 
-    def __init__(self, name: str, *, trust_remote_code: bool, commit: str | None = None) -> None:
+    def __init__(
+        self, name: str, *, trust_remote_code: bool, commit: str | None = None, adapter: Adapter | None = None
+    ) -> None:
         gpu = torch.cuda.is_available()
         self._device = "cuda" if gpu else "cpu"
-        self._model = _load(name, commit, "auto" if gpu else torch.float32, trust_remote_code)
+        self._model = load(name, commit, adapter, "auto" if gpu else torch.float32, trust_remote_code)
         self._model.to(self._device).eval()
         self._head = self._model.get_output_embeddings()
-        takes = inspect.signature(self._model.forward).parameters
-        self._cache_name = "cache" if "cache" in takes else "past_key_values"  # renamed in transformers 5
+        self._takes = inspect.signature(self._model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), "past_key_values")
         self._max_rows = _MAX_ROWS
         self._batch_tokens = 32768 if gpu else 2048
         self._logit_rows = max((1 << 28 if gpu else 1 << 24) // self._head.weight.shape[0], 1)
         config = self._model.config.get_text_config()
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        width = heads * (
-            getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        )
+        self._rope = rope_of(config.to_dict())
+        self._is_multimodal = config is not self._model.config
+        self._is_recurrent = not getattr(config, "num_attention_heads", None)
+        # Other recurrent models would read the padding before a prompt into their state.
+        self._masks_padding = not self._is_recurrent or "mamba" in config.model_type
+        width = config.hidden_size
+        if not self._is_recurrent:
+            heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+            width = heads * (getattr(config, "head_dim", None) or width // config.num_attention_heads)
         bytes_per_token = 2 * config.num_hidden_layers * width * self._head.weight.element_size()
         self._cache_tokens = (
             torch.cuda.mem_get_info()[0] // 2 if gpu else _CPU_CACHE_BYTES
@@ -45,6 +78,8 @@ class Engine:
         return self._rows(self._batch_tokens // (len(longest.prompt) + len(longest.response)))
 
     def rows_to_sample(self, waiting: Sequence[SampleRequest]) -> int:
+        if not self._masks_padding:
+            return 1
         return self._rows(self._cache_tokens // max(len(r.prompt) + r.max_new_tokens for r in waiting))
 
     def shrink(self, rows: int) -> bool:
@@ -54,15 +89,34 @@ class Engine:
         return rows > 1
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
-        """Each request's arrays for `Scored`: one pass through the body, then the head in slices."""
-        inputs = [np.concatenate([r.prompt, r.response[:-1]]) for r in requests]
+        """Each request's arrays for `Scored`."""
+        bands = [self._rope.band(len(r.prompt) + len(r.response)) for r in requests]
+        arrays: dict[int, dict[str, Any]] = {}
+        for band in set(bands):
+            rows = [row for row in range(len(requests)) if bands[row] == band]
+            arrays.update(zip(rows, self._score_together([requests[row] for row in rows]), strict=True))
+        return [arrays[row] for row in range(len(requests))]
+
+    def sample(self, requests: Sequence[SampleRequest]) -> Iterator[dict[int, Any]]:
+        """Yields after each token: (ids, log-probs, finish), by row, for the rows that just ended."""
+        rows = [_Row(number, request) for number, request in enumerate(requests)]
+        while rows := [row for row in rows if row.result is None]:
+            band = min(self._rope.band(row.length) for row in rows)
+            yield from self._sample_together([r for r in rows if self._rope.band(r.length) == band], band)
+
+    def _score_together(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
+        """One pass through the body, then the head in slices."""
+        # The last token predicts nothing here, but counts towards the length that chooses the RoPE.
+        inputs = [np.concatenate([r.prompt, r.response]) for r in requests]
         ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
         scored = np.zeros(ids.shape, bool)
         for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):
             ids[row, : len(tokens)] = tokens  # padding comes last, where attention never looks
-            scored[row, len(request.prompt) - 1 : len(tokens)] = True
+            scored[row, len(request.prompt) - 1 : len(tokens) - 1] = True
         wanted = self._tensor(_wanted_ids(requests))
         top_k = min(max(r.top_k for r in requests), self._head.weight.shape[0])
+        # Left to itself, a vision-language model looks for the image of any image token that was sampled.
+        positions = {"position_ids": self._tensor(np.indices(ids.shape)[1])} if self._is_multimodal else {}
         states = []
 
         def keep_scored(hidden: Any) -> Any:
@@ -70,7 +124,8 @@ class Engine:
             return hidden[:1, :1]
 
         with _inference():
-            self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False)
+            self._reset_rope(ids.shape[1])
+            self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False, **positions)
             slices = zip(states[0].split(self._logit_rows), wanted.split(self._logit_rows), strict=True)
             parts = [_measure(self._logits(hidden).log_softmax(-1), ids, top_k) for hidden, ids in slices]
         ends = np.cumsum([len(r.response) for r in requests])
@@ -79,37 +134,47 @@ class Engine:
         ]
         return [_arrays(*row) for row in zip(requests, *columns, strict=True)]
 
-    def sample(self, requests: Sequence[SampleRequest]) -> Iterator[dict[int, Any]]:
-        """Yields after each token: (ids, log-probs, finish), by row, for the rows that just ended."""
-        width = max(len(r.prompt) for r in requests)
-        ids = self._tensor(np.stack([np.pad(r.prompt, (width - len(r.prompt), 0)) for r in requests]))
-        mask = self._tensor(np.stack([np.arange(width) >= width - len(r.prompt) for r in requests]))
-        # A generator per row, so that a seed draws the same tokens in any batch.
-        generators = [np.random.default_rng(r.seed) for r in requests]
-        drawn: list[list[tuple[int, float]]] = [[] for _ in requests]
-        active, cache = list(range(len(requests))), None
-        while active:
+    def _sample_together(self, rows: list[_Row], band: int) -> Iterator[dict[int, Any]]:
+        """With one cache, until each row has ended or must start anew with another."""
+        width = max(row.length for row in rows)
+        ids = self._tensor(np.stack([np.pad(row.ids, (width - row.length, 0)) for row in rows]))
+        mask = self._tensor(np.stack([np.arange(width) >= width - row.length for row in rows]))
+        cache = None
+        while rows:
             with _inference():
-                output = self._forward(
-                    lambda hidden: hidden[:, -1:],
-                    input_ids=ids,
-                    attention_mask=mask,
-                    position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-                    use_cache=True,
-                    **{self._cache_name: cache},
-                )
-                finished: dict[int, Any] = {}
-                for row, logits in zip(active, output.logits[:, -1].float(), strict=True):
-                    drawn[row].append(_draw(logits, requests[row], generators[row].random()))
-                    if (result := _result(drawn[row], requests[row])) is not None:
-                        finished[row] = result
-                kept = self._tensor(np.flatnonzero([row not in finished for row in active]))
-                active, cache = [row for row in active if row not in finished], output[self._cache_name]
-                if finished and active:
-                    cache.reorder_cache(kept)
-                ids = self._tensor(np.array([drawn[row][-1][0] for row in active]))[:, None]
+                self._reset_rope(max(row.length for row in rows))
+                output = self._forward(lambda hidden: hidden[:, -1:], **self._step_inputs(ids, mask, cache))
+                for row, logits in zip(rows, output.logits[:, -1].float(), strict=True):
+                    row.draw(logits)
+                finished = {row.number: row.result for row in rows if row.result is not None}
+                stays = [row.result is None and self._rope.band(row.length) == band for row in rows]
+                cache, kept = output[self._cache_name], self._tensor(np.flatnonzero(stays))
+                rows = list(itertools.compress(rows, stays))
+                if rows and not all(stays):
+                    if hasattr(cache, "reorder_cache"):
+                        cache.reorder_cache(kept)
+                    else:  # Mamba's, in transformers 4
+                        rows = []
+                ids = self._tensor(np.array([row.drawn[-1][0] for row in rows]))[:, None]
                 mask = torch.nn.functional.pad(mask[kept], (0, 1), value=1)
             yield finished
+
+    def _step_inputs(self, ids: Any, mask: Any, cache: Any) -> dict[str, Any]:
+        """`mask` covers the cached tokens too."""
+        inputs = {"input_ids": ids, "use_cache": True, self._cache_name: cache}
+        if not self._is_recurrent:
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            return inputs | {"attention_mask": mask, "position_ids": positions}
+        if cache is None:
+            return inputs | ({"attention_mask": mask} if self._masks_padding else {})
+        if "cache_position" in self._takes:  # Mamba's, in transformers 4, which counts from its kernel's end
+            position = mask.shape[1] - 1 + getattr(self._model.config, "conv_kernel", 0)
+            inputs["cache_position"] = self._tensor(np.array([position]))
+        return inputs
+
+    def _reset_rope(self, length: int) -> None:
+        if self._rope.may_be_stale(length):
+            self._forward(lambda hidden: hidden, input_ids=self._tensor(np.zeros((1, 1))), use_cache=False)
 
     def _forward(self, choose: Callable[[Any], Any], **inputs: Any) -> Any:
         """Run the model, giving its head `choose(hidden states)` in place of every position."""
@@ -198,22 +263,3 @@ def _inference() -> Iterator[None]:
         if isinstance(error, torch.cuda.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise MemoryError from None
         raise
-
-
-def _load(name: str, commit: str | None, dtype: Any, trust_remote_code: bool) -> Any:
-    try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            name,
-            revision=commit or "main",
-            dtype=dtype,
-            trust_remote_code=trust_remote_code,
-            output_loading_info=True,
-        )
-    except (OSError, ValueError) as error:
-        advice = " It needs --trust-remote-code." if "trust_remote_code" in str(error) else ""
-        raise InputError(f"Cannot load the weights of {name}: {gist(error)}.{advice}") from error
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
-        raise InputError(
-            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Export the model whole."
-        )
-    return model

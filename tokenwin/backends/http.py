@@ -17,6 +17,7 @@ from tokenwin.backends.protocol import Limits, ModelInfo, Refused, RequestFailed
 from tokenwin.errors import InputError, TokenwinError, gist, warn
 
 T = TypeVar("T")
+Describe = Callable[[], Awaitable[ModelInfo]]
 
 _QUESTION_SECONDS = 8  # for a server to say what it serves
 _RESTART_SECONDS_PER_RETRY = 60
@@ -46,7 +47,13 @@ class Unreachable(Transient):
     """Nothing listens at the address."""
 
 
+class Gone(TokenwinError):
+    """The server answers, but without the model that it had."""
+
+
 class Http:
+    """One for a server, whose models share its limits."""
+
     def __init__(self, url: str, key_variable: str, limits: Limits) -> None:
         self.url = url
         self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
@@ -59,17 +66,19 @@ class Http:
             headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
             read_bufsize=1 << 20,
         )
-        self._watched: tuple[ModelInfo, Callable[[], Awaitable[ModelInfo]]] | None = None
+        self.sampling, self.scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
+        # Both by the name that a model is served under.
+        self._watched: dict[str | None, tuple[ModelInfo, Describe]] = {}
+        self._lost: dict[str | None, str] = {}
         self._checking, self._parsing = asyncio.Lock(), asyncio.Lock()
         self._checked_at = 0.0
-        self._lost: str | None = None
 
     async def close(self) -> None:
         await self._session.close()
 
-    def watch(self, info: ModelInfo, describe: Callable[[], Awaitable[ModelInfo]]) -> None:
+    def watch(self, info: ModelInfo, describe: Describe) -> None:
         """After a failure, `describe` tells whether the server is up and still serves `info`."""
-        self._watched = self._watched or (info, describe)
+        self._watched.setdefault(info.alias, (info, describe))
 
     async def ask(self, path: str, body: Any = None) -> dict[str, Any] | None:
         """A quick question about the server. None if it has no such endpoint."""
@@ -92,8 +101,10 @@ class Http:
             ) from error
         return answer if isinstance(answer, dict) else None
 
-    async def post(self, path: str, body: Any, read: Callable[[bytes], T], gate: Gate, tokens: int) -> T:
-        """Send until `read` accepts a reply, the retries are spent or the server is lost."""
+    async def post(
+        self, path: str, body: Any, read: Callable[[bytes], T], gate: Gate, tokens: int, alias: str | None
+    ) -> T:
+        """Send until `read` accepts a reply, the retries are spent or the model of that alias is lost."""
         attempts = 0
 
         async def once() -> T:
@@ -102,8 +113,8 @@ class Http:
             # The last try runs alone, so that no request fails for good because of its neighbours.
             async with gate.admit(tokens, alone=attempts > max(self._limits.retries, 1)) as halve_budget:
                 async with self._checking:  # nothing is sent while the server is in doubt
-                    if self._lost:
-                        raise RequestFailed(self._lost)
+                    if alias in self._lost:
+                        raise RequestFailed(self._lost[alias])
                 try:
                     return await self._in_turn(read, await self._send(path, body, self._limits.timeout))
                 except Transient as error:
@@ -175,21 +186,35 @@ class Http:
     async def _wait_until_up(self) -> None:
         failed_at = time.monotonic()
         async with self._checking:
-            if self._watched is None or self._lost or self._checked_at > failed_at:
+            if self._checked_at > failed_at or self._watched.keys() <= self._lost.keys():
                 return
-            before, describe = self._watched
             patience = min(self._limits.retries * _RESTART_SECONDS_PER_RETRY, self._limits.timeout)
-            now = await _or_none(describe)
-            if now is None and patience:
+            is_up = await self._check_models()
+            if not is_up and patience:
                 warn(f"The server at {self.url} is down. Waiting up to {patience:g} s for it to return.")
-                while now is None and time.monotonic() < failed_at + patience:
+                while not is_up and time.monotonic() < failed_at + patience:
                     await asyncio.sleep(0.5)
-                    now = await _or_none(describe)
-            if now is None:
-                self._lost = f"server down: it did not return within {patience:g} s"
-            elif (now.name, now.weight_version) != (before.name, before.weight_version):
-                self._lost = f"weights changed: the server now has {now.name}, version {now.weight_version}"
+                    is_up = await self._check_models()
+            if not is_up:
+                down = f"server down: it did not return within {patience:g} s"
+                self._lost = dict.fromkeys(self._watched, down) | self._lost
             self._checked_at = time.monotonic()
+
+    async def _check_models(self) -> bool:
+        """Gives up each model that has changed, whichever met the failure. False if the server is down."""
+        for alias, (before, describe) in list(self._watched.items()):
+            try:
+                now = await describe()
+            except Gone:
+                self._lost[alias] = f"weights changed: the server no longer has {alias}"
+            except TokenwinError:
+                return False
+            else:
+                if (now.name, now.weight_version) != (before.name, before.weight_version):
+                    self._lost[alias] = (
+                        f"weights changed: the server now has {now.name}, version {now.weight_version}"
+                    )
+        return True
 
 
 def decode(content: bytes, kind: type[T]) -> T:
@@ -203,13 +228,6 @@ def decode(content: bytes, kind: type[T]) -> T:
         raise RequestFailed(f"wrong reply: {gist(error)}") from error
     except ValueError as error:
         raise Transient("broken reply: it is not whole JSON") from error
-
-
-async def _or_none(describe: Callable[[], Awaitable[ModelInfo]]) -> ModelInfo | None:
-    try:
-        return await describe()
-    except TokenwinError:
-        return None
 
 
 def _retry_after(header: str) -> float:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tokenwin.backends.checkpoint import Checkpoint, find_checkpoint, full_name
 from tokenwin.backends.protocol import ModelInfo, RequestFailed, Sample, SampleRequest, Scored, ScoreRequest
-from tokenwin.errors import InputError, TokenwinError, gist, missing_extra
-from tokenwin.text.hub import model_file, model_json
+from tokenwin.errors import TokenwinError, gist, missing_extra
 
 if TYPE_CHECKING:
     from tokenwin.backends.engine import Engine
@@ -29,7 +29,6 @@ class Local:
     def __init__(self, name: str, *, trust_remote_code: bool) -> None:
         self._name = os.path.expanduser(name)
         self._trust_remote_code = trust_remote_code
-        self._weight_version: str | None = None
         self._engine: Engine | None = None
         self._to_sample: list[tuple[SampleRequest, asyncio.Future[Any]]] = []
         self._to_score: list[tuple[ScoreRequest, asyncio.Future[Any]]] = []
@@ -37,44 +36,40 @@ class Local:
         self._steps: Iterator[dict[int, Any]] = iter(())
         self._worker: asyncio.Task[None] | None = None
 
-    async def describe(self) -> ModelInfo:
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return find_checkpoint(self._name)
+
+    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra(f"Running {self._name} in this process, not on a server,", "local")
-        try:
-            config_file = model_file(self._name, "config.json")
-            if config_file is None:
-                raise InputError(f"{self._name} has no config.json")
-            config = model_json(self._name, "config.json")
-        except InputError as error:
-            raise InputError(
-                f"Cannot find the model: {error}. Give a Hugging Face name, a folder or a server's URL."
-            ) from error
-        text_config = config.get("text_config") or config
-        is_folder = os.path.isdir(self._name)
-        # A Hub file lies in a folder named after its commit.
-        self._weight_version = _weights_digest(config_file.parent) if is_folder else config_file.parent.name
+        checkpoint = self._checkpoint
+        config, adapter = checkpoint.text_config, checkpoint.adapter
         from tokenwin.backends.engine import dtype_of  # only now, as torch takes seconds
 
         return ModelInfo(
-            name=str(Path(self._name).absolute()) if is_folder else self._name,
-            tokenizer=self._name,
+            name=full_name(self._name),
+            tokenizer=checkpoint.tokenizer,
             backend="transformers",
             backend_version=importlib.metadata.version("transformers"),
-            weight_version=self._weight_version,
-            dtype=dtype_of(config),
+            weight_version=checkpoint.version,
+            dtype=dtype_of(checkpoint.config),
             scores_given_ids=True,
-            max_tokens=text_config.get("max_position_embeddings") or text_config.get("n_positions"),
+            max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
+            base=full_name(checkpoint.source) if adapter else None,
+            vocab_size=(adapter.vocab_size or config.get("vocab_size")) if adapter else None,
         )
 
     async def tokenize(self, text: str) -> None:
         return None
 
     async def generate(self, request: SampleRequest) -> Sample:
+        request = replace(request, eos_ids=request.eos_ids | self._checkpoint.eos_ids)
         ids, logprob, finish = await self._submit(self._to_sample, request)
-        return Sample(ids, logprob, finish, self._weight_version)
+        return Sample(ids, logprob, finish, self._checkpoint.version)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        return Scored(weight_version=self._weight_version, **await self._submit(self._to_score, request))
+        return Scored(weight_version=self._checkpoint.version, **await self._submit(self._to_score, request))
 
     async def close(self) -> None:
         if self._worker is not None:
@@ -110,9 +105,13 @@ class Local:
     def _load(self) -> Engine:
         from tokenwin.backends.engine import Engine
 
-        # The commit that the run records, which may have come from the cache and be older than the Hub's.
-        commit = None if os.path.isdir(self._name) else self._weight_version
-        return Engine(self._name, trust_remote_code=self._trust_remote_code, commit=commit)
+        found = self._checkpoint
+        return Engine(
+            found.source,
+            trust_remote_code=self._trust_remote_code,
+            commit=found.commit,
+            adapter=found.adapter,
+        )
 
     async def _score_batch(self, engine: Engine) -> None:
         self._to_score.sort(key=lambda job: -len(job[0].prompt) - len(job[0].response))  # least padding
@@ -159,18 +158,3 @@ def _settle(result: asyncio.Future[Any], value: Any) -> None:
         result.set_exception(value)
     else:
         result.set_result(value)
-
-
-def _weights_digest(folder: Path) -> str:
-    """Tells checkpoints apart from samples spread over their files, without reading them whole."""
-    paths = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
-    if not paths:  # a teacher's weights are first loaded after the sampling
-        raise InputError(f"{folder} holds no weights. Give a whole model, or the URL of its server.")
-    digest = hashlib.sha256()
-    for path in paths:
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for offset in range(0, size, max(size // 512, 4096)):
-                file.seek(offset)
-                digest.update(file.read(4096))
-    return digest.hexdigest()[:16]

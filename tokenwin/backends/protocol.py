@@ -27,8 +27,11 @@ class ModelInfo:
     dtype: str | None = None
     max_tokens: int | None = None  # the longest prompt plus response that it can score
     alias: str | None = None  # the name that it is served under
-    scores_given_ids: bool = False
+    scores_given_ids: bool | None = False  # None where it takes a pass to find out, and none was needed
     takes_seeds: bool = True
+    base: str | None = None  # the model under an adapter
+    vocab_size: int | None = None  # where the tokenizer's folder may not tell, as with an adapter
+    why_no_given_ids: str | None = None  # a sentence or two, with what to do
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Limits:
 class Backend(Protocol):
     """`generate` and `score` may be called many times at once: each backend queues for itself."""
 
-    async def describe(self) -> ModelInfo: ...
+    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo: ...
 
     async def tokenize(self, text: str) -> list[int] | None:
         """The ids that the model's own tokenizer gives, or None if it cannot be asked."""

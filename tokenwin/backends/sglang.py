@@ -1,8 +1,9 @@
 """SGLang's /generate, directly or through its router. Every reply is checked against its request."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,8 +21,11 @@ from tokenwin.backends.protocol import (
     ScoreRequest,
 )
 from tokenwin.backends.replies import TokenId, float32s, table
+from tokenwin.backends.served import Served, listed_at, still_listed, with_adapter
 from tokenwin.errors import TokenwinError, warn
 from tokenwin.text.arrays import Floats, Ints
+
+T = TypeVar("T")
 
 _RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less this
 _LEAST_CHUNK = 64
@@ -55,17 +59,17 @@ class _Reply(msgspec.Struct):
 
 
 class SGLang:
-    def __init__(self, http: Http, limits: Limits) -> None:
+    def __init__(self, http: Http, limits: Limits, model: Served | None) -> None:
         self._http = http
+        self._adapter = model if model and model.parent else None
         self._chunk_tokens = limits.score_chunk_tokens
         self._warned_of_given_ids = False
-        self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
 
     @staticmethod
     async def answers_at(http: Http) -> bool:
         return await _model_info(http) is not None
 
-    async def describe(self) -> ModelInfo:
+    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
         if (model := await _model_info(self._http)) is None:
             raise TokenwinError(f"{self._http.url} no longer answers as an SGLang server.")
         # Only chosen fields are kept: older servers show their key here.
@@ -74,6 +78,11 @@ class SGLang:
         is_old = str(version).startswith("0.")
         if max_tokens and is_old:
             max_tokens -= 1  # they refuse an input of exactly that length
+        why_no_given_ids = None
+        if version is None or is_old:
+            why_no_given_ids = "That takes SGLang 1.0 or later."
+        if server.get("router_manager"):
+            why_no_given_ids = "sglang-router drops that part of a request. Give the URL of a replica."
         info = ModelInfo(
             name=model["model_path"],
             tokenizer=model.get("tokenizer_path") or model["model_path"],
@@ -82,9 +91,12 @@ class SGLang:
             weight_version=_text(model.get("weight_version")),
             dtype=server.get("dtype"),
             max_tokens=max_tokens,
-            scores_given_ids=version is not None and not is_old,  # a router drops that field
+            scores_given_ids=why_no_given_ids is None,
             takes_seeds=not is_old or bool(server.get("enable_deterministic_inference")),
+            why_no_given_ids=why_no_given_ids,
         )
+        if self._adapter:
+            info = with_adapter(info, still_listed(self._adapter, await listed_at(self._http), self._http))
         self._http.watch(info, self.describe)
         return info
 
@@ -148,7 +160,7 @@ class SGLang:
             "sampling_seed": request.seed,
         }
         body = {"input_ids": request.prompt, "return_logprob": True, "sampling_params": parameters}
-        return await self._http.post("/generate", body, read, self._sampling, len(request.prompt))
+        return await self._post(body, read, self._http.sampling)
 
     async def _score(self, request: ScoreRequest, start: int, end: int) -> Scored:
         """From `start` to `end` of the response. A reply's first entry is null, so ask from one earlier."""
@@ -186,7 +198,12 @@ class SGLang:
             **({"top_logprobs_num": request.top_k} if request.top_k else {}),
             **({} if given is None else {"token_ids_logprob_rows": given}),
         }
-        return await self._http.post("/generate", body, read, self._scoring, len(ids))
+        return await self._post(body, read, self._http.scoring)
+
+    async def _post(self, body: dict[str, Any], read: Callable[[bytes], T], gate: Gate) -> T:
+        name = self._adapter.id if self._adapter else None
+        body = body | {"lora_path": name} if name else body  # despite the word, an adapter's name
+        return await self._http.post("/generate", body, read, gate, len(body["input_ids"]), name)
 
     def _checked(self, content: bytes, n_sent: int) -> tuple[_Reply, str]:
         reply = decode(content, _Reply)

@@ -1,6 +1,8 @@
-"""vLLM's /v1/completions with token ids. Every reply is checked against its request."""
+"""vLLM's /v1/completions with token ids, and its token route for given ids. Every reply is checked."""
 
+import io
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +13,7 @@ from tokenwin.backends.http import Http, Transient, decode
 from tokenwin.backends.protocol import (
     Limits,
     ModelInfo,
+    Refused,
     RequestFailed,
     Sample,
     SampleRequest,
@@ -18,15 +21,24 @@ from tokenwin.backends.protocol import (
     ScoreRequest,
 )
 from tokenwin.backends.replies import TokenId, float32s, table
+from tokenwin.backends.served import Served, base_of, listed_at, still_listed, with_adapter
 from tokenwin.errors import TokenwinError, warn
-from tokenwin.text.arrays import Ints
+from tokenwin.text.arrays import Floats, Ints
 
 T = TypeVar("T")
+
+_TOKEN_ROUTE = "/inference/v1/generate"
+_TURN_ON = "That takes vLLM 0.35 or later, started with --enable-scale-out."
+_FLOOR = -9999  # stands for minus infinity in a position's list
+_ROUNDING = 0.5  # nats: the two kinds of value come from logits computed apart, perhaps in bfloat16
 
 
 class _Candidate(msgspec.Struct, gc=False):
     logprob: float | None
     rank: int = 0
+
+
+_Positions = list[dict[TokenId, _Candidate] | None]
 
 
 class _Sampled(msgspec.Struct):
@@ -38,49 +50,61 @@ class _Choice(msgspec.Struct):
     prompt_token_ids: list[int] | None = None
     token_ids: list[TokenId] | None = None
     logprobs: _Sampled | None = None
-    prompt_logprobs: list[dict[TokenId, _Candidate] | None] | None = None
+    prompt_logprobs: _Positions | None = None
 
 
 class _Reply(msgspec.Struct):
     choices: list[_Choice]
+    model: str | None = None
+    # The token route has these beside the choices.
+    prompt_token_ids: list[int] | None = None
+    prompt_logprobs: _Positions | None = None
+    prompt_token_id_logprobs: bytes | None = None  # a .npy file, which JSON carries as base64
 
 
 class VLLM:
     """Scores in one request, whatever the chunk size: vLLM never scores from its prefix cache."""
 
-    def __init__(self, http: Http, limits: Limits) -> None:
-        self._http = http
-        self._served_name: str | None = None
+    def __init__(self, http: Http, limits: Limits, model: Served | None) -> None:
+        if model is None:
+            raise TokenwinError(f"{http.url} no longer answers as a vLLM server.")
+        self._http, self._model = http, model
         self._warned_of_cap = False
-        self._sampling, self._scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
 
     @staticmethod
     async def answers_at(http: Http) -> bool:
-        return await _first_model(http) is not None
+        return any(entry.owned_by == "vllm" for entry in (await listed_at(http))[:1])
 
-    async def describe(self) -> ModelInfo:
-        model = await _first_model(self._http)
-        if model is None:
+    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
+        if not (listed := await listed_at(self._http)):
             raise TokenwinError(f"{self._http.url} no longer answers as a vLLM server.")
-        self._served_name, name = model["id"], model.get("root") or model["id"]
+        model = still_listed(self._model, listed, self._http)
+        base = (base_of(model, listed) if model.parent else None) or model
         info = ModelInfo(
-            name=name,
-            alias=model["id"],
-            tokenizer=name,
+            name=base.root,
+            alias=base.id,
+            tokenizer=base.root,
             backend="vllm",
             backend_version=(await self._http.ask("/version") or {}).get("version"),
-            max_tokens=model.get("max_model_len") and model["max_model_len"] - 1,  # scoring samples one more
+            max_tokens=base.max_model_len and base.max_model_len - 1,  # scoring samples one more
+            scores_given_ids=None,
         )
+        if model.parent:
+            info = with_adapter(info, model)
         self._http.watch(info, self.describe)
-        return info
+        if not needs_given_ids:
+            return info
+        why = await self._why_no_given_ids()
+        return replace(info, scores_given_ids=why is None, why_no_given_ids=why)
 
     async def tokenize(self, text: str) -> list[int] | None:
-        body = {"model": self._served_name, "prompt": text, "add_special_tokens": False}
+        body = {"model": self._model.id, "prompt": text, "add_special_tokens": False}
         return (await self._http.ask("/tokenize", body) or {}).get("tokens")
 
     async def generate(self, request: SampleRequest) -> Sample:
         def read(content: bytes) -> Sample:
-            choice, finish = _checked(content, request.prompt)
+            reply, finish = self._checked(content, request.prompt)
+            choice = reply.choices[0]
             ids, values = choice.token_ids or [], choice.logprobs.token_logprobs if choice.logprobs else []
             if not 0 < len(ids) == len(values) <= request.max_new_tokens:
                 raise RequestFailed(f"wrong reply: {len(ids)} sampled ids with {len(values)} log-probs")
@@ -107,48 +131,116 @@ class VLLM:
             "logprobs": 0,
             "return_tokens_as_token_ids": True,
         }
-        return await self._complete(request.prompt, parameters, read, self._sampling)
+        return await self._complete(request.prompt, parameters, read, self._http.sampling)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        ids, k = np.concatenate([request.prompt, request.response]), request.top_k
+        ids, given = np.concatenate([request.prompt, request.response]), request.given_ids
 
         def read(content: bytes) -> Scored:
-            entries = _checked(content, ids)[0].prompt_logprobs or []
-            if len(entries) != len(ids):
-                raise RequestFailed(f"wrong reply: {len(entries)} log-probs for {len(ids)} ids")
-            rows = entries[len(request.prompt) :]
-            try:
-                own = [
-                    row[i].logprob if row else None
-                    for row, i in zip(rows, request.response.tolist(), strict=True)
-                ]
-            except KeyError:
-                raise RequestFailed("wrong reply: the log-probs are for other ids than those sent") from None
-            logprob = float32s(own)
-            if np.any(logprob > 1e-3):
-                raise RequestFailed("wrong reply: it holds logits; restart vLLM without --logprobs-mode")
-            if not k:
-                return Scored(logprob, None)
-            top_ids, top_logprob = table([row and _best(row, k) for row in rows], k)
-            return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
+            reply = self._checked(content, ids)[0]
+            positions = reply.choices[0].prompt_logprobs or reply.prompt_logprobs or []
+            if len(positions) != len(ids):
+                raise RequestFailed(f"wrong reply: {len(positions)} log-probs for {len(ids)} ids")
+            rows = positions[len(request.prompt) :]
+            scored = _scored(rows, request)
+            if given is None:
+                return scored
+            return replace(scored, at_given_ids=_at_given_ids(reply.prompt_token_id_logprobs, given, rows))
 
-        parameters = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": k}
-        return await self._complete(ids, parameters, read, self._scoring)
+        parameters = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": request.top_k}
+        if given is None:
+            return await self._complete(ids, parameters, read, self._http.scoring)
+        # Row i is for the token after position start + i. /v1/completions would ignore both fields.
+        more = {"prompt_logprob_token_ids": given, "prompt_logprob_start": len(request.prompt) - 1}
+        body = {"token_ids": ids, "sampling_params": parameters | more}
+        return await self._post(_TOKEN_ROUTE, body, read, self._http.scoring, len(ids))
 
     async def close(self) -> None:
         await self._http.close()
 
+    async def _why_no_given_ids(self) -> str | None:
+        """Only a real pass tells. A token's own id, given, must get that token's own log-prob."""
+        prompt, response = np.array([1, 2]), np.array([3, 4, 5])
+        try:
+            scored = await self.score(ScoreRequest(prompt, response, 6, given_ids=response[:, None]))
+        except TokenwinError:  # a closed route answers 403, as to a wrong key, but this key has worked
+            return _TURN_ON
+        except RequestFailed as error:
+            if isinstance(error, Refused) and str(error).startswith(("HTTP 404", "HTTP 405")):
+                return _TURN_ON
+            return f"vLLM failed when asked to ({str(error).rstrip('.')}). {_TURN_ON}"
+        assert scored.at_given_ids is not None
+        if np.isnan(scored.at_given_ids).any():
+            return f"vLLM gave no numbers when asked to. {_TURN_ON}"
+        return None
+
     async def _complete(
         self, ids: Ints, parameters: dict[str, Any], read: Callable[[bytes], T], gate: Gate
     ) -> T:
-        body = {"model": self._served_name, "prompt": ids, "return_token_ids": True, **parameters}
-        return await self._http.post("/v1/completions", body, read, gate, len(ids))
+        return await self._post("/v1/completions", {"prompt": ids, **parameters}, read, gate, len(ids))
+
+    async def _post(
+        self, path: str, body: dict[str, Any], read: Callable[[bytes], T], gate: Gate, tokens: int
+    ) -> T:
+        body = {"model": self._model.id, "return_token_ids": True, **body}
+        return await self._http.post(path, body, read, gate, tokens, self._model.id)
+
+    def _checked(self, content: bytes, sent: Ints) -> tuple[_Reply, str]:
+        reply = decode(content, _Reply)
+        if len(reply.choices) != 1:
+            raise RequestFailed(f"wrong reply: {len(reply.choices)} choices for one prompt")
+        finish = reply.choices[0].finish_reason
+        echoed = reply.choices[0].prompt_token_ids or reply.prompt_token_ids
+        if finish in ("abort", "error"):  # these come as HTTP 200
+            raise Transient(f"aborted by the server: its finish reason is {finish}")
+        if finish not in ("stop", "length"):
+            raise RequestFailed("wrong reply: its finish reason is neither stop nor length")
+        if echoed is None:
+            raise RequestFailed("wrong reply: it holds no token ids; use vLLM 0.11 or later")
+        if not np.array_equal(echoed, sent):
+            raise RequestFailed(
+                f"wrong reply: the {len(echoed)} ids that the server read are not the {len(sent)} sent"
+            )
+        if self._model.parent and reply.model not in (None, self._model.id):
+            raise RequestFailed(f"wrong reply: it does not come from the adapter {self._model.id}")
+        return reply, finish
 
 
-async def _first_model(http: Http) -> dict[str, Any] | None:
-    models = (await http.ask("/v1/models") or {}).get("data")
-    first = models[0] if isinstance(models, list) and models else None
-    return first if isinstance(first, dict) and first.get("owned_by") == "vllm" and "id" in first else None
+def _scored(rows: _Positions, request: ScoreRequest) -> Scored:
+    try:
+        own = [
+            row[i].logprob if row else None for row, i in zip(rows, request.response.tolist(), strict=True)
+        ]
+    except KeyError:
+        raise RequestFailed("wrong reply: the log-probs are for other ids than those sent") from None
+    logprob, k = float32s(own), request.top_k
+    if np.any(logprob > 1e-3):
+        raise RequestFailed("wrong reply: it holds logits; restart vLLM without --logprobs-mode")
+    if not k:
+        return Scored(logprob, None)
+    top_ids, top_logprob = table([row and _best(row, k) for row in rows], k)
+    return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
+
+
+def _at_given_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
+    """These values come without their ids, so they are held against each position's own list."""
+    if file is None:
+        raise RequestFailed("wrong reply: it holds no log-probs of the given ids")
+    try:
+        values = np.lib.format.read_array(io.BytesIO(file), allow_pickle=False)
+    except (ValueError, MemoryError) as error:
+        raise RequestFailed("wrong reply: the log-probs of the given ids cannot be read") from error
+    if values.shape != given.shape or values.dtype.kind != "f" or np.any(values > 1e-3):
+        raise RequestFailed(f"wrong reply: it does not hold {given.size} log-probs of the given ids")
+    listed = float32s(
+        [
+            [row[i].logprob if row and i in row else None for i in ids]
+            for row, ids in zip(rows, given.tolist(), strict=True)
+        ]
+    )
+    if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(listed, _FLOOR)) > _ROUNDING):
+        raise RequestFailed("wrong reply: the log-probs are for other ids than those given")
+    return values.astype(np.float32)
 
 
 def _best(row: dict[int, _Candidate], k: int) -> list[tuple[float | None, int]]:
@@ -157,21 +249,3 @@ def _best(row: dict[int, _Candidate], k: int) -> list[tuple[float | None, int]]:
     if [row[i].rank for i in best] != list(range(1, k + 1)):
         raise RequestFailed(f"wrong reply: a position does not list its {k} best tokens")
     return [(row[i].logprob, i) for i in best]
-
-
-def _checked(content: bytes, sent: Ints) -> tuple[_Choice, str]:
-    choices = decode(content, _Reply).choices
-    if len(choices) != 1:
-        raise RequestFailed(f"wrong reply: {len(choices)} choices for one prompt")
-    finish, echoed = choices[0].finish_reason, choices[0].prompt_token_ids
-    if finish in ("abort", "error"):  # these come as HTTP 200
-        raise Transient(f"aborted by the server: its finish reason is {finish}")
-    if finish not in ("stop", "length"):
-        raise RequestFailed("wrong reply: its finish reason is neither stop nor length")
-    if echoed is None:
-        raise RequestFailed("wrong reply: it holds no token ids; use vLLM 0.11 or later")
-    if not np.array_equal(echoed, sent):
-        raise RequestFailed(
-            f"wrong reply: the {len(echoed)} ids that the server read are not the {len(sent)} sent"
-        )
-    return choices[0], finish

@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from tokenwin.backends.address import Address, connect
+from tokenwin.backends.address import Address, Backends
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError
 from tokenwin.scoring.models import Model, Tokenizers, label_of
@@ -15,15 +15,16 @@ from tokenwin.scoring.teaching import SELF
 async def connect_models(
     student: Address | None, teachers: list[Address], options: Options, stack: AsyncExitStack
 ) -> tuple[Model | None, dict[Address, Model]]:
-    served: dict[str, tuple[Backend, ModelInfo]] = {}
+    backends = Backends(options.limits, trust_remote_code=options.trust_remote_code)
+    stack.push_async_callback(backends.close)
+    served: dict[Address, Backend] = {}
+    infos: dict[Backend, ModelInfo] = {}
     for address in (student, *teachers):
-        if address and address.target != SELF and address.target not in served:
-            backend = await connect(address, options.limits, trust_remote_code=options.trust_remote_code)
-            stack.push_async_callback(backend.close)
-            served[address.target] = backend, await backend.describe()
-    labels = {
-        a: (a.label or SELF) if a.target == SELF else label_of(a, served[a.target][1]) for a in teachers
-    }
+        if address and address.target != SELF and address not in served:
+            backend = served[address] = await backends.connect(address)
+            if backend not in infos:
+                infos[backend] = await backend.describe(needs_given_ids=bool(options.top_logprobs))
+    labels = {a: (a.label or SELF) if a.target == SELF else label_of(a, infos[served[a]]) for a in teachers}
     for label, times in Counter(labels.values()).items():
         if times > 1:
             raise InputError(
@@ -32,12 +33,22 @@ async def connect_models(
 
     tokenizers, own = Tokenizers(options), None
     if student:
-        backend, info = served[student.target]
-        own = await tokenizers.attach(label_of(student, info), backend, info, is_student=True)
+        backend = served[student]
+        own = await _model(tokenizers, label_of(student, infos[backend]), backend, infos[backend], True)
     models = {}
     for address, label in labels.items():
         if own and address.target == SELF:
             models[address] = replace(own, label=label)
         else:
-            models[address] = await tokenizers.attach(label, *served[address.target], is_student=False)
+            backend = served[address]
+            models[address] = await _model(tokenizers, label, backend, infos[backend], False)
     return own, models
+
+
+async def _model(
+    tokenizers: Tokenizers, label: str, backend: Backend, info: ModelInfo, is_student: bool
+) -> Model:
+    """An adapter has the vocabulary of its base model, unless it brings its own."""
+    of_base = replace(info, name=info.base or info.name)
+    model = await tokenizers.attach(label, backend, of_base, is_student=is_student)
+    return replace(model, info=info, id_limit=info.vocab_size or model.id_limit)

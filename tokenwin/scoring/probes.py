@@ -64,6 +64,10 @@ async def _alone(scorer: Scorer, rows: list[int], top_k: int) -> Scored:
     try:
         return await _score(scorer, rows, scorer.model.tokenizer.encode(_OPENING), int(top_k))
     except Refused as error:
+        if "lm_head LoRA" in str(error):
+            raise InputError(
+                f"{scorer.model.label} cannot score tokens ({error}). Restart vLLM without LoRA on lm_head."
+            ) from error
         if top_k > 1 and "logprobs" in str(error):
             raise InputError(
                 f"{scorer.model.label} refuses --top-logprobs {top_k} ({error}). Lower it."
