@@ -1,6 +1,7 @@
 """Single calls to a server through whichever backend is detected, and a server of recorded replies."""
 
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 from aiohttp import web
@@ -32,10 +33,12 @@ class Replay(BackgroundServer):
         return app
 
 
-def call(server, work, chunk=None, retries=0):
+def call(server, work, chunk=None, retries=0, name=None):
     async def connected():
         limits = Limits(8, 8, chunk, retries, 30)
-        backend = await connect(parse_address(server.url), limits, trust_remote_code=False)
+        backend = await connect(
+            replace(parse_address(server.url), label=name), limits, trust_remote_code=False
+        )
         try:
             await backend.describe()
             return await work(backend)
@@ -45,8 +48,8 @@ def call(server, work, chunk=None, retries=0):
     return asyncio.run(connected())
 
 
-def describe(server):
-    return call(server, lambda backend: backend.describe())
+def describe(server, name=None, **options):
+    return call(server, lambda backend: backend.describe(**options), name=name)
 
 
 def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, given_ids=None, **limits):

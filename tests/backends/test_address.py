@@ -15,6 +15,10 @@ from tokenwin.errors import InputError
         ("[::1]:30000", None, "http://[::1]:30000"),
         ("Qwen/Qwen3-8B", None, "Qwen/Qwen3-8B"),
         ("step 10=./checkpoints/lr=3", "step 10", "./checkpoints/lr=3"),
+        ("org/tuned:v2=localhost:30000", "org/tuned:v2", "http://localhost:30000"),
+        ("/models/base=http://localhost:30000", "/models/base", "http://localhost:30000"),
+        ("runs/lr=3/final", None, "runs/lr=3/final"),
+        ("http://localhost:30000/lr=3", None, "http://localhost:30000/lr=3"),
         ("hinted=self", "hinted", "self"),
     ],
 )

@@ -4,22 +4,39 @@ import numpy as np
 
 
 class PlainForward:
-    def __init__(self, name):
+    def __init__(self, name, adapter=None):
         import torch
-        from transformers import AutoModelForCausalLM
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-        self._model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        sees = hasattr(AutoConfig.from_pretrained(name), "vision_config")
+        kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+        self._model = kind.from_pretrained(name, dtype=torch.float32).eval()
+        self._is_qwen_vl = sees and "qwen" in self._model.config.model_type
+        if adapter:
+            from peft import PeftModel
+
+            self._model = PeftModel.from_pretrained(self._model, adapter)
 
     def distributions(self, prompt, response, temperature=1):
         """Row i holds the log-prob of every id in the place of response[i]."""
-        import torch
-
-        with torch.no_grad():
-            logits = self._model(torch.tensor([[*prompt, *response]])).logits[0, len(prompt) - 1 : -1]
+        logits = self._logits([*prompt, *response])[len(prompt) - 1 : -1]
         return (logits / temperature).log_softmax(-1).numpy()
+
+    def next_logprobs(self, ids):
+        return self._logits(ids)[-1].log_softmax(-1).numpy()
 
     def logprobs(self, prompt, response, temperature=1):
         return self.distributions(prompt, response, temperature)[np.arange(len(response)), response]
+
+    def _logits(self, ids):
+        import torch
+
+        # In transformers 4, Qwen's own positions fail on an image token without an image.
+        positions = {"position_ids": torch.arange(len(ids))[None]} if self._is_qwen_vl else {}
+        with torch.no_grad():
+            if "dynamic" in str(getattr(self._model.config, "rope_scaling", None)):
+                self._model(torch.tensor([[0]]))  # forgets the longest pass so far
+            return self._model(torch.tensor([ids]), use_cache=False, **positions).logits[0]
 
 
 def bucketed(logprobs, ids):

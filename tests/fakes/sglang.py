@@ -98,11 +98,11 @@ class FakeSGLang(BackgroundServer):
         return await respond(request, reply if tampered is None else tampered)
 
     def _answer(self, body: dict) -> dict | list[dict]:
-        ids = body.get("input_ids")
+        ids, engine = body.get("input_ids"), self.engine.adapted(body.get("lora_path"))
         if not (ids and isinstance(ids[0], list)):
-            return self.engine.answer(body)
+            return engine.answer(body)
         listed = [key for key in PER_SEQUENCE_OPTIONS if isinstance(body.get(key), list)]
-        return [self.engine.answer(body | {key: body[key][i] for key in listed}) for i in range(len(ids))]
+        return [engine.answer(body | {key: body[key][i] for key in listed}) for i in range(len(ids))]
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="OK" if self.router else None)
@@ -111,8 +111,7 @@ class FakeSGLang(BackgroundServer):
         model = {"id": self.model_path, "object": "model"}
         if self.router:
             return _json_as_text({"object": "list", "data": [model | {"owned_by": "local"}]})
-        model |= {"owned_by": "sglang", "max_model_len": self.engine.context_length}
-        return web.json_response({"object": "list", "data": [model]})
+        return web.json_response(listed_models("sglang", self.model_path, self.model_path, self.engine))
 
     async def _model_info(self, request: web.Request) -> web.Response:
         return web.json_response(self._identity() | {"is_generation": True})
@@ -139,6 +138,16 @@ class FakeSGLang(BackgroundServer):
             "weight_version": self.engine.weight_version,
             "preferred_sampling_params": None,
         }
+
+
+def listed_models(owner: str, name: str, root: str, engine: Engine) -> dict:
+    """/v1/models, which SGLang and vLLM fill alike."""
+    base = {"id": name, "root": root, "parent": None, "max_model_len": engine.context_length}
+    adapters = [
+        {"id": adapter, "root": path, "parent": name, "max_model_len": None}
+        for adapter, path in engine.adapters.items()
+    ]
+    return {"object": "list", "data": [m | {"object": "model", "owned_by": owner} for m in (base, *adapters)]}
 
 
 def is_scoring(request: dict) -> bool:

@@ -4,8 +4,9 @@ Not simulated: reply text (always empty), the prefix cache, streaming, `n`, stop
 """
 
 import itertools
+import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class Engine:
     weight_version: str = "default"
     version: str = "1.0.1"  # or OLD_VERSION, for its quirks
     auto_truncate: bool = False
+    adapters: dict[str, str] = field(default_factory=dict)  # a path for each name; each path is another model
     # Ids to "sample", or a function from the prompt to them. Without an EOS the toy model carries on.
     script: Sequence[int] | Callable[[list[int]], Sequence[int]] = ()
 
@@ -59,6 +61,17 @@ class Engine:
     @property
     def max_input_length(self) -> int:
         return self.context_length - 6
+
+    def adapted(self, name: str | None) -> "Engine":
+        """The engine that answers for this adapter, or with None for the base model."""
+        if not name:
+            return self
+        require(self.adapters, f"LoRA adapter '{name}' was requested, but LoRA is not enabled.")
+        require(
+            name in self.adapters,
+            f"Got LoRA adapter that has never been loaded: {name}\nAll loaded adapters: {self.adapters.keys()}.",
+        )
+        return replace(self, salt=self.salt + 1 + zlib.crc32(self.adapters[name].encode()) % 10_000)
 
     def answer(self, request: dict) -> dict:
         sampling = self._sampling_params(request)

@@ -40,7 +40,7 @@ def installed_venv() -> Path:
 
 
 @contextmanager
-def running_servers(count: int, scratch: Path) -> Iterator[tuple[str, ...]]:
+def running_servers(count: int, scratch: Path, options: Sequence[str] = ()) -> Iterator[tuple[str, ...]]:
     """The URLs of healthy servers. Their logs and temporary files go in `scratch`."""
     environment = os.environ | {"V": str(installed_venv()), "TMPDIR": str(scratch)}
     with ExitStack() as cleanup:
@@ -49,7 +49,7 @@ def running_servers(count: int, scratch: Path) -> Iterator[tuple[str, ...]]:
             log = scratch / f"{port}.log"
             with log.open("wb") as output:
                 process = subprocess.Popen(
-                    ["bash", SCRIPTS / "serve.sh", str(port)], env=environment, stdout=output, stderr=output
+                    ["bash", SCRIPTS / "serve.sh", str(port), *options], env=environment, stdout=output, stderr=output
                 )
             cleanup.callback(_stop, process)
             started[f"http://127.0.0.1:{port}"] = process, log

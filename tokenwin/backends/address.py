@@ -66,7 +66,7 @@ class Backends:
 
     async def _on_server(self, address: Address) -> Backend:
         from tokenwin.backends.http import Http
-        from tokenwin.backends.served import choose, listed_at
+        from tokenwin.backends.served import choose
         from tokenwin.backends.sglang import SGLang
         from tokenwin.backends.vllm import VLLM
 
@@ -75,7 +75,7 @@ class Backends:
         http = self._servers[address.target]
         for kind in (SGLang, VLLM):
             if await kind.answers_at(http):
-                model = choose(await listed_at(http), address.label, http)
+                model = choose(await kind.models_at(http, address.label), address.label, http)
                 key = address.target, model.id if model else None
                 return self._backends.setdefault(key, kind(http, self._limits, model))
         raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")

@@ -63,8 +63,9 @@ class Engine:
         self._rope = rope_of(config.to_dict())
         self._is_multimodal = config is not self._model.config
         self._is_recurrent = not getattr(config, "num_attention_heads", None)
-        # Other recurrent models would read the padding before a prompt into their state.
-        self._masks_padding = not self._is_recurrent or "mamba" in config.model_type
+        # Any other recurrent model would read the padding before a prompt into its state.
+        is_plain_mamba = "mamba" in config.model_type and not getattr(config, "use_bias", False)
+        self._masks_padding = is_plain_mamba or not self._is_recurrent
         width = config.hidden_size
         if not self._is_recurrent:
             heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads

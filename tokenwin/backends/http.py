@@ -82,24 +82,19 @@ class Http:
 
     async def ask(self, path: str, body: Any = None) -> dict[str, Any] | None:
         """A quick question about the server. None if it has no such endpoint."""
-
-        async def once() -> Any:
-            try:
-                return json.loads(await self._send(path, body, _QUESTION_SECONDS))
-            except (Refused, ValueError):
-                return None
-            except Unreachable as error:
-                raise TokenwinError(
-                    f"No server answers at {self.url} ({error}). Check the address, and that it has started."
-                ) from error
-
         try:
-            answer: Any = await self._retrying(min(self._limits.retries, 4), seconds=3)(once)
-        except Transient as error:
-            raise TokenwinError(
-                f"The server at {self.url} fails on {path} ({error}). See its log."
-            ) from error
+            answer = json.loads(await self._ask(path, body))
+        except (Refused, ValueError):
+            return None
         return answer if isinstance(answer, dict) else None
+
+    async def objection_to(self, path: str, body: Any) -> str:
+        """The words with which the server refuses a request, if it does."""
+        try:
+            await self._ask(path, body)
+        except Refused as error:
+            return error.whole_message
+        return ""
 
     async def post(
         self, path: str, body: Any, read: Callable[[bytes], T], gate: Gate, tokens: int, alias: str | None
@@ -127,6 +122,23 @@ class Http:
 
         result: T = await self._retrying(self._limits.retries)(once)
         return result
+
+    async def _ask(self, path: str, body: Any) -> bytes:
+        async def once() -> bytes:
+            try:
+                return await self._send(path, body, _QUESTION_SECONDS)
+            except Unreachable as error:
+                raise TokenwinError(
+                    f"No server answers at {self.url} ({error}). Check the address, and that it has started."
+                ) from error
+
+        try:
+            content: bytes = await self._retrying(min(self._limits.retries, 4), seconds=3)(once)
+        except Transient as error:
+            raise TokenwinError(
+                f"The server at {self.url} fails on {path} ({error}). See its log."
+            ) from error
+        return content
 
     async def _in_turn(self, read: Callable[[bytes], T], content: bytes) -> T:
         """Replies come in bursts. Parsing one per round of the loop lets the next requests out in between."""
@@ -164,10 +176,11 @@ class Http:
             return content
         if status in (401, 403):
             raise TokenwinError(self._key_advice())
-        failure = f"HTTP {status}: {self.quoted(_error_message(content))}"
+        message = _error_message(content)
+        failure = f"HTTP {status}: {self.quoted(message)}"
         if status >= 500 or status in (408, 429):
             raise Transient(failure, _retry_after(reply.headers.get("Retry-After", "")))
-        raise Refused(f"too long: {failure}" if _TOO_LONG.search(failure) else failure)
+        raise Refused(f"too long: {failure}" if _TOO_LONG.search(failure) else failure, message)
 
     def quoted(self, message: str) -> str:
         """A server's words, fit to store: one short line, without the key."""

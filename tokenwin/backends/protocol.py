@@ -16,6 +16,10 @@ class RequestFailed(Exception):
 class Refused(RequestFailed):
     """The server answered that the request itself is wrong."""
 
+    def __init__(self, reason: str, whole_message: str = "") -> None:
+        super().__init__(reason)
+        self.whole_message = whole_message  # to be searched but never shown, as it may hold a key
+
 
 @dataclass(frozen=True)
 class ModelInfo:

@@ -69,6 +69,20 @@ class SGLang:
     async def answers_at(http: Http) -> bool:
         return await _model_info(http) is not None
 
+    @staticmethod
+    async def models_at(http: Http, name: str | None) -> list[Served]:
+        listed = await listed_at(http)
+        if name is None or not listed or listed[0].owned_by != "local":
+            return listed
+        # The router lists no adapters, but a replica names them all when it is asked for one that it lacks.
+        body = {
+            "input_ids": [0],
+            "lora_path": "tokenwin-lists-adapters",
+            "sampling_params": {"max_new_tokens": 0},
+        }
+        names = (await http.objection_to("/generate", body)).partition("All loaded adapters:")[2]
+        return [*listed, *(Served(one, one, listed[0].id) for one in re.findall(r"'([^']+)'", names))]
+
     async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
         if (model := await _model_info(self._http)) is None:
             raise TokenwinError(f"{self._http.url} no longer answers as an SGLang server.")
@@ -96,7 +110,8 @@ class SGLang:
             why_no_given_ids=why_no_given_ids,
         )
         if self._adapter:
-            info = with_adapter(info, still_listed(self._adapter, await listed_at(self._http), self._http))
+            listed = await self.models_at(self._http, self._adapter.id)
+            info = with_adapter(info, still_listed(self._adapter, listed, self._http))
         self._http.watch(info, self.describe)
         return info
 

@@ -75,6 +75,10 @@ class VLLM:
     async def answers_at(http: Http) -> bool:
         return any(entry.owned_by == "vllm" for entry in (await listed_at(http))[:1])
 
+    @staticmethod
+    async def models_at(http: Http, name: str | None) -> list[Served]:
+        return await listed_at(http)
+
     async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
         if not (listed := await listed_at(self._http)):
             raise TokenwinError(f"{self._http.url} no longer answers as a vLLM server.")
