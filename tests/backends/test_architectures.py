@@ -13,8 +13,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*length limit")
 
 SWITCH = 16  # the length beyond which the RoPE changes
 BASICS = {
-    **{"vocab_size": VOCAB_SIZE, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.4},
-    **{"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0},
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "initializer_range": 0.4,
+    "bos_token_id": 1,
+    "eos_token_id": 1,
+    "pad_token_id": 0,
 }
 TEXT = BASICS | {"intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
 THREE_AXES = TEXT | {"head_dim": 8, "rope_scaling": {"rope_type": "default", "mrope_section": [2, 1, 1]}}
@@ -50,13 +55,13 @@ LENGTHS = [(30, 5), (3, 4), (10, 6), (9, 8), (12, 12), (1, 20), (18, 3)]
 PROMPTS = [np.random.default_rng(n).integers(0, VOCAB_SIZE, n) for n, _ in LENGTHS]
 
 
-def write_family(folder, family):
+def write_family(folder, family, **settings):
     import copy
 
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-    config = AutoConfig.for_model(family, **copy.deepcopy(FAMILIES[family]))
+    config = AutoConfig.for_model(family, **copy.deepcopy(FAMILIES[family] | settings))
     kind = AutoModelForImageTextToText if "vision_config" in FAMILIES[family] else AutoModelForCausalLM
     torch.manual_seed(0)
     model = kind.from_config(config)
@@ -127,3 +132,11 @@ def test_a_whole_run_agrees_with_plain_passes(tmp_path, family):
         expected = plain.logprobs(run.prompt_ids(rollout), tokens.token_id.tolist())
         assert tokens.student_logprob.tolist() == pytest.approx(expected, abs=2e-4)
         assert tokens.teacher_logprob.tolist() == pytest.approx(expected, abs=2e-4)
+
+
+def test_a_switch_of_the_rope_inside_the_probe_is_not_taken_for_noise(tmp_path):
+    folder = write_family(tmp_path, "phi3", original_max_position_embeddings=80)
+    run = tw.score(
+        student=folder, teachers=["self"], contexts=["same_as_student"], dataset=["Why?"], max_new_tokens=2
+    )
+    assert run.provenance["noise_floor"] < 1e-3

@@ -137,6 +137,7 @@ def test_after_a_restart_only_a_changed_adapter_is_given_up(start, tiny_tokenize
         if len(server.sampling_requests) == 1 and body in server.sampling_requests:
             server.engine.adapters = now
             return DROP
+        return None
 
     server = start("sglang", tamper=restart_while_the_base_samples)
     run = tw.score(student=server.url, teachers=[f"tuned={server.url}"], **SMALL | {"retries": 1})
@@ -181,3 +182,17 @@ def test_an_adapter_as_teacher_takes_the_padded_ids_of_its_base(start, tmp_path)
     server = start("sglang", write_tokenizer(tmp_path, vocab_size=320), script=[5, 319, 7])
     run, _ = cautions(student=server.url, teachers=[f"tuned={server.url}"])
     assert run.tokens().teacher_logprob.tolist() == expected(server, "tuned", run)
+
+
+def test_an_adapter_that_leaks_into_its_base_is_noticed(start):
+    """As on vLLM 0.32's CPU build, where it takes a shared batch; here, any earlier request."""
+
+    def leak(choice):
+        *earlier, body = server.requests
+        if body["model"] != "tuned" and any(other["model"] == "tuned" for other in earlier):
+            for entry in filter(None, choice.get("prompt_logprobs", ())):
+                next(iter(entry.values()))["logprob"] -= 0.25
+
+    server = start("vllm", alias="base", tamper=leak)
+    with pytest.warns(tw.TokenwinWarning, match=r"Two passes of base .* 0\.25 .*applies an adapter"):
+        tw.score(student=f"tuned={server.url}", teachers=[f"base={server.url}"], **SMALL)

@@ -14,7 +14,7 @@ from tests.fakes.sglang_engine import Refused
 from tests.fakes.vllm import FakeVLLM, as_npy
 from tokenwin.backends.protocol import RequestFailed
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*length limit")
+pytestmark = pytest.mark.filterwarnings("ignore:.*length limit", "ignore:.*first token")
 SMALL = {"contexts": ["same_as_student"], "dataset": ["Why?"], "max_new_tokens": 6, "retries": 0}
 FIELD = "prompt_token_id_logprobs"
 
@@ -46,7 +46,7 @@ def test_both_kls_and_the_jsd_are_measured(tiny_tokenizer, kind):
         FakeVLLM(tiny_tokenizer, token_route="open", salt=1, adapters=adapters, max_logprobs=5) as teacher,
     ):
         run = tw.score(student=student.url, teachers=[f"tuned={teacher.url}"], top_logprobs=5, **SMALL)
-    tokens, prompt = run.tokens(), run.prompt_ids(0).tolist()
+    tokens, prompt = run.tokens(), run.prompt_ids(0)
     ids = tokens.token_id.tolist()
     wholes = [
         [engine.model.next_logprobs(prompt + ids[:i]) for i in range(len(ids))]
@@ -56,23 +56,29 @@ def test_both_kls_and_the_jsd_are_measured(tiny_tokenizer, kind):
         assert tokens[name].tolist() == pytest.approx(values, abs=1e-4)
 
 
-def test_recorded_values_are_read():
-    """The expected ones are those of a plain forward pass."""
-    with Replay("vllm/models", "vllm/given_ids") as server:
-        result = scored(server, CAPITAL[:4], [314, 21285], top_k=2, given_ids=[[28, 314], [260, 7042]])
+def test_a_recorded_reply_without_the_values_is_not_trusted_and_with_them_is_read():
+    """The recording is of a request without given ids. Its own lists tell what the values would be."""
+    asked = {"top_k": 2, "given_ids": [[28, 314], [260, 7042]]}
+    values = np.array([[-1.13401, -1.26743], [-1.32519, -0.75648]], np.float32)
+    with Replay("vllm/models", "vllm/token_route") as server:
+        with pytest.raises(RequestFailed, match="no log-probs of the given ids"):
+            scored(server, CAPITAL[:4], [314, 21285], **asked)
+        server.exchanges["/inference/v1/generate"].reply[FIELD] = as_npy(values)
+        result = scored(server, CAPITAL[:4], [314, 21285], **asked)
     assert result.logprob == pytest.approx([-1.26743, -16.72418], abs=1e-4)
-    assert result.at_given_ids.ravel() == pytest.approx([-1.13401, -1.26743, -1.32519, -0.75648], abs=1e-4)
+    assert result.at_given_ids.tolist() == values.tolist()
 
 
 def test_the_fake_answers_as_the_recording_does():
-    real = recorded("vllm/given_ids")
+    real = recorded("vllm/token_route")
+    parameters = real.request["sampling_params"] | {"prompt_logprob_token_ids": [[0]] * 5}
     with FakeVLLM(real.request["model"], token_route="open") as server:
-        fake = send(server.url, real.path, real.request)
+        fake = send(server.url, real.path, real.request | {"sampling_params": parameters})
+    assert fake.reply.keys() <= real.reply.keys()
     shapes = [
         (
             (reply["model"], reply["prompt_token_ids"], reply["choices"][0]["finish_reason"]),
             [entry and next(iter(entry)) for entry in reply["prompt_logprobs"]],
-            (values_of(reply).shape, values_of(reply).dtype),
         )
         for reply in (real.reply, fake.reply)
     ]
@@ -112,7 +118,9 @@ def test_a_run_without_top_tokens_does_not_try_the_route(tiny_tokenizer):
 
 def test_a_reply_from_the_base_is_no_score_of_the_adapter():
     with (
-        FakeVLLM(token_route="open", adapters={"tuned": "/a"}, tamper=lambda r: r.update(model="base")) as server,
+        FakeVLLM(
+            token_route="open", adapters={"tuned": "/a"}, tamper=lambda r: r.update(model="base")
+        ) as server,
         pytest.raises(RequestFailed, match="not come from the adapter tuned"),
     ):
         scored(server, given_ids=[[1], [2]], name="tuned")

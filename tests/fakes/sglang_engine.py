@@ -69,7 +69,8 @@ class Engine:
         require(self.adapters, f"LoRA adapter '{name}' was requested, but LoRA is not enabled.")
         require(
             name in self.adapters,
-            f"Got LoRA adapter that has never been loaded: {name}\nAll loaded adapters: {self.adapters.keys()}.",
+            f"Got LoRA adapter that has never been loaded: {name}\n"
+            f"All loaded adapters: {self.adapters.keys()}.",
         )
         return replace(self, salt=self.salt + 1 + zlib.crc32(self.adapters[name].encode()) % 10_000)
 

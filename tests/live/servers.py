@@ -49,7 +49,10 @@ def running_servers(count: int, scratch: Path, options: Sequence[str] = ()) -> I
             log = scratch / f"{port}.log"
             with log.open("wb") as output:
                 process = subprocess.Popen(
-                    ["bash", SCRIPTS / "serve.sh", str(port), *options], env=environment, stdout=output, stderr=output
+                    ["bash", SCRIPTS / "serve.sh", str(port), *options],
+                    env=environment,
+                    stdout=output,
+                    stderr=output,
                 )
             cleanup.callback(_stop, process)
             started[f"http://127.0.0.1:{port}"] = process, log

@@ -61,8 +61,10 @@ class Backends:
         return self._backends.setdefault((address.target, None), local)
 
     async def close(self) -> None:
-        for opened in (*self._backends.values(), *self._servers.values()):
-            await opened.close()
+        for backend in self._backends.values():
+            await backend.close()
+        for http in self._servers.values():  # one may have got no backend
+            await http.close()
 
     async def _on_server(self, address: Address) -> Backend:
         from tokenwin.backends.http import Http

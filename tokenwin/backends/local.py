@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenwin.backends.checkpoint import Checkpoint, find_checkpoint, full_name
 from tokenwin.backends.protocol import ModelInfo, RequestFailed, Sample, SampleRequest, Scored, ScoreRequest
+from tokenwin.backends.rope import Rope, rope_of
 from tokenwin.errors import TokenwinError, gist, missing_extra
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Local:
             dtype=dtype_of(checkpoint.config),
             scores_given_ids=True,
             max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
+            depends_on_length=rope_of(config) != Rope(),
             base=full_name(checkpoint.source) if adapter else None,
             vocab_size=(adapter.vocab_size or config.get("vocab_size")) if adapter else None,
         )

@@ -35,6 +35,7 @@ class ModelInfo:
     takes_seeds: bool = True
     base: str | None = None  # the model under an adapter
     vocab_size: int | None = None  # where the tokenizer's folder may not tell, as with an adapter
+    depends_on_length: bool = False  # later tokens can change earlier values, as with LongRoPE
     why_no_given_ids: str | None = None  # a sentence or two, with what to do
 
 

@@ -30,6 +30,7 @@ def rope_of(config: dict[str, Any]) -> Rope:
             grows_beyond = config.get("max_position_embeddings")
         elif kind in ("longrope", "su") or "long_factor" in part:
             # Versions differ in which of the two they read, and one too many only splits a batch.
-            stated = {source.get("original_max_position_embeddings") for source in (part, config)} - {None}
-            switches |= stated or {config["max_position_embeddings"]}
+            key = "original_max_position_embeddings"
+            stated = {source[key] for source in (part, config) if source.get(key)}
+            switches |= stated or {config.get("max_position_embeddings", 0)}
     return Rope(frozenset(switches), grows_beyond)

@@ -28,7 +28,7 @@ from tokenwin.text.arrays import Floats, Ints
 T = TypeVar("T")
 
 _TOKEN_ROUTE = "/inference/v1/generate"
-_TURN_ON = "That takes vLLM 0.35 or later, started with --enable-scale-out."
+_TURN_ON = "That takes a recent vLLM, such as 0.35, started with --enable-scale-out."
 _FLOOR = -9999  # stands for minus infinity in a position's list
 _ROUNDING = 0.5  # nats: the two kinds of value come from logits computed apart, perhaps in bfloat16
 
@@ -169,10 +169,11 @@ class VLLM:
             scored = await self.score(ScoreRequest(prompt, response, 6, given_ids=response[:, None]))
         except TokenwinError:  # a closed route answers 403, as to a wrong key, but this key has worked
             return _TURN_ON
+        except Refused as error:
+            is_absent = str(error).startswith(("HTTP 404", "HTTP 405"))
+            return _TURN_ON if is_absent else f"vLLM refuses them ({error})."
         except RequestFailed as error:
-            if isinstance(error, Refused) and str(error).startswith(("HTTP 404", "HTTP 405")):
-                return _TURN_ON
-            return f"vLLM failed when asked to ({str(error).rstrip('.')}). {_TURN_ON}"
+            return f"vLLM failed when asked to ({error}). {_TURN_ON}"
         assert scored.at_given_ids is not None
         if np.isnan(scored.at_given_ids).any():
             return f"vLLM gave no numbers when asked to. {_TURN_ON}"

@@ -27,8 +27,7 @@ async def probe(plan: Plan) -> dict[str, Any]:
     """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
     by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
     scorers = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
-    top_k = plan.options.top_logprobs
-    alone = await asyncio.gather(*(_try(_alone(s, plan.rows, top_k or (s is plan.student))) for s in scorers))
+    alone = await _each_alone(scorers, plan)
     floors, _ = await asyncio.gather(
         asyncio.gather(*(_noise(s, plan.rows, first) for s, first in zip(scorers, alone, strict=True))),
         _first_tokens(plan, alone[0] if plan.student else None),
@@ -38,10 +37,30 @@ async def probe(plan: Plan) -> dict[str, Any]:
             warn(
                 f"Two passes of {scorer.model.label} over the same tokens differ by up to {floor:.2f} nats, "
                 f"more than the tie of {DEFAULT_TIE}. Smaller deltas are noise: raise --tie, or serve it in "
-                "float32."
+                f"float32.{_leak_advice(scorer, scorers)}"
             )
     known = [floor for floor in (*floors, plan.earlier.get("noise_floor")) if floor is not None]
     return {"noise_floor": max(known, default=None)}
+
+
+async def _each_alone(scorers: list[Scorer], plan: Plan) -> list[Scored | None]:
+    """Adapters go after the other models, so that no base model shares this pass with one."""
+    results: dict[int, Scored | None] = {}
+    for is_adapter in (False, True):
+        group = [s for s in scorers if (s.model.info.base is not None) == is_adapter]
+        passes = (_try(_alone(s, plan.rows, plan.options.top_logprobs or (s is plan.student))) for s in group)
+        results.update(zip(map(id, group), await asyncio.gather(*passes), strict=True))
+    return [results[id(scorer)] for scorer in scorers]
+
+
+def _leak_advice(scorer: Scorer, scorers: list[Scorer]) -> str:
+    info = scorer.model.info
+    if info.backend != "vllm" or all(other.model.info.base != info.name for other in scorers):
+        return ""
+    return (
+        " On a CPU the values may be wrong: vLLM 0.32 applies an adapter to the base model's requests in the "
+        "same batch. Use 0.35, or serve the base model apart."
+    )
 
 
 async def _try(work: Awaitable[Any]) -> Any:
@@ -83,6 +102,8 @@ async def _noise(scorer: Scorer, rows: list[int], alone: Scored | None) -> float
     batch = await asyncio.gather(
         *(_try(_score(scorer, rows, ids[: round(share * len(ids))])) for share in (1, *_NEIGHBOURS))
     )
+    if scorer.model.info.depends_on_length:  # a shorter pass may differ, and that is no noise
+        batch = batch[:1]
     with np.errstate(invalid="ignore"):
         differences = [np.abs(s.logprob - alone.logprob[: len(s.logprob)]) for s in batch if s is not None]
     spread = np.concatenate([[], *differences])
