@@ -17,8 +17,8 @@ from tests.fakes.sglang_engine import Engine, Refused, require
 class FakeVLLM(BackgroundServer):
     """Used like `FakeSGLang`, with the same model for the same keywords.
 
-    `tamper` sees the first choice, or the whole reply of the token route. `token_route` is "absent" as in
-    0.32 and "closed" as in 0.35, both without --enable-scale-out, or "open".
+    `tamper` sees the first choice, or the whole reply of the token route. `token_route` is "absent",
+    "closed" as in 0.32 and 0.35 without --enable-scale-out, or "open".
     """
 
     def __init__(
