@@ -20,16 +20,21 @@ def warn_of(plan: Plan) -> None:
     if plan.student and plan.given is None and not plan.student.model.info.takes_seeds:
         warn("This SGLang ignores seeds without --enable-deterministic-inference, so a new run will differ.")
     if options.top_logprobs and plan.teachers:
-        if not (plan.student and plan.student.model.info.scores_given_ids):
-            why = "The student's backend cannot score given ids" if plan.student else "No --student is given"
-            warn(f"{why}, so forward KL and JSD are left out.")
+        if plan.student is None:
+            warn("No --student is given, so forward KL and JSD are left out.")
+        elif not plan.student.model.info.scores_given_ids:
+            _warn_of_no_given_ids("The student's server", "forward", plan.student)
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
         if not (plan.student or any(score and score.top_ids is not None for score in stored)):
             warn("These rollouts lack the student's top tokens, so reverse KL is left out. Give --student.")
-        for label in {
-            s.model.label: None for s in plan.teachers if s.shares_ids and not s.model.info.scores_given_ids
-        }:
-            warn(f"The backend of {label} cannot score given ids, so its reverse KL and JSD are left out.")
+        for label, scorer in {s.model.label: s for s in plan.teachers if s.shares_ids}.items():
+            if not scorer.model.info.scores_given_ids:
+                _warn_of_no_given_ids(f"The server of {label}", "its reverse", scorer)
+
+
+def _warn_of_no_given_ids(server: str, which: str, scorer: Scorer) -> None:
+    why = scorer.model.info.why_no_given_ids or ""
+    warn(f"{server} cannot score given ids, so {which} KL and JSD are left out. {why}".rstrip())
 
 
 def _student_prompt_text(plan: Plan) -> str | None:
