@@ -36,7 +36,29 @@ ROWS = {
         "B",
     ),
     "medqa": ({"question": "Which?", "options": dict(zip("ABC", METALS)), "answer": "iron"}, LETTERED, "C"),  # noqa: B905
-    "aqua": ({"question": "Which?", "options": ["A)neon", "B)sulphur", "C)iron"]}, LETTERED, None),
+    "aqua": (
+        {"question": "Which?", "options": ["A)neon", "B)sulphur", "C)iron"], "correct": "C"},
+        LETTERED,
+        "C",
+    ),
+    "medmcqa": (
+        {"question": "Which?", "opa": "neon", "opb": "sulphur", "opc": "iron", "cop": 1},
+        LETTERED,
+        "B",
+    ),
+    "letters as choices": (
+        {"question": "Which?", "options": {"A": "B", "B": "A"}, "answer": "B", "answer_idx": "A"},
+        "Which?\n\nA. B\nB. A",
+        "A",
+    ),
+    "letter not shown": (
+        {"prompt": "Ann or Bob?", "choices": ["Ann", "Bob"], "answer": "B"},
+        "Ann or Bob?",
+        "Bob",
+    ),
+    "a tag": ({"question": "Why?", "context": "answer_only"}, "Why?", None),
+    "target": ({"question": "Why?", "target": "fr", "solution": r"\boxed{4}"}, "Why?", "4"),
+    "code": ({"question": "Why?", "answer": "def f():\n\tan = 1"}, "Why?", "def f():\n\tan = 1"),
     "a column each": (
         {"question": "Which?", "A": "neon", "B": "sulphur", "C": "iron", "D": "argon", "answer": "C"},
         LETTERED + "\nD. argon",
@@ -62,7 +84,7 @@ ROWS = {
         "neon or iron?",
         "iron",
     ),
-    "operands": ({"question": "a + b?", "a": 1, "b": 2, "answer": 3}, "a + b?", "3"),
+    "operands": ({"question": "a + b?", "a": 1, "b": 2, "c": 3, "d": 4, "answer": 3}, "a + b?", "3"),
     "system": ({"system": "Be brief.", "prompt": "Why?"}, [SYSTEM, user("Why?")], None),
     "system twice": ({"system": "Be brief.", "prompt": [SYSTEM, user("Why?")]}, [SYSTEM, user("Why?")], None),
     "developer": ({"prompt": [SYSTEM | {"role": "developer"}, user("Why?")]}, [SYSTEM, user("Why?")], None),
@@ -128,6 +150,10 @@ def test_answers_that_count_from_1_are_not_read_from_0():
         ({"options": {"temperature": 1}}, "'options' is not put into the prompt"),
         ({"history": [["Hi", "Hello"]]}, "'history' is not put into the prompt"),
         ({"choices": ["1", "0"], "answer": 1}, "both the text of one choice and the index of another"),
+        ({"prompt": "How?", "context": "A text."}, "'context' is not put into the prompt"),
+        ({"input": "2, 3"}, "'input' is not put into the prompt"),
+        ({"prompt": [user("Which?")], "choices": METALS}, "does not show the row's choices"),
+        ({"choices": ["C", "N", "O"], "answer": "C"}, "one choice's letter and another's text"),
         ({"answer": "7", "label": "8"}, "read from 'answer', not 'label'"),
         ({"answer": ["7", "seven"]}, "several values"),
         ({"tools": ["search"]}, "no definitions of tools"),
@@ -159,7 +185,7 @@ def test_a_template_builds_the_question_from_columns(tmp_path, holder):
     (tmp_path / "ask.j2").write_text("{{ row['the story'] }} {{ ask }}{{ hint }} {{ choices | join('/') }}\n")
     for template in (tmp_path / "ask.j2", (tmp_path / "ask.j2").read_text()):
         (problem,) = tw.load_problems(HOLDERS[holder](rows, tmp_path), prompt_template=template)
-        assert (problem.question, problem.answer) == ("{{ 7 * 7 }} Which? neon/sulphur/iron", "C")
+        assert (problem.question, problem.answer) == ("{{ 7 * 7 }} Which? neon/sulphur/iron", "iron")
 
 
 @pytest.mark.parametrize(
@@ -187,3 +213,18 @@ def test_a_table_of_rollouts_is_not_changed_and_its_nulls_are_unknown():
 def test_a_message_keeps_the_order_of_its_keys_which_stored_runs_have_digested():
     (problem,) = tw.load_problems([{"prompt": [{"content": "Why?", "name": "Al", "role": "user"}]}])
     assert list(problem.messages[0]) == ["content", "name", "role"]
+
+
+def test_answers_that_count_from_0_are_not_read_by_columns_that_count_from_1():
+    with pytest.raises(tw.InputError, match="answer 0 for 2 choices"):
+        tw.load_problems([{"question": "Which?", "option1": "neon", "option2": "iron", "answer": 0}])
+
+
+def test_a_solved_chat_beside_the_question_is_not_the_prompt():
+    solved = [user("Why?"), {"role": "assistant", "content": "So."}]
+    assert tw.load_problems([{"problem": "Why?", "messages": solved}])[0].messages == [user("Why?")]
+
+
+def test_a_document_may_have_an_instruction_beside_its_rows(tmp_path):
+    (path := tmp_path / "set.json").write_text('{"instruction": "All", "data": [{"question": "Why?"}]}')
+    assert [problem.question for problem in tw.load_problems(path)] == ["Why?"]

@@ -18,6 +18,8 @@ from tests.inputs.foreign import (
     user,
     verl_row,
 )
+from tokenwin.inputs.load import read_run
+from tokenwin.inputs.rows.columns import Keys
 from tokenwin.text.segments import TOOL
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
@@ -61,6 +63,8 @@ def test_a_true_or_false_label_judges_the_response_and_is_no_answer(tmp_path, su
     ("columns", "rewards"),
     [
         ({"correctness": [1.0, 0.0], "format_reward": [1.0, 1.0]}, [2, 1]),
+        ({"solved": [1.0, 0.0], "answer": [18.0, 18.0]}, [1, 0]),
+        ({"solved": [1.0, 0.0], "difficulty": [3.5, 3.5]}, [1, 0]),
         ({"format_reward": [1.0, 1.0], "solved": [1.0, 0.0]}, [2, 1]),
         ({"solved": [1.0, 0.0], "tidy": [0.0, 0.5], "seconds": [1.0, 9.0]}, [1, 0.5]),
         ({"solved": [1.0, 0.0], "solution": ["5", "5"], "seconds": [9.0, 1.0], "n": [7, 7]}, [1, 0]),
@@ -162,6 +166,8 @@ def typed(message):
         ({"messages": [typed(ASKED), typed(SAID)]}, None),
         ({"instruction": "2 + 3?", "input": "", "output": "5"}, None),
         ({"question": "2 + 3?", "pred": "B", "model_outputs": "5"}, None),
+        ({"prompt": [ASKED], "next_message": SAID}, "next_message"),
+        ({"messages": [ASKED, assistant("Gold")], "response": "5"}, "response"),
         ({"prompt": [ASKED], "turns": [SAID]}, None),
         ({"question": "2 + 3?", "response": "no", "said": {"text": ["5"]}}, "said.text.0"),
         ({"prompt": "2 + 3?", "chosen": [ASKED, SAID], "rejected": [ASKED, assistant("6")]}, "chosen"),
@@ -201,6 +207,41 @@ def test_values_per_token_are_named_as_unused():
 
 
 def test_a_spreadsheets_total_is_no_rollout(tmp_path):
-    (path := tmp_path / "log.csv").write_text("prompt,response,reward\nTotal cost?,5,1\nTotal,,1\n")
+    (path := tmp_path / "log.csv").write_text("prompt,response,reward\nsum,3+4,1\nTotal,,1\n")
     with pytest.raises(tw.InputError, match="line 3 is a spreadsheet's 'Total' row"):
         tw.load(path)
+
+
+@pytest.mark.parametrize("text", [json.dumps([ASKED, SAID]), '[{"role": "manager"}]', "[" * 150 + "]" * 150])
+def test_a_response_that_spells_json_is_only_text(text):
+    (record,), _ = opened([{"prompt": "Write JSON.", "response": text}])
+    assert (record.as_problem().question, record.response) == ("Write JSON.", text)
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"messages": [ASKED, assistant("Gold")], "response": "5"}, "from 'messages', not 'response'"),
+        ({"prompt": "Why?", "output": "Gold", "model_output": "5"}, "from 'output', not 'model_output'"),
+        ({"prompt": "Why?", "response": "No", "label": True}, "is read as a grade"),
+        ({"prompt": "Why?", "response": "No", "reward": {"style": 1}}, "has none of the keys"),
+    ],
+)
+def test_a_choice_between_columns_is_said(row, said):
+    assert said in opened([row])[1]
+
+
+def test_a_column_that_is_named_as_the_answer_is_no_grade():
+    run = read_run([{"question": "Is it?", "label": True, "response": "no"}], keys=Keys(answer="label"))
+    assert [(r.answer, r.reward, r.correct) for r in run._records] == [("True", None, None)]
+
+
+def test_an_empty_chat_is_left_out():
+    records, said = opened([{"conversations": [ASKED, SAID]}, {"conversations": []}])
+    assert len(records) == 1 and "left out. See item 1" in said
+
+
+def test_lm_evals_chats_and_repeats():
+    sent = {"gen_args_0": {"arg_0": [json.dumps([ASKED])], "arg_1": {"until": []}}}
+    table = tw.load([{"doc": {}, "arguments": sent, "resps": [["5", "6"]]}]).rollouts()
+    assert table[["question", "response"]].values.tolist() == [["2 + 3?", "5"], ["2 + 3?", "6"]]

@@ -125,3 +125,9 @@ def test_the_options_that_name_columns_serve_a_log_too(rescore, tiny_tokenizer):
     run, _ = rescore(rows, prompt_template="{{ a }} + {{ b }}?", response_key="said", answer_key="sum")
     assert run.prompt_ids(0) == encode(tiny_tokenizer, chat("1 + 2?"))
     assert run.rollouts().loc[0, ["response", "answer"]].tolist() == ["3", "3"]
+
+
+def test_a_question_that_a_set_asks_twice_keeps_each_answer(rescore):
+    dataset = [{"question": "Guess.", "answer": answer} for answer in ("3", "8")]
+    run, said = rescore([row | {"response": "8", "reward": 0} for row in dataset], dataset=dataset)
+    assert run.rollouts().answer.tolist() == ["3", "8"] and "replaces" not in said

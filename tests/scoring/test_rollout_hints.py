@@ -160,7 +160,12 @@ def test_a_teacher_answers_under_the_first_hint_that_there_is(rescore):
 
 
 @pytest.mark.parametrize(
-    ("context", "message"), [("feedback", "needs feedback"), ("sibling_solution", "--n-samples-per-prompt 2")]
+    ("context", "message"),
+    [
+        ("feedback", "no feedback.*--reward"),
+        ({"own": "{{ metadata.hnt }} {{ response }}"}, "no metadata.hnt"),
+        ("sibling_solution", "--n-samples-per-prompt 2"),
+    ],
 )
 def test_a_hint_that_no_rollout_could_have_stops_the_run(score, context, message):
     with pytest.raises(tw.InputError, match=message):
@@ -184,3 +189,19 @@ def test_a_wrong_choice_is_one_of_those_offered(score, told):
     rows = [{"question": f"{n}?", "choices": ["yes", "no"], "answer": 0} for n in range(8)]
     run = score(dataset=rows, contexts={"own": "{{ question }} {{ wrong_answer }}"}, reward=judge)
     assert {text[-1] for text in told(run)} == {"B"}
+
+
+@pytest.mark.usefixtures("counting")
+def test_another_threshold_gives_other_siblings(score, told, tmp_path):
+    def tenth(response, problem):
+        return int(response) / 10
+
+    options = {"dataset": ["Two?"], "n_samples_per_prompt": 3, "concurrency": 1, "reward": tenth}
+    options |= {"contexts": ["sibling_solution"], "output": tmp_path / "run.parquet"}
+    assert told(score(**options, right_above=0)) == [SOLUTION.format("Two?", n) for n in (2, 1, 1)]
+    assert told(score(**options, right_above=0.25)) == [*[SOLUTION.format("Two?", 3)] * 2, None]
+
+
+def test_a_shard_counts_as_right_what_the_whole_run_does(rescore, told):
+    rows = pd.DataFrame({"prompt": [*"AABB"], "response": [*"abcd"], "reward": [0, 1, 0.5, 2]})
+    assert told(rescore("sibling_solution", rows, right_above=1.5, shard="0/2")) == [None, None]

@@ -20,9 +20,8 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
         return run
     provenance = run.provenance
     imported = provenance.get("imported") or {}
-    own = {record.problem: record.as_problem() for record in run._records}
-    asked = {row: problem.question for row, problem in own.items()}
-    found, exact = _matched(list(own.values()), dataset)
+    asked = {record.problem: record.as_problem().question for record in run._records}
+    found, exact = _matched([record.as_problem() for record in run._records], dataset)
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -43,7 +42,7 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     text, records, relabelled = json_text(provenance), [], []
     for record in run._records:
         logged = record.as_problem()
-        same = exact.get(_wording(logged))
+        same = exact.get((_wording(logged), logged.answer)) or exact.get((_wording(logged), None))
         if problem := same or found.get(asked[record.problem]):
             prompt = logged if is_exact or _logged_more(record, problem) else problem
             answer = _answer(logged, problem, is_same=same is not None)
@@ -60,21 +59,33 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     return Run(records)
 
 
-def _matched(own: list[Problem], dataset: Iterable[Problem]) -> tuple[dict[str, Problem], dict[str, Problem]]:
-    """By question, and by the wording of every message, which tells problems with one question apart."""
-    wanted = set(map(_wording, own))
-    exact: dict[str, Problem] = {}
+_Key = tuple[str, str | None]  # the wording of every message, and the answer or None for any
+
+
+def _matched(
+    own: list[Problem], dataset: Iterable[Problem]
+) -> tuple[dict[str, Problem], dict[_Key, Problem]]:
+    """By question, and also exactly, which tells problems with one question apart."""
+    wanted = {(_wording(problem), problem.answer) for problem in own}
+    wordings = {wording for wording, _ in wanted}
+    exact: dict[_Key, Problem] = {}
 
     def noted() -> Iterator[Problem]:
         for problem in dataset:
-            if (wording := _wording(problem)) in wanted:
-                exact.setdefault(wording, problem)
+            if (wording := _wording(problem)) in wordings:
+                for key in ((wording, None), (wording, problem.answer)):
+                    exact.setdefault(key, problem)
+                    wanted.discard(key)
             yield problem
 
     found = matches({problem.question for problem in own}, problems := noted())
-    if any(len(problem.messages) > 1 for problem in own):  # another row may have that system message
-        while len(exact) < len(wanted) and next(problems, None):
-            pass
+    # A later row may have the same question, with this system message or this answer.
+    if (wanted and any(len(p.messages) > 1 for p in own)) or any(
+        (wording, None) in exact for wording, _ in wanted
+    ):
+        for _ in problems:
+            if not wanted:
+                break
     return found, exact
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 
 import msgspec
@@ -28,7 +29,7 @@ from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.passes import needs_pass, score_rollout
 from tokenwin.scoring.plan import Job, Plan
 from tokenwin.scoring.progress import ProgressReport
-from tokenwin.scoring.prompt_checks import verdicts_of
+from tokenwin.scoring.prompt_checks import grades_will_change, verdicts_of
 from tokenwin.scoring.scorer import Scorer
 from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import segment_codes
@@ -43,6 +44,7 @@ class Pipeline:
         self._unsampled: Counter[str] = Counter()
         self._earlier_answers = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
         self._problems_begun: set[int] = set()
+        self._given_pairs = {s.pair for r in plan.given or () for s in r.scores if s.logprob is not None}
         self._at_once = [teacher for teacher in plan.teachers if not teacher.context.sees_rollout]
         self._later = [teacher for teacher in plan.teachers if teacher.context.sees_rollout]
 
@@ -65,14 +67,15 @@ class Pipeline:
 
     def _steps_after_grading(self) -> Iterator[Callable[[], Awaitable[None]]]:
         """For hints about the rollout. Only the whole run's rewards tell which siblings are right."""
-        verdicts = verdicts_of(self._journal, self._plan, [teacher.context for teacher in self._later])
+        graded = self._journal if grades_will_change(self._plan) else self._plan.given or ()  # of every shard
+        verdicts = verdicts_of(graded, self._plan, [teacher.context for teacher in self._later])
         answered: set[int] = set()
         for group in sibling_groups(self._journal):
             hinted: list[list[Scorer]] = []
             for rollout, attempt in zip(group, attempts_of(group, self._journal.get, verdicts), strict=True):
                 record = self._journal.get(rollout)
                 hinted.append([teacher.about(record, attempt) for teacher in self._later])
-                yield from (partial(self._score, record, teacher) for teacher in hinted[-1])
+                yield from (partial(self._score_hinted, record, teacher) for teacher in hinted[-1])
             if record.problem not in answered and self._plan.options.teacher_samples:
                 answered.add(record.problem)
                 for alike in zip(*hinted, strict=True):
@@ -159,6 +162,16 @@ class Pipeline:
         if student and self._plan.options.top_logprobs:  # the teachers must know the student's top tokens
             await self._score(record, student.pop())
         await all_or_none(self._score(record, scorer) for scorer in (*student, *self._at_once))
+
+    async def _score_hinted(self, record: Rollout, teacher: Scorer) -> None:
+        """A score of an earlier try is done again if a new grade or threshold has changed its hint."""
+        stored, hint = record.score(teacher.pair), None
+        if stored and stored.logprob is not None and teacher.pair not in self._given_pairs:
+            with suppress(RequestFailed):
+                hint = teacher.prompt(record.problem).text
+            if hint != stored.prompts[0].text:
+                record.scores.remove(stored)
+        await self._score(record, teacher)
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
         if not needs_pass(record, scorer, self._plan):

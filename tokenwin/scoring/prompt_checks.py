@@ -7,17 +7,24 @@ from dataclasses import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.records import Rollout, json_text
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
-from tokenwin.scoring.attempts import Attempt, attempts_of, sibling_groups
+from tokenwin.scoring.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
 from tokenwin.scoring.contexts import Context, Lacking, TemplateContext
 from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.plan import Plan
 from tokenwin.scoring.scorer import Scorer
 
+_ADVICE = {
+    "no feedback:": "Give a --reward that returns (score, feedback), or --rollouts with feedback, or choose",
+    "no right sibling:": "It takes --n-samples-per-prompt 2 or more, and a right rollout. Or choose",
+}
+
 
 def check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) -> None:
     """Whether the problems, or the rollouts that are given, have what the context asks for."""
-    if context.sees_rollout and _grades_will_change(plan):
-        return _check_will_have(context, plan)
+    if context.sees_rollout and grades_will_change(plan):
+        if not isinstance(context, TemplateContext):  # a function is called only with real rollouts
+            return None
+        hints = replace(hints, attempt=_at_best(plan))
     noun, lacking, total = "problem" if plan.given is None else "rollout", {}, 0
     each = ((r.rollout, r.problem, hints.about(r, attempt)) for r, attempt in given_attempts(plan, context))
     for number, row, own in each if plan.given else ((row, row, hints) for row in plan.problems):
@@ -35,7 +42,7 @@ def check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) 
         present = (
             f"The columns of {plan.source or 'the data set'} are: {', '.join(columns)}. " if columns else ""
         )
-        keys = "Choose"
+        keys = next((advice for start, advice in _ADVICE.items() if str(first).startswith(start)), "Choose")
         if columns and str(first).startswith(("no answer:", "no solution:")):
             keys = "Name the right one with --answer-key or --solution-key, or choose"
         raise InputError(f"The {noun}s have {first}. {present}{keys} another context.")
@@ -88,7 +95,7 @@ def first_prompts(plan: Plan) -> Iterator[str]:
 def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Rollout, Attempt | None]]:
     """Each rollout of --rollouts, and what the context sees of it, if that is known before the run."""
     records = {record.rollout: record for record in plan.given or ()}
-    if not context.sees_rollout or _grades_will_change(plan):
+    if not context.sees_rollout or grades_will_change(plan):
         yield from ((record, None) for record in records.values())
         return
     verdicts = verdicts_of(records.values(), plan, [context])
@@ -101,6 +108,8 @@ def verdicts_of(records: Iterable[Rollout], plan: Plan, contexts: Iterable[Conte
     verdicts = Verdicts.of_run(records)
     if plan.options.right_above is not None:
         verdicts = replace(verdicts, threshold=plan.options.right_above)
+        if plan.options.shard and grades_will_change(plan):  # its own rewards may be 0 and 1 by chance
+            verdicts = replace(verdicts, pass_or_fail=verdicts.pass_or_fail and not plan.options.reward)
     if verdicts.rewards_only and any("sibling_solution" in _needs(context) for context in contexts):
         # Whatever has been sampled is in the journal, and this option is no setting of it.
         raise InputError(f"A right sibling cannot be chosen: {NOT_PASS_OR_FAIL}. Run again with that added.")
@@ -113,29 +122,22 @@ def _each_asked(scorer: Scorer, plan: Plan) -> Iterator[tuple[int, Scorer]]:
     return ((r.problem, scorer.about(r, attempt)) for r, attempt in given_attempts(plan, scorer.context))
 
 
-def _grades_will_change(plan: Plan) -> bool:
+def grades_will_change(plan: Plan) -> bool:
     if plan.given is None or plan.options.reward:
         return True
     return any(record.reward is None and record.answer is not None for record in plan.given)
 
 
-def _check_will_have(context: Context, plan: Plan) -> None:
-    """What can be told of a hint before its rollout is sampled or graded."""
-    options, needs, source = plan.options, _needs(context), context.source
-    if "is defined" in source or "default" in source:  # it can do without
-        return
-    if plan.given is None and "sibling_solution" in needs and options.n_samples_per_prompt < 2:
-        raise InputError(
-            f"The context {context.name} shows another rollout of the same problem. "
-            "Give --n-samples-per-prompt 2 or more."
-        )
-    has_feedback = any(record.feedback for record in plan.given or ())
-    has_feedback |= any(problem.metadata.get("feedback") for problem in plan.problems.values())
-    if "feedback" in needs and not (options.reward or has_feedback):
-        raise InputError(
-            f"The context {context.name} needs feedback. Give a --reward function that returns "
-            "(score, feedback), or --rollouts with a column called feedback."
-        )
+def _at_best(plan: Plan) -> Attempt:
+    """The most that a rollout of this run could have."""
+    has_feedback = plan.options.reward or any(record.feedback for record in plan.given or ())
+    has_feedback = has_feedback or any(problem.metadata.get("feedback") for problem in plan.problems.values())
+    has_siblings = plan.given or plan.options.n_samples_per_prompt > 1
+    return replace(
+        STAND_IN,
+        feedback=STAND_IN.feedback if has_feedback else None,
+        siblings=STAND_IN.siblings if has_siblings else (),
+    )
 
 
 def _needs(context: Context) -> set[str]:

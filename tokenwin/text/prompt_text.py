@@ -7,7 +7,7 @@ from datetime import date, datetime
 from functools import lru_cache
 from typing import Any
 
-from tokenwin.text.formats import FORMATS, LLAMA, ChatFormat
+from tokenwin.text.formats import FORMATS, LLAMA, ChatFormat, without_empty_thinking
 from tokenwin.text.messages import Message
 
 CLOCK = "strftime_now"  # the function from which a template learns the date
@@ -22,6 +22,8 @@ _DEEPSEEK_BOS = re.compile("\\A(?:<\uff5cbegin\u2581of\u2581sentence\uff5c>)+")
 # Headers without their special tokens. Llama 3 leaves nothing between a turn and the next role.
 _ROLE_LINES = re.compile(r"(?:\A|\n)(system|user|assistant|model)(?=\n|\Z)")
 _LLAMA_ROLES = re.compile(r"(system|user|assistant)\n(?=\n)")
+_TOOL_TURN = re.compile(r"\nuser\n(?=<tool_response>)")
+_AFTER_TOOLS = re.compile(r"</tool_response>(?:\nassistant(?:\n|\Z)|\s*\Z)")
 _FOLLOWS = {None: ("system", "user"), "system": ("user",), "user": ("assistant",), "assistant": ("user",)}
 
 
@@ -29,6 +31,20 @@ def messages_in(prompt: str) -> list[Message]:
     """Empty if the text has no turns. A last message of the assistant is what the prompt put in its turn."""
     found = (_templated(prompt, family) for family in FORMATS if family.header)
     return next(filter(None, found), None) or _stripped(prompt)
+
+
+def replies_in(output: str, thinking_off: bool) -> list[Message]:
+    """An output without its special tokens, where tools' turns have left only their roles."""
+    first, *others = _TOOL_TURN.split(output)
+    replies = [Message.saying("assistant", first)]
+    for stretch in others:
+        results, *after = _AFTER_TOOLS.split(stretch.removeprefix("<tool_response>"), maxsplit=1)
+        for result in results.split("</tool_response>\n<tool_response>"):
+            replies.append(Message.saying("tool", result.removeprefix("\n").removesuffix("\n")))
+        # With thinking off, the template wrote an empty block.
+        if reply := without_empty_thinking("".join(after)) if thinking_off else "".join(after):
+            replies.append(Message.saying("assistant", reply))
+    return replies
 
 
 def printed_day(prompt: str) -> date | None:

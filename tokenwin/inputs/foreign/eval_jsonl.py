@@ -8,9 +8,8 @@ from tokenwin import json_lines
 from tokenwin.errors import count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
-from tokenwin.inputs.foreign.eval_tokens import segments, with_pieces
+from tokenwin.inputs.foreign.eval_tokens import Pieces, segments, with_pieces
 from tokenwin.inputs.foreign.importer import NO_VALUES, provenance_of, wrong_length
-from tokenwin.inputs.foreign.pieces import Pieces
 from tokenwin.run.records import (
     CONTEXT_ALIASES,
     STUDENT_PAIR,

@@ -6,16 +6,13 @@ from collections.abc import Iterable
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign import plain_rows
 from tokenwin.inputs.foreign.importer import Importer, response_text
-from tokenwin.inputs.rows.asked import from_text
 from tokenwin.inputs.rows.columns import Columns
 from tokenwin.inputs.rows.row import Cell, Row
 
 
 def name_of(row: Row, columns: Columns) -> str | None:
-    if (
-        row.has("question")
-        and isinstance(row.values.get("code"), list)
-        and (row.has("gt") or row.has("pred"))
+    if isinstance(row.values.get("code"), list) and (
+        row.has("question", "gt") or row.has("question", "pred")
     ):
         return "qwen2.5-math"
     return "lm-eval" if row.has("doc", "arguments", "resps") else None
@@ -47,13 +44,15 @@ def _add_qwen(row: Row, importer: Importer) -> None:
 
 
 def _add_lm_eval(row: Row, importer: Importer) -> None:
-    prompt, replies = row.find("arguments.gen_args_0.arg_0", "arguments.0.0"), row.find("resps.0")
-    if not (prompt and replies and row.find("arguments.gen_args_0.arg_1.until", "arguments.0.1.until")):
+    prompt, settings = (row.find(f"arguments.gen_args_0.arg_{i}", f"arguments.0.{i}") for i in (0, 1))
+    if not (prompt and (replies := row.find("resps.0")) and settings and isinstance(settings.value, dict)):
         raise InputError(
-            f"{row.where} is of an lm-eval task that writes no text. Name a generate_until task's log."
+            f"{row.where} is of an lm-eval task that writes no text, such as a choice by log-probs."
         )
     # With repeats, a metric is of the responses together.
-    kept = {k: v for k, v in row.values.items() if len(replies.value) == 1 or k not in row.values["metrics"]}
+    together = row.values.get("metrics") or () if replies.value[1:] else ()
+    kept = {name: value for name, value in row.values.items() if name not in together}
+    sent = prompt.value[0] if isinstance(prompt.value, list) else prompt.value  # a chat is a list of its JSON
     for response in replies.value:
-        sample = row.holding(kept | {"resps": response})
-        plain_rows.add(sample, "resps", from_text(str(prompt.value), as_sent=True), importer)
+        sample = row.holding(kept | {"prompt": sent, "resps": response})
+        plain_rows.add(sample, "resps", importer.columns.asked(sample, as_sent=True), importer)

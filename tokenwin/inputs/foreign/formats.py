@@ -85,7 +85,7 @@ def recognise(path: Path, keys: Keys) -> Log:
         )
     if start == parquet.MAGIC and _is_run_parquet(path):
         return Log(path, RUN)
-    columns = Columns(keys)
+    columns = Columns(keys, of_log=True)
     try:
         line = b"rows" if start.startswith((parquet.MAGIC, b"ARRO", b"\xff\xff")) else _first_line(path)
         if eval_jsonl.recognises(line):
@@ -96,7 +96,7 @@ def recognise(path: Path, keys: Keys) -> Log:
         placed = first() if first else None
     except InputError as error:
         raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
-    if placed and isinstance(placed[1], dict) and {"rollout", "segment"} <= placed[1].keys():
+    if placed and isinstance(placed[1], dict) and {"rollout", "problem", "segment"} <= placed[1].keys():
         return Log(path, RUN)
     return _of_rows(str(path), path, placed, columns, lambda: lazy_rows(path, columns.header))
 
@@ -104,7 +104,7 @@ def recognise(path: Path, keys: Keys) -> Log:
 def recognise_table(table: Any, title: str, keys: Keys) -> Log:
     held = InMemory(table, title)
     first = next(held.rows(), None)
-    return _of_rows(title, None, first() if first else None, Columns(keys), held.rows)
+    return _of_rows(title, None, first() if first else None, Columns(keys, of_log=True), held.rows)
 
 
 def _of_rows(

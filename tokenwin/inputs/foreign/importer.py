@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,15 @@ from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
 from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
-from tokenwin.text.formats import without_empty_thinking, without_padding
+from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
+from tokenwin.text.prompt_text import replies_in
 from tokenwin.text.transcript import rendered
 from tokenwin.version import __version__
 
 NO_VALUES = "the file holds no values"
 
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
-_TOOL_TURN = re.compile(r"\nuser\n(?=<tool_response>)")
-_AFTER_TOOLS = re.compile(r"</tool_response>(?:\nassistant(?:\n|\Z)|\s*\Z)")
 _PER_TOKEN = re.compile(r"log_?p|token|entrop|advantages|values|returns|mask|(?<![a-z])(?:ids|kl)\b", re.I)
 _STEP_IN_NAME = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.I)
 
@@ -33,7 +31,7 @@ class Importer:
     """Gathers the rollouts of a file, a table, or a folder of steps."""
 
     def __init__(self, title: str, keys: Keys, *, is_folder: bool = False) -> None:
-        self.title, self.columns, self.notes = title, Columns(keys), Notes()
+        self.title, self.columns, self.notes = title, Columns(keys, of_log=True), Notes()
         self.records: list[Rollout] = []
         self.facts: dict[str, Any] = {}  # for the provenance
         self._is_folder = is_folder
@@ -45,7 +43,7 @@ class Importer:
 
     def add(self, row: Row, asked: Asked, *, group: object = None, **fields: Any) -> None:
         """`fields` are those of a `Rollout` that the format knows better than the row's usual columns."""
-        row.is_answered, verdict = True, outcome.verdict(row)
+        verdict = outcome.verdict(row, row.find(*self.columns.keys.names("answer")))
         self._has_partial_credit |= verdict not in (None, 0, 1)
         if "reward" not in fields:
             cell = row.find(*outcome.REWARDS)
@@ -57,11 +55,9 @@ class Importer:
         if (step := outcome.step(row)) is None and self._is_folder and row.path:
             step = int(named[1]) if (named := _STEP_IN_NAME.search(row.path.name)) else None
         problem = self.columns.problem(row, asked)
-        # A log's column called metadata is there whole, as well as by its parts.
-        whole = (
-            {"metadata": row.values["metadata"]} if "metadata" in row.values and "ids" not in fields else {}
-        )
-        problem = replace(problem, metadata=whole | problem.metadata | fields.pop("metadata", {}))
+        if "metadata" in row.values and "ids" not in fields:  # it is there whole, as well as by its parts
+            problem.metadata.setdefault("metadata", row.values["metadata"])
+        problem.metadata.update(fields.pop("metadata", {}))
         if unused := [name for name, value in row.values.items() if _is_per_token(str(name), value)]:
             row.note(
                 f"The values per token in {', '.join(unused)} are not used. `tw.from_arrays` takes them."
@@ -99,7 +95,7 @@ class Importer:
 
     def add_decoded(self, row: Row, asked: Asked, output: str, **fields: Any) -> None:
         """An output as text. Where special tokens were dropped, tools' turns have left their roles."""
-        replies = decoded_turns(output := without_padding(output), asked)
+        replies = replies_in(output := without_padding(output), asked.thinking_off)
         if len(replies) == 1:
             return self.add(row, asked, response=output, **fields)
         return self.add_chat(row, asked, replies, response=output, **fields)
@@ -127,19 +123,6 @@ class Importer:
                 record.reward = float(record.correct)
         self.notes.warn(self.title)
         return self.records
-
-
-def decoded_turns(output: str, asked: Asked) -> list[Message]:
-    first, *others = _TOOL_TURN.split(output)
-    replies = [Message.saying("assistant", first)]
-    for stretch in others:
-        results, *after = _AFTER_TOOLS.split(stretch.removeprefix("<tool_response>"), maxsplit=1)
-        for result in results.split("</tool_response>\n<tool_response>"):
-            replies.append(Message.saying("tool", result.removeprefix("\n").removesuffix("\n")))
-        # With thinking off, the template wrote an empty block.
-        if reply := without_empty_thinking("".join(after)) if asked.thinking_off else "".join(after):
-            replies.append(Message.saying("assistant", reply))
-    return replies
 
 
 def response_text(row: Row, name: str) -> str:

@@ -1,5 +1,6 @@
 """Rows of a prompt and one or more responses, or of a whole chat, as any script may write them."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -48,7 +49,7 @@ def read(rows: Iterable[Row], importer: Importer) -> None:
 def add(row: Row, response: str, asked: Asked, importer: Importer, **fields: Any) -> None:
     """The column `response` holds text, or the model's messages."""
     cell = row.find(response)
-    replies = chat_in(cell.value, row.where) if cell and is_chat(row.parsed(cell)) else None
+    replies = _messages(cell, row) if cell else []
     if cell and replies and replies[0].role == "assistant":
         row.drop(cell.name)
         importer.add_chat(row, asked, replies, **{"finish": _finish(row, replies)} | fields)
@@ -68,32 +69,53 @@ def samples(row: Row, cell: Cell) -> Iterator[Row]:
     for name, values in lists.items():
         if len(values) != len(listed):
             raise InputError(f"{row.where} does not list one '{name}' for each sample. Mend or remove it.")
+    for name, values in row.values.items():  # such as log-probs, which no sample should hold for all
+        if (
+            isinstance(values, list)
+            and len(values) == len(listed)
+            and all(isinstance(v, list) for v in values)
+        ):
+            lists[name] = values
     if not listed:
         row.note("Problems with no reply are left out.")
     for i, response in enumerate(listed):
-        own = {_SINGULAR.get(name, name): values[i] for name, values in lists.items()}
+        own = {_SINGULAR.get(name.lower(), name): values[i] for name, values in lists.items()}
         yield row.holding({**row.values, **own, cell.name: response})
 
 
 def _response_cell(row: Row, columns: Columns) -> Cell | None:
     if named := columns.keys.names("response"):
         return row.find(*named) or row.find(*named, even_empty=True)
-    chats = [cell for cell in chat_cells(row) if cell.name.lower() in CHATS or _has_reply(cell, row)]
-    chats = [cell for cell in chats if cell.name.lower() in CHATS or cell.name.lower() not in PROMPTS]
+    chats = [
+        cell
+        for cell in chat_cells(row)
+        if cell.name.lower() in CHATS or (cell.name.lower() not in PROMPTS and _has_reply(cell, row))
+    ]
     prompt, response = columns.prompt_cell(row), row.find(*RESPONSES) or row.find(*RESPONSES, even_empty=True)
     if response and (prompt or columns.keys.template or not chats):
-        is_repeated = prompt in chats and prompt and _roles(prompt, row)[-1] == "assistant"
-        return prompt if is_repeated else response
+        last = _messages(prompt, row)[-1] if prompt and prompt in chats else None
+        taken = prompt if prompt and last and last.role == "assistant" else response
+        for other in row.find_all(*RESPONSES):
+            if other != taken and not (last and taken is prompt and str(other.value).strip() in last.text):
+                row.note(f"The response is read from {taken.name!r}, not {other.name!r}. See --response-key.")
+        return taken
     if len(chats) > 1 and not row.find(*CHATS):
         raise InputError(
             f"{row.where} has several chats: {', '.join(cell.name for cell in chats)}. "
             "Choose one with --response-key."
         )
-    return next((cell for cell in (row.find(*CHATS), *chats) if cell in chats), None)
+    empty = [cell for cell in row.find_all(*CHATS, even_empty=True) if cell.value in ([], "[]")]
+    return next((cell for cell in (row.find(*CHATS), *chats, *empty) if cell in chats + empty), None)
 
 
-def _roles(cell: Cell, row: Row) -> list[str]:
-    return [message.role for message in chat_in(cell.value, row.where) or ()]
+def _messages(cell: Cell, row: Row) -> list[Message]:
+    """A response that is text stays text, even if it spells a chat, unless a CSV has made it text."""
+    if isinstance(cell.value, str) and cell.name.lower() in RESPONSES:
+        is_reply = row.delimiter and re.match(
+            r"""\[\{.*?['"]role['"]: ['"]assistant""", cell.value, re.DOTALL
+        )
+        return (chat_in(cell.value, row.where) or []) if is_reply else []
+    return chat_in([cell.value] if is_chat([cell.value]) else cell.value, row.where) or []
 
 
 def _has_reply(cell: Cell, row: Row) -> bool:
@@ -103,13 +125,13 @@ def _has_reply(cell: Cell, row: Row) -> bool:
 
 def _is_whole_chat(cell: Cell, row: Row, columns: Columns) -> bool:
     """And not only the replies to a prompt in another column."""
-    if not is_chat(row.parsed(cell)):
-        return False
-    return columns.prompt_cell(row) in (None, cell) or _roles(cell, row)[0] != "assistant"
+    if not (messages := _messages(cell, row)):
+        return cell.name.lower() in CHATS and not columns.keys.response
+    return columns.prompt_cell(row) in (None, cell) or messages[0].role != "assistant"
 
 
 def _add_chat(row: Row, cell: Cell, importer: Importer) -> None:
-    messages = chat_in(cell.value, row.where) or []
+    messages = _messages(cell, row)
     roles = [message.role for message in messages]
     replies = [i for i, role in enumerate(roles) if role == "assistant"]
     if not replies:

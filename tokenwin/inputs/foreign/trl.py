@@ -1,6 +1,5 @@
 """The completions that TRL's GRPO trainer logs: a Parquet file per step, a column per reward function."""
 
-import math
 import re
 from collections.abc import Iterable
 from itertools import groupby, pairwise, takewhile
@@ -56,29 +55,41 @@ def _reward_columns(rows: list[Row]) -> list[str]:
     """Reward functions come first, then whatever else was logged. The advantages show where they end."""
     if rows[0].has("reward"):
         return ["reward"]
-    names = [name for name in rows[0].values if name not in (*_OWN, "advantage")]
+    names = [name for name in rows[0].values if name not in (*_OWN, "advantage", "answer", "solution")]
     floats = [name for name in names if all(_is_float(row.values.get(name), name, row) for row in rows)]
     named = [name for name in floats if "reward" in name.lower()]
-    leading = list(takewhile(floats.__contains__, names)) or floats
+    leading = list(takewhile(floats.__contains__, (n for n in rows[0].values if n not in _OWN))) or floats
+    while leading[1:] and leading[-1] not in named and _is_of_prompt(rows, leading[-1]):
+        leading.pop()
     options = [list(dict.fromkeys(leading[:n] + named)) for n in range(len(leading), 0, -1)]
     return min(options, key=lambda option: _misranked(rows, option), default=[])
 
 
 def _is_float(value: Any, name: str, row: Row) -> bool:
     if row.delimiter:
-        return re.fullmatch(r"\s*(-?\d+(\.\d*)?(e-?\d+)?)?\s*", value) is not None and name != "solution"
+        return re.fullmatch(r"\s*(-?\d+(\.\d*)?(e-?\d+)?)?\s*", value) is not None
     return value is None or isinstance(value, float) or (isinstance(value, int) and "reward" in name.lower())
+
+
+def _is_of_prompt(rows: list[Row], name: str) -> bool:
+    """As a difficulty is: the same for all samples of a prompt, and unlike a reward that all of them earn."""
+    values = {_total(row, [name]) or 0 for row in rows}
+    is_usual = values <= {0, 1} or (len(values) == 1 and abs(max(values)) <= 1)
+    return not is_usual and all(
+        _total(one, [name]) == _total(other, [name]) for one, other in _neighbours(rows)
+    )
 
 
 def _misranked(rows: list[Row], names: list[str]) -> int:
     """How many neighbouring samples of a prompt this reward ranks otherwise than their advantages do."""
-    ranked = [(row, _total(row, names) or 0, outcome.reward(row.find("advantage"), row) or 0) for row in rows]
-    return sum(
-        _order(reward, next_reward) != _order(advantage, next_advantage)
-        for (row, reward, advantage), (after, next_reward, next_advantage) in pairwise(ranked)
-        if all(row.values.get(name) == after.values.get(name) for name in ("step", "prompt"))
-    )
+    return sum(_order(*pair, names) != _order(*pair, ["advantage"]) for pair in _neighbours(rows))
 
 
-def _order(one: float, other: float) -> int:
-    return 0 if math.isclose(one, other, abs_tol=1e-6) else 1 if one < other else -1
+def _neighbours(rows: list[Row]) -> list[tuple[Row, Row]]:
+    asked = [(row.values.get("step"), row.values.get("prompt")) for row in rows]
+    return [pair for pair, (one, other) in zip(pairwise(rows), pairwise(asked), strict=True) if one == other]
+
+
+def _order(one: Row, other: Row, names: list[str]) -> int:
+    gap = (_total(one, names) or 0) - (_total(other, names) or 0)
+    return (gap > 1e-6) - (gap < -1e-6)

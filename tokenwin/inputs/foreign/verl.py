@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from tokenwin.inputs.foreign.importer import Importer, decoded_turns, response_text
+from tokenwin.inputs.foreign.importer import Importer, response_text
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked, from_text
 from tokenwin.inputs.rows.columns import Columns
 from tokenwin.inputs.rows.row import Row
 from tokenwin.text.messages import Message
+from tokenwin.text.prompt_text import replies_in
 
 _UID = re.compile(r"(.+)_(\d+)_(\d{1,9})")  # the prompt's id, the rollout, and the output within it
 
@@ -52,7 +53,7 @@ def _joined(outputs: list[Row]) -> list[Message] | None:
         between = [Message.of(message) for message in messages[known + len(replies) :]]
         if messages[:known] != first.messages or bool(between) != bool(replies):
             return None
-        replies += [*between, *decoded_turns(response_text(row, "output"), first)]
+        replies += [*between, *replies_in(response_text(row, "output"), first.thinking_off)]
     return replies
 
 

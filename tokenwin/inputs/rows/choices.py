@@ -8,14 +8,16 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from tokenwin.errors import InputError
-from tokenwin.inputs.rows.row import Row
+from tokenwin.inputs.rows.row import Cell, Row
 
-# Columns such as option_a, choice1 and A. Two bare letters are more likely a sum's operands.
+INDEXES = ("answer_idx", "answer_index", "cop")  # columns that never hold a choice's text
+# Columns such as option_a, choice1, answerA and A, by the first few of each kind.
 _COLUMNS = [
     (prefix, names, tuple(prefix + name for name in names[: 2 if prefix else 4]))
-    for prefix in ("option", "choice", "")
-    for names in ((LETTERS, "0123456789", "123456789") if prefix else (LETTERS,))
+    for prefix in ("option", "choice", "answer", "op", "")
+    for names in ((LETTERS, "0123456789", "123456789") if prefix in ("option", "choice") else (LETTERS,))
 ]
+_LETTERED = re.compile(r"(?<![\w\\])([AB]) ?[).:\]-]")
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,33 @@ class Choices:
         lettered = zip(LETTERS, (re.escape(str(text).strip()) for text in self.texts), strict=False)
         return all(re.search(rf"\b{letter}\W{{1,6}}{text}", question, re.I) for letter, text in lettered)
 
-    def place(self, label: str, is_number: bool, row: Row) -> int | None:
+    def label(self, answer: str | None, given: Cell | None, question: str, row: Row) -> str | None:
+        """The answer's letter, or its text where the question shows no letters."""
+        has_letters = self.are_in(question) or {*_LETTERED.findall(question)} == {"A", "B"}
+        if not (has_letters or all(str(text) in question for text in self.texts)):
+            row.note("The prompt does not show the row's choices. --prompt-template can add them.")
+        if answer is None or (place := self._place(answer, given, row)) is None:
+            return answer
+        return LETTERS[place] if has_letters else str(self.texts[place])
+
+    def _place(self, label: str, given: Cell | None, row: Row) -> int | None:
         """Of the option that a label names: by its key, its text or its index from 0."""
         texts = [str(text).strip() for text in self.texts]
+        by_text = texts.index(label) if label in texts and not (given and given.name in INDEXES) else None
         if label.upper() in (keys := self.keys or list(LETTERS[: len(texts)])):
-            return keys.index(label.upper())
-        by_text = texts.index(label) if label in texts else None
+            if by_text not in (None, by_key := keys.index(label.upper())):
+                row.note("An answer that is one choice's letter and another's text is read as the letter.")
+            return by_key
         by_index = int(label) if label.isdecimal() and int(label[:9]) < len(texts) else None
-        if by_text is None and by_index is None and label == str(len(texts)):
+        from_1 = keys[0] == "1"
+        if by_text is None and label == ("0" if from_1 else str(len(texts))):
             raise InputError(
-                f"{row.where} has the answer {label} for {label} choices, so its answers seem to count from "
-                "1, and an index is read as counting from 0. Give each answer as a letter."
+                f"{row.where} has the answer {label} for {len(texts)} choices, which are read as counting "
+                f"from {from_1:d}. Give each answer as a letter."
             )
         if by_text is None or by_index in (None, by_text):
             return by_index if by_text is None else by_text
+        is_number = bool(given and isinstance(given.value, int | float))
         is_index = bool(row.delimiter) or (is_number and isinstance(self.texts[by_text], str))
         row.note(
             "An answer that is both the text of one choice and the index of another is read as "
@@ -53,7 +68,7 @@ class Choices:
 
 
 def choices_of(row: Row) -> Choices | None:
-    cell = row.find("choices", "options", "answer_choices")
+    cell = row.find("choices", "options", "answer_choices", "endings")
     value = row.parsed(cell) or _in_columns(row)
     if not value:
         return None
@@ -76,7 +91,7 @@ def choices_of(row: Row) -> Choices | None:
 
 def _in_columns(row: Row) -> dict[str, Any] | None:
     for prefix, names, first in _COLUMNS:
-        if row.has(*first):
+        if row.has(*first) and (prefix or "A" in row.values):  # a, b, c and d may be operands
             cells = takewhile(bool, (row.find(prefix + name) for name in names))
             return {name: cell.value for name, cell in zip(names, cells, strict=False) if cell}
     return None

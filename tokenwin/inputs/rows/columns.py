@@ -9,8 +9,8 @@ from tokenwin import files
 from tokenwin.errors import InputError
 from tokenwin.inputs.rows import labels, outcome
 from tokenwin.inputs.rows.asked import Asked, from_text
-from tokenwin.inputs.rows.choices import choices_of
-from tokenwin.inputs.rows.messages import chat_in
+from tokenwin.inputs.rows.choices import INDEXES, choices_of
+from tokenwin.inputs.rows.messages import as_messages, chat_in
 from tokenwin.inputs.rows.row import Cell, Row
 from tokenwin.inputs.tables.cells import is_chat, unspelled
 from tokenwin.run.problem import Problem
@@ -22,10 +22,11 @@ RESPONSES = (
     *("response", "completion", "output", "generation", "generated_text", "model_response", "model_output"),
     *("responses", "completions", "outputs", "generations", "model_outputs"),
 )
-_BODIES = ("instruction", "body", "context", "passage", "article", "story", "paragraph", "history")
+_BODIES = ("instruction", "body", "context", "passage", "article", "story", "paragraph")
+_UNCERTAIN = ("history", "input")  # they may be part of the prompt, in a way that only the user knows
 _ANSWERS = ("gts", "answer", "label", "reward_model.ground_truth", "ground_truth", "final_answer")
 # These stay in the metadata as well.
-_RARER_ANSWERS = ("gt", "answerkey", "correct_answer", "expected_answer", "reference_answer", "target")
+_RARER_ANSWERS = ("gt", "answerkey", "correct_answer", "expected_answer", "reference_answer")
 _SOLUTIONS = (
     *("solution", "reference_solution", "ground_truth_solution", "deepseek_solution", "gt_cot"),
     *("metadata.reference_solution", "metadata.solution", "extra_info.solution", "extra_info.answer"),
@@ -49,8 +50,8 @@ class Keys:
 class Columns:
     """Reads the rows of one data set or log, and remembers which columns it took."""
 
-    def __init__(self, keys: Keys) -> None:
-        self.keys, self._template = keys, None
+    def __init__(self, keys: Keys, *, of_log: bool = False) -> None:
+        self.keys, self._template, self._of_log = keys, None, of_log
         self._named = {role: keys.names(role) for role in ("input", "answer", "solution", "response")}
         self.seen: dict[str, None] = {}
         self.taken: dict[str, dict[str, None]] = {}
@@ -64,8 +65,12 @@ class Columns:
         self.header = {*PROMPTS, *CHATS, "instruction", *(name.lower().partition(".")[0] for name in used)}
 
     def prompt_cell(self, row: Row) -> Cell | None:
-        named = self._named["input"]
-        return row.find(*named) if named else row.find(*PROMPTS, "instruction")
+        cells = list(row.find_all(*self._named["input"] or (*PROMPTS, "instruction")))
+        if not self._of_log and cells[1:]:  # a set may keep a solved chat beside its question
+            cells.sort(
+                key=lambda cell: [m.role for m in chat_in(cell.value, row.where) or ()][-1:] == ["assistant"]
+            )
+        return next(iter(cells), None)
 
     def asked(self, row: Row, *, as_sent: bool = False) -> Asked:
         """`as_sent` says that the prompt is what the model was given, so nothing may be added to it."""
@@ -79,7 +84,9 @@ class Columns:
             )
         row.drop(self._took("input", cell).name)
         if messages := chat_in(cell.value, row.where):
-            asked = Asked([message.as_dict() for message in messages])
+            is_begun = self._of_log and len(messages) > 1 and messages[-1].role == "assistant"
+            opening = messages.pop().text if is_begun else ""
+            asked = Asked([message.as_dict() for message in messages], opening=opening)
         elif isinstance(cell.value, str):
             asked = from_text(cell.value, as_sent=as_sent)
             if asked.logged is None:  # a bare question
@@ -126,12 +133,18 @@ class Columns:
         """With its other parts: an instruction or a passage before it, and the choices after it."""
         parts, name = [cell.value], cell.name.strip().lower()
         is_whole = name == "prompt"
-        for other in () if self.keys.input or is_whole else row.find_all(*_BODIES):
-            if not isinstance(other.value, str) or other.name == "history":
-                row.note_unused(other)
-            elif not any(other.value.strip() in part for part in parts):
+        for other in () if self.keys.input else row.find_all(*_BODIES, *_UNCERTAIN):
+            text = other.value.strip() if isinstance(other.value, str) else None
+            if text and (
+                (other.name == "input" and cell.value in text) or any(text in part for part in parts)
+            ):
+                continue
+            is_tag = text and text.isidentifier() and text.isascii() and other.name != "instruction"
+            if text and not (is_whole or is_tag or other.name in _UNCERTAIN):
                 place = len(parts) if name == "instruction" else -1  # which comes before its material
                 parts.insert(place, self._took("more of the prompt", other).value)
+            else:
+                row.note_unused(other)
         choices = choices_of(row)
         is_listed = choices and is_whole and all(str(text) in cell.value for text in choices.texts)
         if choices and not (is_listed or choices.are_in(cell.value)):
@@ -151,23 +164,26 @@ class Columns:
             self._took("answer", cell)
         if solution and (cell := worked or given):
             self._took("solution", cell)
-        if answer and (choices := choices_of(row)):
-            is_number = bool(given and isinstance(given.value, int | float))
-            if (place := choices.place(answer, is_number, row)) is not None and answer != LETTERS[place]:
-                has_letters = self._template or choices.are_in(question)
-                answer = LETTERS[place] if has_letters else str(choices.texts[place])
+        if choices := choices_of(row):
+            answer = choices.label(answer, given, question, row)
         return answer, solution
 
     def _answer_cell(self, row: Row) -> Cell | None:
         if self._named["answer"]:
             return row.take(*self._named["answer"])
+        letter = row.find("correct")  # AQuA's. In a log, that column is a grade
+        index = row.find(*INDEXES) or (letter if letter and letter.value in tuple(LETTERS) else None)
+        if index and choices_of(row):
+            row.take(*_ANSWERS)
+            return index
         label = row.find("label")
-        is_answered = label and (row.find(*RESPONSES, even_empty=True) or row.is_answered)
-        is_verdict = label and is_answered and outcome.is_boolean(label, row)
+        is_answered = self._of_log or row.find(*RESPONSES, even_empty=True)
+        if is_verdict := label and is_answered and outcome.is_boolean(label, row):
+            row.note("A 'label' of true or false is read as a grade, unless --answer-key names it.")
         cell = row.take(*(name for name in _ANSWERS if name != "label" or not is_verdict))
         if cell and label and not is_verdict and str(label.value).strip() not in str(cell.value):
             row.note(f"The answer is read from {cell.name!r}, not {label.name!r}. --answer-key can choose.")
-        return cell or row.find(*_RARER_ANSWERS)
+        return cell or row.find(*_RARER_ANSWERS, *() if row.find(*_SOLUTIONS) else ("target",))
 
     def _tools(self, row: Row) -> list[Any] | None:
         if (cell := row.find("tools", "metadata.tools")) is None:
@@ -188,4 +204,4 @@ class Columns:
 def chat_cells(row: Row) -> list[Cell]:
     """A column of messages is one whatever its name."""
     cells = (Cell(str(name), value) for name, value in row.values.items())
-    return [cell for cell in cells if is_chat(row.parsed(cell))]
+    return [cell for cell in cells if is_chat(as_messages(cell.value, row.where))]

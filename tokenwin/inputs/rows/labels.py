@@ -12,7 +12,7 @@ from tokenwin.text.answers import boxes, number_label
 
 # JSON and Python read the \f of \frac, the \b of \boxed and the \t of \times as control characters.
 _LOST_BACKSLASH = re.compile(
-    r"[\a\b\f\v][a-z]+|\t(?:imes|heta|ext\w*\{|frac|riangle|an\b|au\b)|\r(?:ight|ho\b|angle)|\n(?:eq\b|abla)"
+    r"[\a\b\f\v][a-z]+|(?<![\n\t])\t(?:imes|heta|ext\w*\{|frac|riangle|an\b|au\b)|\r(?:ight|ho\b|angle)|\n(?:eq\b|abla)"
 )
 _ONLY_MARKED = re.compile(r"\W{0,20}(?:(?:boxed|fbox)\s*\{\0\}|answer>\s*\0\s*</answer>|####\s*\0)\W{0,20}")
 _FLOAT = re.compile(r"-?(?:\d{1,20}\.0+|\d(?:\.\d{1,20})?[eE][-+]\d\d)")

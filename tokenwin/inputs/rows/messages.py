@@ -13,7 +13,7 @@ from tokenwin.text.messages import REASONING_KEYS, Message, Part, Text, Thinking
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
 _READ = ("role", "from", "content", "value", "tool_calls", "function_call", *REASONING_KEYS)
@@ -21,9 +21,17 @@ _SPELLED = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
 _MEDIA = ("image", "audio", "video", "file", "document")
 
 
+def as_messages(value: Any, where: str) -> Any:
+    """Text is parsed only if it looks like a list of messages."""
+    looks_so = isinstance(value, str) and re.match(
+        r"""\s*\[\s*\{.*?['"](?:role|from)['"]""", value, re.DOTALL
+    )
+    return unspelled(value, where) if looks_so else value
+
+
 def chat_in(value: Any, where: str) -> list[Message] | None:
     """None if the value is no list of messages, and spells none."""
-    listed = unspelled(value, where)
+    listed = as_messages(value, where)
     if isinstance(listed, str) and _SPELLED.match(listed):
         raise InputError(
             f"{where} has text that starts as a list of messages but cannot be parsed. "

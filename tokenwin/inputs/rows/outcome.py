@@ -9,11 +9,12 @@ from tokenwin.inputs.rows.labels import AS_ASCII, EMPTY_CELLS
 from tokenwin.inputs.rows.row import Cell, Row
 from tokenwin.run.records import finite_or_none, json_text
 
-REWARDS = ("reward", "score")
-REWARD_PARTS = ("score", "reward", "accuracy", "acc")  # of a reward that is an object
+REWARDS = ("reward", "score", "reward_info.reward")
+REWARD_PARTS = ("score", "reward", "total", "accuracy", "acc")  # of a reward that is an object
 VERDICTS = (
     *("acc", "correct", "is_correct", "correctness", "accuracy", "exact_match", "passed"),
     *("accuracy_reward", "correctness_reward", "reward.acc", "reward.accuracy", "reward.is_correct"),
+    "correctness_math_verify",
 )
 FINISHES = ("finish_reason", "finish", "stop_reason")
 
@@ -35,7 +36,9 @@ def number(value: Any) -> float | None:
 
 def reward(cell: Cell | None, row: Row) -> float | None:
     if cell and isinstance(row.parsed(cell), Mapping):
-        cell = row.find(*(f"{cell.name}.{part}" for part in REWARD_PARTS))
+        has_numbers = any(isinstance(value, int | float) for value in row.parsed(cell).values())
+        if (cell := row.find(*(f"{cell.name}.{part}" for part in REWARD_PARTS))) is None and has_numbers:
+            row.note(f"A reward that has none of the keys {', '.join(REWARD_PARTS)} is unknown.")
     try:
         return number(cell.value) if cell else None
     except (TypeError, ValueError, OverflowError) as error:
@@ -45,12 +48,13 @@ def reward(cell: Cell | None, row: Row) -> float | None:
         ) from error
 
 
-def verdict(row: Row) -> float | None:
+def verdict(row: Row, answer: Cell | None) -> float | None:
     """From the column that says whether the response is right, as it does if its values are all 0 or 1."""
     label = row.find("label")  # KTO's, for a desirable response
     for cell in (*row.find_all(*VERDICTS), *([label] if label and is_boolean(label, row) else [])):
         with suppress(TypeError, ValueError, OverflowError):
-            return number(cell.value)
+            if cell != answer:
+                return number(cell.value)
     return None
 
 

@@ -46,7 +46,6 @@ class Row:
         self.delimiter = values.delimiter if isinstance(values, TextCells) else None  # only a CSV has one
         self._columns = tuple(values)
         self._taken: set[str] = set()
-        self.is_answered = False  # a reader of logs has found a response in it
         if media := self.find(*_MEDIA):
             raise not_text(f"images, video or sound, in {media.name!r}", where)
 

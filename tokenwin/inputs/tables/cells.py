@@ -15,7 +15,7 @@ MAX_ROW_BYTES = 1 << 28  # also for a JSON document, which is parsed whole
 _MAX_LITERAL = 1 << 20  # Python's parser takes some hundred times the memory of its text
 # numpy prints no commas between items, and an array inside another as array([...], dtype=object).
 _NUMPY = re.compile(
-    r"""array(?=\()|,\s*dtype=[^)]{1,20}|('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.}\])])(\s+(?=[-\w'"{\[]))?"""
+    r"""array(?=\()|,\s*dtype=[^)]{1,20}|('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|[\w.}\])])(\s+(?=[-\w'"{\[]))?"""
 )
 
 

@@ -81,7 +81,7 @@ def _records(lines: Iterable[str], delimiter: str, above: int, path: Path) -> It
 
 def _row(where: str, header: list[str], cells: list[str], delimiter: str) -> tuple[str, TextCells]:
     first, *others = filter(None, map(str.strip, cells))
-    if _TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]{2}", cell) for cell in others):
+    if _TOTAL.fullmatch(first) and all(re.fullmatch(r"\W?[\d.,' ]+%?", cell) for cell in others):
         raise InputError(f"{where} is a spreadsheet's {first!r} row, not data. Remove it.")
     width = max((i + 1 for i, name in enumerate(header) if name), default=0)
     if len(cells) < width or any(map(str.strip, cells[width:])):

@@ -58,13 +58,14 @@ def _unwrapped(value: Any, path: Path, columns: Collection[str]) -> list[Any]:
     if not isinstance(value, dict):
         return value if _are_rows(value) else [value]
     parts = list(value.values())
-    if _is_row(value, columns):
+    data = value.get("data")
+    if _is_row(value, columns) and not (data and _are_rows(data) and _is_row(data[0], columns)):
         if all(isinstance(p, dict) and p.keys() == parts[0].keys() for p in parts):  # pandas' default
             return [{name: part[index] for name, part in value.items()} for index in parts[0]]
         if all(isinstance(p, list) and not is_chat(p) and len(p) == len(parts[0]) for p in parts):
             return [dict(zip(value, cells, strict=True)) for cells in zip(*parts, strict=True)]
         return [value]
-    names, data = value.get("columns"), value.get("data")  # pandas' "split"
+    names = value.get("columns")  # pandas' "split"
     if isinstance(names, list) and isinstance(data, list):  # noqa: SIM102
         if all(isinstance(cells, list) and len(cells) == len(names) for cells in data):
             return [dict(zip(map(str, names), cells, strict=True)) for cells in data]
