@@ -131,3 +131,9 @@ def test_a_question_that_a_set_asks_twice_keeps_each_answer(rescore):
     dataset = [{"question": "Guess.", "answer": answer} for answer in ("3", "8")]
     run, said = rescore([row | {"response": "8", "reward": 0} for row in dataset], dataset=dataset)
     assert run.rollouts().answer.tolist() == ["3", "8"] and "replaces" not in said
+
+
+def test_a_rollout_that_the_log_left_ungraded_counts_once_it_is_graded(rescore):
+    rows = [verl("user\nWhy?\nassistant\n") | {"score": 0.1, "acc": False}]
+    run, _ = rescore([*rows, rows[0] | {"output": "Answer: 4", "score": None, "acc": None}])
+    assert run.rollouts().right.tolist() == [False, True]

@@ -25,6 +25,8 @@ class Grading:
         self._plan, self._graders = plan, graders
         self._format = plan.answer_format or plan.options.answer_format
         self._regrades = bool(plan.options.reward) and not _fills_gaps_in_place(plan, output)
+        # Where a log's column decides what is right, a rollout that it left ungraded needs a value too.
+        self._fills_column = not plan.options.reward and any(r.correct is not None for r in plan.given or ())
 
     def prepare(self, record: Rollout) -> None:
         """For a rollout that enters the run: it keeps its reward, or waits for a grade."""
@@ -52,6 +54,8 @@ class Grading:
             data = own_words(data, record.byte_len, record.segment)
         grade = await self._grade(data, answer.text, problem)
         grade.answer = answer
+        if self._fills_column and grade.reward is not None:
+            grade.correct = grade.reward == 1
         if given and is_gap(grade.reason):
             grade.reason = with_earlier_reward(grade.reason or "", given.reward, given.reward_reason)
         return grade
