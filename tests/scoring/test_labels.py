@@ -176,7 +176,7 @@ def test_a_list_keeps_its_order_if_the_question_asks_for_one():
         ("The answer is 5. Or maybe 7.", "5", "5. Or maybe 7", 0),
         ("Answer: 7 (3 + 4 = 7)", "7", "7", 1),
         ("Answer: 3 hours and 20 minutes", "3", "3 hours and 20 minutes", 0),
-        ("Answer: 5, not 7", "7", "5, not 7", 0),
+        ("Answer: 5, not 7", "7", "5", 0),
         ("**Final Answer:** She makes $18 in 2 hours.", "18", "18", 1),
         ("Answer: Amy is 5 years older than Jo, so Jo is 9 - 5 = 4 years old.", "4", "4", 1),
         ("She pays $1500/month * 12 = $18,000/year. -jo2010", "18000", "18,000", 1),

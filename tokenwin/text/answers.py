@@ -24,6 +24,7 @@ _SPECIAL = re.compile(
 # After a marker: the rest of its line, or the display or line that it leads up to.
 _STATEMENT = re.compile(
     rb"[\s*:]{0,16}(?:[^\n]{1,200}:[ *]{0,4}\n\s{0,8}(?=\S))?"
+    rb"(?:```\w{0,9}\n|(?<=\n)[->] (?![^\n]{0,2000}\n[->] )\*{0,2})?"  # a code block, bullet or quote
     rb"(\\\[.{1,1000}?\\\]|\$\$.{1,1000}?\$\$|[^\s*:][^\n]{0,2000})",
     re.DOTALL,
 )
@@ -36,7 +37,8 @@ _ANSWER_LINE = re.compile(
     rb"answer(?:[ *]{0,4}:|(?<=final answer)[ *]{0,4}$)"
 )
 _ANSWER_PHRASE = re.compile(
-    rb"(?i)\b(?:answer(?: to (?:the|this|your) (?:\w{1,20} )?(?:question|problem))?"
+    rb"(?i)(?<!other )(?<!wrong )(?<!if the )(?<!whether the )"
+    rb"\b(?:answer(?: to (?:the|this|your) (?:\w{1,20} )?(?:question|problem))?"
     rb"|(?:correct|right|best) (?:option|choice))\*{0,2} (?:is|would be|should be|must be|will be)\b"
     rb"(?:,? (?:therefore|thus|indeed|simply|then|just|clearly)\b,?)?"
     rb"(?! (?:(?:in)?correct|right|wrong|reasonable|consistent|helpful|in the|an integer|a number"

@@ -15,32 +15,36 @@ _INSTRUCTIONS = {
 _CHOSEN = {"boxed": answers.box, "answer": answers.answer_line}
 _USUAL: dict[Marker, re.Pattern[str]] = {
     answers.answer_tags: re.compile(r"<answer>"),
-    answers.box: re.compile(r"\\boxed"),
+    answers.box: re.compile(r"\\boxed(?!\{\\phantom)"),  # which is a blank to fill
     # Not the "Answer:" that ends a prompt, which only says where the reply begins.
     answers.answer_line: re.compile(r"\b(?:Answer|ANSWER):(?!\s*\Z)|[\"'`](?i:(?:final )?answer):"),
     answers.hashes: re.compile(r"(?:after|with|by|as|form|format):? \W?####|[\"'`]####|#### ?[<\[{]"),
     answers.answer_field: re.compile(r'"(?:final_)?answer" ?:'),
+    answers.between("**", "**"): re.compile(r"(?i)\banswer in \*{0,2}bold\b"),
+    answers.between("[[", "]]"): re.compile(r"(?i)\banswer (?:with)?in double (?:square )?brackets"),
     answers.answer_phrase: re.compile(r"(?i)[\"'`\u201c](?:\w{1,12},? ){0,4}answer is\b"),
 }
 # These leave no room for an instruction of ours, though they name no marker.
 _OTHER_FORMAT = re.compile(
-    r"\bAnswer:|(?i:\b(?:use|using|in|follow) (?:exactly )?(?:this|the following) (?:\w+ )?format\b"
+    r"\bAnswer:|(?i:\b(?:use|using|(?<!\bare )(?<!\bis )in|follow) (?:exactly )?(?:this|the following) "
+    r"(?:\w+ )?format\b"
     r"|\b(?:output|response|answer) format ?:|\bformat your (?:\w+ )?(?:answer|response|output|reply)"
     r"|\b(?:answer|reply|respond|output|return)\b[^.?\n]{0,30}\b(?:JSON|XML|YAML|code block)\b"
     r"|(?:^|[.?!:,] |please )(?:answer|reply|respond|output|return|give|write|print)\b[^.?\n]{0,30}"
     r"(?:\b(?:only|just|a single|one|with the(?: option's)?) (?:the |a )?(?:\w+ )?(?:letter|word)"
     r"|\b(?:only|just|a single) (?:with )?(?:the |a )?(?:\w+ )?(?:number|integer|answer)"
-    r"|\b(?:letter|number|answer) (?:only|alone)|\byes\W{1,3}or\W{1,3}no|nothing else)\b)",
+    r"|\b(?:letter|number|answer) (?:only|alone)|\byes\W{1,3}or\W{1,3}no|nothing else)\b"
+    r"(?! (?:on|in) (?:each|every)\b))",
     re.MULTILINE,
 )
 
 _ABOUT_THE_ANSWER = re.compile(
-    r"(?i)\b(?:(?:your|final|the) (?:\w+ )?(?:answer|result|response|reply|choice)|(?:last|final) line"
-    r"|(?:end|finish|conclude|reply|respond|answer) (?:with|in|as|by|using))\b"
+    r"(?i)\b(?:(?:your|final|the) (?:\w+ )?(?:answer|result(?! of\b)|response|reply|choice)"
+    r"|(?:last|final) line|(?:end|finish|conclude|reply|respond|answer) (?:with|in|as|by|using))\b"
 )
 _TAG = re.compile(r"<(\w{1,30})>(?:[^<>]{0,80}</\1>| tags?\b)|\[(\w{1,30})\][^\[\]]{0,80}\[/\2\]")
 _NOT_FOR_ANSWERS = re.compile(
-    r"(?i)think|thought|reason|scratch|step|work|analy|tool|search|code|python|info"
+    r"(?i)think|thought|reason|scratch|step|work|analy|tool|search|code|python|info|note|hint"
 )
 _DELIMITERS = re.compile(
     r"(<\|\w{1,30}\|>)[^<>]{0,40}(<\|\w{1,30}\|>)|(\[\[|<{2,3}|\{\{)[\w .]{0,30}(\]\]|>{2,3}|\}\})"
@@ -58,7 +62,7 @@ _PREFIXES = [
         rf"(?i)\b(?:after|preceded by|prefixed (?:by|with)|following)(?: the \w+)? "
         rf"{_QUOTE}({_UNQUOTED}{{2,40}}){_QUOTE}",
         rf"{_QUOTE}({_UNQUOTED}{{2,40}}){_QUOTE},? (?:followed by|and then|before) (?:your|the)\b",
-        rf"(?m)\b((?:[A-Z][A-Z_]+ )?(?:[A-Z]\w{{2,20}}(?: [Aa]nswer)?:|[A-Z]{{5,20}} ?=))"
+        rf"(?m)\b((?:[A-Z][A-Z_]+ )?(?:[A-Z]\w{{2,20}}(?: [Aa]nswer)?:|(?:ANS|[A-Z]{{5,20}}) ?=))"
         rf" ?(?:{_PLACEHOLDER}|followed by|and then)",
         r"\b(?:after|with|by|marker|prefix) ((?:[A-Z]\w* )?[A-Z]\w{0,20}:|[=>#@~*%|-]{2,6})(?=[\s.,]|$)",
     )

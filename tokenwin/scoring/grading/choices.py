@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tokenwin.scoring.grading.spelling import undressed, words_of
 
@@ -15,16 +16,29 @@ _LEADING = re.compile(
     rf"{_NOUN}?(?:[(\[] ?([A-Ja-j]) ?[)\]]|([A-Ja-j])(?:\)|[.:](?= ))|([A-J])(?=[ ,/;]))[.: ]*"
 )
 _NO_OPTION = re.compile(r"(?!or\b|and\b|is\b|because\b)[a-z]|[+*^<>\\]|- ?\w\b")  # "A cat", "C + 1"
+_NO_LETTER = re.compile(
+    r"I,? (?!or\b|and\b|is\b|because\b|since\b)\*?[a-z]|A: I\b|(?<=N/)A"
+)  # "I, too", "N/A"
 # A capital that stands for an option, and is not "vitamin D", the article or the pronoun.
 _MENTION = re.compile(
-    rf"\(([A-J])\)|\*\*\(?([A-J])(?:\*\*|[.):])|\b{_NOUN}\(?([A-J])\b"
+    rf"\(([A-J])\)|\*\*\(?([A-J])(?:\*\*|[.):])|(?:\b{_NOUN}|\u7b54\u6848[:\uff1a\u662f] ?)\(?([A-J])\b"
     r"|(?:\b(?:or|and|is|be|choose|pick|select|with|it's|maybe|possibly|either|not|so) |[,/;&] ?)"
-    r"([B-HJ]\b|[AI]\b(?! (?!or\b|and\b)[a-z]))(?!['-])|(?<!\S)([A-J])(?:\)|(?= (?:or|and|is)\b))"
+    r"([B-HJ]\b|[AI]\b(?! (?!or\b|and\b|because\b|since\b)[a-z]))(?!['-])"
+    r"|(?<!\S)([A-J])(?:\)|(?= (?:or|and|is)\b))"
 )
-_DENIED = re.compile(r"(?:\bnot|n't|\bthan|\bnor|\bneither|instead of) (?:be |the |option )?\W{0,3}$")
-_REFUTED = re.compile(r"\W{0,3} (?:is|are) (?:not|wrong|incorrect)\b")
+# An option's words, but not as a part of another word or of an expression.
+_STANDING_ALONE = (
+    r"(?i)(?<![\w./^{{-])(?<!\d [-+*/] )(?<!sqrt ){}"
+    r"(?![\w/^\\}}]|[.,]\d| [+*/] \d| times (?:pi|\d))"
+)
+_DENIED = re.compile(
+    r"(?:\bnot|n't|\bthan|\bnor|\bneither|instead of"
+    r"|\bunlike|\bexcept|\beliminat\w+|\bexclud\w+|\brul\w+ out) (?:be |the |option )?\W{0,3}$"
+)
+_REFUTED = re.compile(r"\W{0,3} (?:(?:is|are) (?:wrong|incorrect)|(?:is|are|does|do|can)(?: ?not|n?'t))\b")
 
 
+@lru_cache(maxsize=16)  # for each rollout of a problem
 def read_options(question: str) -> Options:
     """The last list whose letters run in order, on lines of their own or on one."""
     if not re.search(r"[B-Jb-j][.):]", question):
@@ -60,7 +74,7 @@ def split_letter(text: str) -> tuple[str | None, str]:
     if alone := _ALONE.fullmatch(text):
         return alone[1].upper(), ""
     lead = _LEADING.match(text)
-    if not lead or (lead[3] and _NO_OPTION.match(text, lead.end())):
+    if not lead or _NO_LETTER.match(text) or (lead[3] and _NO_OPTION.match(text, lead.end())):
         return None, text
     return _letter(lead).upper(), text[lead.end() :].lstrip("- ")
 
@@ -79,8 +93,10 @@ def picked(text: str, options: Options) -> set[str]:
     if named := with_text(rest.strip("()"), options) or with_text(rest, options):
         return {letter} if letter in named else {letter, *named}
     rest = rest.replace(options.get(letter) or "\0", "")
-    others = {other for other, _ in mentions(rest, options if re.search(r"\bor\b", rest) else {})}
-    return {letter, *others, *re.findall(r"\b[A-J]\b", rest if re.fullmatch(r"[A-J\W]+", rest) else "")}
+    is_hedged = re.search(r"\bor\b", rest)
+    others = {other for other, _ in mentions(rest, options if is_hedged else {})}
+    is_list = rest.startswith("or ") or re.fullmatch(r"[A-J\W]+", rest)
+    return {letter, *others, *re.findall(r"\b[A-J]\b", rest if is_list else "")}
 
 
 def mentions(text: str, options: Options) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -89,10 +105,14 @@ def mentions(text: str, options: Options) -> Iterator[tuple[str, tuple[int, int]
     rest = text
     for letter, words in sorted(options.items(), key=lambda option: -len(option[1])):
         if words and not _ALONE.fullmatch(words):
-            for named in re.finditer(rf"(?i)(?<![\w./^{{-]){re.escape(words)}(?![\w/^\\}}]|[.,]\d)", rest):
+            for named in re.finditer(_STANDING_ALONE.format(re.escape(words)), rest):
                 found.append((letter, named.span()))
                 rest = rest[: named.start()] + "_" * len(named[0]) + rest[named.end() :]
-    found += [(_letter(mark), mark.span(mark.lastindex or 0)) for mark in _MENTION.finditer(rest)]
+    found += [
+        (_letter(mark), mark.span(mark.lastindex or 0))
+        for mark in _MENTION.finditer(rest)
+        if not _NO_LETTER.match(rest, mark.start(mark.lastindex or 0))
+    ]
     for letter, (start, end) in found:
         if not _DENIED.search(text, max(start - 24, 0), start) and not _REFUTED.match(text, end):
             yield letter, (start, end)

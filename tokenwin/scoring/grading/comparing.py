@@ -13,7 +13,7 @@ _LONGEST_EXPRESSION = 1000  # characters beyond the label's; the parser takes se
 _ROUNDED_DIGITS = 6  # 0.333333 is a third, and 0.333 is not
 _MEASURED_WITHIN = Fraction(2, 1000)  # 1.602e-19 for 1.6e-19, and 9.81 m/s^2 for 9.8 m/s^2
 _SYNONYMS = {"true": "yes", "false": "no"}
-_ABOUT = re.compile(r"(?i)^(?:approximately|about|exactly|\\approx|=) ?")
+_ABOUT = re.compile(r"(?i)^(?:answer:|approximately|about|exactly|\\approx|=) ?")
 _EQUALS = re.compile(r"(?<![<>!])=|\\approx")
 _ASKS_FOR_ORDER = re.compile(
     r"(?i)(?<!any )(?<!in )\border(?:ed)?\b|in order(?! to| for)|\bsort|arrange|\brank"
@@ -32,6 +32,8 @@ def is_right(answer: str, problem: Problem) -> bool:
         return picked(stated, label.options) == {letter} and (
             _equals(label.options[letter], label) or _equals(rest, label)
         )
+    if not label.options and label.kind is not Kind.WORDS and re.match(r"\([A-E]\) ?[-\d\\]", stated):
+        stated = rest  # a contest's problem whose options the data set left out
     return _equals(stated, label)
 
 
@@ -50,12 +52,17 @@ def _equals(stated: str, label: Label) -> bool:
     if squeezed(stated) == squeezed(label.text):
         return True
     if label.kind not in (Kind.NUMBER, Kind.MATHEMATICS):
-        return _same_words(stated, label.text)
+        return _same_words(stated, label.text) and _same_atoms(stated, label)
     if len(stated) > len(label.text) + _LONGEST_EXPRESSION:
         return False
     if label.kind is Kind.MATHEMATICS and len(expected := _items(label.text)) > 1:
         return _same_items(_items(stated), expected, label.question)
     # "0.5 or 1/2" says one thing twice. "5 or 7" is a hedge.
+    stated = re.sub(r" \((?:about|approximately|\\approx) ?[\d.]+\)$", "", stated)
+    if (twice := re.fullmatch(r"(.*[\d}%]) \(([^()]+)\)", stated)) and all(
+        _same_quantity(part, label) for part in twice.groups()
+    ):
+        return True
     alternatives = re.split(r",? \(?or ", stated) if not re.search(r"[<>]|\\[lg]e", stated) else [stated]
     return all(
         _same_quantity(part.removesuffix(")") if _is_unclosed(part) else part, label) for part in alternatives
@@ -76,13 +83,28 @@ def _same_words(stated: str, label: str) -> bool:
     return bool(ours and ours == theirs) or bool(number and named and number.value == named.value)
 
 
+def _same_atoms(stated: str, label: Label) -> bool:
+    """In a formula, case and dots count: c1ccccc1 is benzene, and C1CCCCC1 is not."""
+    is_formula = re.search(r"[\d=#(]", label.text) or re.search("SMILES|formula", label.question)
+    if not (is_formula and re.fullmatch(r"(?:Cl|Br|[BCFHINOPScnos\d()=#@+./\[\]-])+", label.text)):
+        return True
+    return label.text.lower() == "no" or re.findall("[a-zA-Z.]", stated) == re.findall(
+        "[a-zA-Z.]", label.text
+    )
+
+
 def _items(text: str) -> list[str]:
     """Of a list with no brackets around it, such as an equation's solutions."""
-    if re.search(r"[<>]|\\[lg]e|\\pm", text):
+    if re.search(r"[<>]|\\[lg]e", text):
         return [text]
     cuts = [cut for cut in _SEPARATOR.finditer(text) if not _is_unclosed(text[: cut.start()])]
     starts, ends = [0, *(cut.end() for cut in cuts)], [*(cut.start() for cut in cuts), len(text)]
-    return [item for start, end in zip(starts, ends, strict=True) if (item := text[start:end].strip())]
+    items = [item for start, end in zip(starts, ends, strict=True) if (item := text[start:end].strip())]
+    return [
+        item.replace(r"\pm", sign)
+        for item in items
+        for sign in ("+-" if item.count(r"\pm") == 1 and r"\{" not in item else [r"\pm"])
+    ]
 
 
 def _same_items(stated: list[str], expected: list[str], question: str) -> bool:
@@ -90,9 +112,9 @@ def _same_items(stated: list[str], expected: list[str], question: str) -> bool:
     is_unnamed = len(names) > 1 and "=" not in "".join(stated)  # "2, 3" for "x = 2, y = 3"
     is_ordered = is_unnamed or bool(_ASKS_FOR_ORDER.search(question))
     if len(stated) == 1:
-        stated = _items(re.sub(r"^(?:[a-z] ?(?:=|\\in) ?)?\\?\{(.*?)\\?\}$", r"\1", stated[0]))
-    if len(stated) == 1 and (inner := re.fullmatch(r"(?:\([a-z, ]+\) ?= ?)?[(\[](.*)[)\]]", stated[0])):
-        stated, is_ordered = _items(inner[1]), True
+        stated = _items(re.sub(r"^(?:[a-z(), ]+(?:=|\\in) ?)?\\?\{(.*?)\\?\}$", r"\1", stated[0]))
+    if len(stated) == 1 and (inner := re.fullmatch(r"(?:\([a-z, ]+\) ?= ?)?(\(.*\)|\[.*\])", stated[0])):
+        stated, is_ordered = _items(inner[1][1:-1]), True
     if len(stated) != len(expected):
         return False
     for item in expected:
@@ -171,6 +193,8 @@ def _scale(unit: str) -> tuple[str, str]:
 
 def _same_number(stated: Number, factor: Fraction, label: Number, has_unit: bool) -> bool:
     value = stated.value * factor
+    if label.step is None and label.value.denominator == 1 and not (has_unit or label.has_exponent):
+        return value == label.value  # nothing rounds to a count
     # Two measurements may be written to different numbers of digits.
     is_measured = (has_unit or label.has_exponent) and stated.step and label.step
     digits = 2 if is_measured else _ROUNDED_DIGITS

@@ -12,6 +12,10 @@ from tokenwin.text.formats import Span, thinking
 
 _LONGEST = 4000  # bytes of prose that are read for an answer
 _BOXED_SENTENCE = re.compile(rb"(?:\\text\w{0,2}\{)?[A-Z][a-z]+ [a-z]{2}")
+_RETRACTION = re.compile(
+    rb"\b(?:[Tt]hat(?:'s| is| was) (?:wrong|incorrect)|I made an? (?:mistake|error)"
+    rb"|(?:Wait|Hmm|Actually), no\b|Correction:)"
+)
 _EMPTY_MARKUP = re.compile(rb"</?[a-z_]{3,30}>|\\boxed\{ ?\}")
 
 
@@ -25,6 +29,8 @@ def find_answer(
     span = marked_answer(said, markers)
     if label is None or not label.kind.is_gradable:
         return span
+    if span and not chosen and (retraction := _RETRACTION.search(said, span[1])):
+        span = marked_answer(without(said, [(0, retraction.end())]), markers) or span
     if cut and span and span[1] == len(data) and span == answer_phrase(said) != answer_line(said):
         return None  # "the answer is 1" may have gone on to say 12
     if span is not None:

@@ -35,12 +35,13 @@ class Label:
 
 _LONGEST_PHRASE = 6  # words
 _CODE = re.compile(
-    r"```|</\w+>|<tool_call>|\b(?:def|class|function|fn|func) \w+ ?[(:{]|\blambda \w[\w, ]*:|#include"
-    r"|^\s*(?:import \w|from [\w.]+ import|return |assert |print\(|(?:int|void|let|const|var) \w+ ?[=(])"
+    r"```|</\w+>|<tool_call>|\b(?:def|class|function|fn|func) \w+ ?[(:{]|\blambda \w[\w, ]{0,80}:|#include"
+    r"|^[ \t]*(?:import \w|from [\w.]+ import|return |assert |print\(|(?:int|void|let|const|var) \w+ ?[=(])"
     r"|(?i:\bselect\b[^;]{1,500}\bfrom\b|^(?:insert into|delete from|create table|update \w+ set) )"
-    r"|(?<![\\\w])(?:[a-z]{2,}(?:[_.][a-z]{2,}|[A-Z][a-z]+)+\("
+    r"|(?<![\\\w])(?:[a-z]{2,}(?:[_.][a-z]{2,}|[A-Z][a-z]+){1,9}\("
     r"|[a-z]\.[a-z]{3,}\(|[a-z]\w{2,}\((?:\)|\w+ ?=|[\"'{\[]))"
-    r"|^Action(?: Input)?:|\A[a-z]{2,}(?: [a-z]+)? --?[a-zA-Z]{1,20}\b(?: |\Z)|==|&&|\+=|\bfor \w+ in \w",
+    r"|^Action(?: Input)?:|\A[a-z]{2,}(?: [a-z]+)? --?[a-zA-Z]{1,20}\b(?: |\Z)"
+    r"|==|&&|\w\[-?\d*:|\)\[-?\d*:|\ASELECT |\+=|\bfor \w+ in \w",
     re.MULTILINE,
 )
 _FUNCTION = r"(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp|pi|inf(?:inity)?|and|or)"

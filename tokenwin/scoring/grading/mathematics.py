@@ -15,7 +15,9 @@ _NORMALIZATION = LatexNormalizationConfig(
     basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none", equations=False
 )
 _DECIMAL = re.compile(r"(?<!\d)(\d*)\.(?=\d|\\overline)(\d*)(?:\\overline\{(\d+)\})?")
-_FUNCTION = re.compile(r"(?<![\\a-zA-Z])(pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])")
+# The parser takes any integer before a rational for a mixed number, and so 7(3) for 10.
+_PRODUCT = re.compile(r"(?<![\w^])\d+(?= ?\((?:\d|\\frac))|\)(?= ?\(?(?:\d|\\frac))")
+_FUNCTION = re.compile(r"(?<![\\a-zA-Z])(pi|sin|cos|tan|cot|log|ln|exp)(?![a-zA-Z])")
 
 
 def equal(label: str, stated: str) -> bool:
@@ -45,8 +47,9 @@ def value_of(text: str) -> Fraction | None:
 def _parse(text: str) -> Any:
     """None if it is not mathematics. Decimals become fractions, which math-verify cannot round."""
     text = re.sub(r"(?<![\d.])(\d*\.?\d+)[eE]([-+]?\d+)", r"\1\\times 10^{\2}", text.replace("**", "^"))
-    text = _DECIMAL.sub(_as_fraction, text)
+    text = _DECIMAL.sub(_as_fraction, _PRODUCT.sub(r"\g<0>\\cdot ", text))
     text = re.sub(r"(?<![\d^_])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}", text)  # a mixed number
+    text = re.sub(r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}", text)
     text = _FUNCTION.sub(r"\\\1 ", text).replace("%", r"\%").replace("\u00b0", r"^\circ")
     if re.search(r"(?<![\w^])(?<!frac )\d+ \d", text):  # the parser would add them, or multiply
         return None

@@ -38,7 +38,19 @@ _OTHER = (
     "h hr hour,min minute,day,week,month,yr year,in inch inches,ft foot feet,yd yard,mi mile,lb lbs pound,"
     "oz ounce,gal gallon,atm,rad radian,\u00b0 deg degree,% percent pct,dollar usd,cent,unit,mph,dB,erg,rpm"
 )
-_PREFIXES = {"k": 3, "c": -2, "m": -3, "\u03bc": -6, "u": -6, "n": -9, "p": -12, "M": 6, "G": 9, "": 0}
+_PREFIXES = {
+    "k": 3,
+    "c": -2,
+    "m": -3,
+    "\u03bc": -6,
+    "u": -6,
+    "n": -9,
+    "p": -12,
+    "M": 6,
+    "G": 9,
+    "T": 12,
+    "": 0,
+}
 _PREFIX_NAMES = {"kilo": 3, "centi": -2, "milli": -3, "micro": -6, "nano": -9, "mega": 6, "giga": 9, "": 0}
 # By name: the base unit, and how many of it.
 _UNITS: dict[str, tuple[str, Fraction]] = {
@@ -52,15 +64,18 @@ del _UNITS["pm"], _UNITS["l"]  # more often a time and a variable
 
 # Words after a number that change it or hedge it, so are no unit.
 _NO_UNIT = re.compile(
-    r"(?i)\b(?:or|not|pi|sqrt|root|factorial|plus|minus|over|sin|cos|tan|log|ln|mod|halves|half|thirds?|fourths?"
-    r"|fifths?|tenths?|maybe|perhaps|least|most|wrong|incorrect)\b|^(?:squared|cubed|and|to)\b"
+    r"(?i)\b(?:or|not|pi|sqrt|root|factorial|plus|minus|over|sin|cos|tan|log|ln|mod|halves|half"
+    r"|(?:third|(?:four|fif|six|seven|eigh|nin|ten|twelf|hundred|thousand)th)(?:s|$| of)"
+    r"|point (?:zero|one|two|five)|lakhs?|crores?"
+    r"|maybe|perhaps|least|most|wrong|incorrect)\b|^(?:squared|cubed|and|to)\b"
+    r"|[\u5341\u767e\u5343\u4e07\u4ebf\u534a\u6216]"  # in Chinese: ten to a hundred million, half, or
 )
 _UNIT_WORD = r"(?:[^\W\d_]{1,30}|[%\u00b0])(?: ?\^ ?\{? ?-?\d ?\}?)?"
 _UNIT = re.compile(
     rf"\(?{_UNIT_WORD}(?:(?:[ /.,'*()-]|\\cdot){{0,4}}(?<![^\W\d_](?=[^\W\d_])){_UNIT_WORD}){{0,11}}\)?"
 )
 _UNIT_START = re.compile(r"(?:(?<=[\d})])|(?<=\\pi)) ?(?=\(?[^\W\d_]|[%\u00b0])")
-_CURRENCY = re.compile(r"^(-?) ?(?:[\u20ac\u00a3\u00a5\u20b9]|USD|Rs\.?|\\(?:euro|pounds)) ?")
+_CURRENCY = re.compile(r"^(-?) ?(?:[\u20ac\u00a3\u00a5\u20b9]|USD?|Rs\.?|\\(?:euro|pounds)) ?")
 
 
 @dataclass(frozen=True)
@@ -78,7 +93,7 @@ class Number:
 
 def read_number(text: str) -> Number | None:
     """Exactly, from digits with any separators or exponent, or from an English name below 100."""
-    text = re.sub(r"^\((.*)\)$", r"\1", text)  # as contests print their answers
+    text = re.sub(r"^\(([^,]*)\)$", r"\1", text)  # as contests print their answers; (5,125) is a pair
     if re.fullmatch(NUMBER_NAME, text.lower()):
         return Number(Fraction(sum(_NAMED[name] for name in re.split("[- ]", text.lower()))), None)
     if not (parts := _NUMBER.fullmatch(text)):
@@ -93,8 +108,10 @@ def read_number(text: str) -> Number | None:
 def split_unit(text: str) -> tuple[str, str]:
     """The value, and its unit or "". A base, as in 52_8, counts as a unit."""
     text = re.sub(r"\\mu ?(?=[a-zA-Z]\b)", "\u03bc", _CURRENCY.sub(r"\1", text))
-    text = re.sub(r"(?<= )\\Omega$", "ohm", text).rstrip("\u20ac\u00a3 ")
-    if based := re.fullmatch(r"(\d+)_\{? ?(\d+) ?\}?", text):
+    text = re.sub(r"(?<=[ kM])\\Omega$", "\u03a9", text).rstrip("\u20ac\u00a3 ")
+    text = re.sub(r" ?\\frac\{( [a-zA-Z]{1,4})\}\{ ([a-zA-Z]{1,4}(?:\^\d)?)\}$", r"\1/\2", text)
+    text = re.sub(r"(?<=\d)/(?=(?:hour|day|week|month|year)$)", " per ", text)
+    if based := re.fullmatch(r"(\d+)(?:_\{? ?| \(?(?:in )?base )(\d+) ?[})]?", text):
         return based[1], f"base{based[2]}"
     if named := re.match(rf"(?i)({NUMBER_NAME}) (?!{NUMBER_NAME})", text):
         starts = [named.end(1)]
@@ -128,7 +145,9 @@ def _is_unit(text: str, is_attached: bool) -> bool:
     if not _UNIT.fullmatch(text) or _NO_UNIT.search(text):
         return False
     first, *others = re.findall(r"[^\W\d_]+|[%\u00b0]", text)
-    if first in "%\u00b0":
+    if not all(map(is_known_unit, re.findall(r"(?<= )[b-z](?![\w.'-])", text))):
+        return False  # the variables in 2 m v, or in 18 times x
+    if first in "%\u00b0" or "\u4e00" <= first <= "\u9fff":
         return True
     if is_attached:  # 5cm and 5m/s, but not 5m or 5xy
         return first in ("st", "nd", "rd", "th") or (
@@ -137,13 +156,16 @@ def _is_unit(text: str, is_attached: bool) -> bool:
     if first == "a":
         return (bool(others) and len(others[0]) > 2) or text == "a.m"
     return (
-        is_known_unit(first) or len(first) > 2 or text.lower() in ("am", "pm", "p.m") or first in ("sq", "of")
+        is_known_unit(first)
+        or len(first) > 2
+        or text.lower() in ("am", "pm", "p.m", "o'clock")
+        or first in ("sq", "of")
     )
 
 
 def _known(word: str) -> tuple[str, Fraction] | None:
-    singular = word.lower().removesuffix("s")
-    return _UNITS.get(word) or (_UNITS.get(singular) if len(singular) > 1 else None)
+    names = [word, *(name for name in (word.lower().removesuffix("s"), word.lower()) if len(name) > 1)]
+    return next((_UNITS[name] for name in names if name in _UNITS), None)
 
 
 def _dimensions(unit: str) -> tuple[dict[str, int], Fraction]:

@@ -5,11 +5,11 @@ Spans here count characters. Nothing is chosen for being equal to the label; a h
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from tokenwin.scoring.grading.choices import mentions, picked, split_letter
 from tokenwin.scoring.grading.labels import Kind, Label
-from tokenwin.scoring.grading.quantities import NUMBER_NAME, SCALES, is_known_unit, read_number
+from tokenwin.scoring.grading.quantities import NUMBER_NAME, SCALES, Number, is_known_unit, read_number
 from tokenwin.scoring.grading.spelling import squeezed, undressed, words_of
 from tokenwin.text.formats import Span
 
@@ -19,32 +19,42 @@ _SENTENCE_END = re.compile(
     r"|\n(?![Oo]r\b)|\u3002"
 )
 _EXPLANATION = re.compile(
-    r",? \(?(?:because|since)\b|, (?:as|which|so)\b| \((?=[^()]*(?:[a-z]{2} [a-z]{2}|=))(?!or\b)"
+    r",? \(?(?:because|since)\b|, (?:as|which|so|not|I think|I believe)\b"
+    r"|(?:;| [-\u2013\u2014]) (?!sqrt|pi )[a-z]{2,} [a-z]{2}"
+    r"| \((?=[^()]*(?:[a-z]{2} [a-z]{2}|=))(?!or\b)"
 )
 _HEDGE = re.compile(r"(?i)\b(?:or|maybe|perhaps|possibly|either|between)\b")
 _COPULA = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?)\b|=)[ :*$]*(?:\\\()?")
-_YES_OR_NO = re.compile(r"(?i)\W*(yes|no|true|false)(?=\W*$|\*{0,2}[,.!;:\n]| [-(])")
+_LINK = re.compile(r" (?:is|are|was|were|get|evaluates to)\b:? |(?<=[a-z]): |\b(?:Therefore|Thus|Hence|So), ")
+_YES_OR_NO = re.compile(r"(?i)\W*(yes|no|true|false)(?!\W{1,3}wait)(?=\W*$|\*{0,2}[,.!;:\n]| [-(])")
 
 _ATOM = (
     r"\\(?:begin|end)\{[a-z]?matrix\}|\\(?!text|math[brs]|mbox|begin|end|boxed|q?quad)[a-zA-Z]+|\\[{}%$!,\\]"
     r"|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?(?:[a-zA-Z]+\b)?|\.\d+"
     r"|(?<![\w\\'])(?:sqrt|pi|[b-zB-HJ-Z])(?![\w']|\.[a-z])"
-    r"|(?<![\w\\'])[aAI](?![\w']| [a-z]{2}|\.m)"
+    r"|\b(?:(?:arc)?(?:sin|cos|tan)|cot|log|ln|exp)(?=[(_^]| (?:[\d\\]|[b-z]\b))"
+    r"|(?<![\w\\'])[aAI](?![\w']| [a-z]{2}| \$?\d|\.m)"
     r"|(?<=[-+^_{(/*=])[a-z]{1,3}(?=[-+^_}/*=)]| [-+=])|[a-z]{1,3}(?=[\^_])"
     r"|[-+*/^_=<>(){}\[\]|%&!\u00b0\u00b1-\u00b3\u00b7\u00bc-\u00be\u00d7\u00f7\u03c0\u2070-\u207b\u2212\u221a\u221e\u2248]"
-    r"|(?<=\d):(?=\d)|,(?= ?\$?[-\d\\(])"
+    r"|[\u2013\u2150-\u215e\u221b\u221c\u2260\u2264\u2265]|(?<=\d):(?=\d)|,(?= ?\$?[-\d\\(])"
 )
 _EXPRESSION = re.compile(
     rf"(?!(?<=[a-zA-Z\d])\d)(?:{_ATOM})(?:[ $]{{0,3}}(?:(?:and|or|to) \$?(?=[-\d\\(]|[a-z] ?=))?(?:{_ATOM}))*"
 )
 _HAS_VALUE = re.compile(r"\d|\\pi|\\infty|[\u03c0\u00bc-\u00be]")
+_EQUALS = re.compile(r"(?<![<>!])=")
 _ARITHMETIC = re.compile(r"\d ?[-+*] ?\d")
 _NAMED_NUMBER = re.compile(
-    rf"(?i)(?<!\bthe )(?<!this )(?<!\bno )\b(?!one (?:of|way|can|must|might)){NUMBER_NAME}"
+    rf"(?i)(?<!\bthe )(?<!this )(?<!\bno )(?<!hundred )(?<!hundred and )(?<!point )"
+    rf"\b(?!one (?:of|way|can|must|might|more)){NUMBER_NAME}"
+    r"(?![- ](?:half|third|quarter|\w+ths?\b|point\b))"
 )
-_NEXT_WORD = re.compile(r"[ $]{1,3}(?:\\text\{ ?)?([a-zA-Z]+(?:/[a-zA-Z]+)?)(?:\^\d|\})?")
+_NEXT_WORD = re.compile(
+    r"[ $]{1,3}(?:\\text\{ ?)?(or (?:more|less|fewer)|[a-zA-Z]+(?:/[a-zA-Z]+)?)(?:\^\d|\})?"
+)
 _DENIAL = re.compile(
-    r"(?:\bnot|n't|\bthan|at least|at most|\bminus|\bnegative|root of|half of)(?: be| equal| to)* \W{0,3}$"
+    r"(?:\bnot|n't|\bthan|at least|at most|\bminus|\bnegative|root of|half of|\btwice"
+    r"|\bis (?:over|under|above|below))(?: be| equal| to)* \W{0,3}$"
 )
 _PREPOSITION = re.compile(
     r"\b(?:in|for|after|over|during|within|on|per|every|from|among|with|at|of the|out of)"
@@ -132,17 +142,18 @@ def _values(text: str, sentence: Span, label: Label) -> list[Span]:
     """Its mathematics, but for what it denies, and what it only repeats from the question."""
     values: list[Span] = []
     repeated: list[Span] = []
+    asked, given = _read_question(label.question)
     for found in _EXPRESSION.finditer(text, *sentence):
         start, end = _result(text, found.span(), keeps_equation="=" in label.text)
         has_symbols = label.kind is Kind.MATHEMATICS and re.search(r"[a-zA-Z]", text[start:end])
         if not (_HAS_VALUE.search(text, start, end) or has_symbols):
             continue
-        if _ARITHMETIC.search(text, start, end) and squeezed(text[start:end]) in squeezed(label.question):
+        if _ARITHMETIC.search(text, start, end) and squeezed(text[start:end]) in asked:
             continue  # the sum that was asked for, not its result
         before = text[max(found.start() - 30, 0) : found.start()]
         if denial := _DENIAL.search(before):
             repeated.insert(0, (found.start() - len(denial[0]), end))
-        elif _PREPOSITION.search(before) and _is_given(text[start:end], label.question):
+        elif _PREPOSITION.search(before) and read_number(text[start:end]) in given:
             repeated.append((start, end))
         else:
             values.append((start, end))
@@ -156,11 +167,11 @@ def _result(text: str, span: Span, keeps_equation: bool) -> Span:
         r"\bor\b|^[a-z] ?=", text[start:end]
     )
     if not keeps_equation and not is_list:
-        start = max(start, text.rfind("=", start, end) + 1)
+        start = max([start, *(sign.end() for sign in _EQUALS.finditer(text, start, end))])
     while start < end:
         part = text[start:end]
         surplus = sum(map(part.count, "([{")) - sum(map(part.count, ")]}"))
-        if part[0] in " $*&,=!" or (part[0] in "([{" and surplus > 0) or part.startswith("- "):
+        if part[0] in " $*&,=!" or (part[0] in "([{" and surplus > 0) or part.startswith(("- ", "\u2013 ")):
             start += 1
         elif (
             part[-1] in " $*&,/\\([{-"
@@ -180,9 +191,11 @@ def _named_numbers(text: str, sentence: Span) -> list[Span]:
     ]
 
 
-def _is_given(value: str, question: str) -> bool:
+@lru_cache(maxsize=16)  # each sentence of a response is held against it
+def _read_question(question: str) -> tuple[str, set[Number]]:
+    """The question without spaces, and the numbers that it gives."""
     given = re.findall(rf"\d+(?:[.,]\d+)*|\b{NUMBER_NAME}", question.lower())
-    return (number := read_number(value)) is not None and number in map(read_number, given)
+    return squeezed(question), {number for number in map(read_number, set(given)) if number}
 
 
 def _with_unit(text: str, value: Span, label: Label) -> Span:
@@ -194,7 +207,9 @@ def _with_unit(text: str, value: Span, label: Label) -> Span:
             is_known_unit(name) and name != "in" and (name == "percent" or re.search("[a-zA-Z]", label.text))
         )
         is_link = name in ("per", "square", "cubic") and re.search("[a-zA-Z]", label.text)
-        if not (is_unit or is_link or name in SCALES or name in ("squared", "cubed", "factorial")):
+        if not (
+            is_unit or is_link or name in SCALES or name.startswith(("squared", "cubed", "factorial", "or "))
+        ):
             break
         end = word.end()
     return start, end
@@ -234,13 +249,15 @@ def _words(text: str, sentence: Span, label: Label) -> Span:
         and (word := _YES_OR_NO.match(text[start:end]))
     ):
         return start + word.start(1), start + word.end(1)
-    links = list(re.compile(r" (?:is|are|was|were|get)\b:? |(?<=[a-z]): ").finditer(text, start, end))
+    links = list(_LINK.finditer(text, start, end))
     if (
         not links
         or re.search(r"\b(?:is|are|was|were|get)\b|: ", label.text)
         or _HEDGE.search(text, start, end)
     ):
         return sentence
+    if links[0].start() == start and len(links) > 1:
+        start = links.pop(0).end()
     before, after = (start, links[0].start()), (links[-1].end(), end)
     asked = {*words_of(label.question), "it", "this", "the", "answer"}
     is_new = [not set(words_of(undressed(text[slice(*side)]))) <= asked for side in (before, after)]

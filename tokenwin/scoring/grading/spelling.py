@@ -15,13 +15,20 @@ _LOWERED = str.maketrans(_RAISED, "0123456789-")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        # In LaTeX, a bare letter after a fraction, a root or pi is a variable and no unit.
+        (r"(\\pi |\}\{\d{1,9}\} ?|\\sqrt\{\d{1,9}\} ?)([a-zA-Z])(?![\w/(])", r"\1{\2}"),
+        (r"(?<=[\w*.$)}]) ?[\u2705\u2713\u2714\ufe0f\U0001f300-\U0001faff]+$", ""),  # a closing emoji
+        (r"(?<=\\\\)\[\d{1,2}(?:pt|mm|e[mx])\]", ""),
+        (r"\\(?:[Ll]arge|LARGE|[Hh]uge)\b|\\(?:text)?color\{\w+\}(?!\{)", ""),
+        (r"\\(?:text)?color\{\w+\}", r"\\mathbf"),
         (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?", ""),
-        (r"\\displaystyle|\\!|`", ""),
+        (r"\\displaystyle|\\(?:begin|end)\{aligned\}|&(?==)|\\!|`", ""),
         (r"<\|\w+\|>", ""),
+        (r"^<([-\w][-\w ./]*)>$|^_([^_]+)_$", r"\1\2"),  # a placeholder's brackets, or italics
         (r"(?<=\d)\\[,;](?=\d{3}(?!\d))", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad|~|\s+", " "),
         (r"\\[dtc]frac", r"\\frac"),
-        (r"\{,\}", ","),
+        (r"\{([,:])\}", r"\1"),
         (r"\\%", "%"),
         (r"\^ ?\{? ?\\circ(?: ?\}(?<=circ\}))?|\\(?:text)?degree\b", "\u00b0"),
         (r"\u221a ?(?:\(([^()]*)\)|([\d.]+|[a-z]))", r"\\sqrt{\1\2}"),
@@ -39,6 +46,7 @@ _BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
 def undressed(text: str) -> str:
     r"""A \text{} leaves a space, which tells the unit in 5\text{m} from the variable in 5m."""
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(_LOWERED)}}}", text)
+    text = re.sub("[\u2080-\u2089]+", lambda index: f"_{{{unicodedata.normalize('NFKC', index[0])}}}", text)
     text = unicodedata.normalize("NFC", text).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
