@@ -143,3 +143,19 @@ def test_a_mention_of_a_format_is_no_demand(question):
 def test_a_demand_in_words(demand, response):
     assert instruction(problem("4", demand), "auto") == ""
     assert grade(response, "4", question=demand) == 1
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "label", "reward"),
+    [
+        ("Find the least root.", "x^2 - 3x + 2 = 0", "0", 0),
+        ("Solve 2x = 6.", "2x = 6", "6", 0),
+        ("Find $x^2 + y^2$.", "x^2+y^2 = 25", "25", 1),
+        ("Add the roots.", "a_1 + a_2 = 3", "3", 1),
+        ("What is the value?", "f(2n + 1) = 3", "3", 1),
+        ("Convert to polar.", r"\left[3, \frac{\pi}{2}\right]", r"\left( 3, \frac{\pi}{2} \right)", 0),
+        ("Convert to polar.", r"(3, \pi/2)", r"\left( 3, \frac{\pi}{2} \right)", 1),
+    ],
+)
+def test_an_equation_is_not_its_right_side_nor_an_interval_a_point(question, answer, label, reward):
+    assert grade(rf"\boxed{{{answer}}}", label, question=question) == reward

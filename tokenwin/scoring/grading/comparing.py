@@ -18,6 +18,7 @@ _EQUALS = re.compile(r"(?<![<>!])=|\\approx")
 _ASKS_FOR_ORDER = re.compile(
     r"(?i)(?<!any )(?<!in )\border(?:ed)?\b|in order(?! to| for)|\bsort|arrange|\brank"
 )
+_PAIR = re.compile(r"([(\[])[^,]+,[^,]+([)\]])")
 _SEPARATOR = re.compile(r"[,;](?!\d{3}(?!\d))|\b(?:and|or)\b")
 
 
@@ -53,6 +54,9 @@ def _equals(stated: str, label: Label) -> bool:
         return True
     if label.kind not in (Kind.NUMBER, Kind.MATHEMATICS):
         return _same_words(stated, label.text) and _same_atoms(stated, label)
+    pairs = [_PAIR.fullmatch(text) for text in (stated, label.text)]
+    if pairs[0] and pairs[1] and pairs[0].groups() != pairs[1].groups():  # an interval is no point
+        return False
     if len(stated) > len(label.text) + _LONGEST_EXPRESSION:
         return False
     if label.kind is Kind.MATHEMATICS and len(expected := _items(label.text)) > 1:
@@ -137,6 +141,8 @@ def _same_quantity(stated: str, label: Label) -> bool:
     stated = _ABOUT.sub("", stated)
     sides = [side.strip() for side in _EQUALS.split(stated)]
     if len(sides) > 1 and not _EQUALS.search(expected) and len(_items(stated)) == 1:
+        if len(sides) == 2 and _is_unsolved(sides[0], stated, label.question):
+            return False
         # Working that ends in the answer, as 2 + 6 = 8. A rounded value may follow the exact one.
         is_rounded = r"\approx" in stated.rpartition("=")[2]
         return any(
@@ -159,6 +165,16 @@ def _same_quantity(stated: str, label: Label) -> bool:
         and not (read_number(value) and read_number(label_value))
         and mathematics.equal(label_value, value)
     )
+
+
+def _is_unsolved(left: str, equation: str, question: str) -> bool:
+    """As x^2 - 3x + 2 = 0, which does not answer 0, unless the question asks for that left side."""
+    bare = re.sub(
+        r"\\text\w*\{[^{}]*\}|\\[a-zA-Z]+|[a-zA-Z]{3,}|_\{[^{}]*\}|_\w|(?<=[a-zA-Z])\([^()]*\)", " ", left
+    )
+    has_terms = re.search(r"\d[a-z]|[a-z]\^|[a-z] ?[-+] ?\d", bare)
+    asked = squeezed(question)
+    return bool(has_terms) and (squeezed(left) not in asked or squeezed(equation) in asked)
 
 
 def _number(text: str) -> Number | None:
