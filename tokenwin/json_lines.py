@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 100
 
+_LONG_LINE = 1 << 16  # bytes, past which a search for a word takes longer than `strict_json`
 _STRINGS = re.compile(rb'(?:"[^"\\]*(?:\\.[^"\\]*)*"[ ,:]*){1,1000}')
 
 
@@ -53,7 +54,8 @@ def until_cut(rows: Iterator[Callable[[], T]]) -> Iterator[T]:
 
 def parse(data: bytes, path: Path, line: int, shape: Any = Any, *, several: bool = False) -> Any:
     """The value that starts on this line of the file, or a list of `several`, as jq prints them."""
-    data = strict_json(data) if b"NaN" in data or b"Infinity" in data else data
+    if (len(data) > _LONG_LINE and not several) or b"NaN" in data or b"Infinity" in data:
+        data = strict_json(data)
     try:
         return _decoder(shape).decode_lines(data) if several else _decoder(shape).decode(data)
     except msgspec.ValidationError as error:
@@ -79,20 +81,20 @@ def strict_json(line: bytes) -> bytes:
     The long lists of numbers are only searched for single bytes, which is many times quicker than
     a pattern or Python's own parser.
     """
-    parts, at = [], 0
+    parts, at, changed = [], 0, False
     view = memoryview(line)
     while at < len(line):
         quote = line.find(b'"', at)
         end = len(line) if quote < 0 else quote
         bare: bytes | memoryview = view[at:end]
         if line.find(b"N", at, end) >= 0:
-            bare = bytes(bare).replace(b"NaN", b"null")
+            bare, changed = bytes(bare).replace(b"NaN", b"null"), True
         if line.find(b"I", at, end) >= 0:
-            bare = bytes(bare).replace(b"-Infinity", b'"-inf"').replace(b"Infinity", b"null")
+            bare, changed = bytes(bare).replace(b"-Infinity", b'"-inf"').replace(b"Infinity", b"null"), True
         strings = _STRINGS.match(line, end)
         at = strings.end() if strings else len(line)
         parts += [bare, view[end:at]]
-    return b"".join(parts)
+    return b"".join(parts) if changed else line
 
 
 @cache

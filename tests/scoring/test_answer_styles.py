@@ -159,3 +159,8 @@ def test_a_demand_in_words(demand, response):
 )
 def test_an_equation_is_not_its_right_side_nor_an_interval_a_point(question, answer, label, reward):
     assert grade(rf"\boxed{{{answer}}}", label, question=question) == reward
+
+
+def test_a_sentence_of_several_amounts_may_end_by_naming_its_answer():
+    response = "**Final Answer:** As $12 > $9, she will take the first, making a profit of $12"
+    assert [grade(response, label) for label in ("12", "9")] == [1, 0]

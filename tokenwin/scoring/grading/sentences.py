@@ -24,7 +24,7 @@ _EXPLANATION = re.compile(
     r"| \((?=[^()]*(?:[a-z]{2} [a-z]{2}|=))(?!or\b)"
 )
 _HEDGE = re.compile(r"(?i)\b(?:or|maybe|perhaps|possibly|either|between)\b")
-_COPULA = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?)\b|=)[ :*$]*(?:\\\()?")
+_COPULA = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?|a [a-z]+ of)\b|=)[ :*$]*(?:\\\()?")
 _LINK = re.compile(r" (?:is|are|was|were|get|evaluates to)\b:? |(?<=[a-z]): |\b(?:Therefore|Thus|Hence|So), ")
 _YES_OR_NO = re.compile(r"(?i)\W*(yes|no|true|false)(?!\W{1,3}wait)(?=\W*$|\*{0,2}[,.!;:\n]| [-(])")
 
