@@ -44,7 +44,7 @@ _ANSWER_PHRASE = re.compile(
     rb"(?! (?:(?:in)?correct|right|wrong|reasonable|consistent|helpful|in the|an integer|a number"
     rb"|\w{3,12}ed (?:by|as|in|to|with|from))\b)"
 )
-_HASHES = re.compile(rb"(?<!#)####(?!#)")
+_HASHES = re.compile(rb"####(?<!#####)(?!#)")  # a pattern that starts with plain text is found quickly
 # Markdown's headings have the same mark, so other text counts only on the last line.
 _AFTER_HASHES = re.compile(rb"[ \t]{0,8}(?:[-$\d][\d,./%$]{0,40}[ \t\r]{0,8}\n|[^\n]{1,200}\s*\Z)")
 _ANSWER_FIELD = re.compile(rb'"(?:final_)?answer"\s{0,4}:\s{0,4}(?:"([^"\n]{1,500})"|([-\w.+]{1,50}))')
@@ -165,8 +165,9 @@ def number_label(number: float | str) -> str:
 
 def _near_answer(pattern: re.Pattern[bytes], data: bytes) -> Iterator[re.Match[bytes]]:
     """The matches, sought only around their key words, which is far quicker in a long response."""
-    searched = 0
-    for word in re.finditer(rb"answer|option|choice", data.lower()):
+    searched, lower = 0, data.lower()
+    words = (found for word in (b"answer", b"option", b"choice") for found in re.finditer(word, lower))
+    for word in sorted(words, key=re.Match.start):
         match = pattern.search(data, max(word.start() - 32, searched), word.end() + 120)
         if match and match.start() <= word.start():
             searched = match.end()
