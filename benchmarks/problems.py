@@ -40,7 +40,7 @@ def pick(path: str, how: str) -> None:
     import warnings
 
     from tokenwin.scoring.options import Options
-    from tokenwin.scoring.selection import from_datasets
+    from tokenwin.scoring.planning.selection import from_datasets
 
     warnings.simplefilter("ignore")  # of the repeats
     options = Options(student="unused", dataset=path, max_problems=PICKED, shuffle=how == "shuffled")

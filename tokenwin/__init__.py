@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tokenwin.inputs.sample import sample
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
-    from tokenwin.scoring.score import score
+    from tokenwin.scoring.session import score
     from tokenwin.views.charts import (
         breakdown_chart,
         compare_chart,

@@ -229,5 +229,5 @@ def test_an_unforeseen_file_error_is_one_message_too(refused, monkeypatch):
     def deny(name, **options):
         raise PermissionError(13, "Permission denied", name)
 
-    monkeypatch.setattr("tokenwin.scoring.models.ChatTokenizer", deny)
+    monkeypatch.setattr("tokenwin.scoring.planning.models.ChatTokenizer", deny)
     assert "Permission denied" in refused(code=1)

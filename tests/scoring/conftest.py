@@ -28,7 +28,7 @@ def no_probes(monkeypatch):
     async def nothing(plan):
         return {}
 
-    monkeypatch.setattr("tokenwin.scoring.output.probe", nothing)
+    monkeypatch.setattr("tokenwin.scoring.output.files.probe", nothing)
 
 
 @pytest.fixture

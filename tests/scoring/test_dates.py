@@ -28,8 +28,8 @@ def set_day(monkeypatch):
     def to(day):
         today = type("Today", (date,), {"today": staticmethod(lambda: date(2031, 3, day))})
         now = type("Now", (datetime,), {"now": staticmethod(lambda zone=None: datetime(2031, 3, day, 12))})
-        monkeypatch.setattr("tokenwin.scoring.dates.date", today)
-        monkeypatch.setattr("tokenwin.scoring.plan.datetime", now)
+        monkeypatch.setattr("tokenwin.scoring.planning.dates.date", today)
+        monkeypatch.setattr("tokenwin.scoring.planning.plan.datetime", now)
         monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", now)
 
     to(1)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.fakes.plain_forward import top_k_measures
-from tokenwin.scoring import divergence
+from tokenwin.run import divergence
 
 VOCAB_SIZE = 40
 

@@ -13,7 +13,7 @@ from tests.fakes.background import DROP, CutOff
 from tests.fakes.sglang import aborted, is_scoring
 from tests.fakes.tiny import EOS, chat, decode, encode
 from tokenwin.backends.gate import Gate
-from tokenwin.scoring.tally import by_kind
+from tokenwin.scoring.output.tally import by_kind
 from tokenwin.views.terminal import print_saved_run
 
 pytestmark = pytest.mark.usefixtures("no_probes")

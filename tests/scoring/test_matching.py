@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tokenwin.run.problem import Problem
-from tokenwin.scoring.matching import matches
+from tokenwin.scoring.planning.matching import matches
 
 
 def found(questions, dataset):

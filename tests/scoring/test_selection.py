@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tokenwin.errors import InputError
-from tokenwin.scoring import selection
-from tokenwin.scoring.hints import Hints
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.output import claimed
+from tokenwin.scoring.output.files import claimed
+from tokenwin.scoring.planning import selection
+from tokenwin.scoring.prompts.hints import Hints
 
 
 @pytest.fixture(autouse=True)

@@ -173,4 +173,4 @@ def test_qwens_marks_are_named_only_in_the_formats_and_the_built_in_contexts():
     naming = {
         str(path.relative_to(package)) for path in files if re.search(rb"</?\??think>", path.read_bytes())
     }
-    assert naming == {"text/formats.py", "scoring/contexts.py"}
+    assert naming == {"text/formats.py", "scoring/prompts/contexts.py"}

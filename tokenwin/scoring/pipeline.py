@@ -22,15 +22,15 @@ from tokenwin.run.records import (
     response_fields,
     teacher_samples_by_problem,
 )
-from tokenwin.scoring.attempts import attempts_of, sibling_groups
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.grading.rollouts import Grading
-from tokenwin.scoring.passes import needs_pass, score_rollout
-from tokenwin.scoring.plan import Job, Plan
-from tokenwin.scoring.progress import ProgressReport
-from tokenwin.scoring.prompt_checks import grades_will_change, verdicts_of
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.output.progress import ProgressReport
+from tokenwin.scoring.passes.scores import needs_pass, score_rollout
+from tokenwin.scoring.planning.plan import Job, Plan
+from tokenwin.scoring.planning.prompt_checks import grades_will_change, verdicts_of
+from tokenwin.scoring.prompts.attempts import attempts_of, sibling_groups
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.formats import opens_thinking
 from tokenwin.text.segments import segment_codes
 

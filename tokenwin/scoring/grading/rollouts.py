@@ -12,7 +12,7 @@ from tokenwin.scoring.grading.finding import find_answer
 from tokenwin.scoring.grading.labels import read_label
 from tokenwin.scoring.grading.pool import Graders
 from tokenwin.scoring.grading.reasons import Unknown, is_gap, with_earlier_reward
-from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.planning.plan import Plan
 from tokenwin.text.answers import marked_answer, without
 from tokenwin.text.formats import Span, opens_thinking, thinking
 from tokenwin.text.pieces import byte_offsets

@@ -2,8 +2,8 @@
 
 from tokenwin.errors import warn
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.formats import MARKS, THINK, opens_thinking, without_scaffold
 
 _ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects {} first", "starts inside {}"

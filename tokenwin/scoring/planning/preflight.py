@@ -11,21 +11,21 @@ from tokenwin.backends.address import parse_address
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.scoring import cautions
-from tokenwin.scoring.connections import connect_models
-from tokenwin.scoring.contexts import SAME_AS_STUDENT
-from tokenwin.scoring.dates import day_of_run
-from tokenwin.scoring.given import check_given, name_of, read_given
-from tokenwin.scoring.hints import Hints, Pool
-from tokenwin.scoring.imported import with_problems_from
-from tokenwin.scoring.imported_cautions import warn_of_prompts
-from tokenwin.scoring.models import shares_ids
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.prompt_checks import check_needs, render_prompts
-from tokenwin.scoring.scorer import Scorer
-from tokenwin.scoring.selection import Selection, draw, from_datasets, stream_problems
-from tokenwin.scoring.teaching import SELF, combinations
+from tokenwin.scoring.planning import cautions
+from tokenwin.scoring.planning.connections import connect_models
+from tokenwin.scoring.planning.dates import day_of_run
+from tokenwin.scoring.planning.imported import with_problems_from
+from tokenwin.scoring.planning.imported_cautions import warn_of_prompts
+from tokenwin.scoring.planning.models import shares_ids
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.prompt_checks import check_needs, render_prompts
+from tokenwin.scoring.planning.rescoring import check_given, name_of, read_given
+from tokenwin.scoring.planning.selection import Selection, draw, from_datasets, stream_problems
+from tokenwin.scoring.planning.teachers import SELF, combinations
+from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
+from tokenwin.scoring.prompts.hints import Hints, Pool
+from tokenwin.scoring.prompts.scorer import Scorer
 
 
 async def preflight(options: Options, stack: AsyncExitStack, output: Path) -> Plan:

@@ -11,10 +11,10 @@ from tokenwin.errors import InputError
 from tokenwin.run.dates import day_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout
 from tokenwin.run.run import pair_name
-from tokenwin.scoring.attempts import Attempt
-from tokenwin.scoring.contexts import Context, Lacking, Request
-from tokenwin.scoring.hints import Hints
-from tokenwin.scoring.models import Model
+from tokenwin.scoring.planning.models import Model
+from tokenwin.scoring.prompts.attempts import Attempt
+from tokenwin.scoring.prompts.contexts import Context, Lacking, Request
+from tokenwin.scoring.prompts.hints import Hints
 from tokenwin.text import transcript
 from tokenwin.text.formats import with_prefill
 from tokenwin.text.messages import Message

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
+from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
-from tokenwin.scoring import divergence
-from tokenwin.scoring.models import Model
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.reading import Pass, Reading, first_prompt, reading_of, stored_prompt
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.passes.reading import Pass, Reading, first_prompt, reading_of, stored_prompt
+from tokenwin.scoring.planning.models import Model
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import TOOL
 

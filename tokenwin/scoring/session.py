@@ -15,14 +15,14 @@ from typing import Any, ParamSpec, TypeVar
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
-from tokenwin.scoring import output
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.output import files as output
+from tokenwin.scoring.output.progress import ProgressReport, note
+from tokenwin.scoring.output.tally import Tally, warn_of_gaps
 from tokenwin.scoring.pipeline import Pipeline
-from tokenwin.scoring.preflight import preflight
-from tokenwin.scoring.progress import ProgressReport, note
-from tokenwin.scoring.prompt_checks import first_prompts
-from tokenwin.scoring.tally import Tally, warn_of_gaps
+from tokenwin.scoring.planning.preflight import preflight
+from tokenwin.scoring.planning.prompt_checks import first_prompts
 from tokenwin.text.literal import literal
 
 P = ParamSpec("P")

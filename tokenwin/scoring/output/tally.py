@@ -8,8 +8,8 @@ from tokenwin.errors import count, warn
 from tokenwin.run.records import Rollout
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import lacks_its_reward_function
-from tokenwin.scoring.passes import needs_pass
-from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.passes.scores import needs_pass
+from tokenwin.scoring.planning.plan import Plan
 
 _KEPT = "pass failed: the values stored before are kept"
 _CAUSES_PER_KIND = 3

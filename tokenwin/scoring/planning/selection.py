@@ -8,9 +8,9 @@ import numpy as np
 from tokenwin.errors import count
 from tokenwin.inputs.problem_sets.problems import BUNDLED, ProblemSet, problem_sets, warn_of_repeats
 from tokenwin.run.problem import Problem
-from tokenwin.scoring.hints import Pool
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.progress import note
+from tokenwin.scoring.output.progress import note
+from tokenwin.scoring.prompts.hints import Pool
 
 # Of each data set, these first rows are read whatever is drawn. Controls borrow from them alone.
 HEAD_ROWS = 20_000

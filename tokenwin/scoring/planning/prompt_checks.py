@@ -7,11 +7,11 @@ from dataclasses import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.records import Rollout, json_text
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
-from tokenwin.scoring.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
-from tokenwin.scoring.contexts import Context, Lacking, TemplateContext
-from tokenwin.scoring.hints import Hints
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
+from tokenwin.scoring.prompts.contexts import Context, Lacking, TemplateContext
+from tokenwin.scoring.prompts.hints import Hints
+from tokenwin.scoring.prompts.scorer import Scorer
 
 _ADVICE = {
     "no feedback:": "Give a --reward that returns (score, feedback), or --rollouts with feedback, or choose",

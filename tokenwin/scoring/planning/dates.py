@@ -11,8 +11,8 @@ from tokenwin.run import store
 from tokenwin.run.dates import DAY, day_of
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout
-from tokenwin.scoring.models import Model
-from tokenwin.scoring.plan import Plan
+from tokenwin.scoring.planning.models import Model
+from tokenwin.scoring.planning.plan import Plan
 
 
 def day_of_run(plan: Plan, models: Iterable[Model], output: Path) -> date:

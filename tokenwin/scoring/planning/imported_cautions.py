@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from tokenwin.errors import count, warn
 from tokenwin.run.records import STUDENT_PAIR, Rollout
-from tokenwin.scoring.contexts import Lacking
-from tokenwin.scoring.imported import logged_prompt
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.planning.imported import logged_prompt
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.contexts import Lacking
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.formats import THINK, closings, without_left_padding
 from tokenwin.text.messages import Message
 from tokenwin.text.transcript import call_style, has_broken_call

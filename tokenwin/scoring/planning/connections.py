@@ -7,9 +7,9 @@ from dataclasses import replace
 from tokenwin.backends.address import Address, Backends
 from tokenwin.backends.protocol import Backend, ModelInfo
 from tokenwin.errors import InputError
-from tokenwin.scoring.models import Model, Tokenizers, label_of
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.teaching import SELF
+from tokenwin.scoring.planning.models import Model, Tokenizers, label_of
+from tokenwin.scoring.planning.teachers import SELF
 
 
 async def connect_models(

@@ -10,8 +10,8 @@ import numpy as np
 from tokenwin.backends.protocol import Refused, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, warn
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.arrays import Ints
 
 # A likely start of any answer, so that no sampling is needed.

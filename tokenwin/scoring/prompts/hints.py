@@ -11,8 +11,8 @@ import numpy as np
 
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import Rollout
-from tokenwin.scoring.attempts import STAND_IN, Attempt
 from tokenwin.scoring.grading.answer_format import instruction
+from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.pieces import token_texts
 

@@ -12,12 +12,12 @@ from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.run.run import Run, pair_name
-from tokenwin.scoring.models import spells_otherwise
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.prompt_checks import given_attempts
-from tokenwin.scoring.reading import first_prompt
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.passes.reading import first_prompt
+from tokenwin.scoring.planning.models import spells_otherwise
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.prompt_checks import given_attempts
+from tokenwin.scoring.prompts.scorer import Scorer
 
 _WEIGHTS = ("model", "weight_version")
 _IDENTITY = (*_WEIGHTS, "context_template", "chat_template_kwargs", "mask_ratio")

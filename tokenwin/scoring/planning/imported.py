@@ -9,8 +9,8 @@ from tokenwin.errors import InputError, count, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
-from tokenwin.scoring.matching import matches
-from tokenwin.scoring.progress import note
+from tokenwin.scoring.output.progress import note
+from tokenwin.scoring.planning.matching import matches
 
 
 def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:

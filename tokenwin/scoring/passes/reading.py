@@ -11,7 +11,7 @@ from tokenwin.errors import InputError
 from tokenwin.run.prompts import chained, whole
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
 from tokenwin.scoring.grading.reasons import is_gap
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
 from tokenwin.text.arrays import Ints, Mask

@@ -18,10 +18,10 @@ from tokenwin.run.dates import DAY
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.plan import Plan
-from tokenwin.scoring.probes import probe
-from tokenwin.scoring.progress import note
-from tokenwin.scoring.tally import Tally, by_kind
+from tokenwin.scoring.output.progress import note
+from tokenwin.scoring.output.tally import Tally, by_kind
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.probes import probe
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from tokenwin.errors import InputError, gist, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import integers
 from tokenwin.scoring.functions import function_name
-from tokenwin.scoring.hints import OF_GRADE, OF_ROLLOUT, VARIABLES, Hints
+from tokenwin.scoring.prompts.hints import OF_GRADE, OF_ROLLOUT, VARIABLES, Hints
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import THINK

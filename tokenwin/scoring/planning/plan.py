@@ -12,7 +12,7 @@ from tokenwin.run.problem import Problem
 from tokenwin.run.records import Pair, Rollout, json_text
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.scorer import Scorer
+from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.version import __version__
 
 # Options that change the result. The rest only change how fast it comes, or are recorded by their effect.
