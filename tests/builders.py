@@ -5,11 +5,11 @@ import zlib
 
 import numpy as np
 
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score, response_fields
+from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout, Score, response_fields
 from tokenwin.run.run import Run
 from tokenwin.text.segments import segment_codes
 
-PAIR = ("teacher", "context")
+PAIR = Pair("teacher", "context")
 MISSING_REASON = "too long: the teacher holds 8 tokens"
 
 

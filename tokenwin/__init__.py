@@ -93,7 +93,7 @@ _MODULES = {
     "pushed_chart": "views.charts",
     "pushed_tokens": "analysis.vocabulary",
     "sample": "inputs.sample",
-    "score": "scoring.score",
+    "score": "scoring.session",
     "summary": "analysis.summary",
     "weights_chart": "views.charts",
 }

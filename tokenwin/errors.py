@@ -1,6 +1,7 @@
 """What tokenwin raises and warns. Every message says what is wrong, where, and what to do."""
 
 import warnings
+from dataclasses import dataclass
 
 
 class TokenwinError(Exception):
@@ -13,6 +14,23 @@ class InputError(TokenwinError, ValueError):
 
 class TokenwinWarning(UserWarning):
     """The work goes on, but the result needs care."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a sample, a score or a grade is missing. Failures are counted by kind."""
+
+    kind: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        """As a run stores it."""
+        return f"{self.kind}: {self.detail}" if self.detail else self.kind
+
+    @classmethod
+    def stored_as(cls, reason: str) -> "Failure":
+        kind, _, detail = reason.partition(": ")
+        return cls(kind, detail)
 
 
 def warn(message: str) -> None:

@@ -179,7 +179,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise TokenwinError(f"Could not write {path}: {gist(error)}. Mend that and try again.") from error
+        raise TokenwinError(f"Could not write {path}: {gist(error)}. Fix that and try again.") from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -59,7 +59,7 @@ def parse(data: bytes, path: Path, line: int, shape: Any = Any, *, several: bool
     try:
         return _decoder(shape).decode_lines(data) if several else _decoder(shape).decode(data)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path}, line {line} is damaged: {gist(error)}. Mend or remove it.") from error
+        raise InputError(f"{path}, line {line} is damaged: {gist(error)}. Fix or remove it.") from error
     except RecursionError as error:
         raise too_deep(f"{path}, line {line}") from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -117,9 +117,9 @@ def _fault(data: bytes, otherwise: str) -> tuple[int, str]:
         above = text.count("\n", 0, text.lower().find(half, start))
         return above, f"holds the escape {half}, which is half of a character, as of a cut emoji. Remove it"
     except json.JSONDecodeError as error:
-        advice = "Write a backslash twice, as in \\\\sqrt" if "escape" in error.msg else "Mend it there"
+        advice = "Write a backslash twice, as in \\\\sqrt" if "escape" in error.msg else "Fix it there"
         fault = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         return error.lineno - 1, f"is not valid JSON ({fault}). {advice}"
     except (ValueError, RecursionError):
         pass
-    return 0, f"is not valid JSON ({otherwise}). Mend or remove it"
+    return 0, f"is not valid JSON ({otherwise}). Fix or remove it"

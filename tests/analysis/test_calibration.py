@@ -5,8 +5,8 @@ import numpy as np
 
 from tests.builders import rollout, run, score
 from tokenwin.analysis.findings import findings_table
-from tokenwin.analysis.ledger import Ledger
 from tokenwin.analysis.metrics import METRICS
+from tokenwin.analysis.sums import RunSums
 from tokenwin.run.delta import DEFAULT_TIE
 
 RUNS, PROBLEMS, SAMPLES, LENGTH = 200, 100, 2, 12
@@ -37,10 +37,10 @@ def test_false_findings_are_rare_and_intervals_cover():
     ]
     with_finding, covered = 0, dict.fromkeys(TRUTH, 0)
     for seed in range(RUNS):
-        ledger = Ledger(run_with_no_effect(seed, blanks), DEFAULT_TIE)
-        with_finding += not findings_table(ledger).empty
+        sums = RunSums(run_with_no_effect(seed, blanks), DEFAULT_TIE)
+        with_finding += not findings_table(sums).empty
         for name, truth in TRUTH.items():
-            estimate = METRICS[name].estimate(ledger.totals(PAIRS[0]))
+            estimate = METRICS[name].estimate(sums.totals(PAIRS[0]))
             covered[name] += estimate.low <= truth <= estimate.high
     print(f"Of {RUNS} runs, {with_finding} show a finding. Covered: {covered}")
     assert with_finding <= 16

@@ -52,8 +52,8 @@ def describe(server, name=None, **options):
     return call(server, lambda backend: backend.describe(**options), name=name)
 
 
-def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, given_ids=None, **limits):
-    given = None if given_ids is None else np.array(given_ids)
+def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, chosen_ids=None, **limits):
+    given = None if chosen_ids is None else np.array(chosen_ids)
     request = ScoreRequest(np.array(prompt), np.array(response), VOCAB_SIZE, top_k, given)
     return call(server, lambda backend: backend.score(request), **limits)
 

@@ -71,7 +71,7 @@ def test_a_batch_of_mixed_lengths_scores_as_a_plain_pass_does(any_model):
         assert scored.logprob == pytest.approx(plain.logprobs(request.prompt, request.response), abs=1e-4)
 
 
-def test_a_batch_may_mix_top_tokens_and_given_ids(any_model):
+def test_a_batch_may_mix_top_tokens_and_chosen_ids(any_model):
     response, given = np.arange(40, 43), np.array([[1, 2], [3, 4], [5, 5]])
     asked = [(3, None), (0, given), (VOCAB_SIZE, given[:, :1]), (0, None)]
     requests = [ScoreRequest(p, response, VOCAB_SIZE, *more) for p, more in zip(PROMPTS, asked, strict=True)]
@@ -79,14 +79,14 @@ def test_a_batch_may_mix_top_tokens_and_given_ids(any_model):
     for request, scored in zip(requests, all_at_once(any_model, requests), strict=True):
         whole = plain.distributions(request.prompt, response)
         assert (scored.top_ids is None) == (request.top_k == 0)
-        assert (scored.at_given_ids is None) == (request.given_ids is None)
+        assert (scored.at_chosen_ids is None) == (request.chosen_ids is None)
         if request.top_k:
             assert scored.top_logprob == pytest.approx(-np.sort(-whole)[:, : request.top_k], abs=1e-4)
             assert scored.top_logprob == pytest.approx(np.take_along_axis(whole, scored.top_ids, 1), abs=1e-4)
             assert scored.entropy == pytest.approx(-(np.exp(whole) * whole).sum(1), abs=1e-4)
-        if request.given_ids is not None:
-            expected = np.take_along_axis(whole, request.given_ids, 1)
-            assert scored.at_given_ids == pytest.approx(expected, abs=1e-4)
+        if request.chosen_ids is not None:
+            expected = np.take_along_axis(whole, request.chosen_ids, 1)
+            assert scored.at_chosen_ids == pytest.approx(expected, abs=1e-4)
 
 
 def test_logits_are_taken_in_slices(any_model):

@@ -225,12 +225,12 @@ def test_lists_of_tokens_that_do_not_add_up_are_an_error(change):
         change(reply["meta_info"])
 
     with FakeSGLang(tamper=answer) as server, pytest.raises(RequestFailed, match="wrong reply"):
-        scored(server, top_k=2, given_ids=[[1, 2], [3, 4]])
+        scored(server, top_k=2, chosen_ids=[[1, 2], [3, 4]])
 
 
-def test_a_server_that_ignores_given_ids_is_reported_once():
-    with FakeSGLang(router=True) as server, pytest.warns(Warning, match="ignores given ids") as caught:
-        assert scored(server, given_ids=[[1], [2]], chunk=1).at_given_ids is None
+def test_a_server_that_ignores_chosen_ids_is_reported_once():
+    with FakeSGLang(router=True) as server, pytest.warns(Warning, match="ignores chosen ids") as caught:
+        assert scored(server, chosen_ids=[[1], [2]], chunk=1).at_chosen_ids is None
     assert len(caught) == 1
 
 

@@ -26,7 +26,7 @@ def test_a_recorded_server_is_described(name, alias):
         info = describe(server)
     assert (info.name, info.tokenizer, info.alias) == (RECORDED_MODEL, RECORDED_MODEL, alias)
     assert (info.backend, info.backend_version, info.max_tokens) == ("vllm", "0.32.0", 1023)
-    assert not info.scores_given_ids
+    assert not info.scores_chosen_ids
 
 
 def test_recorded_scores_are_read():

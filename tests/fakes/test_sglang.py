@@ -67,7 +67,7 @@ def test_sampled_values_are_scaled_by_temperature_and_scored_ones_are_raw():
     assert values(sampled["meta_info"]["output_token_logprobs"]) == scaled != raw
 
 
-def test_top_and_given_ids_come_from_the_distribution_at_their_position():
+def test_top_and_chosen_ids_come_from_the_distribution_at_their_position():
     with FakeSGLang(vocab_size=50) as server:
         reply = score(server, [8, 9], top_logprobs_num=3, token_ids_logprob_rows=[[1, 2], [3]]).reply
     logprobs = server.engine.model.next_logprobs([*PROMPT, 8])

@@ -47,7 +47,7 @@ def router(replicas, tmp_path_factory):
 
 def test_the_null_experiment_is_all_ties_across_both_replicas(router, replicas):
     before = [replica.n_requests for replica in replicas]
-    with pytest.warns(Warning, match="cannot score given ids"):
+    with pytest.warns(Warning, match="cannot score chosen ids"):
         run = tw.score(
             student=router,
             teachers=["self"],

@@ -88,13 +88,13 @@ def test_both_formats_keep_it_all_with_the_text_of_each_alternative(top, serve, 
 
 @pytest.mark.parametrize("kind", ["router", "old", "vllm"])
 @pytest.mark.parametrize(("role", "left"), [("student", "reverse_kl"), ("teacher", "forward_kl")])
-def test_a_backend_that_cannot_score_given_ids_says_so(top, serve, tiny_tokenizer, kind, role, left):
+def test_a_backend_that_cannot_score_chosen_ids_says_so(top, serve, tiny_tokenizer, kind, role, left):
     with FakeVLLM(tiny_tokenizer) as vllm:
         limited = {"router": serve(router=True), "old": serve(version="0.5.9"), "vllm": vllm}[kind]
         student, teacher = (limited, serve(salt=1)) if role == "student" else (serve(salt=1), limited)
         with pytest.warns(Warning) as caught:
             run = top(student=student.url, teachers=[teacher.url], max_new_tokens=4)
-    assert any("cannot score given ids" in str(warning.message) for warning in caught)
+    assert any("cannot score chosen ids" in str(warning.message) for warning in caught)
     assert_columns(run, top_k_measures(whole(student, run), whole(teacher, run), K), ENTROPIES | {left})
 
 

@@ -28,7 +28,7 @@ class Batch:
         self.segment: Ints = self.joined(lambda record: record.segment)
         self.kept: Mask = np.zeros(len(self.segment), bool)
         for record, start in zip(records, self.starts, strict=True):
-            self.kept[start : start + record.n_tokens][run._span(record)] = not record.misaligned
+            self.kept[start : start + record.n_tokens][run.contents.span(record)] = not record.misaligned
         self.kept &= self.segment != TOOL
 
     def joined(self, of: Callable[[Rollout], Any]) -> Any:

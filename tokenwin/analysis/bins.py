@@ -79,13 +79,19 @@ def axis_of(run: Run, n_bins: int, align: str | None) -> Axis:
     if align not in (None, *ALIGNS):
         raise InputError(f"The alignment must be one of {', '.join(ALIGNS)}, not {align!r}.")
     if align is None:
-        align = "relative" if not run._windows else "start" if run._windows[0].start is None else "end"
+        align = (
+            "relative"
+            if not run.contents.windows
+            else "start"
+            if run.contents.windows[0].start is None
+            else "end"
+        )
     if align == "relative":
         return Axis(align, 0, WHOLE, n_bins)
-    spans = [(run._span(r), r.n_tokens if align == "end" else 0) for r in run._records if r.n_tokens]
+    spans = [(run.contents.span(r), r.n_tokens if align == "end" else 0) for r in run._records if r.n_tokens]
     lo = min((span.start - shift for span, shift in spans), default=-1 if align == "end" else 0)
     hi = max((span.stop - shift for span, shift in spans), default=lo + 1)
-    return Axis(align, lo, hi, hi - lo if run._windows and hi - lo <= MAX_BINS else n_bins)
+    return Axis(align, lo, hi, hi - lo if run.contents.windows and hi - lo <= MAX_BINS else n_bins)
 
 
 def bin_values(

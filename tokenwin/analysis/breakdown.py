@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.bootstrap import Estimate, ratio
-from tokenwin.analysis.ledger import ENTROPY_BINS, Ledger
 from tokenwin.analysis.marks import CLASSES
+from tokenwin.analysis.sums import ENTROPY_BINS, RunSums
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.run import Run
 
-# For each way to break down: the prefix of its groups in the ledger, and their names.
+# For each way to break down: the prefix of its groups in the sums, and their names.
 WAYS = {
     "segment": ("segment ", ("think", "response", "answer", "stop")),
     "class": ("class ", tuple(CLASSES)),
@@ -33,17 +33,17 @@ def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
     """
     if by not in WAYS:
         raise InputError(f"A breakdown is by one of {', '.join(WAYS)}, not {by!r}.")
-    ledger = Ledger(run, DEFAULT_TIE)
-    scored = [table for table in ledger.tables.values() if table["all.n"].any()]
+    sums = RunSums(run, DEFAULT_TIE)
+    scored = [table for table in sums.tables.values() if table["all.n"].any()]
     if by == "entropy" and scored and not any("forks.n" in table for table in scored):
         raise InputError("This run holds no entropies. Score it with --top-logprobs.")
-    return breakdown_table(ledger, by)
+    return breakdown_table(sums, by)
 
 
-def breakdown_table(ledger: Ledger, by: str) -> pd.DataFrame:
+def breakdown_table(sums: RunSums, by: str) -> pd.DataFrame:
     (prefix, groups), rows = WAYS[by], []
-    for pair, table in ledger.tables.items():
-        totals = ledger.totals(pair)
+    for pair, table in sums.tables.items():
+        totals = sums.totals(pair)
         for group in groups:
             n, total, size = (
                 table.get(f"{prefix}{group}.{name}", np.zeros(0)) for name in ("n", "sum", "abs")

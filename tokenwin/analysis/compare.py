@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.bootstrap import BOUNDS, CHANGE_OF_SHARE, MIN_PROBLEMS, SHARE, Estimate, Totals, ratio
-from tokenwin.analysis.ledger import Ledger
 from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, against
 from tokenwin.analysis.outcome import Draws
 from tokenwin.analysis.pairing import Pairing
+from tokenwin.analysis.sums import RunSums
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
@@ -44,12 +44,12 @@ _SHOULD_AGREE = ("temperature", "top_p", "max_new_tokens", "answer_format", "rew
 class _Side:
     name: str
     step: int | None
-    ledger: Ledger
+    sums: RunSums
     problems: Any  # for each rollout: a number for its problem, the same in every run
     sources: Any
 
     def totals(self, pair: Pair | None, rows: Any, seed: int = 0) -> Totals:
-        table = self.ledger.rollouts if pair is None else self.ledger.tables[pair]
+        table = self.sums.rollouts if pair is None else self.sums.tables[pair]
         return Totals({name: column[rows] for name, column in table.items()}, self.problems[rows], seed)
 
     def rows_of(self, source: str) -> Any:
@@ -57,7 +57,7 @@ class _Side:
 
     def problems_of(self, pair: Pair | None, rows: Any) -> Any:
         """For a teacher, only those of which it has scored a token."""
-        return self.problems[rows if pair is None else rows & (self.ledger.tables[pair]["all.n"] > 0)]
+        return self.problems[rows if pair is None else rows & (self.sums.tables[pair]["all.n"] > 0)]
 
 
 def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
@@ -87,8 +87,8 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
     sides = []
     for name, run in named.items():
         sources = np.array([record.source or ALL for record in run._records])
-        ledger = Ledger(run._trusting_misaligned(include_misaligned), tie)
-        sides.append(_Side(str(name), _step(str(name), run), ledger, pairing.problems(name, run), sources))
+        sums = RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
+        sides.append(_Side(str(name), _step(str(name), run), sums, pairing.problems(name, run), sources))
     if all(side.step is not None for side in sides):
         sides.sort(key=lambda side: side.step or 0)
     several = any(len(set(side.sources)) > 1 for side in sides)
@@ -96,7 +96,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
     rows: list[list[Any]] = []
     for side in sides:
         for source in (ALL, *sorted(set(side.sources.tolist()) - {ALL})) if several else (ALL,):
-            for pair in (None, *side.ledger.run._pairs):
+            for pair in (None, *side.sums.run.contents.pairs):
                 rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
     return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides, pairing)))
 
@@ -106,9 +106,7 @@ def _by_step(run: Run) -> dict[str, Run]:
     for record in run._records:
         steps.setdefault(record.step, []).append(record)
     return {
-        "no step" if step is None else f"step {step}": Run(steps[step])._with(
-            _windows=run._windows, _verdicts=run._verdicts
-        )
+        "no step" if step is None else f"step {step}": Run(run.contents.part(steps[step]))
         for step in sorted(steps, key=lambda step: (step is None, step))
     }
 
@@ -121,7 +119,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
         chosen[f"pass@{k}", None] = Metric(
             BETTER, lambda t: _pass_at(t, k), f"needs {k} rewards for a problem", ("student",)
         )
-    for control in side.ledger.controls_of(pair) if pair else ():
+    for control in side.sums.controls_of(pair) if pair else ():
         chosen |= {(name, control): metric for name, metric in against(control).items()}
     both, n_shared = _matched(side, base, source, pair) if base else (None, 0)
     totals = side.totals(pair, side.rows_of(source))
@@ -133,7 +131,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
             *(change.value, change.low, change.high, n_shared),
-            metric.note(own, side.ledger.run._verdicts) or (_note_on(change) if base else None),
+            metric.note(own, side.sums.run.contents.verdicts) or (_note_on(change) if base else None),
         ]
 
 
@@ -186,13 +184,13 @@ def _pass_at(totals: Totals, k: int) -> Draws:
 
 def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
     """The first run's pair of that name, else its only one with that context, else its only one."""
-    theirs = base.ledger.run._pairs
+    theirs = base.sums.run.contents.pairs
     if pair in theirs:
         return pair
     alike = [other for other in theirs if other[1] == pair[1]]
     if len(alike) == 1:
         return alike[0]
-    return theirs[0] if len(theirs) == 1 == len(side.ledger.run._pairs) else None
+    return theirs[0] if len(theirs) == 1 == len(side.sums.run.contents.pairs) else None
 
 
 def _step(name: str, run: Run) -> int | None:
@@ -210,7 +208,7 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
     base = sides[0]
     yield from _overlap_cautions(base, sides[1:])
     for side in sides[1:]:
-        runs, these = (base.ledger.run, side.ledger.run), f"{base.name} and {side.name}"
+        runs, these = (base.sums.run, side.sums.run), f"{base.name} and {side.name}"
         ours, theirs = (run.provenance.get("settings") or {} for run in runs)
         for name in _SHOULD_AGREE:
             if name in ours and name in theirs and ours[name] != theirs[name]:
@@ -220,7 +218,7 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
                 f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
                 "tools. They are paired all the same."
             )
-        if runs[0]._windows != runs[1]._windows:
+        if runs[0].contents.windows != runs[1].contents.windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({(s.get("student") or {}).get("tokenizer_fingerprint") for s in (ours, theirs)} - {None}) > 1:
             yield f"{these} have different tokenizers, so lengths and per-token figures are not comparable."
@@ -236,7 +234,7 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
 def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:
     first: dict[str, str] = {}  # the first run with each meaning
     for side in sides:
-        verdicts = side.ledger.run._verdicts
+        verdicts = side.sums.run.contents.verdicts
         if verdicts.meaning or verdicts.rewards_only:
             first.setdefault(verdicts.meaning or "undefined", side.name)
     if len(first) > 1:
@@ -272,7 +270,7 @@ def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
 def _template_cautions(sides: list[_Side]) -> Iterator[str]:
     templates: dict[str, tuple[str, Any]] = {}
     for side in sides:
-        for contexts in ((side.ledger.run.provenance.get("settings") or {}).get("teachers") or {}).values():
+        for contexts in ((side.sums.run.provenance.get("settings") or {}).get("teachers") or {}).values():
             for context, settings in contexts.items():
                 if "context_template" not in settings:
                     continue

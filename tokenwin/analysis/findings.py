@@ -8,10 +8,10 @@ import pandas as pd
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
-from tokenwin.analysis.ledger import CONTROLS, Ledger
 from tokenwin.analysis.marks import REPEAT_TOKENS
 from tokenwin.analysis.metrics import METRICS, OF_ROLLOUTS, against
 from tokenwin.analysis.rules import RULES, Rule
+from tokenwin.analysis.sums import CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import excerpt
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import Pair
@@ -31,7 +31,7 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
 
     A finding needs a minimum effect, and to stay clear of no effect after correcting for all tried.
     """
-    return findings_table(Ledger(run._trusting_misaligned(include_misaligned), tie))
+    return findings_table(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie))
 
 
 class _Figures:
@@ -62,12 +62,12 @@ class _Figures:
         return text
 
 
-def findings_table(ledger: Ledger) -> pd.DataFrame:
-    figures = {pair: _Figures(ledger.totals(pair)) for pair in (None, *ledger.run._pairs)}
+def findings_table(sums: RunSums) -> pd.DataFrame:
+    figures = {pair: _Figures(sums.totals(pair)) for pair in (None, *sums.run.contents.pairs)}
     tried = []
     for rule in RULES:
-        for pair in [None] if rule.metric in OF_ROLLOUTS else ledger.run._pairs:
-            if pair is None or _applies(rule, pair, ledger):
+        for pair in [None] if rule.metric in OF_ROLLOUTS else sums.run.contents.pairs:
+            if pair is None or _applies(rule, pair, sums):
                 estimate = figures[pair].estimate(rule.metric, rule.control)
                 if not np.isnan(estimate.error):
                     tried.append((rule, pair, estimate))
@@ -77,19 +77,19 @@ def findings_table(ledger: Ledger) -> pd.DataFrame:
         holds = rule.reached_by(e.value) and e.differs_from(rule.null, tests)
         if holds and _matters(rule, figures[pair], tests):
             labels = (rule.name, rule.severity, *(pair or (None, None)), rule.metric)
-            text, examples = figures[pair].sentence(rule), _examples(rule, pair, figures[pair].totals, ledger)
+            text, examples = figures[pair].sentence(rule), _examples(rule, pair, figures[pair].totals, sums)
             rows.append([*labels, e.value, e.low, e.high, text, rule.advice, examples])
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _applies(rule: Rule, pair: Pair, ledger: Ledger) -> bool:
-    if _is_null(pair, ledger.run) != (rule.applies_to == "null pairs"):
+def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
+    if _is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
         return False
-    if rule.rewards_only and not ledger.run._verdicts.rewards_only:
+    if rule.rewards_only and not sums.run.contents.verdicts.rewards_only:
         return False
     if rule.applies_to == "leads" and pair[1] in CONTROLS:
-        return [teacher for teacher, _ in ledger.run._pairs].count(pair[0]) == 1
-    return rule.control is None or rule.control in ledger.controls_of(pair)
+        return [teacher for teacher, _ in sums.run.contents.pairs].count(pair[0]) == 1
+    return rule.control is None or rule.control in sums.controls_of(pair)
 
 
 def _is_null(pair: Pair, run: Run) -> bool:
@@ -111,12 +111,12 @@ def _matters(rule: Rule, figures: _Figures, tests: int) -> bool:
     return rule.only_if(figures.value)
 
 
-def _examples(rule: Rule, pair: Pair | None, totals: Totals, ledger: Ledger) -> list[dict[str, Any]]:
+def _examples(rule: Rule, pair: Pair | None, totals: Totals, sums: RunSums) -> list[dict[str, Any]]:
     strength, examples = _strength(rule, totals), []
     rows = np.flatnonzero(~np.isnan(strength) & (totals.table["length"] > 0))
     for row in rows[np.argsort(-strength[rows], kind="stable")[:_EXAMPLES]]:
-        record = ledger.run._records[row]
-        position = record.n_tokens - 1 if pair is None else _position(rule, pair, Batch(ledger.run, [record]))
+        record = sums.run._records[row]
+        position = record.n_tokens - 1 if pair is None else _position(rule, pair, Batch(sums.run, [record]))
         text = excerpt(record, position, REPEAT_TOKENS if rule.shown_by == "repeated" else 1)
         examples.append({"rollout": record.rollout, "position": position, "text": text})
     return examples
@@ -149,13 +149,13 @@ def _strength(rule: Rule, totals: Totals) -> Any:
 
 
 def _position(rule: Rule, pair: Pair, batch: Batch) -> int:
-    deltas, marks = batch.deltas((pair[0], rule.control) if rule.control else pair), batch.marks(pair)
+    deltas, marks = batch.deltas(Pair(pair[0], rule.control) if rule.control else pair), batch.marks(pair)
     if rule.shown_by in marks:
         deltas[~marks[rule.shown_by]] = np.nan
     if rule.shown_by == "repeated":  # the commonest repeat, unless `first` or `last` leaves it out
         commonest = batch.repeats[0][1]
         return int(np.isnan(deltas).argmin()) if np.isnan(deltas[commonest]) else commonest
-    no_hint = (pair[0], CONTROLS[0])
+    no_hint = Pair(pair[0], CONTROLS[0])
     if rule.control and batch.records[0].score(no_hint):  # the figure measures shifts from there
         deltas -= batch.deltas(no_hint)
     sizes = rule.direction * deltas if rule.direction else np.abs(deltas)

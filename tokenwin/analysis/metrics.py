@@ -1,4 +1,4 @@
-"""Every pooled metric, as a function of the ledger's sums. docs/metrics.md defines each."""
+"""Every pooled metric, as a function of the run's sums. docs/metrics.md defines each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import pandas as pd
 
 from tokenwin.analysis import outcome
 from tokenwin.analysis.bootstrap import BOUNDS, MIN_PROBLEMS, Estimate, Totals, ratio
-from tokenwin.analysis.ledger import LIKE_PROBABILITY, Ledger
 from tokenwin.analysis.outcome import Draws
+from tokenwin.analysis.sums import LIKE_PROBABILITY, RunSums
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
@@ -43,7 +43,7 @@ _BOTH = "needs scored rollouts with right and wrong rewards"
 _VARIED = "needs scored rollouts whose rewards differ"
 _TEXTS = "needs the tokens' ids or texts: give --tokenizer"
 _TOP = "needs --top-logprobs"
-_GIVEN_IDS = "needs --top-logprobs, on a backend that can score given ids"
+_GIVEN_IDS = "needs --top-logprobs, on a backend that can score chosen ids"
 _SAMPLES = "needs --teacher-samples"
 _GRADED_SAMPLES = f"{_SAMPLES}, and rewards"
 _TOO_FEW = f"cannot tell: an interval needs {MIN_PROBLEMS} problems"
@@ -237,38 +237,38 @@ def metrics(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     `note` says why a figure or its interval is absent, or else what biases it.
     `control` names the context that a contrast is against. Rows with no teacher describe the rollouts.
     """
-    return metrics_table(Ledger(run._trusting_misaligned(include_misaligned), tie))
+    return metrics_table(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie))
 
 
-def _caveats(ledger: Ledger, pair: Pair) -> dict[str, str]:
+def _caveats(sums: RunSums, pair: Pair) -> dict[str, str]:
     """For the metrics that have a value, but not quite the one that their name promises."""
     if pair == STUDENT_PAIR:
         return {}
     caveats: dict[str, str] = {}
-    settings = ledger.run.provenance.get("settings") or {}
-    truncated = (ledger.run.provenance.get("imported") or {}).get("top_p_truncated")
+    settings = sums.run.provenance.get("settings") or {}
+    truncated = (sums.run.provenance.get("imported") or {}).get("top_p_truncated")
     if truncated or any(settings.get(name) not in (None, 1) for name in ("temperature", "top_p")):
         caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: not sampled at temperature 1 and top-p 1")
-    elif ledger.tables[pair]["n_zero"].any():
+    elif sums.tables[pair]["n_zero"].any():
         caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: leaves out tokens of probability zero")
     for scorer, names in (
         (STUDENT_PAIR, ("fork_signal", "fork_delta", "entropy_gap")),
         (pair, ("entropy_gap",)),
     ):
-        scores = (record.score(scorer) for record in ledger.run._records)
+        scores = (record.score(scorer) for record in sums.run._records)
         if any(score and score.entropy_exact is False for score in scores):
             caveats |= dict.fromkeys(names, "entropy is estimated from the top tokens")
     return caveats
 
 
-def metrics_table(ledger: Ledger) -> pd.DataFrame:
+def metrics_table(sums: RunSums) -> pd.DataFrame:
     rows: list[list[Any]] = []
 
     def add(pair: Pair, control: str | None, totals: Totals, chosen: dict[str, Metric]) -> None:
-        caveats = _caveats(ledger, pair)
+        caveats = _caveats(sums, pair)
         for name, metric in chosen.items():
             e = metric.estimate(totals).within(BOUNDS.get(name))
-            note = metric.note(e, ledger.run._verdicts) or caveats.get(name)
+            note = metric.note(e, sums.run.contents.verdicts) or caveats.get(name)
             rows.append([*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, note])
 
     def add_plain(pair: Pair, question: str, name: str, value: float | None, without: str) -> None:
@@ -276,13 +276,13 @@ def metrics_table(ledger: Ledger) -> pd.DataFrame:
         note = without if np.isnan(value) else "no interval"
         rows.append([*pair, question, name, None, value, np.nan, np.nan, 0, note])
 
-    add((None, None), None, ledger.totals(None), OF_ROLLOUTS)
-    add_plain((None, None), SIGNAL, "noise_floor", ledger.noise_floor, "measured only by tokenwin score")
-    for pair in ledger.run._pairs:
-        totals = ledger.totals(pair)
+    add(STUDENT_PAIR, None, sums.totals(None), OF_ROLLOUTS)
+    add_plain(STUDENT_PAIR, SIGNAL, "noise_floor", sums.noise_floor, "measured only by tokenwin score")
+    for pair in sums.run.contents.pairs:
+        totals = sums.totals(pair)
         add(pair, None, totals, OF_PAIRS)
-        for control in ledger.controls_of(pair):
+        for control in sums.controls_of(pair):
             add(pair, control, totals, against(control))
-        for share, value in ledger.tails(pair).items():
+        for share, value in sums.tails(pair).items():
             add_plain(pair, STABLE, f"delta_p{100 * share:g}", value, _SCORED)
     return pd.DataFrame(rows, columns=_COLUMNS)

@@ -31,7 +31,9 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
     rollouts, each weighted by exp of its summed delta up to that bin.
     """
     axis = axis_of(run, n_bins, align)
-    return pd.DataFrame([row for pair in run._pairs for row in _rows(run, pair, axis)], columns=_COLUMNS)
+    return pd.DataFrame(
+        [row for pair in run.contents.pairs for row in _rows(run, pair, axis)], columns=_COLUMNS
+    )
 
 
 def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
@@ -41,7 +43,7 @@ def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
         deltas = Batch(run, [record]).deltas(pair)
         known = ~np.isnan(deltas)
         finite, before = deltas[known], np.concatenate([[0], np.cumsum(known)])
-        starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run._span(record)))
+        starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run.contents.span(record)))
         filled = np.flatnonzero(starts < ends)
         so_far[row, filled] = np.cumsum(finite, dtype=np.float64)[ends[filled] - 1]
         for column, start, end in zip(

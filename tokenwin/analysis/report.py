@@ -10,13 +10,14 @@ import pandas as pd
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, ratio
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
 from tokenwin.analysis.findings import findings_table
-from tokenwin.analysis.ledger import CONTROLS, Ledger
 from tokenwin.analysis.metrics import metrics_table
 from tokenwin.analysis.summary import summary_table
+from tokenwin.analysis.sums import CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import pushed_table
-from tokenwin.errors import count
+from tokenwin.errors import Failure, count
+from tokenwin.run.contents import no_teacher
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import Run, no_teacher, pair_name
+from tokenwin.run.run import Run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 
 # The metric that answers each main question, by what the reader wanted to know.
@@ -36,7 +37,7 @@ NO_ACCURACY = f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
 
 @dataclass(frozen=True)
 class Report:
-    ledger: Ledger
+    sums: RunSums
     counts: dict[str, int]
     summary: pd.DataFrame
     metrics: pd.DataFrame
@@ -48,7 +49,7 @@ class Report:
 
     @property
     def mean_reward(self) -> float:
-        rollouts = self.ledger.rollouts
+        rollouts = self.sums.rollouts
         return float(ratio(rollouts["reward"].sum(), rollouts["rewarded"].sum()))
 
     def as_json(self) -> dict[str, Any]:
@@ -56,35 +57,35 @@ class Report:
             name: getattr(self, name).to_dict("records")
             for name in ("summary", "findings", "metrics", "pushed_tokens")
         }
-        verdicts = self.ledger.run._verdicts
+        verdicts = self.sums.run.contents.verdicts
         return {
             **self.counts,
             **({"n_right": None} if verdicts.rewards_only else {}),  # unknown, not 0
             "right_is": verdicts.meaning,
             "mean_reward": self.mean_reward,
-            "tie": self.ledger.tie,
+            "tie": self.sums.tie,
             **tables,
             "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
             "cautions": self.cautions,
             "unanswered": self.unanswered,
-            "provenance": self.ledger.run.provenance,
+            "provenance": self.sums.run.provenance,
         }
 
 
 def report_on(run: Run, tie: float) -> Report:
-    ledger = Ledger(run, tie)
-    rollouts, metrics = ledger.rollouts, metrics_table(ledger)
+    sums = RunSums(run, tie)
+    rollouts, metrics = sums.rollouts, metrics_table(sums)
     counts = {"n_rollouts": len(run), "n_problems": len(set(rollouts["problem"].tolist()))}
-    graded = rollouts["rewarded" if run._verdicts.rewards_only else "graded"]
+    graded = rollouts["rewarded" if run.contents.verdicts.rewards_only else "graded"]
     counts |= {"n_graded": int(graded.sum()), "n_right": int(rollouts["right"].sum())}
     return Report(
-        ledger,
+        sums,
         counts,
-        summary_table(ledger.tables, run._verdicts),
+        summary_table(sums.tables, run.contents.verdicts),
         metrics,
-        findings_table(ledger),
-        pushed_table(run, ledger.tokens, 12),
-        {by: breakdown_table(ledger, by) for by in WAYS},
+        findings_table(sums),
+        pushed_table(run, sums.tokens, 12),
+        {by: breakdown_table(sums, by) for by in WAYS},
         list(cautions(run)),
         list(_unanswered(run, metrics, counts)),
     )
@@ -108,7 +109,7 @@ def cautions(run: Run) -> Iterator[str]:
         yield f"{count(unsampled, 'rollout')} could not be sampled."
     if text_only := sum(record.origin == "retokenised" for record in records):
         yield f"{count(text_only, 'rollout')} re-tokenised from text, so the ids may not be those sampled."
-    if (provenance.get("imported") or {}).get("prompts") == "question" and run._pairs:
+    if (provenance.get("imported") or {}).get("prompts") == "question" and run.contents.pairs:
         yield "The prompts were not in the file, so every model was asked the bare question."
     for label in {s.teacher: None for r in records for s in r.scores if s.span_ends is not None}:
         yield f"{label} has another tokenizer: its figures are per span, and do not compare with others."
@@ -118,10 +119,10 @@ def cautions(run: Run) -> Iterator[str]:
 
 
 def _verdict_cautions(run: Run) -> Iterator[str]:
-    if unused := run._verdicts.unused_threshold:
+    if unused := run.contents.verdicts.unused_threshold:
         yield unused
     blank = sum(record.reward is not None and record.correct is None for record in run._records)
-    if blank and run._verdicts.has_column:
+    if blank and run.contents.verdicts.has_column:
         yield (
             f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
             "which accuracy and AUROC leave out."
@@ -146,13 +147,16 @@ def _sampler_cautions(run: Run) -> Iterator[str]:
 def _missing_scores(run: Run) -> Iterator[str]:
     """One line, however many pairs and reasons there are."""
     missing = [
-        (p, why) for p in (STUDENT_PAIR, *run._pairs) for r in run._records if (why := r.why_missing(p))
+        (p, why)
+        for p in (STUDENT_PAIR, *run.contents.pairs)
+        for r in run._records
+        if (why := r.why_missing(p))
     ]
-    if not missing or not run._pairs:
+    if not missing or not run.contents.pairs:
         return
-    names = list(dict.fromkeys(pair_name(pair) for pair, _ in missing))
+    names = list(dict.fromkeys(str(pair) for pair, _ in missing))
     who = ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
-    commonest = Counter(why.partition(":")[0] for _, why in missing).most_common(_NAMED)
+    commonest = Counter(Failure.stored_as(why).kind for _, why in missing).most_common(_NAMED)
     kinds = ", ".join(f"{n} {kind}" for kind, n in commonest)
     if rest := len(missing) - sum(n for _, n in commonest):
         kinds += f", {rest} for other reasons"
@@ -169,15 +173,15 @@ def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
 
 
 def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iterator[str]:
-    if run._verdicts.rewards_only:
+    if run.contents.verdicts.rewards_only:
         yield NO_ACCURACY
-    if not run._pairs:
+    if not run.contents.pairs:
         yield no_teacher()
         return
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")
         yield f"Cannot tell from {few}: intervals and findings need {MIN_PROBLEMS}."
-    ranking = "rank_correlation" if run._verdicts.rewards_only else "auroc"
+    ranking = "rank_correlation" if run.contents.verdicts.rewards_only else "auroc"
     for name, what in _MAIN.items():
         if name.startswith(("auroc", "rank_correlation")) and not name.startswith(ranking):
             continue
@@ -193,11 +197,11 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             note = f"needs rewards, from answers in the data set or --reward{samples}"
         elif name.startswith("auroc") and has_value:
             note = f"needs right and wrong rollouts in {MIN_PROBLEMS} problems"
-        elif name == "accuracy_gain" and run._verdicts.rewards_only:
+        elif name == "accuracy_gain" and run.contents.verdicts.rewards_only:
             sampled = any(record.teacher_samples for record in run._records)
             note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
-    contexts = {context for _, context in run._pairs}
+    contexts = {context for _, context in run.contents.pairs}
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
         yield f"Cannot tell whether any text would do as the hint: needs {wanted}."

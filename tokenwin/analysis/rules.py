@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tokenwin.analysis.ledger import CLIP
+from tokenwin.analysis.sums import CLIP
 
 Figures = Callable[[str], float]
 """The value of any metric of the same teacher and context."""

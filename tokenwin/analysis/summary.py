@@ -66,8 +66,8 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     and `coverage` is the share of tokens in such spans. Where there are rewards but no rollout is right or
     wrong, `rank_correlation` and `teacher_reward` stand in. `metrics` explains any NaN.
     """
-    run = run._trusting_misaligned(include_misaligned)
-    return summary_table(tables_of(run, tie)[1], run._verdicts)
+    run = Run(run.contents.trusting_misaligned(include_misaligned))
+    return summary_table(tables_of(run, tie)[1], run.contents.verdicts)
 
 
 def summary_of(
@@ -97,7 +97,9 @@ def summary_table(tables: dict[Pair, Table], verdicts: Verdicts) -> pd.DataFrame
 
 def tables_of(run: Run, tie: float) -> tuple[Table, dict[Pair, Table]]:
     """What belongs to the rollouts themselves, and for each pair that with its sums."""
-    return _rollout_tables(((r, run._span(r)) for r in run._records), run._pairs, tie, run._verdicts)
+    return _rollout_tables(
+        ((r, run.contents.span(r)) for r in run._records), run.contents.pairs, tie, run.contents.verdicts
+    )
 
 
 def _rollout_tables(

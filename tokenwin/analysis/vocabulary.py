@@ -96,7 +96,7 @@ def pushed_tokens(run: Run, n: int = 15, *, min_count: int = MIN_COUNT) -> pd.Da
 
     `rollout`, `position` and `example` show where each was pushed most.
     """
-    tallies = {pair: TokenTally() for pair in run._pairs}
+    tallies = {pair: TokenTally() for pair in run.contents.pairs}
     for batch in batches(run):
         for pair, tally in tallies.items():
             tally.add(batch, batch.deltas(pair))

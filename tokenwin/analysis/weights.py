@@ -35,15 +35,15 @@ def advantage_weights(
     """
     if window < 1 or not clip >= 0 or shape not in _SHAPES:
         raise InputError("Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'.")
-    pair = run._matching(teacher, context)[0]
-    if negate_wrong and run._verdicts.rewards_only:
+    pair = run.contents.matching(teacher, context)[0]
+    if negate_wrong and run.contents.verdicts.rewards_only:
         warn(f"negate_wrong finds no wrong rollout: {NOT_PASS_OR_FAIL}, or run.right_above(x).")
     parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for record in run._records:
         deltas = Batch(run, [record]).deltas(pair)
         if len(at := np.flatnonzero(~np.isnan(deltas))):
             z = _standardised(_windowed(deltas[at], window), robust)
-            negated = negate_wrong and run._verdicts.of(record) is False
+            negated = negate_wrong and run.contents.verdicts.of(record) is False
             parts.append((np.full(len(at), record.rollout), at, -z if negated else z))
     rollout, position, scores = map(np.concatenate, zip(*parts, strict=True))
     weight = np.clip(_SHAPES[shape](scores), 1 - clip, 1 + clip)

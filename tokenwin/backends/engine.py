@@ -202,7 +202,7 @@ def dtype_of(config: dict[str, Any]) -> str | None:
 def _wanted_ids(requests: Sequence[ScoreRequest]) -> Any:
     """A row per scored token: its own id, then the given ones, padded to one width."""
     rows = [
-        r.response[:, None] if r.given_ids is None else np.column_stack([r.response, r.given_ids])
+        r.response[:, None] if r.chosen_ids is None else np.column_stack([r.response, r.chosen_ids])
         for r in requests
     ]
     width = max(ids.shape[1] for ids in rows)
@@ -217,8 +217,8 @@ def _measure(logprobs: Any, wanted: Any, top_k: int) -> tuple[Any, ...]:
 
 def _arrays(request: ScoreRequest, wanted: Any, *top: Any) -> dict[str, Any]:
     arrays = {"logprob": wanted[:, 0]}
-    if request.given_ids is not None:
-        arrays["at_given_ids"] = wanted[:, 1 : 1 + request.given_ids.shape[1]]
+    if request.chosen_ids is not None:
+        arrays["at_chosen_ids"] = wanted[:, 1 : 1 + request.chosen_ids.shape[1]]
     if k := request.top_k:
         arrays |= {"top_logprob": top[0][:, :k], "top_ids": top[1][:, :k], "entropy": top[2]}
     return arrays
@@ -244,7 +244,7 @@ def _result(drawn: list[tuple[int, float]], request: SampleRequest) -> Any:
     """What a row comes to, or None while it goes on."""
     token, logprob = drawn[-1]
     if np.isnan(logprob):
-        return RequestFailed("model failed: its logits are not numbers")
+        return RequestFailed("model failed", "its logits are not numbers")
     if token not in request.eos_ids and len(drawn) < request.max_new_tokens:
         return None
     ids, values = zip(*drawn, strict=True)

@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 
 from tokenwin.backends.gate import Gate
 from tokenwin.backends.protocol import Limits, ModelInfo, Refused, RequestFailed
-from tokenwin.errors import InputError, TokenwinError, gist, warn
+from tokenwin.errors import Failure, InputError, TokenwinError, gist, warn
 
 T = TypeVar("T")
 Describe = Callable[[], Awaitable[ModelInfo]]
@@ -30,8 +30,8 @@ _TOO_LONG = re.compile(r"context length|maximum (allowed|model) length")
 class Transient(RequestFailed):
     """A failure that the same request may not meet again."""
 
-    def __init__(self, reason: str, retry_after: float = 0) -> None:
-        super().__init__(reason)
+    def __init__(self, kind: str, detail: str, retry_after: float = 0) -> None:
+        super().__init__(kind, detail)
         self.retry_after = retry_after
 
     @property
@@ -69,7 +69,7 @@ class Http:
         self.sampling, self.scoring = Gate(limits.concurrency), Gate(limits.score_concurrency)
         # Both by the name that a model is served under.
         self._watched: dict[str | None, tuple[ModelInfo, Describe]] = {}
-        self._lost: dict[str | None, str] = {}
+        self._lost: dict[str | None, Failure] = {}
         self._checking, self._parsing = asyncio.Lock(), asyncio.Lock()
         self._checked_at = 0.0
 
@@ -108,8 +108,8 @@ class Http:
             # The last try runs alone, so that no request fails for good because of its neighbours.
             async with gate.admit(tokens, alone=attempts > max(self._limits.retries, 1)) as halve_budget:
                 async with self._checking:  # nothing is sent while the server is in doubt
-                    if alias in self._lost:
-                        raise RequestFailed(self._lost[alias])
+                    if lost := self._lost.get(alias):
+                        raise RequestFailed(lost.kind, lost.detail)
                 try:
                     return await self._in_turn(read, await self._send(path, body, self._limits.timeout))
                 except Transient as error:
@@ -167,20 +167,22 @@ class Http:
             ) as reply:
                 status, content = reply.status, await reply.read()
         except aiohttp.ClientConnectorError as error:
-            raise Unreachable(f"cannot connect: {gist(error.__cause__ or error)}") from error
+            raise Unreachable("cannot connect", f"{gist(error.__cause__ or error)}") from error
         except asyncio.TimeoutError as error:
-            raise Transient(f"timed out: no reply within {seconds:g} s") from error
+            raise Transient("timed out", f"no reply within {seconds:g} s") from error
         except (aiohttp.ClientError, OSError) as error:
-            raise Transient(f"connection lost: {type(error).__name__}") from error
+            raise Transient("connection lost", f"{type(error).__name__}") from error
         if status == 200:
             return content
         if status in (401, 403):
             raise TokenwinError(self._key_advice())
         message = _error_message(content)
-        failure = f"HTTP {status}: {self.quoted(message)}"
+        failure = Failure(f"HTTP {status}", self.quoted(message))
         if status >= 500 or status in (408, 429):
-            raise Transient(failure, _retry_after(reply.headers.get("Retry-After", "")))
-        raise Refused(f"too long: {failure}" if _TOO_LONG.search(failure) else failure, message)
+            raise Transient(failure.kind, failure.detail, _retry_after(reply.headers.get("Retry-After", "")))
+        if _TOO_LONG.search(failure.detail):
+            raise Refused("too long", str(failure), message)
+        raise Refused(failure.kind, failure.detail, message)
 
     def quoted(self, message: str) -> str:
         """A server's words, fit to store: one short line, without the key."""
@@ -209,7 +211,7 @@ class Http:
                     await asyncio.sleep(0.5)
                     is_up = await self._check_models()
             if not is_up:
-                down = f"server down: it did not return within {patience:g} s"
+                down = Failure("server down", f"it did not return within {patience:g} s")
                 self._lost = dict.fromkeys(self._watched, down) | self._lost
             self._checked_at = time.monotonic()
 
@@ -219,13 +221,13 @@ class Http:
             try:
                 now = await describe()
             except Gone:
-                self._lost[alias] = f"weights changed: the server no longer has {alias}"
+                self._lost[alias] = Failure("weights changed", f"the server no longer has {alias}")
             except TokenwinError:
                 return False
             else:
                 if (now.name, now.weight_version) != (before.name, before.weight_version):
-                    self._lost[alias] = (
-                        f"weights changed: the server now has {now.name}, version {now.weight_version}"
+                    self._lost[alias] = Failure(
+                        "weights changed", f"the server now has {now.name}, version {now.weight_version}"
                     )
         return True
 
@@ -238,9 +240,9 @@ def decode(content: bytes, kind: type[T]) -> T:
         except msgspec.DecodeError:
             return msgspec.convert(json.loads(content), kind)
     except msgspec.ValidationError as error:
-        raise RequestFailed(f"wrong reply: {gist(error)}") from error
+        raise RequestFailed("wrong reply", f"{gist(error)}") from error
     except ValueError as error:
-        raise Transient("broken reply: it is not whole JSON") from error
+        raise Transient("broken reply", "it is not whole JSON") from error
 
 
 def _retry_after(header: str) -> float:

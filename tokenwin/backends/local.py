@@ -41,7 +41,7 @@ class Local:
     def _checkpoint(self) -> Checkpoint:
         return find_checkpoint(self._name)
 
-    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
+    async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra(f"Running {self._name} in this process, not on a server,", "local")
         checkpoint = self._checkpoint
@@ -55,7 +55,7 @@ class Local:
             backend_version=importlib.metadata.version("transformers"),
             weight_version=checkpoint.version,
             dtype=dtype_of(checkpoint.config),
-            scores_given_ids=True,
+            scores_chosen_ids=True,
             max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
             depends_on_length=rope_of(config) != Rope(),
             base=full_name(checkpoint.source) if adapter else None,
@@ -123,7 +123,7 @@ class Local:
         except MemoryError:
             if engine.shrink(len(batch)):
                 return
-            values = [RequestFailed("out of memory: even in a batch of one")]
+            values = [RequestFailed("out of memory", "even in a batch of one")]
         del self._to_score[: len(batch)]
         for (_, result), value in zip(batch, values, strict=True):
             _settle(result, value)
@@ -141,7 +141,7 @@ class Local:
                 self._to_sample[:0], self._sampling = unfinished, []
                 return
             finished = dict.fromkeys(
-                range(len(self._sampling)), RequestFailed("out of memory: while sampling")
+                range(len(self._sampling)), RequestFailed("out of memory", "while sampling")
             )
         for row, value in finished.items():
             _settle(self._sampling[row][1], value)

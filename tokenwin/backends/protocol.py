@@ -3,21 +3,23 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from tokenwin.errors import Failure
 from tokenwin.text.arrays import Floats, Ints
 
 
 class RequestFailed(Exception):
-    """One sample or score is lost, and the run goes on.
+    """One sample or score is lost, and the run goes on. Its `failure` is stored as the reason."""
 
-    The message is stored as the reason. Its form is "kind: detail", and failures are counted by kind.
-    """
+    def __init__(self, kind: str, detail: str) -> None:
+        self.failure = Failure(kind, detail)
+        super().__init__(self.failure)
 
 
 class Refused(RequestFailed):
     """The server answered that the request itself is wrong."""
 
-    def __init__(self, reason: str, whole_message: str = "") -> None:
-        super().__init__(reason)
+    def __init__(self, kind: str, detail: str, whole_message: str = "") -> None:
+        super().__init__(kind, detail)
         self.whole_message = whole_message  # to be searched but never shown, as it may hold a key
 
 
@@ -31,12 +33,12 @@ class ModelInfo:
     dtype: str | None = None
     max_tokens: int | None = None  # the longest prompt plus response that it can score
     alias: str | None = None  # the name that it is served under
-    scores_given_ids: bool | None = False  # None where it takes a pass to find out, and none was needed
+    scores_chosen_ids: bool | None = False  # None where it takes a pass to find out, and none was needed
     takes_seeds: bool = True
     base: str | None = None  # the model under an adapter
     vocab_size: int | None = None  # where the tokenizer's folder may not tell, as with an adapter
     depends_on_length: bool = False  # later tokens can change earlier values, as with LongRoPE
-    why_no_given_ids: str | None = None  # a sentence or two, with what to do
+    why_no_chosen_ids: str | None = None  # a sentence or two, with what to do
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class ScoreRequest:
     response: Ints
     vocab_size: int
     top_k: int = 0
-    given_ids: Ints | None = None  # a row for each response token, of other ids to score in its place
+    chosen_ids: Ints | None = None  # a row for each response token, of other ids to score in its place
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Scored:
     weight_version: str | None
     top_ids: Ints | None = None  # a row per response token, best first
     top_logprob: Floats | None = None
-    at_given_ids: Floats | None = None
+    at_chosen_ids: Floats | None = None
     entropy: Floats | None = None  # over the whole vocabulary
 
 
@@ -90,7 +92,7 @@ class Limits:
 class Backend(Protocol):
     """`generate` and `score` may be called many times at once: each backend queues for itself."""
 
-    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo: ...
+    async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo: ...
 
     async def tokenize(self, text: str) -> list[int] | None:
         """The ids that the model's own tokenizer gives, or None if it cannot be asked."""

@@ -63,7 +63,7 @@ class SGLang:
         self._http = http
         self._adapter = model if model and model.parent else None
         self._chunk_tokens = limits.score_chunk_tokens
-        self._warned_of_given_ids = False
+        self._warned_of_chosen_ids = False
 
     @staticmethod
     async def answers_at(http: Http) -> bool:
@@ -83,7 +83,7 @@ class SGLang:
         names = (await http.objection_to("/generate", body)).partition("All loaded adapters:")[2]
         return [*listed, *(Served(one, one, listed[0].id) for one in re.findall(r"'([^']+)'", names))]
 
-    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
+    async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if (model := await _model_info(self._http)) is None:
             raise TokenwinError(f"{self._http.url} no longer answers as an SGLang server.")
         # Only chosen fields are kept: older servers show their key here.
@@ -92,11 +92,11 @@ class SGLang:
         is_old = str(version).startswith("0.")
         if max_tokens and is_old:
             max_tokens -= 1  # they refuse an input of exactly that length
-        why_no_given_ids = None
+        why_no_chosen_ids = None
         if version is None or is_old:
-            why_no_given_ids = "That takes SGLang 1.0 or later."
+            why_no_chosen_ids = "That takes SGLang 1.0 or later."
         if server.get("router_manager"):
-            why_no_given_ids = "sglang-router drops that part of a request. Give the URL of a replica."
+            why_no_chosen_ids = "sglang-router drops that part of a request. Give the URL of a replica."
         info = ModelInfo(
             name=model["model_path"],
             tokenizer=model.get("tokenizer_path") or model["model_path"],
@@ -105,9 +105,9 @@ class SGLang:
             weight_version=_text(model.get("weight_version")),
             dtype=server.get("dtype"),
             max_tokens=max_tokens,
-            scores_given_ids=why_no_given_ids is None,
+            scores_chosen_ids=why_no_chosen_ids is None,
             takes_seeds=not is_old or bool(server.get("enable_deterministic_inference")),
-            why_no_given_ids=why_no_given_ids,
+            why_no_chosen_ids=why_no_chosen_ids,
         )
         if self._adapter:
             listed = await self.models_at(self._http, self._adapter.id)
@@ -157,9 +157,9 @@ class SGLang:
             reply, finish = self._checked(content, len(request.prompt))
             ids, logprob = _columns(reply.meta_info.output_token_logprobs)
             if reply.output_ids is not None and not np.array_equal(ids, reply.output_ids):
-                raise RequestFailed("wrong reply: the log-probs are not those of the sampled ids")
+                raise RequestFailed("wrong reply", "the log-probs are not those of the sampled ids")
             if not 0 < len(ids) <= max_new_tokens:
-                raise RequestFailed(f"wrong reply: {len(ids)} sampled ids, for at most {max_new_tokens}")
+                raise RequestFailed("wrong reply", f"{len(ids)} sampled ids, for at most {max_new_tokens}")
             return Sample(ids, logprob, finish, _text(reply.meta_info.weight_version))
 
         # Every parameter is sent, as a server may have its own defaults for those left out.
@@ -181,29 +181,29 @@ class SGLang:
         """From `start` to `end` of the response. A reply's first entry is null, so ask from one earlier."""
         ids, first = np.concatenate([request.prompt, request.response[:end]]), len(request.prompt) + start - 1
         asked, vocab_size = ids[first:], request.vocab_size
-        given = None if request.given_ids is None else request.given_ids[start:end]
+        given = None if request.chosen_ids is None else request.chosen_ids[start:end]
 
         def read(content: bytes) -> Scored:
             meta = self._checked(content, len(ids))[0].meta_info
             echoed, logprob = _columns(meta.input_token_logprobs)
             if len(echoed) != len(asked):
-                raise RequestFailed(f"wrong reply: {len(echoed)} log-probs for {len(asked)} ids")
+                raise RequestFailed("wrong reply", f"{len(echoed)} log-probs for {len(asked)} ids")
             # SGLang echoes the vocabulary's last id as 0, with the right value.
             if not np.all((echoed == asked) | ((asked == vocab_size - 1) & (echoed == 0))):
-                raise RequestFailed("wrong reply: the log-probs are for other ids than those sent")
+                raise RequestFailed("wrong reply", "the log-probs are for other ids than those sent")
             if not np.isnan(logprob[0]):
-                raise RequestFailed("wrong reply: its first log-prob is not null, so all may be shifted")
-            top_ids = top_logprob = at_given_ids = None
+                raise RequestFailed("wrong reply", "its first log-prob is not null, so all may be shifted")
+            top_ids = top_logprob = at_chosen_ids = None
             if request.top_k:
                 top_ids, top_logprob = _table(meta.input_top_logprobs, len(asked), request.top_k)
             if given is not None and meta.input_token_ids_logprobs:
-                listed, at_given_ids = _table(meta.input_token_ids_logprobs, len(asked), given.shape[1])
-                if np.any((listed != given) & ~np.isnan(at_given_ids)):
-                    raise RequestFailed("wrong reply: the log-probs are for other ids than those given")
-            elif given is not None and not self._warned_of_given_ids:
-                self._warned_of_given_ids = True
-                warn(f"The server at {self._http.url} ignores given ids, so its KL and JSD are left out.")
-            return Scored(logprob[1:], _text(meta.weight_version), top_ids, top_logprob, at_given_ids)
+                listed, at_chosen_ids = _table(meta.input_token_ids_logprobs, len(asked), given.shape[1])
+                if np.any((listed != given) & ~np.isnan(at_chosen_ids)):
+                    raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
+            elif given is not None and not self._warned_of_chosen_ids:
+                self._warned_of_chosen_ids = True
+                warn(f"The server at {self._http.url} ignores chosen ids, so its KL and JSD are left out.")
+            return Scored(logprob[1:], _text(meta.weight_version), top_ids, top_logprob, at_chosen_ids)
 
         body = {
             "input_ids": ids,
@@ -224,12 +224,12 @@ class SGLang:
         reply = decode(content, _Reply)
         finish, n_read = reply.meta_info.finish_reason, reply.meta_info.prompt_tokens
         if finish is not None and finish.type == "abort":  # comes as HTTP 200, with partial values
-            raise Transient(f"aborted by the server: {self._http.quoted(finish.message or 'no message')}")
+            raise Transient("aborted by the server", f"{self._http.quoted(finish.message or 'no message')}")
         if finish is None or finish.type not in ("stop", "length"):
-            raise RequestFailed("wrong reply: its finish reason is neither stop nor length")
+            raise RequestFailed("wrong reply", "its finish reason is neither stop nor length")
         if n_read != n_sent:
             kind = "too long" if n_read is not None and n_read < n_sent else "wrong reply"
-            raise RequestFailed(f"{kind}: the server read {n_read} of the {n_sent} ids sent")
+            raise RequestFailed(kind, f"the server read {n_read} of the {n_sent} ids sent")
         return reply, finish.type
 
 
@@ -246,13 +246,13 @@ def _columns(entries: list[_Entry] | None) -> tuple[Ints, Floats]:
 
 def _table(rows: _Rows | None, n_entries: int, k: int) -> tuple[Ints, Floats]:
     if rows is None or len(rows) != n_entries:
-        raise RequestFailed(f"wrong reply: {len(rows or ())} lists of tokens for {n_entries} ids")
+        raise RequestFailed("wrong reply", f"{len(rows or ())} lists of tokens for {n_entries} ids")
     return table(rows[1:], k)
 
 
 def _joined(pieces: list[Scored]) -> Scored:
     if len({piece.weight_version for piece in pieces}) > 1:
-        raise RequestFailed("weights changed: between two chunks of this score")
+        raise RequestFailed("weights changed", "between two chunks of this score")
     columns = {
         f.name: [getattr(piece, f.name) for piece in pieces]
         for f in fields(Scored)

@@ -1,4 +1,4 @@
-"""vLLM's /v1/completions with token ids, and its token route for given ids. Every reply is checked."""
+"""vLLM's /v1/completions with token ids, and its token route for chosen ids. Every reply is checked."""
 
 import io
 from collections.abc import Callable
@@ -79,7 +79,7 @@ class VLLM:
     async def models_at(http: Http, name: str | None) -> list[Served]:
         return await listed_at(http)
 
-    async def describe(self, *, needs_given_ids: bool = False) -> ModelInfo:
+    async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if not (listed := await listed_at(self._http)):
             raise TokenwinError(f"{self._http.url} no longer answers as a vLLM server.")
         model = still_listed(self._model, listed, self._http)
@@ -91,15 +91,15 @@ class VLLM:
             backend="vllm",
             backend_version=(await self._http.ask("/version") or {}).get("version"),
             max_tokens=base.max_model_len and base.max_model_len - 1,  # scoring samples one more
-            scores_given_ids=None,
+            scores_chosen_ids=None,
         )
         if model.parent:
             info = with_adapter(info, model)
         self._http.watch(info, self.describe)
-        if not needs_given_ids:
+        if not needs_chosen_ids:
             return info
-        why = await self._why_no_given_ids()
-        return replace(info, scores_given_ids=why is None, why_no_given_ids=why)
+        why = await self._why_no_chosen_ids()
+        return replace(info, scores_chosen_ids=why is None, why_no_chosen_ids=why)
 
     async def tokenize(self, text: str) -> list[int] | None:
         body = {"model": self._model.id, "prompt": text, "add_special_tokens": False}
@@ -111,7 +111,7 @@ class VLLM:
             choice = reply.choices[0]
             ids, values = choice.token_ids or [], choice.logprobs.token_logprobs if choice.logprobs else []
             if not 0 < len(ids) == len(values) <= request.max_new_tokens:
-                raise RequestFailed(f"wrong reply: {len(ids)} sampled ids with {len(values)} log-probs")
+                raise RequestFailed("wrong reply", f"{len(ids)} sampled ids with {len(values)} log-probs")
             if finish == "length" and len(ids) < request.max_new_tokens and not self._warned_of_cap:
                 self._warned_of_cap = True
                 warn(
@@ -138,18 +138,18 @@ class VLLM:
         return await self._complete(request.prompt, parameters, read, self._http.sampling)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        ids, given = np.concatenate([request.prompt, request.response]), request.given_ids
+        ids, given = np.concatenate([request.prompt, request.response]), request.chosen_ids
 
         def read(content: bytes) -> Scored:
             reply = self._checked(content, ids)[0]
             positions = reply.choices[0].prompt_logprobs or reply.prompt_logprobs or []
             if len(positions) != len(ids):
-                raise RequestFailed(f"wrong reply: {len(positions)} log-probs for {len(ids)} ids")
+                raise RequestFailed("wrong reply", f"{len(positions)} log-probs for {len(ids)} ids")
             rows = positions[len(request.prompt) :]
             scored = _scored(rows, request)
             if given is None:
                 return scored
-            return replace(scored, at_given_ids=_at_given_ids(reply.prompt_token_id_logprobs, given, rows))
+            return replace(scored, at_chosen_ids=_at_chosen_ids(reply.prompt_token_id_logprobs, given, rows))
 
         parameters = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": request.top_k}
         if given is None:
@@ -162,11 +162,11 @@ class VLLM:
     async def close(self) -> None:
         await self._http.close()
 
-    async def _why_no_given_ids(self) -> str | None:
+    async def _why_no_chosen_ids(self) -> str | None:
         """Only a real pass tells. A token's own id, given, must get that token's own log-prob."""
         prompt, response = np.array([1, 2]), np.array([3, 4, 5])
         try:
-            scored = await self.score(ScoreRequest(prompt, response, 6, given_ids=response[:, None]))
+            scored = await self.score(ScoreRequest(prompt, response, 6, chosen_ids=response[:, None]))
         except TokenwinError:  # a closed route answers 403, as to a wrong key, but this key has worked
             return _TURN_ON
         except Refused as error:
@@ -174,8 +174,8 @@ class VLLM:
             return _TURN_ON if is_absent else f"vLLM refuses them ({error})."
         except RequestFailed as error:
             return f"vLLM failed when asked to ({error}). {_TURN_ON}"
-        assert scored.at_given_ids is not None
-        if np.isnan(scored.at_given_ids).any():
+        assert scored.at_chosen_ids is not None
+        if np.isnan(scored.at_chosen_ids).any():
             return f"vLLM gave no numbers when asked to. {_TURN_ON}"
         return None
 
@@ -193,21 +193,21 @@ class VLLM:
     def _checked(self, content: bytes, sent: Ints) -> tuple[_Reply, str]:
         reply = decode(content, _Reply)
         if len(reply.choices) != 1:
-            raise RequestFailed(f"wrong reply: {len(reply.choices)} choices for one prompt")
+            raise RequestFailed("wrong reply", f"{len(reply.choices)} choices for one prompt")
         finish = reply.choices[0].finish_reason
         echoed = reply.choices[0].prompt_token_ids or reply.prompt_token_ids
         if finish in ("abort", "error"):  # these come as HTTP 200
-            raise Transient(f"aborted by the server: its finish reason is {finish}")
+            raise Transient("aborted by the server", f"its finish reason is {finish}")
         if finish not in ("stop", "length"):
-            raise RequestFailed("wrong reply: its finish reason is neither stop nor length")
+            raise RequestFailed("wrong reply", "its finish reason is neither stop nor length")
         if echoed is None:
-            raise RequestFailed("wrong reply: it holds no token ids; use vLLM 0.11 or later")
+            raise RequestFailed("wrong reply", "it holds no token ids; use vLLM 0.11 or later")
         if not np.array_equal(echoed, sent):
             raise RequestFailed(
-                f"wrong reply: the {len(echoed)} ids that the server read are not the {len(sent)} sent"
+                "wrong reply", f"the {len(echoed)} ids that the server read are not the {len(sent)} sent"
             )
         if self._model.parent and reply.model not in (None, self._model.id):
-            raise RequestFailed(f"wrong reply: it does not come from the adapter {self._model.id}")
+            raise RequestFailed("wrong reply", f"it does not come from the adapter {self._model.id}")
         return reply, finish
 
 
@@ -217,26 +217,26 @@ def _scored(rows: _Positions, request: ScoreRequest) -> Scored:
             row[i].logprob if row else None for row, i in zip(rows, request.response.tolist(), strict=True)
         ]
     except KeyError:
-        raise RequestFailed("wrong reply: the log-probs are for other ids than those sent") from None
+        raise RequestFailed("wrong reply", "the log-probs are for other ids than those sent") from None
     logprob, k = float32s(own), request.top_k
     if np.any(logprob > 1e-3):
-        raise RequestFailed("wrong reply: it holds logits; restart vLLM without --logprobs-mode")
+        raise RequestFailed("wrong reply", "it holds logits; restart vLLM without --logprobs-mode")
     if not k:
         return Scored(logprob, None)
     top_ids, top_logprob = table([row and _best(row, k) for row in rows], k)
     return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
 
 
-def _at_given_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
+def _at_chosen_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
     """These values come without their ids, so they are held against each position's own list."""
     if file is None:
-        raise RequestFailed("wrong reply: it holds no log-probs of the given ids")
+        raise RequestFailed("wrong reply", "it holds no log-probs of the chosen ids")
     try:
         values = np.lib.format.read_array(io.BytesIO(file), allow_pickle=False)
     except (ValueError, MemoryError) as error:
-        raise RequestFailed("wrong reply: the log-probs of the given ids cannot be read") from error
+        raise RequestFailed("wrong reply", "the log-probs of the chosen ids cannot be read") from error
     if values.shape != given.shape or values.dtype.kind != "f" or np.any(values > 1e-3):
-        raise RequestFailed(f"wrong reply: it does not hold {given.size} log-probs of the given ids")
+        raise RequestFailed("wrong reply", f"it does not hold {given.size} log-probs of the chosen ids")
     listed = float32s(
         [
             [row[i].logprob if row and i in row else None for i in ids]
@@ -244,7 +244,7 @@ def _at_given_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
         ]
     )
     if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(listed, _FLOOR)) > _ROUNDING):
-        raise RequestFailed("wrong reply: the log-probs are for other ids than those given")
+        raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
     return values.astype(np.float32)
 
 
@@ -252,5 +252,5 @@ def _best(row: dict[int, _Candidate], k: int) -> list[tuple[float | None, int]]:
     """The actual token is listed first, and also where it is not among the best."""
     best = sorted(row, key=lambda i: row[i].rank)[:k]
     if [row[i].rank for i in best] != list(range(1, k + 1)):
-        raise RequestFailed(f"wrong reply: a position does not list its {k} best tokens")
+        raise RequestFailed("wrong reply", f"a position does not list its {k} best tokens")
     return [(row[i].logprob, i) for i in best]

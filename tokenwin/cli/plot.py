@@ -82,7 +82,7 @@ def plot(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
             )
             warn(notes[0])
-            run = Run(run._records[:max_requests])._with(_verdicts=run._verdicts)
+            run = Run(run.contents.part(run.contents.index[:max_requests]))
         run = run.last(show_last_k_tokens) if show_last_k_tokens else run
         run = run.first(show_first_k_tokens) if show_first_k_tokens else run
         title = "sample run" if use_sample else source.name

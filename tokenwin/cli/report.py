@@ -42,6 +42,7 @@ def report(
     """Say what each teacher would teach, with intervals, and what looks wrong."""
     from tokenwin.analysis.report import report_on
     from tokenwin.inputs.load import load
+    from tokenwin.run.run import Run
 
     paths = run_files or [DEFAULT_RUN]
     output = _checked(output, paths)
@@ -53,8 +54,8 @@ def report(
     contents: list[dict[str, Any]] = []
     for path in paths:
         run = load(path, tokenizer, response_key=response_key)
-        run = run if right_above is None else run._with_threshold(right_above)
-        found = report_on(run._trusting_misaligned(include_misaligned), tie)
+        run = run if right_above is None else Run(run.contents.with_threshold(right_above))
+        found = report_on(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         if not json:
             from tokenwin.views.report_text import print_report
 
@@ -93,6 +94,7 @@ def compare(
     from tokenwin.analysis.report import cautions_of_runs
     from tokenwin.inputs.load import load_each, read_run
     from tokenwin.inputs.rows.columns import Keys
+    from tokenwin.run.run import Run
 
     output, keys = _checked(output, run_files), Keys(response=response_key)
     if len(run_files) == 1 and os.path.isdir(folder := expanded(run_files[0])):
@@ -101,10 +103,10 @@ def compare(
         found = [(path, read_run(path, tokenizer, keys)) for path in run_files]
     runs = dict(zip(_names([path for path, _ in found]), (run for _, run in found), strict=True))
     if right_above is not None:  # the cautions name the runs where it decides nothing
-        runs = {name: run._with_threshold(right_above) for name, run in runs.items()}
+        runs = {name: Run(run.contents.with_threshold(right_above)) for name, run in runs.items()}
     table, cautions = comparison(runs, tie, include_misaligned)
     cautions += cautions_of_runs(
-        {name: run._trusting_misaligned(include_misaligned) for name, run in runs.items()}
+        {name: Run(run.contents.trusting_misaligned(include_misaligned)) for name, run in runs.items()}
     )
     if any(
         record.ids is None and not record.n_tokens and record.response

@@ -25,11 +25,12 @@ def show(
     """Print one rollout, coloured by what the teacher raises and lowers."""
     from tokenwin.inputs.load import load
     from tokenwin.run.delta import check_tie
+    from tokenwin.run.records import Detail
     from tokenwin.views.reading import print_rollout
 
     check_tie(tie)
     run = load(run_file, tokenizer, response_key=response_key)
     run = run if right_above is None else run.right_above(right_above)
-    record = run._records[0] if rollout is None else run._record(rollout)
-    pair = run._matching(teacher, context)[0] if run._pairs or teacher or context else None
-    print_rollout(record, pair, tie, run._verdicts.of(record))
+    record = (run.contents.index[0] if rollout is None else run.contents.entry(rollout)).read(Detail.LOGPROBS)
+    pair = run.contents.matching(teacher, context)[0] if run.contents.pairs or teacher or context else None
+    print_rollout(record, pair, tie, run.contents.verdicts.of(record))

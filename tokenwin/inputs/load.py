@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run import shards, store
-from tokenwin.run.journal import Journal, journal_path
-from tokenwin.run.records import Rollout
-from tokenwin.run.run import Run, no_teacher
+from tokenwin.run.contents import no_teacher
+from tokenwin.run.journal import journal_path
+from tokenwin.run.records import Detail, Entry
+from tokenwin.run.run import Run
 
 _TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 _TABLE, _USUAL = "The table", Keys()
@@ -68,7 +69,7 @@ def load_each(folder: Path, tokenizer: files.PathLike | None, keys: Keys = _USUA
     if stepped := _load_steps(folder, paths, tokenizer, keys):
         return {folder: stepped}
     runs = _load_files(paths, tokenizer, keys)
-    if len({run.provenance["settings"]["shard"] for run in runs.values() if shards.is_shard(run)}) > 1:
+    if len({run.contents.provenance.settings.shard for run in runs.values() if shards.is_shard(run)}) > 1:
         runs = {folder: shards.joined(runs, folder)}
     runs |= {path: read_run(path, tokenizer, keys) for path in inner}
     return {path: runs[path] for path in steps.in_order(list(runs))}
@@ -97,10 +98,10 @@ def _load_files(paths: list[Path], tokenizer: files.PathLike | None, keys: Keys)
 
 def _load_file(given: Path, tokenizer: files.PathLike | None, keys: Keys) -> Run:
     """Empty for a run that has only just begun."""
+    records: Sequence[Entry]
     journal = _journal_of(given)
     if journal and (journal == given or not given.exists()):
-        with Journal(journal) as unfinished:
-            records = list(unfinished)
+        records = store.journal_index(journal)
         if records:
             warn(
                 f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}."
@@ -121,35 +122,39 @@ def _load_file(given: Path, tokenizer: files.PathLike | None, keys: Keys) -> Run
     return Run(records)
 
 
-def _records(log: formats.Log, tokenizer: files.PathLike | None, keys: Keys) -> list[Rollout]:
+def _records(log: formats.Log, tokenizer: files.PathLike | None, keys: Keys) -> Sequence[Entry]:
     if log.path and log.name == formats.EVAL_JSONL:
         return eval_jsonl.read(log.path, tokenizer)
     if log.path and log.name == formats.RUN:
-        return _tokenised(list(store.read(log.path)), tokenizer)
+        return _tokenised(store.index(log.path), tokenizer)
     importer = Importer(str(log.path or _TABLE), keys)
     formats.read([log], importer)
     return _tokenised(importer.finish(log.name, tokenizer), tokenizer)
 
 
-def _tokenised(records: list[Rollout], tokenizer: files.PathLike | None) -> list[Rollout]:
-    return records if tokenizer is None else with_tokens(records, tokenizer)
+def _tokenised(entries: Sequence[Entry], tokenizer: files.PathLike | None) -> Sequence[Entry]:
+    if tokenizer is None or not any(map(lacks_tokens, entries)):
+        return entries
+    return with_tokens([entry.read(Detail.TOP_TOKENS) for entry in entries], tokenizer)
 
 
 def _advice(run: Run, path: files.PathLike) -> Iterator[str]:
     """For imported rollouts. The reader of an eval JSONL gives its own."""
-    imported = run.provenance.get("imported") or {}
-    if imported.get("format") in (None, formats.EVAL_JSONL):
+    imported = run.contents.provenance.imported
+    if imported.format in (None, formats.EVAL_JSONL):
         return
-    if bare := [record for record in run._records if lacks_tokens(record)]:
+    if bare := [record for record in run.contents.index if lacks_tokens(record)]:
         lack = (
-            "are only text, with no tokens" if bare[0].ids is None else "are shown as whole text, uncoloured"
+            "are shown as whole text, uncoloured"
+            if bare[0].outline.has_ids
+            else "are only text, with no tokens"
         )
         yield f"The rollouts {lack}. Name the student's tokenizer with --tokenizer (tokenizer=)."
-    if run._pairs:
+    if run.contents.pairs:
         return
     yield no_teacher(path)
-    if imported.get("prompts") in ("rebuilt", "question") and run._records[0].origin != "ids":
-        held = "the questions" if imported["prompts"] == "question" else "the prompts as decoded text"
+    if imported.prompts in ("rebuilt", "question") and run.contents.index[0].origin != "ids":
+        held = "the questions" if imported.prompts == "question" else "the prompts as decoded text"
         yield (
             f"The file holds only {held}, so a prompt cannot be rebuilt exactly. "
             f"`tokenwin score --rollouts {path} --dataset SET` supplies it."

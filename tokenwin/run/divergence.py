@@ -6,7 +6,7 @@ Arrays are positions by k, in log-probs.
 
 import numpy as np
 
-from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.arrays import Floats, Ints, Mask
 
 _LEAST_REST = 1e-6  # in float32 a smaller remainder is mostly rounding
 
@@ -27,8 +27,12 @@ def jsd(p_ids: Ints, p_top: Floats, q_at_p: Floats, q_ids: Ints, q_top: Floats, 
     repeated = np.zeros(q_ids.shape, bool)
     for column in p_ids.T:  # all at once would take k times the memory
         repeated |= q_ids == column[:, None]
-    p = _with_rest(np.hstack([p_top, np.where(repeated, -np.inf, p_at_q)]))
-    q = _with_rest(np.hstack([q_at_p, np.where(repeated, -np.inf, q_top)]))
+    return jsd_of_union(p_top, q_at_p, q_top, p_at_q, ~repeated)
+
+
+def jsd_of_union(p_top: Floats, q_at_p: Floats, q_top: Floats, p_at_q: Floats, only_q: Mask) -> Floats:
+    p = _with_rest(np.hstack([p_top, np.where(only_q, p_at_q, -np.inf)]))
+    q = _with_rest(np.hstack([q_at_p, np.where(only_q, q_top, -np.inf)]))
     middle = (p + q) / 2
     return _bounded((_kl(p, middle) + _kl(q, middle)) / 2)
 

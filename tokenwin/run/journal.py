@@ -187,7 +187,7 @@ class Journal:
         except OSError as error:
             raise TokenwinError(
                 f"Could not write {self.path}: {gist(error)}. Finished work is kept there: "
-                "mend that, and run the same command to go on."
+                "fix that, and run the same command to go on."
             ) from error
 
 

@@ -9,25 +9,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenwin import files, json_lines
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, warn
 from tokenwin.run.records import Rollout
 from tokenwin.run.schema import from_row, to_row
 
 
-def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
+def write(records: Iterable[Rollout], file: IO[bytes], n_rollouts: int | None = None) -> None:
     encoder = msgspec.json.Encoder(enc_hook=json_list)
     for record in records:
-        file.write(encoder.encode(to_row(record)) + b"\n")
+        file.write(encoder.encode(to_row(record, n_rollouts)) + b"\n")
 
 
 def read(path: Path) -> Iterator[Rollout]:
-    for rows_read, (number, line) in enumerate(files.lines(path)):
-        if not rows_read and b'"tokenwin' not in line:
+    rows_read, row = 0, {}
+    for rows_read, (number, line) in enumerate(files.lines(path), start=1):
+        if rows_read == 1 and b'"tokenwin' not in line:
             raise InputError(
                 f"{path} is not a tokenwin run. Name a file that `tokenwin score` wrote. "
                 "Another tool's rollouts are read from a file, not from a pipe."
             )
-        yield from_row(json_lines.parse(line, path, number), f"{path}, line {number}")
+        row = json_lines.parse(line, path, number)
+        yield from_row(row, f"{path}, line {number}")
+    if isinstance(written := row.get("rollouts_in_file"), int | float) and rows_read < written:
+        warn(
+            f"{path} holds {rows_read:,} of the {written:,.0f} rollouts that it was written with. "
+            "Unless you removed the others, it was cut short: copy it again."
+        )
 
 
 def json_list(array: Any) -> msgspec.Raw:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Entry, Pair, Rollout
 from tokenwin.text.arrays import Floats
 
 # By the name of its column: whether it is in the student's score or the teacher's, and in which field.
@@ -21,6 +21,13 @@ def stored(record: Rollout, name: str, pair: Pair) -> Floats | None:
         return None
     values: Floats | None = getattr(record.score(STUDENT_PAIR if of_student else pair), field, None)
     return values
+
+
+def is_stored(entry: Entry, name: str, pair: Pair) -> bool:
+    """From the index alone."""
+    of_student, field = OPTIONAL[name]
+    score = entry.score(STUDENT_PAIR if of_student else pair)
+    return (of_student or pair != STUDENT_PAIR) and score is not None and score.holds(field)
 
 
 def stored_or_nan(record: Rollout, name: str, pair: Pair) -> Floats:

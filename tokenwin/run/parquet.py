@@ -1,58 +1,158 @@
 """A run as Parquet. Per-token lists go between Arrow and numpy without becoming Python objects."""
 
+import os
+import re
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenwin.errors import InputError, gist
-from tokenwin.run.records import Rollout
-from tokenwin.run.schema import SCHEMA, Row, from_row, to_row
+from tokenwin.errors import InputError, TokenwinError, gist
+from tokenwin.run import stored
+from tokenwin.run.records import Detail, Entry, Rollout
+from tokenwin.run.schema import SCHEMA, Row, detail_of, entry_from_row, from_row, to_row
+from tokenwin.run.stored import Place, Source, StoredRollout, StoredScore
 
 MAGIC = b"PAR1"
 _VALUES_PER_GROUP = 1 << 20  # bounds the memory that writing and reading need
 _ROWS_PER_GROUP = 1024
+_INDEX_ONLY = ("sizes", "fields", "rollouts_in_file")
+_NO_MEMORY = re.compile(r"memory|bad_alloc|alloc(ation)? (of|error|fail)|thread", re.IGNORECASE)
 
 
-def write(records: Iterable[Rollout], file: IO[bytes]) -> None:
+def write(records: Iterable[Rollout], file: IO[bytes], n_rollouts: int | None = None) -> None:
     options = {"use_dictionary": ["provenance"], "write_statistics": ["rollout"], "write_page_checksum": True}
     with (
         pq.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer,
         ThreadPoolExecutor(1) as thread,
     ):
         writing = thread.submit(lambda: None)
-        for rows in _groups(records):  # one is gathered while the one before is compressed
+        for rows in _groups(records, n_rollouts):  # one is gathered while the one before is compressed
             structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=True)  # NaN becomes null
             writing.result()
             writing = thread.submit(writer.write_batch, pa.RecordBatch.from_struct_array(structs))
         writing.result()
 
 
-def read(path: Path) -> Iterator[Rollout]:
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            known = [name for name in file.schema_arrow.names if name in SCHEMA.names]
-            if "format" not in known:
-                columns = ", ".join(file.schema_arrow.names)
-                raise InputError(f"{path} is not a tokenwin run. Its columns are: {columns}.")
-            number = 0
-            for group in range(file.num_row_groups):
-                for batch in file.read_row_group(group, known).to_batches():
-                    for row in _values(batch.to_struct_array()):
-                        yield from_row(row, f"{path}, row {number}")
-                        number += 1
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged or incomplete ({gist(error)}). Copy it again.") from error
+class RunFile(Source):
+    """Holds the file open, so that it can be read after another has taken its name."""
+
+    def __init__(self, path: Path, name: Path | None = None) -> None:
+        super().__init__()
+        self._name = name or path
+        with self._explained():
+            self._handle = pa.OSFile(os.fspath(path))
+            self.close = weakref.finalize(self, self._handle.close)
+            self._state = self._state_now()
+            self._file = pq.ParquetFile(self._handle, page_checksum_verification=True)
+            names, metadata = self._file.schema_arrow.names, self._file.metadata
+            if "format" not in names:
+                raise InputError(f"{self._name} is not a tokenwin run. Its columns are: {', '.join(names)}.")
+            self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+            paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
+            self._leaves = [path for path in paths if path.partition(".")[0] in SCHEMA.names]
+        self._starts = np.cumsum([0, *(group.num_rows for group in self._groups)]).tolist()
+
+    def __iter__(self) -> Iterator[Rollout]:
+        for group in range(len(self._groups)):
+            yield from self.read_group(group, Detail.TOP_TOKENS)
+
+    def index(self) -> list[Entry]:
+        if sum(group.total_byte_size for group in self._groups) <= stored.SMALL_BYTES:
+            records: list[Entry] = list(self)
+            self.close()
+            return records
+        own, of_scores = ("format", *StoredRollout.__struct_fields__), StoredScore.__struct_fields__
+        columns = [p for p in self._leaves if _field(p) in (of_scores if p.startswith("scores.") else own)]
+        return [entry for group in range(len(self._groups)) for entry in self._entries(group, columns)]
+
+    def read_group(self, group: int, detail: Detail) -> list[Rollout]:
+        wanted = [p for p in self._leaves if _field(p) not in _INDEX_ONLY and detail_of(_field(p)) <= detail]
+        return [from_row(row, self._where(group, i)) for i, row in enumerate(self._rows(group, wanted))]
+
+    def _entries(self, group: int, columns: list[str]) -> list[StoredRollout]:
+        rows = self._rows(group, columns)
+        if all(map(_is_indexed, rows)):
+            return [
+                entry_from_row(row, self._where(group, i), Place(self, group, i))
+                for i, row in enumerate(rows)
+            ]
+        # An older file has no index. Its top-k lists stay unread, so a score may claim some that it lacks.
+        records = self.read_group(group, Detail.AMOUNTS)
+        entries = [StoredRollout.of(record, Place(self, group, i)) for i, record in enumerate(records)]
+        if self._has_values(group, "top_ids"):
+            for score in (score for entry in entries for score in entry.scores if score.holds("logprob")):
+                score.fields = [*score.fields, "top_ids", "top_logprob"]
+        return entries
+
+    def _has_values(self, group: int, field: str) -> bool:
+        """A null list counts as one value, so a list of a score has values if there are more than scores."""
+        chunks = map(self._groups[group].column, range(self._groups[group].num_columns))
+        counts = {
+            _field(c.path_in_schema): c.num_values for c in chunks if c.path_in_schema.startswith("scores.")
+        }
+        return bool(counts.get(field, 0) > counts.get("teacher", 0))
+
+    def _rows(self, group: int, columns: list[str]) -> list[Row]:
+        with self._explained():
+            if self._state_now() != self._state:
+                raise InputError(f"{self._name} was changed in place after it was opened. Load it again.")
+            batches = self._file.read_row_group(group, columns, use_threads=False).to_batches()
+            return [row for batch in batches for row in _values(batch.to_struct_array())]
+
+    def _where(self, group: int, row: int) -> str:
+        return f"{self._name}, row {self._starts[group] + row}"
+
+    def _state_now(self) -> tuple[int, int]:
+        status = os.fstat(self._handle.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeDecodeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise out_of_memory(self._name) from error
+            if isinstance(error, OSError) and error.errno:
+                raise InputError(f"Cannot read {self._name}: {gist(error)}.") from error
+            raise InputError(
+                f"{self._name} is damaged or incomplete ({gist(error)}). Copy it again."
+            ) from error
 
 
-def _groups(records: Iterable[Rollout]) -> Iterator[list[Row]]:
+def is_out_of_memory(error: BaseException) -> bool:
+    """Arrow's decompressors and threads report it as any other failure."""
+    return isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) is not None
+
+
+def out_of_memory(path: Path) -> TokenwinError:
+    return TokenwinError(f"Ran out of memory while reading {path}. Free some, or raise this job's limit.")
+
+
+def _field(leaf: str) -> str:
+    """The field of a rollout, or of a score, that a column of the file belongs to."""
+    parts = leaf.split(".")
+    return parts[3] if parts[0] == "scores" and len(parts) > 3 else parts[0]
+
+
+def _is_indexed(row: Row) -> bool:
+    has_sizes = (row.get("sizes") or {}).get("n_tokens") is not None
+    return has_sizes and all(score.get("fields") is not None for score in row.get("scores") or ())
+
+
+def _groups(records: Iterable[Rollout], n_rollouts: int | None) -> Iterator[list[Row]]:
     rows, size = [], 0
     for record in records:
-        rows.append(to_row(record))
-        size += record.n_tokens * (2 + len(record.scores))
+        rows.append(row := to_row(record, n_rollouts))
+        lists = (value for part in (row, *row["scores"]) for value in part.values())
+        size += sum(value.size for value in lists if isinstance(value, np.ndarray))
         if size >= _VALUES_PER_GROUP or len(rows) >= _ROWS_PER_GROUP:
             yield rows
             rows, size = [], 0

@@ -4,7 +4,8 @@ import base64
 import json
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from enum import IntEnum
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,10 +13,32 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.segments import SEGMENTS, TOOL
+from tokenwin.text.turns import turn_spans
 
-Pair = tuple[str | None, str | None]
-"""(teacher, context). The student's own scores go by (None, None)."""
-STUDENT_PAIR: Pair = (None, None)
+
+class Pair(NamedTuple):
+    """Whose scores these are: a teacher's under a context, or, with neither, the student's own."""
+
+    teacher: str | None = None
+    context: str | None = None
+
+    @property
+    def is_student(self) -> bool:
+        return self == STUDENT_PAIR
+
+    def __str__(self) -> str:
+        return "the student" if self.is_student else f"{self.teacher} / {self.context}"
+
+
+class Detail(IntEnum):
+    """How much of a stored rollout to read. Each level includes those before it."""
+
+    LOGPROBS = 1  # the tokens, the prompts, and each model's log-prob of the sampled token
+    AMOUNTS = 2  # entropy, KL and the other optional values that have one number per token
+    TOP_TOKENS = 3  # the top-k lists, which are most of a run's size
+
+
+STUDENT_PAIR = Pair()
 CONTEXT_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}  # never stored
 NOT_SCORED = "not scored yet"  # a score's reason, until a pass fills it
 
@@ -25,7 +48,11 @@ _Seed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _Turn = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
-AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd")  # a score's optional values, one per token
+# A score's optional values, one per token.
+OVERLAPS = ("top_overlap", "top_agreement", "shared_student_mass", "shared_teacher_mass")
+AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", *OVERLAPS)
+AT_OTHERS_TOP = ("teacher_at_student_top", "student_at_teacher_top")
+TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
 
 
 def logprobs(values: Any) -> Floats:
@@ -75,23 +102,43 @@ class Prompt(msgspec.Struct, kw_only=True, eq=False):
             self.ids = integers("A prompt's ids", self.ids, np.int32)
 
 
-class Score(msgspec.Struct, kw_only=True, eq=False):
-    """One model's log-probs of a rollout's tokens under one prompt, or the reason why there are none."""
+class ScoreEntry(msgspec.Struct, kw_only=True, eq=False):
+    """What a run's index knows of a score."""
 
     teacher: str | None = None
     context: str | None = None
     source: str | None = None  # pass, sampler or import
     weight_version: str | None = None
     reason: str | None = None
+    entropy_exact: bool | None = None  # false for an estimate from the top tokens
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(self.teacher, self.context)
+
+    def holds(self, name: str) -> bool:
+        """Whether that list of a `Score` has values."""
+        raise NotImplementedError
+
+
+class Score(ScoreEntry, kw_only=True, eq=False):
+    """One model's log-probs of a rollout's tokens under one prompt, or the reason why there are none."""
+
     prompts: list[Prompt] = []
     logprob: Floats | None = None
     entropy: Floats | None = None
-    entropy_exact: bool | None = None  # false for an estimate from the top tokens
     top_ids: Ints | None = None  # k per token, best first, end to end
     top_logprob: Floats | None = None
-    reverse_kl: Floats | None = None  # these three set a teacher against the student
+    # These set a teacher against the student. top_tokens.py makes them.
+    reverse_kl: Floats | None = None
     forward_kl: Floats | None = None
     jsd: Floats | None = None
+    top_overlap: Floats | None = None
+    top_agreement: Floats | None = None
+    shared_student_mass: Floats | None = None
+    shared_teacher_mass: Floats | None = None
+    teacher_at_student_top: Floats | None = None
+    student_at_teacher_top: Floats | None = None
     # With another tokenizer: its ids for what the model wrote, and where each span ends in both sequences.
     # `logprob` then holds a span's sum on its last token.
     own_ids: Ints | None = None
@@ -101,7 +148,7 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
     def __post_init__(self) -> None:
         if self.logprob is not None:
             self.logprob = logprobs(self.logprob)
-        for name in (*AMOUNTS, "top_logprob"):
+        for name in (*AMOUNTS, *AT_OTHERS_TOP, "top_logprob"):
             if (values := getattr(self, name)) is not None:
                 setattr(self, name, _finite_or_nan(logprobs(values)))
         if self.top_ids is not None or self.top_logprob is not None:
@@ -118,9 +165,11 @@ class Score(msgspec.Struct, kw_only=True, eq=False):
             if not tiles or len(self.own_span_ends) != len(sizes):
                 raise ValueError("span_ends must rise to the number of tokens, and match own_span_ends")
 
-    @property
-    def pair(self) -> Pair:
-        return self.teacher, self.context
+    def holds(self, name: str) -> bool:
+        return getattr(self, name) is not None
+
+    def fields_held(self) -> list[str]:
+        return [name for name in ("logprob", "span_ends", *AMOUNTS, *TOP_LISTS) if self.holds(name)]
 
 
 class TeacherSample(msgspec.Struct, kw_only=True, eq=False):
@@ -139,8 +188,18 @@ class TeacherSample(msgspec.Struct, kw_only=True, eq=False):
         return self.teacher or "", self.context or "", self.sample
 
 
-class Rollout(msgspec.Struct, kw_only=True, eq=False):
-    """One response of the student. Free-form values are JSON text, as they are on disk."""
+class Outline(msgspec.Struct, frozen=True):
+    """What a run's index knows of a rollout's tokens."""
+
+    n_tokens: _Turn
+    n_written: _Turn  # by the model, and not by a tool
+    n_turns: _Turn
+    has_ids: bool
+    has_texts: bool
+
+
+class Entry(msgspec.Struct, kw_only=True, eq=False):
+    """A rollout in a run's index: all but its tokens. Free-form values are JSON text, as they are on disk."""
 
     provenance: str = "{}"
     rollout: _Number
@@ -151,7 +210,6 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     seed: _Seed | None = None
     messages: str = "[]"
     tools: str | None = None
-    transcript: str | None = None  # an imported chat, from the model's first message on
     answer: str | None = None
     solution: str | None = None
     metadata: str = "{}"
@@ -164,6 +222,41 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     misaligned: bool = False
     misaligned_reason: str | None = None
     origin: str | None = None  # sampled, ids, retokenised or text
+    scores: Sequence[ScoreEntry] = []
+    teacher_samples: list[TeacherSample] = []  # the same in every rollout of a problem
+
+    @property
+    def outline(self) -> Outline:
+        raise NotImplementedError
+
+    @property
+    def n_tokens(self) -> int:
+        raise NotImplementedError
+
+    def read(self, detail: Detail) -> "Rollout":
+        """With its tokens, in at least that detail. It may be shared, so copy it to change it."""
+        raise NotImplementedError
+
+    def score(self, pair: Pair) -> ScoreEntry | None:
+        return next((score for score in self.scores if (score.teacher, score.context) == pair), None)
+
+    def why_missing(self, pair: Pair) -> str | None:
+        score = self.score(pair)
+        if score is None:
+            return NOT_SCORED
+        return None if score.holds("logprob") else score.reason or "not scored"
+
+    def as_problem(self) -> Problem:
+        tools = json.loads(self.tools) if self.tools else None
+        return Problem(
+            json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata), tools
+        )
+
+
+class Rollout(Entry, kw_only=True, eq=False):
+    """One response of the student, with its tokens and their scores."""
+
+    transcript: str | None = None  # an imported chat, from the model's first message on
     response: str = ""
     response_base64: str | None = None  # the bytes, only where they are not valid UTF-8
     ids: Ints | None = None  # with byte_len, absent where no tokenizer was known
@@ -173,7 +266,6 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     piece_ids: Ints | None = None  # every id among the scores' top_ids, ascending
     piece_texts: list[str] | None = None
     scores: list[Score] = []
-    teacher_samples: list[TeacherSample] = []  # the same in every rollout of a problem
 
     def __post_init__(self) -> None:
         # No encoder takes numpy's scalars.
@@ -210,12 +302,22 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
         return len(self.segment)
 
     @property
+    def outline(self) -> Outline:
+        n_turns = len(turn_spans(self.segment))
+        return Outline(
+            self.n_tokens, self.n_written, n_turns, self.ids is not None, self.byte_len is not None
+        )
+
+    def read(self, detail: Detail) -> "Rollout":
+        return self
+
+    @property
     def data(self) -> bytes:
         """The bytes of the response's tokens, joined."""
         return base64.b64decode(self.response_base64) if self.response_base64 else self.response.encode()
 
     def score(self, pair: Pair) -> Score | None:
-        return next((score for score in self.scores if score.pair == pair), None)
+        return next((score for score in self.scores if (score.teacher, score.context) == pair), None)
 
     def logprob(self, pair: Pair) -> Floats:
         """A value per token, all NaN if that score is missing."""
@@ -228,20 +330,8 @@ class Rollout(msgspec.Struct, kw_only=True, eq=False):
     def n_written(self) -> int:
         return self.n_tokens - int(np.count_nonzero(self.segment == TOOL))
 
-    def why_missing(self, pair: Pair) -> str | None:
-        score = self.score(pair)
-        if score is None:
-            return NOT_SCORED
-        return (score.reason or "not scored") if score.logprob is None else None
 
-    def as_problem(self) -> Problem:
-        tools = json.loads(self.tools) if self.tools else None
-        return Problem(
-            json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata), tools
-        )
-
-
-def teacher_samples_by_problem(records: Iterable[Rollout]) -> dict[int, list[TeacherSample]]:
+def teacher_samples_by_problem(records: Iterable[Entry]) -> dict[int, list[TeacherSample]]:
     """In a journal, any rollout of a problem may hold them. An answer takes the place of a failure."""
     found: dict[int, dict[tuple[str, str, int], TeacherSample]] = {}
     for record in records:
@@ -252,7 +342,10 @@ def teacher_samples_by_problem(records: Iterable[Rollout]) -> dict[int, list[Tea
     return {problem: [known[key] for key in sorted(known)] for problem, known in found.items()}
 
 
-def batched(records: Sequence[Rollout], tokens: int) -> Iterator[Sequence[Rollout]]:
+_E = TypeVar("_E", bound=Entry)
+
+
+def batched(records: Sequence[_E], tokens: int) -> Iterator[Sequence[_E]]:
     """Neighbours, in groups of about `tokens` tokens."""
     start = size = 0
     for end, record in enumerate(records, start=1):

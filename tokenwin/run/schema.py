@@ -1,18 +1,31 @@
 """The row that both file types store for a rollout. docs/run-format.md describes it."""
 
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from tokenwin.errors import InputError
-from tokenwin.run.records import AMOUNTS, Rollout, Score, integers
+from tokenwin.run.provenance import Provenance
+from tokenwin.run.records import (
+    AMOUNTS,
+    AT_OTHERS_TOP,
+    TOP_LISTS,
+    Detail,
+    Entry,
+    Rollout,
+    Score,
+    finite_or_none,
+    integers,
+)
+from tokenwin.run.stored import Place, StoredRollout
 
 FORMAT = "tokenwin/1"
 
 Row = dict[str, Any]
+_E = TypeVar("_E", bound=Entry)
 
 _INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
 _PROMPT = pa.struct({"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string()})
@@ -26,7 +39,9 @@ _SCORE = pa.struct(
         "entropy_exact": pa.bool_(),
         "top_ids": _INTS,
         "top_logprob": _FLOATS,
+        **dict.fromkeys(AT_OTHERS_TOP, _FLOATS),
         **dict.fromkeys(["own_ids", "own_span_ends", "span_ends"], _INTS),
+        "fields": pa.list_(pa.string()),
     }
 )
 _TEACHER_SAMPLE = pa.struct(
@@ -36,6 +51,12 @@ _TEACHER_SAMPLE = pa.struct(
         "reward": pa.float64(),
         "n_tokens": pa.int32(),
         **dict.fromkeys(["finish", "reason"], pa.string()),
+    }
+)
+_OUTLINE = pa.struct(
+    {
+        **dict.fromkeys(["n_tokens", "n_written", "n_turns"], pa.int32()),
+        **dict.fromkeys(["has_ids", "has_texts"], pa.bool_()),
     }
 )
 SCHEMA = pa.schema(
@@ -60,12 +81,24 @@ SCHEMA = pa.schema(
         "piece_texts": pa.list_(pa.string()),
         "scores": pa.list_(_SCORE),
         "teacher_samples": pa.list_(_TEACHER_SAMPLE),
+        "sizes": _OUTLINE,
+        "rollouts_in_file": pa.int64(),
     }
 )
+_DETAILS = {
+    **dict.fromkeys(AMOUNTS, Detail.AMOUNTS),
+    **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts"], Detail.TOP_TOKENS),
+}
 
 
-def to_row(record: Rollout) -> Row:
-    row = {"format": FORMAT, **msgspec.structs.asdict(record)}
+def detail_of(field: str) -> Detail:
+    """The least that includes this field, of a rollout or of a score."""
+    return _DETAILS.get(field, Detail.LOGPROBS)
+
+
+def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
+    row = {"format": FORMAT, **msgspec.structs.asdict(record), "rollouts_in_file": rollouts_in_file}
+    row["sizes"] = msgspec.structs.asdict(record.outline)
     row["scores"] = [_score_row(score) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     _split_zeros(row, "sampler_logprob")
@@ -73,6 +106,17 @@ def to_row(record: Rollout) -> Row:
 
 
 def from_row(row: Any, where: str) -> Rollout:
+    return _converted(row, where, Rollout)
+
+
+def entry_from_row(row: Row, where: str, place: Place) -> StoredRollout:
+    """From the columns of the index alone."""
+    entry = _converted(row | {"place": place}, where, StoredRollout)
+    entry.reward, entry.messages = finite_or_none(entry.reward), sys.intern(entry.messages)
+    return entry
+
+
+def _converted(row: Any, where: str, kind: type[_E]) -> _E:
     """Unknown fields are ignored, and absent or null ones take their default."""
     found = row.get("format") if isinstance(row, dict) else None
     if found != FORMAT:
@@ -85,7 +129,7 @@ def from_row(row: Any, where: str) -> Rollout:
         for score in row.get("scores", ()):
             _merge_zeros(score, "logprob")
         # Not strict, since pandas turns a column of whole numbers with a null into floats.
-        record = msgspec.convert(row, Rollout, strict=False)
+        record = msgspec.convert(row, kind, strict=False)
         _check_json_texts(record)
     except (
         ValueError,
@@ -106,7 +150,6 @@ class _Message(msgspec.Struct):
 
 
 _JSON_SHAPES: dict[str, Any] = {
-    "provenance": dict,
     "metadata": dict,
     "messages": list[_Message],
     "tools": list,
@@ -114,21 +157,25 @@ _JSON_SHAPES: dict[str, Any] = {
 }
 
 
-def _check_json_texts(record: Rollout) -> None:
+def _check_json_texts(record: Entry) -> None:
     """They are parsed only when used, and by then the line is no longer known."""
+    try:
+        Provenance.of(record.provenance)
+    except (ValueError, AttributeError, RecursionError, msgspec.ValidationError) as error:
+        raise ValueError(f"provenance does not hold the expected JSON ({error})") from error
     for name, shape in _JSON_SHAPES.items():
         try:
-            if (text := getattr(record, name)) is not None:
+            if (text := getattr(record, name, None)) is not None:
                 msgspec.json.decode(text, type=shape)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"{name} does not hold the expected JSON ({error})") from error
 
 
 def _score_row(score: Score) -> Row:
-    row = msgspec.structs.asdict(score)
+    row = msgspec.structs.asdict(score) | {"fields": score.fields_held()}
     row["prompts"] = [msgspec.structs.asdict(prompt) for prompt in score.prompts]
     _split_zeros(row, "logprob")
-    return row
+    return {field.name: row[field.name] for field in _SCORE}
 
 
 def _split_zeros(row: Row, name: str) -> None:

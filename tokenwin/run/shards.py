@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, warn
-from tokenwin.run.dates import DAY, DAY_BY_PROBLEM, day_of
-from tokenwin.run.records import json_text
+from tokenwin.run.provenance import Provenance, day_of
+from tokenwin.run.records import Detail, json_text
 from tokenwin.run.run import Run
 
 # The first kind that a folder has. A trainer's metrics or weights may lie beside its rollouts.
@@ -22,7 +22,7 @@ def run_files(folder: Path, *, only_runs: bool = False) -> list[Path]:
 
 
 def is_shard(run: Run) -> bool:
-    return bool((run.provenance.get("settings") or {}).get("shard"))
+    return bool(run.contents.provenance.settings.shard)
 
 
 def joined(parts: dict[Path, Run], folder: Path) -> Run:
@@ -31,7 +31,7 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
     settings = {path: run.provenance.get("settings") or {} for path, run in parts.items()}
     shards = {path: str(its.get("shard") or "0/1").partition("/")[::2] for path, its in settings.items()}
     first = next(iter(parts))
-    days = {path: day_of(run._records[0]) for path, run in parts.items()}
+    days = {path: day_of(run.contents.index[0].read(Detail.LOGPROBS)) for path, run in parts.items()}
     holder: dict[str, Path] = {}
     for path, (index, total) in shards.items():
         differs = _differing(settings[first], settings[path], days[first] == days[path])
@@ -52,13 +52,17 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
     total = shards[first][1]
     for absent in (str(i) for i in range(int(total)) if str(i) not in holder):
         warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
-    records = [record for run in parts.values() for record in run._records]
+    records = [record for run in parts.values() for record in run.contents.index]
     if settings[first].get("shard"):
         dates: dict[str, Any] = {}
         if len(set(days.values())) > 1:
-            others = {str(r.problem): day for r in records if (day := day_of(r)) != days[first]}
-            dates = {DAY: days[first], DAY_BY_PROBLEM: others}
-        provenance = _whole_provenance([run.provenance | dates for run in parts.values()])
+            others = {
+                str(r.problem): day
+                for r in records
+                if (day := day_of(r.read(Detail.LOGPROBS))) != days[first]
+            }
+            dates = {"template_date": days[first], "template_date_by_problem": others}
+        provenance = _whole_provenance([run.contents.provenance.updated(**dates) for run in parts.values()])
         for record in records:
             record.provenance = provenance
     return Run(records)
@@ -75,12 +79,16 @@ def _differing(one: dict[str, Any], other: dict[str, Any], same_day: bool) -> li
     return [name for name in one | other if one.get(name) != other.get(name)]
 
 
-def _whole_provenance(parts: list[dict[str, Any]]) -> str:
+def _whole_provenance(parts: list[Provenance]) -> str:
     """The joined run is no shard, and saved or scored again it must not pass for one."""
-    floors = [part["noise_floor"] for part in parts if part.get("noise_floor") is not None]
-    whole = {
-        "settings": parts[0]["settings"] | {"shard": None},
-        "noise_floor": max(floors, default=None),
-        "unsampled": sum((Counter(part.get("unsampled")) for part in parts), Counter[str]()),
-    }
-    return json_text(parts[0] | whole)
+    return (
+        parts[0]
+        .updated(
+            settings=parts[0].as_dict()["settings"] | {"shard": None},
+            noise_floor=max(
+                (part.noise_floor for part in parts if part.noise_floor is not None), default=None
+            ),
+            unsampled=sum((Counter(part.unsampled) for part in parts), Counter[str]()),
+        )
+        .text
+    )

@@ -1,4 +1,4 @@
-"""The two DataFrames of a run."""
+"""The DataFrames of a run."""
 
 import json
 from collections.abc import Sequence
@@ -8,23 +8,39 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tokenwin.errors import InputError
+from tokenwin.run.contents import Contents
 from tokenwin.run.delta import WINNERS, delta, winner_codes
 from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
 from tokenwin.run.spans import deltas_of, inner_tokens, spread
-from tokenwin.run.verdicts import Verdicts
+from tokenwin.run.top_tokens import Crossed, Top
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
-from tokenwin.text.turns import turn_numbers, turn_spans
+from tokenwin.text.turns import turn_numbers
 
 _NO_VALUE = "the reply held no value for this token"
 _BOTH_ZERO = "probability zero under both models"
 _NOT_WRITTEN = "not written by the model"
 _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
+_TOP_COLUMNS = {
+    "rollout": np.int64,
+    "pair": np.int16,
+    "position": np.int32,
+    "token_id": np.int32,
+    "student_logprob": np.float32,
+    "teacher_logprob": np.float32,
+    "student_rank": np.int16,
+    "teacher_rank": np.int16,
+    "sampled": bool,
+}
 
 
-def rollouts_table(records: Sequence[Rollout], verdicts: Verdicts) -> pd.DataFrame:
+def rollouts_table(contents: Contents) -> pd.DataFrame:
+    records, verdicts = contents.index, contents.verdicts
+    outlines = [record.outline for record in records]
+
     def column(name: str, dtype: Any = None) -> "pd.Series[Any]":
         return pd.Series([getattr(record, name) for record in records], dtype=dtype)
 
@@ -34,13 +50,15 @@ def rollouts_table(records: Sequence[Rollout], verdicts: Verdicts) -> pd.DataFra
             "reward": column("reward", np.float64),
             "finish": column("finish"),
             "n_tokens": column("n_tokens", np.int64),
-            "response": column("response"),
+            "response": pd.Series(
+                [record.response for record in contents.records(Detail.LOGPROBS)], dtype=None
+            ),
             "misaligned": column("misaligned", bool),
             "question": [record.as_problem().question for record in records],
             **{name: column(name) for name in ("answer", "reward_reason", "origin", "source")},
             "step": column("step", "Int64"),
-            "n_turns": pd.Series([len(turn_spans(record.segment)) for record in records], dtype=np.int64),
-            "n_written": column("n_written", np.int64),
+            "n_turns": pd.Series([outline.n_turns for outline in outlines], dtype=np.int64),
+            "n_written": pd.Series([outline.n_written for outline in outlines], dtype=np.int64),
             "metadata": [json.loads(record.metadata) for record in records],
             "right": pd.Series([verdicts.of(record) for record in records], dtype="boolean"),
             **{name: column(name) for name in ("extracted_answer", "feedback")},
@@ -111,6 +129,69 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
                 [stored_or_nan(r, name, pair)[span] for r, span, pair in blocks], np.float32
             )
     return pd.DataFrame(columns, copy=False)
+
+
+def top_tokens_table(contents: Contents) -> pd.DataFrame:
+    """At each position come the student's top tokens, best first, then those that only the teacher lists."""
+    pairs = contents.pairs or [STUDENT_PAIR]
+    if contents.index and not any(s.holds("top_ids") for entry in contents.index for s in entry.scores):
+        raise InputError(
+            "This run holds no top tokens. Add them: tokenwin score --rollouts RUN --student MODEL "
+            "--teacher MODEL --top-logprobs 20"
+        )
+    parts: dict[str, list[Any]] = {name: [np.empty(0, dtype)] for name, dtype in _TOP_COLUMNS.items()}
+    texts: dict[int, str] = {}
+    for record in contents.records(Detail.TOP_TOKENS):
+        if record.piece_ids is not None:
+            texts.update(zip(record.piece_ids.tolist(), record.piece_texts or (), strict=True))
+        for number, pair in enumerate(pairs):
+            if rows := _top_rows(record, pair, contents.span(record)):
+                rows |= {"rollout": record.rollout, "pair": number}
+                for name, dtype in _TOP_COLUMNS.items():
+                    parts[name].append(np.broadcast_to(np.asarray(rows[name], dtype), len(rows["position"])))
+    columns = {name: np.concatenate(parts.pop(name)) for name in _TOP_COLUMNS}
+    ids, pair_codes = pa.array(columns["token_id"]).dictionary_encode(), columns.pop("pair")
+
+    def labelled(labels: Sequence[str | None], codes: Any) -> "pd.Categorical[Any]":
+        own, names = pd.factorize(np.array(labels, object))
+        return pd.Categorical.from_codes(own.astype(np.int32)[codes], pd.Index(list(names)))
+
+    table = {
+        "rollout": columns.pop("rollout"),
+        "teacher": labelled([pair[0] for pair in pairs], pair_codes),
+        "context": labelled([pair[1] for pair in pairs], pair_codes),
+        **{name: columns.pop(name) for name in ("position", "token_id")},
+        "text": labelled([texts.get(i) for i in ids.dictionary.to_pylist()], ids.indices.to_numpy()),
+    }
+    ranks = {name: columns[name] for name in ("student_rank", "teacher_rank")}
+    table |= columns | {name: pd.arrays.IntegerArray(rank, rank == 0) for name, rank in ranks.items()}
+    return pd.DataFrame(table, copy=False)
+
+
+def _top_rows(record: Rollout, pair: Pair, span: slice) -> dict[str, Any] | None:
+    student = Top.of(record, STUDENT_PAIR)
+    teacher = None if pair == STUDENT_PAIR else Top.of(record, pair)
+    if teacher is None and (student is None or pair != STUDENT_PAIR):
+        return None
+    nothing = Top(np.zeros((record.n_tokens, 0), np.int32), np.zeros((record.n_tokens, 0), np.float32))
+    crossed = (teacher and Crossed.of(record, pair)) or Crossed(student or nothing, teacher or nothing)
+    ours, theirs = crossed.student, crossed.teacher
+    kept = np.hstack([~np.isnan(ours.logprob), ~np.isnan(theirs.logprob) & ~crossed.in_students])
+    kept[: span.start] = kept[span.stop :] = False
+
+    def own_ranks(top: Top) -> Any:
+        return np.broadcast_to(np.arange(1, top.ids.shape[1] + 1, dtype=np.int16), top.ids.shape)
+
+    halves = {
+        "token_id": (ours.ids, theirs.ids),
+        "student_logprob": (ours.logprob, crossed.student_at_teachers()),
+        "teacher_logprob": (crossed.teacher_at_students(), theirs.logprob),
+        "student_rank": (own_ranks(ours), crossed.places[1] + 1),
+        "teacher_rank": (crossed.places[0] + 1, own_ranks(theirs)),
+    }
+    rows = {name: np.hstack(both)[kept] for name, both in halves.items()}
+    rows["position"] = np.nonzero(kept)[0]
+    return rows | {"sampled": rows["token_id"] == _ids(record)[rows["position"]]}
 
 
 def _reason(record: Rollout, span: slice, pair: Pair) -> str | None:

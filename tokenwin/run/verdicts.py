@@ -1,13 +1,13 @@
 """Which rollouts are right. This is decided once, for a whole run, and every view of it keeps to that."""
 
-import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tokenwin.run.records import Rollout, TeacherSample
+from tokenwin.run.provenance import Provenance
+from tokenwin.run.records import Entry, TeacherSample
 
 NOT_PASS_OR_FAIL = "the rewards are not pass or fail, so say which are right with --right-above"
 
@@ -23,7 +23,7 @@ class Verdicts:
     threshold: float | None
 
     @classmethod
-    def of_run(cls, records: Iterable[Rollout]) -> "Verdicts":
+    def of_run(cls, records: Iterable[Entry]) -> "Verdicts":
         has_column, text = False, None
         own: set[float | None] = set()
         teachers: set[float | None] = set()
@@ -31,10 +31,10 @@ class Verdicts:
             has_column, text = has_column or record.correct is not None, text or record.provenance
             own.add(record.reward)
             teachers.update(sample.reward for sample in record.teacher_samples)
-        has_rewards, provenance = bool(own - {None}), json.loads(text or "{}")
-        if (provenance.get("settings") or {}).get("reward"):  # one function graded both, on one scale
+        has_rewards, provenance = bool(own - {None}), Provenance.of(text or "{}")
+        if provenance.settings.reward:  # one function graded both, on one scale
             own = teachers = own | teachers
-        threshold = provenance.get("right_above")
+        threshold = provenance.right_above
         return cls(
             has_column,
             has_rewards,
@@ -43,7 +43,7 @@ class Verdicts:
             threshold if is_threshold(threshold) else None,
         )
 
-    def of(self, record: Rollout) -> bool | None:
+    def of(self, record: Entry) -> bool | None:
         """None is neither right nor wrong."""
         return record.correct if self.has_column else self._judge(record.reward, self.pass_or_fail)
 

@@ -185,7 +185,7 @@ class Pipeline:
 
     async def _sample_teacher(self, record: Rollout, teacher: Scorer, number: int) -> None:
         """The teacher's own answer, of which only the grade and the length are kept."""
-        answer = TeacherSample(teacher=teacher.pair[0], context=teacher.pair[1], sample=number)
+        answer = TeacherSample(teacher=teacher.pair.teacher, context=teacher.pair.context, sample=number)
         known = [*record.teacher_samples, *self._earlier_answers.get(record.problem, ())]
         earlier = [done for done in known if done.key == answer.key and done.n_tokens]
         if any(not is_gap(done.reason) for done in earlier):

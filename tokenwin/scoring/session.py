@@ -49,9 +49,9 @@ def score(**given: Any) -> Run:
     stopped. Missing scores give a warning. `dry_run` prints the first prompts and returns an empty run.
     """
     options = Options.of(given)
-    with tempfile.TemporaryDirectory(prefix="tokenwin-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="tokenwin-", ignore_cleanup_errors=True) as scratch:
         path = output.output_path(options, Path(scratch, "run.parquet"))
-        return Run([] if score_to_file(options, path) is None else store.read(path))
+        return Run([] if score_to_file(options, path) is None else store.index(path))
 
 
 def score_to_file(options: Options, path: Path) -> Tally | None:

@@ -87,12 +87,12 @@ def _align_text(data: bytes, byte_len: Ints, tokenizer: ChatTokenizer) -> Alignm
     ids = tokenizer.encode(text)
     if not len(ids) or not data:
         return Alignment(ids[:0], np.array([0]), np.array([len(byte_len)]), np.array([False]))
-    spelled, own_len = tokenizer.vocabulary.spell(ids)
+    decoded, own_len = tokenizer.vocabulary.spell(ids)
     cuts: Ints
-    if spelled == data:
+    if decoded == data:
         cuts, same = np.cumsum(own_len, dtype=np.int64), np.ones(len(ids), bool)
     else:
-        cuts, same = _trace(escaped, tokenizer.offsets(text), spelled, own_len)
+        cuts, same = _trace(escaped, tokenizer.offsets(text), decoded, own_len)
     theirs = np.cumsum(byte_len, dtype=np.int64)
     shared = np.intersect1d(cuts[cuts > 0], theirs)
     own_ends, ends = np.searchsorted(cuts, shared, "right"), np.searchsorted(theirs, shared, "right")
@@ -101,7 +101,7 @@ def _align_text(data: bytes, byte_len: Ints, tokenizer: ChatTokenizer) -> Alignm
     return Alignment(ids, own_ends, ends, np.diff(faults, prepend=0) == 0)
 
 
-def _trace(text: str, offsets: Ints, spelled: bytes, own_len: Ints) -> tuple[Ints, Mask]:
+def _trace(text: str, offsets: Ints, decoded: bytes, own_len: Ints) -> tuple[Ints, Mask]:
     """The rare text that does not decode back, as after a dropped or normalised character.
 
     Returns the byte of the text at which each token ends, and whether it spells what is there.
@@ -116,7 +116,7 @@ def _trace(text: str, offsets: Ints, spelled: bytes, own_len: Ints) -> tuple[Int
     # Offsets count characters, so the tokens that share one are taken together.
     for stop in (np.flatnonzero(np.append(reach[:-1] <= offsets[1:, 0], True)) + 1).tolist():
         end = int(byte_at[reach[stop - 1]])
-        same[first:stop] = fits = spelled[own_at[first] : own_at[stop]] == data[start:end]
+        same[first:stop] = fits = decoded[own_at[first] : own_at[stop]] == data[start:end]
         if not fits and stop < len(offsets):  # a composed character's offsets leave out its accents
             end = int(byte_at[offsets[stop, 0]])
         cuts[first:stop] = start + own_at[first + 1 : stop + 1] - own_at[first] if fits else end

@@ -141,8 +141,8 @@ def format_of(template: str) -> ChatFormat:
 def marks_of(template: str, added_tokens: Collection[str]) -> Marks | None:
     """A model's own marks: those that its template names, else those that it has tokens for."""
     named = [marks for marks in MARKS if marks.is_in(template)]
-    spelled = [marks for marks in named or MARKS if has_tokens_for(marks, added_tokens)]
-    return next(iter(spelled or named), None)
+    tokenised = [marks for marks in named or MARKS if has_tokens_for(marks, added_tokens)]
+    return next(iter(tokenised or named), None)
 
 
 def has_tokens_for(marks: Marks, added_tokens: Collection[str]) -> bool:

@@ -53,8 +53,8 @@ class Vocabulary:
         A model is trained with its tokenizer's habits, so these are no faults: Unicode normalisation, and
         white space that comes or goes at the start or beside an added token, as SentencePiece's does.
         """
-        spelled = self.spell(ids)[0].decode(errors="replace")
-        if spelled == text:
+        decoded = self.spell(ids)[0].decode(errors="replace")
+        if decoded == text:
             return None
         added = (self.piece(i).decode(errors="replace") for i in self._added.intersection(ids.tolist()))
         tokens = sorted(filter(str.strip, added), key=len, reverse=True)
@@ -64,7 +64,7 @@ class Vocabulary:
             text = text.replace("\u2581", " ") if self._is_sentencepiece else text
             return unicodedata.normalize(self._normal_form, "".join(map(str.strip, between.split(text))))
 
-        wanted, got = normalised(text), normalised(spelled)
+        wanted, got = normalised(text), normalised(decoded)
         if wanted == got:
             return None
         differing = (i for i, (one, other) in enumerate(zip_longest(wanted, got)) if one != other)

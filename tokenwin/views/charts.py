@@ -20,7 +20,7 @@ from tokenwin.analysis.weights import advantage_weights
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Pair
-from tokenwin.run.run import Run, pair_name
+from tokenwin.run.run import Run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
 from tokenwin.views.theme import LIGHT
@@ -53,12 +53,12 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE) -> go.Figure:
     edges, figure = np.concatenate([0 - sizes[::-1], sizes]), go.Figure()
     # A bin holds its lower edge, but a delta of exactly `tie` is a tie.
     bounds = np.concatenate([[-np.inf], -sizes[::-1], np.nextafter(sizes, np.float32(np.inf)), [np.inf]])
-    for i, pair in enumerate(run._pairs):
+    for i, pair in enumerate(run.contents.pairs):
         counts = np.histogram(finite_deltas(run, pair), bounds)[0]
         shares = np.where(counts > 0, ratio(counts, counts.sum()), np.nan)
         figure.add_scatter(
             y=shares,
-            name=plotly_text(pair_name(pair)),
+            name=plotly_text(str(pair)),
             mode="lines+markers",
             line_color=series_colour(i),
             hovertemplate="%{y:.3%} of tokens",
@@ -79,7 +79,7 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE) -> go.Figure:
 
 def outcome_chart(run: Run) -> go.Figure:
     """The mean deltas of right rollouts beside those of wrong ones or, where none is either, by reward."""
-    return draw_outcome(tables_of(run, DEFAULT_TIE)[1], run._verdicts)
+    return draw_outcome(tables_of(run, DEFAULT_TIE)[1], run.contents.verdicts)
 
 
 def draw_outcome(tables: dict[Pair, Table], verdicts: Verdicts) -> go.Figure:
@@ -93,7 +93,7 @@ def _draw_by_reward(tables: dict[Pair, Table]) -> go.Figure:
             figure.add_scatter(
                 x=table["reward"][chosen].tolist(),
                 y=(table["all.sum"][chosen] / table["all.n"][chosen]).tolist(),
-                name=plotly_text(pair_name(pair)),
+                name=plotly_text(str(pair)),
                 mode="markers",
                 marker={"color": series_colour(i), "size": 5, "opacity": 0.7},
                 customdata=table["rollout"][chosen].tolist(),
@@ -120,7 +120,7 @@ def _draw_by_verdict(tables: dict[Pair, Table], verdicts: Verdicts) -> go.Figure
             )
             chosen &= table["all.n"] > 0
             x += (table["all.sum"][chosen] / table["all.n"][chosen]).tolist()
-            y += [plotly_text(pair_name(pair))] * int(chosen.sum())
+            y += [plotly_text(str(pair))] * int(chosen.sum())
             numbers += table["rollout"][chosen].tolist()
         if x:
             points = {"boxpoints": "all" if len(x) <= 1000 else "outliers", "pointpos": 0, "jitter": 0.6}
@@ -207,8 +207,8 @@ def pushed_chart(
     run: Run, n: int = 12, *, teacher: str | None = None, context: str | None = None
 ) -> go.Figure:
     """The tokens that the first (teacher, context) that fits raises and lowers most in all."""
-    pair = run._matching(teacher, context)[0]
-    return draw_pushed(pushed_tokens(run._with(_pairs=[pair]), n), pair)
+    pair = run.contents.matching(teacher, context)[0]
+    return draw_pushed(pushed_tokens(Run(run.contents.only_pairs([pair])), n), pair)
 
 
 def draw_pushed(table: pd.DataFrame, pair: Pair) -> go.Figure:
@@ -225,7 +225,7 @@ def draw_pushed(table: pd.DataFrame, pair: Pair) -> go.Figure:
     empty = None if len(rows) else "No token was pushed 5 times or more."
     return styled(
         figure,
-        f"Most pushed by {pair_name(pair)}",
+        f"Most pushed by {pair}",
         "summed delta, nats: lowered to the left, raised to the right",
         rows=len(rows) * 2 // 3,
         empty=empty,
@@ -241,10 +241,10 @@ def weights_chart(run: Run, window: int = 32, **options: Any) -> go.Figure:
         marker_color=series_colour(0),
         hovertemplate="%{x:.2f}: %{y:.1%}<extra></extra>",
     )
-    pair = run._matching(options.get("teacher"), options.get("context"))[0]
+    pair = run.contents.matching(options.get("teacher"), options.get("context"))[0]
     return styled(
         go.Figure(bars).update_yaxes(tickformat=".0%"),
-        f"Advantage weights from {pair_name(pair)}",
+        f"Advantage weights from {pair}",
         "weight; the two ends are clipped",
         "share of tokens",
     )

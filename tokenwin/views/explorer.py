@@ -7,9 +7,10 @@ import msgspec
 from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
 from tokenwin.analysis.values import METRICS
 from tokenwin.errors import InputError
+from tokenwin.run.contents import no_teacher
 from tokenwin.run.delta import check_tie
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import Run, no_teacher
+from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
 from tokenwin.views.wire import pack
@@ -60,10 +61,12 @@ class Explorer:
         self.run, self.title, self.tie = run, title, check_tie(tie)
         self._axis = axis_of(run, n_bins, align)
         self._view = {"bins": n_bins, "theme": theme, "tie": tie, "align": align or "relative"}
-        if run._windows:  # a window lines up at its own end; `align` is then for the view of all tokens
+        if (
+            run.contents.windows
+        ):  # a window lines up at its own end; `align` is then for the view of all tokens
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)
-        self._notes = notes if run._pairs else [*notes, no_teacher()]
+        self._notes = notes if run.contents.pairs else [*notes, no_teacher()]
 
     def opening(self) -> bytes:
         """All that the first picture needs."""
@@ -81,7 +84,7 @@ class Explorer:
             if isinstance(question, SearchQuestion):
                 text = question.text.lower()
                 return pack([row for row, r in enumerate(self.run._records) if text in r.response.lower()])
-            record, pairs = self.run._records[question.row], self.run._pairs
+            record, pairs = self.run._records[question.row], self.run.contents.pairs
         except (msgspec.ValidationError, IndexError) as error:
             raise InputError(f"Not a question about this run: {error}") from error
         if question.part == "tokens":
@@ -92,7 +95,7 @@ class Explorer:
         within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
         if asked.metric not in METRICS or asked.segment not in (None, *SEGMENTS) or not within:
             raise InputError("Not a question about this run: unknown metric, segment or range")
-        pairs = [*self.run._pairs, STUDENT_PAIR]
+        pairs = [*self.run.contents.pairs, STUDENT_PAIR]
         pair, baseline = pairs[asked.pair], pairs[asked.baseline]
         grid = bin_values(
             [(record, slice(0, record.n_tokens)) for record in self.run._records],

@@ -18,11 +18,11 @@ def reward_note(record: Rollout) -> str | None:
 
 def grades(run: Run) -> dict[str, Any]:
     """What the explorer shows of grades. static/types.d.ts declares the same shape."""
-    return _by_reward(run) if run._verdicts.rewards_only else _by_verdict(run)
+    return _by_reward(run) if run.contents.verdicts.rewards_only else _by_verdict(run)
 
 
 def _by_verdict(run: Run) -> dict[str, Any]:
-    verdicts, records = run._verdicts, run._records
+    verdicts, records = run.contents.verdicts, run._records
     rights = [verdicts.of(record) for record in records]
     shades = [None if right is None else float(right) for right in rights]
 

@@ -9,7 +9,7 @@ from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Rollout
-from tokenwin.run.run import Run, pair_name
+from tokenwin.run.run import Run
 from tokenwin.text.pieces import token_texts
 from tokenwin.views.style import X_TITLES, plotly_text, styled
 from tokenwin.views.theme import LIGHT, TOKEN_SCALE, diverging, scale_for
@@ -33,8 +33,12 @@ def heatmap(
     """
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
-    pair, axis, records = run._matching(teacher, context)[0], axis_of(run, n_bins, align), run._records
-    spans = [(record, run._span(record)) for record in records]
+    pair, axis, records = (
+        run.contents.matching(teacher, context)[0],
+        axis_of(run, n_bins, align),
+        run._records,
+    )
+    spans = [(record, run.contents.span(record)) for record in records]
     grid = bin_values(spans, axis, "delta", pair, tie)
     grid.mean[[record.misaligned for record in records]] = np.nan
     single = axis.align != "relative" and axis.width == 1
@@ -71,7 +75,7 @@ def heatmap(
                 hovertemplate=f"{where}<br>{name}<extra></extra>",
                 **place,
             )
-    return styled(figure, f"Teacher: {pair_name(pair)}", X_TITLES[axis.align], "rollout").update_layout(
+    return styled(figure, f"Teacher: {pair}", X_TITLES[axis.align], "rollout").update_layout(
         xaxis={"ticksuffix": "%" if axis.align == "relative" else ""},
         yaxis={"type": "category", "autorange": "reversed", "nticks": 25},
         height=int(np.clip(130 + 20 * len(records), 320, max(700, min(130 + len(records), 1200)))),

@@ -58,8 +58,8 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
 
     def blocks(number: int) -> bytes:
         records = groups[number]
-        details = pack([payload.details(record, run._pairs) for record in records], mostly_text=True)
-        tokens = pack(payload.tokens(records, run._pairs))
+        details = pack([payload.details(record, run.contents.pairs) for record in records], mostly_text=True)
+        tokens = pack(payload.tokens(records, run.contents.pairs))
         return _block(f"tokens-{number}", tokens, len(records)) + _block(f"details-{number}", details)
 
     # zlib, numpy and Arrow release the interpreter's lock, so threads do help.
@@ -74,8 +74,10 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
 def foreseen_bytes(run: Run) -> float:
     values = 0
     for record in run._records:
-        optional = {id(v) for m in OPTIONAL for p in run._pairs if (v := stored(record, m, p)) is not None}
-        values += record.n_tokens * (2 + len(run._pairs) + len(optional))
+        optional = {
+            id(v) for m in OPTIONAL for p in run.contents.pairs if (v := stored(record, m, p)) is not None
+        }
+        values += record.n_tokens * (2 + len(run.contents.pairs) + len(optional))
     return values * _BYTES_PER_VALUE
 
 
@@ -94,7 +96,7 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
     """The top-k lists of every rollout, or of none."""
     blocks = []
     for row, record in enumerate(run._records):
-        if (lists := payload.alternatives(record, run._pairs)) is not None:
+        if (lists := payload.alternatives(record, run.contents.pairs)) is not None:
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:

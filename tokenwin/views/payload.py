@@ -34,9 +34,11 @@ def manifest(run: Run) -> dict[str, Any]:
     basic = [m for m in METRICS if m not in OPTIONAL]
     return {
         "student": (provenance.get("student") or {}).get("label"),
-        "pairs": [_pair_outline(records, pair) for pair in run._pairs],
+        "pairs": [_pair_outline(records, pair) for pair in run.contents.pairs],
         "metrics": [
-            m for m in (*basic, *optional) if run._pairs or (m not in SIGNED and m.startswith("student"))
+            m
+            for m in (*basic, *optional)
+            if run.contents.pairs or (m not in SIGNED and m.startswith("student"))
         ],
         "segments": SEGMENTS,
         "rollouts": {
@@ -139,7 +141,7 @@ def _inner(records: Sequence[Rollout], pair: Pair) -> Mask | None:
 
 
 def _or_student(run: Run) -> list[Pair]:
-    return run._pairs or [STUDENT_PAIR]
+    return run.contents.pairs or [STUDENT_PAIR]
 
 
 def _pair_outline(records: Sequence[Rollout], pair: Pair) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenwin.errors import count
+from tokenwin.run.contents import no_teacher
 from tokenwin.run.delta import TIE, delta, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
-from tokenwin.run.run import no_teacher, pair_name
 from tokenwin.run.spans import compared, inner_tokens
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.literal import literal
@@ -102,10 +102,10 @@ def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator
         yield f"Feedback: {record.feedback}"
     if note := reward_note(record):
         yield note
-    yield no_teacher() if pair is None else f"Teacher: {pair_name(pair)}"
+    yield no_teacher() if pair is None else f"Teacher: {pair}"
     for scorer in () if pair is None else (STUDENT_PAIR, pair):
         if reason := record.why_missing(scorer):
-            yield f"No scores from {pair_name(scorer)}: {reason}"
+            yield f"No scores from {scorer}: {reason}"
     if record.misaligned:
         yield f"Misaligned, so its values are not shown: {record.misaligned_reason or 'they are shifted'}"
     if record.byte_len is None:

@@ -11,7 +11,8 @@ from tokenwin import files
 from tokenwin.analysis import metrics
 from tokenwin.analysis.report import Report
 from tokenwin.errors import count
-from tokenwin.run.run import pair_name
+from tokenwin.run.records import Pair
+from tokenwin.run.run import Run
 from tokenwin.text.literal import literal
 from tokenwin.views import bundle, charts, page, wording
 from tokenwin.views.explorer import Explorer
@@ -21,7 +22,7 @@ _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 
 
 def write_report(report: Report, title: str, path: Path) -> None:
-    run, notes = report.ledger.run, []
+    run, notes = report.sums.run, []
     if page.foreseen_bytes(run) > page.SLOW_BYTES:
         cited = {example["rollout"] for examples in report.findings["examples"] for example in examples}
         cited |= {*report.pushed_tokens["rollout"], run._records[0].rollout}
@@ -29,9 +30,9 @@ def write_report(report: Report, title: str, path: Path) -> None:
             f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
             "all."
         ]
-        run = run._with(_records=[record for record in run._records if record.rollout in cited])
+        run = Run(run.contents.only(entry for entry in run.contents.index if entry.rollout in cited))
     explorer = Explorer(
-        run, title=title, n_bins=200, align=None, tie=report.ledger.tie, notes=notes, theme="light"
+        run, title=title, n_bins=200, align=None, tie=report.sums.tie, notes=notes, theme="light"
     )
     page.write_page(explorer, path, above=_article(title, _report_parts(report)))
 
@@ -60,16 +61,16 @@ def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> No
 
 
 def _report_parts(report: Report) -> Iterator[str]:
-    run, table = report.ledger.run, report.metrics
+    run, table = report.sums.run, report.metrics
     yield _tag("p", f"{wording.headline(report)}. Brackets and bars are 95% intervals.", "muted")
     yield _table(wording.summary_cells(report))
     yield "<h2>Findings</h2>"
     for finding in wording.grouped_findings(report):
-        yield _finding(finding, run._pairs)
+        yield _finding(finding, run.contents.pairs)
     if report.findings.empty:
         yield _tag("p", "No findings.")
     yield from (_tag("p", line, "muted") for line in (*report.cautions, *report.unanswered))
-    if not run._pairs:
+    if not run.contents.pairs:
         return
 
     def breakdowns(*ways: str) -> list[Any]:
@@ -80,9 +81,9 @@ def _report_parts(report: Report) -> Iterator[str]:
     )
     contrasts = charts.draw_contrasts(table)
     figures = {
-        metrics.SIGNAL: [charts.delta_chart(run, report.ledger.tie)],
+        metrics.SIGNAL: [charts.delta_chart(run, report.sums.tie)],
         metrics.BETTER: [],
-        metrics.OUTCOME: [charts.draw_outcome(report.ledger.tables, run._verdicts)],
+        metrics.OUTCOME: [charts.draw_outcome(report.sums.tables, run.contents.verdicts)],
         metrics.HINT: [contrasts] if len(contrasts.data[0].x) else [],
         metrics.WHERE: [
             charts.profile_chart(run),
@@ -90,7 +91,7 @@ def _report_parts(report: Report) -> Iterator[str]:
             *breakdowns("segment", "entropy"),
         ],
         metrics.WHAT: [
-            *(charts.draw_pushed(report.pushed_tokens, pair) for pair in pushing[:_MAX_PUSHED_CHARTS]),
+            *(charts.draw_pushed(report.pushed_tokens, Pair(*pair)) for pair in pushing[:_MAX_PUSHED_CHARTS]),
             *breakdowns("class", "landmark"),
         ],
         metrics.STABLE: [charts.weights_chart(run)],
@@ -103,7 +104,7 @@ def _report_parts(report: Report) -> Iterator[str]:
 
 def _finding(finding: wording.Finding, pairs: list[Any]) -> str:
     row = finding.row
-    pair = next((i for i, pair in enumerate(pairs) if pair_name(pair) == finding.who), 0)
+    pair = next((i for i, pair in enumerate(pairs) if str(pair) == finding.who), 0)
     links = "".join(
         f'<li><a href="#pair={pair}&amp;rollout={e["rollout"]}&amp;token={e["position"]}">'
         f"rollout {e['rollout']}, position {e['position']}</a> "

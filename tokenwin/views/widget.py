@@ -38,8 +38,8 @@ class ExplorerWidget(anywidget.AnyWidget):
         """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""
         run, chosen = self._explorer.run, self._selected
         if not chosen:  # not drawn yet
-            spans = [(record, run._span(record)) for record in run._records]
-            return tokens_table(spans, run._pairs[:1], self._explorer.tie)
+            spans = [(record, run.contents.span(record)) for record in run._records]
+            return tokens_table(spans, run.contents.pairs[:1], self._explorer.tie)
         spans = []
         for record in (run._records[row] for row in sorted(chosen["rows"])):
             span = slice(0, record.n_tokens)
@@ -48,7 +48,7 @@ class ExplorerWidget(anywidget.AnyWidget):
                 span = slice(int(starts[0]), int(ends[-1]))
             spans.append((record, span))
         table = tokens_table(
-            spans, [pair for i, pair in enumerate(run._pairs) if i in chosen["pairs"]], chosen["tie"]
+            spans, [pair for i, pair in enumerate(run.contents.pairs) if i in chosen["pairs"]], chosen["tie"]
         )
         return (
             table

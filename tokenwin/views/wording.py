@@ -66,17 +66,17 @@ def with_interval(value: float, low: float, high: float, metric: str, *, signed:
 
 
 def headline(report: Report) -> str:
-    counts, floor = report.counts, report.ledger.noise_floor
+    counts, floor = report.counts, report.sums.noise_floor
     parts = [f"{count(counts['n_rollouts'], 'rollout')} of {count(counts['n_problems'], 'problem')}"]
     parts += _grades(report) or ["no rewards"]
-    lengths = report.ledger.rollouts["length"][report.ledger.rollouts["length_known"]]
+    lengths = report.sums.rollouts["length"][report.sums.rollouts["length_known"]]
     parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
-    parts += [f"tie {report.ledger.tie:g}"]
+    parts += [f"tie {report.sums.tie:g}"]
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
 
 
 def _grades(report: Report) -> list[str]:
-    counts, verdicts, parts = report.counts, report.ledger.run._verdicts, []
+    counts, verdicts, parts = report.counts, report.sums.run.contents.verdicts, []
     if counts["n_graded"] and not verdicts.rewards_only:
         rule = f" ({verdicts.meaning})" if verdicts.by_threshold else ""
         rule = " (by the correctness column)" if verdicts.has_column else rule

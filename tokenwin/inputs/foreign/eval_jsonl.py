@@ -19,7 +19,6 @@ from tokenwin.run.records import (
     problem_fields,
     response_fields,
 )
-from tokenwin.run.run import pair_name
 from tokenwin.run.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.text.tokenizer import TextTokenizer
 
@@ -147,7 +146,7 @@ class _Reader:
                     clashes += 1
                     label = f"{name}-{clashes}"
                 self.labels[key] = label
-            pairs.append((self.labels[key], context))
+            pairs.append(Pair(self.labels[key], context))
         return pairs
 
 
@@ -163,7 +162,7 @@ def _shifts(record: Rollout) -> dict[Pair, Shift]:
 def _reason(pair: Pair, shift: Shift, n_tokens: int) -> str:
     until = f" to {shift.stop:,}" if shift.stop < n_tokens - 2 * MAX_LAG else ""
     return (
-        f"from about position {shift.start:,}{until}, the values of {pair_name(pair)} come "
+        f"from about position {shift.start:,}{until}, the values of {pair} come "
         f"{count(abs(shift.lag), 'token')} {'late' if shift.lag > 0 else 'early'}"
     )
 
@@ -179,7 +178,7 @@ def _warn_of_flaws(path: Path, reader: _Reader, tokenizer: TextTokenizer | None)
         [record for record in reader.records if record.misaligned],
         "marked misaligned and left out of statistics",
         "The teacher's values are shifted against the student's, as happens when the teacher scores "
-        "re-tokenised text or its chat template adds tokens. Only scoring again mends that.",
+        "re-tokenised text or its chat template adds tokens. Only scoring again fixes that.",
     )
     tell(
         [

@@ -70,8 +70,8 @@ def _from_ids(text: str, n: int, ids: Ints, tokenizer: TextTokenizer, origin: st
     return Pieces(data, origin, ids, byte_len, stopped)
 
 
-def _same_text(spelled: bytes, text: bytes) -> bool:
-    return spelled == text or spelled == b" " + text  # SentencePiece starts with a space of its own
+def _same_text(decoded: bytes, text: bytes) -> bool:
+    return decoded == text or decoded == b" " + text  # SentencePiece starts with a space of its own
 
 
 def with_pieces(rows: Iterable[EvalRow], tokenizer: TextTokenizer | None) -> Iterator[tuple[EvalRow, Pieces]]:

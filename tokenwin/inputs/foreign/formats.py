@@ -69,7 +69,7 @@ def read(logs: list[Log], importer: Importer) -> None:
     except InputError:
         raise
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise InputError(f"{where} is damaged: {gist(error)}. Mend or remove it.") from error
+        raise InputError(f"{where} is damaged: {gist(error)}. Fix or remove it.") from error
 
 
 def recognise(path: Path, keys: Keys) -> Log:

@@ -129,7 +129,7 @@ def response_text(row: Row, name: str) -> str:
     cell = row.find(name, even_empty=True)
     if cell is None or not isinstance(cell.value, str):
         raise InputError(
-            f"{row.where} has no text as its {name}, but {cell and cell.value!r:.60}. Mend or remove it."
+            f"{row.where} has no text as its {name}, but {cell and cell.value!r:.60}. Fix or remove it."
         )
     row.drop(cell.name)
     return cell.value

@@ -32,7 +32,7 @@ def read(rows: Iterable[Row], importer: Importer) -> None:
         if (cell := _response_cell(row, importer.columns)) is None:
             raise InputError(
                 f"{row.where} has no response. Its columns are: {', '.join(map(str, row.values)):.300}. "
-                "Mend or remove it, or name the right column with --response-key."
+                "Fix or remove it, or name the right column with --response-key."
             )
         if _is_whole_chat(cell, row, importer.columns):
             _add_chat(row, cell, importer)
@@ -68,7 +68,7 @@ def samples(row: Row, cell: Cell) -> Iterator[Row]:
     lists = {other.name: values for other in cells if isinstance(values := row.parsed(other), list)}
     for name, values in lists.items():
         if len(values) != len(listed):
-            raise InputError(f"{row.where} does not list one '{name}' for each sample. Mend or remove it.")
+            raise InputError(f"{row.where} does not list one '{name}' for each sample. Fix or remove it.")
     for name, values in row.values.items():  # such as log-probs, which no sample should hold for all
         if (
             isinstance(values, list)

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
-from tokenwin.run.dates import day_of
 from tokenwin.run.prompts import chained
-from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Prompt, Rollout, Score, response_fields
+from tokenwin.run.provenance import Imported, Provenance, day_of
+from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Entry, Prompt, Rollout, Score, response_fields
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
@@ -82,7 +82,7 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
         raise InputError(
             f"Chats need the student's chat template, but {error}. Correct --tokenizer."
         ) from error
-    options = _imported(records[0]).get("chat_template_kwargs") or {}
+    options = _imported(records[0]).chat_template_kwargs or {}
     return as_student_wrote(records, chat, on_day(options, day_of(records[0]) or date.today()))
 
 
@@ -109,9 +109,10 @@ def with_plain_tokens(records: list[Rollout], tokenizer: ChatTokenizer) -> list[
     return _plain(records, tokenizer.plain)
 
 
-def lacks_tokens(record: Rollout) -> bool:
+def lacks_tokens(record: Entry) -> bool:
     """Text that has values but no tokens is past help here: only its own reader can match the two."""
-    return record.byte_len is None and (record.ids is not None or not record.n_tokens)
+    outline = record.outline
+    return not outline.has_texts and (outline.has_ids or not outline.n_tokens)
 
 
 def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Rollout:
@@ -121,7 +122,7 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
     if record.transcript:
         pieces, prompts, finish = _turns_of(record, tokenizer, options)
         record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
-        return _spelled(record, *interleaved(pieces), tokenizer.plain, "retokenised")
+        return _with_ids(record, *interleaved(pieces), tokenizer.plain, "retokenised")
     is_bare_text = record.origin in ("text", "retokenised") and not record.scores
     if is_bare_text and opened_by(record.response) and (problem := record.as_problem()).messages:
         prompt = tokenizer.render(transcript.fitted(tokenizer, problem.messages), options, problem.tools)
@@ -132,13 +133,13 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
     return record
 
 
-def _imported(record: Rollout) -> dict[str, Any]:
-    return json.loads(record.provenance).get("imported") or {}
+def _imported(record: Rollout) -> Imported:
+    return Provenance.of(record.provenance).imported
 
 
 def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
     done, inline = [], 0
-    split = between_tools if _imported(records[0]).get("inline_tools", True) else lambda text: [text]
+    split = between_tools if _imported(records[0]).inline_tools else lambda text: [text]
     for start in range(0, len(records), _BATCH):
         batch = records[start : start + _BATCH]
         # The model's words and the tools' by turns. Each was tokenised alone, as it was appended.
@@ -153,10 +154,10 @@ def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
                 if record.finish == "stop":
                     pieces[-1] = tokenizer.ended(pieces[-1])
                 inline += len(pieces) > 1
-                record = _spelled(record, *interleaved(pieces), tokenizer, "retokenised")
+                record = _with_ids(record, *interleaved(pieces), tokenizer, "retokenised")
             elif record.ids is not None and lacks_tokens(record):
                 _check_spelling(record, record.ids, tokenizer)
-                record = _spelled(record, record.ids, record.segment != TOOL, tokenizer, record.origin)
+                record = _with_ids(record, record.ids, record.segment != TOOL, tokenizer, record.origin)
             done.append(record)
     if inline:
         warn(
@@ -169,18 +170,18 @@ def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
 def _check_spelling(record: Rollout, ids: Ints, tokenizer: TextTokenizer) -> None:
     """Trainers trim their text in several ways, but another tokenizer's ids give other words altogether."""
     words = ids[~np.isin(ids, [*tokenizer.stop_ids])]
-    spelled = tokenizer.vocabulary.spell(words)[0].decode(errors="replace")
+    decoded = tokenizer.vocabulary.spell(words)[0].decode(errors="replace")
     stored, found = (
-        set(re.findall(r"\w+", re.sub(r"<[^<>\s]*>", " ", text))) for text in (record.response, spelled)
+        set(re.findall(r"\w+", re.sub(r"<[^<>\s]*>", " ", text))) for text in (record.response, decoded)
     )
     if len(stored & found) < len(stored) / 2:
         raise InputError(
-            f"In the tokenizer {tokenizer.name}, the ids of rollout {record.rollout} spell {spelled[:40]!r}, "
+            f"In the tokenizer {tokenizer.name}, the ids of rollout {record.rollout} spell {decoded[:40]!r}, "
             f"and its text is {record.response[:40]!r}. Name the student's own with --tokenizer."
         )
 
 
-def _spelled(
+def _with_ids(
     record: Rollout, ids: Ints, written: Mask, tokenizer: TextTokenizer, origin: str | None
 ) -> Rollout:
     data, byte_len = tokenizer.vocabulary.spell(ids)

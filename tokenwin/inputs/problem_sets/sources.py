@@ -86,10 +86,10 @@ def _is_name(item: Any) -> bool:
 
 def _parts(name: files.PathLike) -> tuple[Path, str | None, str | None]:
     """Of `name:config@split`. A file that is really named so wins."""
-    spelled = _SPELLING.fullmatch(os.fspath(name))
-    if spelled is None or os.path.exists(files.expanded(name)):
+    parts = _SPELLING.fullmatch(os.fspath(name))
+    if parts is None or os.path.exists(files.expanded(name)):
         return files.expanded(name), None, None
-    return files.expanded(spelled[1]), spelled[2], spelled[3]
+    return files.expanded(parts[1]), parts[2], parts[3]
 
 
 def _named(name: files.PathLike, columns: Collection[str]) -> Source:

@@ -12,7 +12,7 @@ from tokenwin.inputs.rows.asked import Asked, from_text
 from tokenwin.inputs.rows.choices import INDEXES, choices_of
 from tokenwin.inputs.rows.messages import as_messages, chat_in
 from tokenwin.inputs.rows.row import Cell, Row
-from tokenwin.inputs.tables.cells import is_chat, unspelled
+from tokenwin.inputs.tables.cells import is_chat, parsed_cell
 from tokenwin.run.problem import Problem
 from tokenwin.text.formats import is_only_opening
 
@@ -189,7 +189,7 @@ class Columns:
         if (cell := row.find("tools", "metadata.tools")) is None:
             return None
         listed = row.parsed(cell)
-        tools = [unspelled(tool, row.where) for tool in listed] if isinstance(listed, list) else [listed]
+        tools = [parsed_cell(tool, row.where) for tool in listed] if isinstance(listed, list) else [listed]
         if not all(isinstance(tool, Mapping) for tool in tools):
             row.note(f"The column {cell.name!r} holds no definitions of tools, so no model is shown it.")
             return None

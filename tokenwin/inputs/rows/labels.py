@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenwin.errors import InputError
 from tokenwin.inputs.rows.row import Row
-from tokenwin.inputs.tables.cells import unspelled
+from tokenwin.inputs.tables.cells import parsed_cell
 from tokenwin.run.records import json_text
 from tokenwin.text.answers import boxes, number_label
 
@@ -25,7 +25,7 @@ def label(value: Any, row: Row) -> str | None:
     """As text. A list or an object is kept as JSON, for a reward function to read."""
     # ["7"] is a list, but the interval [0, 1] is not, nor is [7] unless a CSV has made it text.
     if isinstance(value, str) and re.match(r"\s*\[" if row.delimiter else r"""\s*\[\s*['"]""", value):
-        items = unspelled(value, row.where)
+        items = parsed_cell(value, row.where)
         value = items if isinstance(items, list) and len(items) == 1 and _is_single(items[0]) else value
     if isinstance(value, list | tuple) and len(value) == 1 and _is_single(value[0]):
         value = value[0]

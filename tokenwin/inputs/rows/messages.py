@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenwin.errors import InputError
 from tokenwin.inputs.rows.row import not_text
-from tokenwin.inputs.tables.cells import is_chat, unspelled
+from tokenwin.inputs.tables.cells import is_chat, parsed_cell
 from tokenwin.run.records import json_text
 from tokenwin.text.messages import REASONING_KEYS, Message, Part, Text, Thinking, ToolCall
 
@@ -26,7 +26,7 @@ def as_messages(value: Any, where: str) -> Any:
     looks_so = isinstance(value, str) and re.match(
         r"""\s*\[\s*\{.*?['"](?:role|from)['"]""", value, re.DOTALL
     )
-    return unspelled(value, where) if looks_so else value
+    return parsed_cell(value, where) if looks_so else value
 
 
 def chat_in(value: Any, where: str) -> list[Message] | None:
@@ -47,17 +47,17 @@ def _message(given: Any, where: str) -> Message:
     fields = {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else {}
     named = str(fields.get("role", fields.get("from"))).strip().lower()
     if (role := _ROLES.get(named)) is None:
-        raise InputError(f"{where} has the role {named!r}, which is none of {', '.join(_ROLES)}. Mend it.")
+        raise InputError(f"{where} has the role {named!r}, which is none of {', '.join(_ROLES)}. Fix it.")
     if media := next(filter(fields.get, ("images", "audio")), None):
         raise not_text(media, where)
     content = fields.get("content", fields.get("value", fields.get("refusal", "")))
-    calls = unspelled(fields.get("tool_calls"), where) or []
-    if call := unspelled(content, where) if named == "function_call" else fields.get("function_call"):
+    calls = parsed_cell(fields.get("tool_calls"), where) or []
+    if call := parsed_cell(content, where) if named == "function_call" else fields.get("function_call"):
         calls = calls or [
             {"type": "function", "function": f} for f in (call if isinstance(call, list) else [call])
         ]
     if not isinstance(calls, list) or not all(map(_is_call, calls)):
-        raise InputError(f"{where} has tool_calls that are not a list of calls. Mend or remove it.")
+        raise InputError(f"{where} has tool_calls that are not a list of calls. Fix or remove it.")
     parts = [] if named == "function_call" else list(_parts(content, role, where))
     if beside := next(filter(None, map(fields.get, REASONING_KEYS)), None):
         thought = Message(role, tuple(_parts(beside, role, where)))

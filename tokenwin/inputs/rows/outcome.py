@@ -44,7 +44,7 @@ def reward(cell: Cell | None, row: Row) -> float | None:
     except (TypeError, ValueError, OverflowError) as error:
         assert cell
         raise InputError(
-            f"{row.where} has the reward {cell.value!r:.60}, which is not a number such as 0.5. Mend it."
+            f"{row.where} has the reward {cell.value!r:.60}, which is not a number such as 0.5. Fix it."
         ) from error
 
 
@@ -82,7 +82,7 @@ def step(row: Row) -> int | None:
     digits = str(cell.value).strip().removesuffix(".0")
     if not digits.isdecimal() or len(digits) > 18:
         raise InputError(
-            f"{row.where} has the step {cell.value!r:.60}, which is not a whole number from 0. Mend it."
+            f"{row.where} has the step {cell.value!r:.60}, which is not a whole number from 0. Fix it."
         )
     return int(digits)
 

@@ -1,4 +1,4 @@
-"""A row of a problem set or a log, whose columns are found however they are spelled, and by dotted paths."""
+"""A row of a problem set or a log, whose columns are found however they are written, and by dotted paths."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.tables.cells import TextCells, is_chat, unspelled
+from tokenwin.inputs.tables.cells import TextCells, is_chat, parsed_cell
 
 _MEDIA = ("image", "images", "image_url", "image_path", "video", "videos", "audio", "audios")
 
@@ -80,12 +80,12 @@ class Row:
 
     def parsed(self, cell: Cell | None) -> Any:
         """Its value, or the list or object that its text spells."""
-        return cell and unspelled(cell.value, self.where)
+        return cell and parsed_cell(cell.value, self.where)
 
     def metadata(self) -> dict[str, Any]:
         """The columns that were not taken, with those inside a column called metadata."""
         rest = {str(name): value for name, value in self.values.items() if str(name) not in self._taken}
-        if isinstance(inner := unspelled(rest.get("metadata"), self.where), Mapping):
+        if isinstance(inner := parsed_cell(rest.get("metadata"), self.where), Mapping):
             del rest["metadata"]
             rest.update(inner)
         return rest

@@ -9,7 +9,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenwin import files
 from tokenwin.errors import InputError, gist
 from tokenwin.inputs.rows.row import Row
-from tokenwin.inputs.tables.cells import unspelled
+from tokenwin.inputs.tables.cells import parsed_cell
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 
@@ -34,7 +34,9 @@ class PromptTemplate:
         """An empty cell is empty text. `row` holds the columns too, for names with spaces."""
         values = {str(name): "" if value is None else value for name, value in row.values.items()}
         if row.delimiter:  # lists and objects, as the table had them before it was saved
-            values |= {name: unspelled(text, row.where) for name, text in values.items() if _is_spelled(text)}
+            values |= {
+                name: parsed_cell(text, row.where) for name, text in values.items() if _is_literal(text)
+            }
         try:
             return self._template.render({"row": values} | values)
         except Exception as error:  # a template can raise anything
@@ -43,5 +45,5 @@ class PromptTemplate:
             ) from error
 
 
-def _is_spelled(text: object) -> bool:
+def _is_literal(text: object) -> bool:
     return str(text).startswith(("['", '["', "[{", "{'", '{"'))

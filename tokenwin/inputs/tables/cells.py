@@ -41,7 +41,7 @@ def is_chat(value: Any) -> bool:
     return isinstance(first, Mapping) and ("role" in first or {"from", "value"} <= first.keys())
 
 
-def unspelled(value: Any, where: str) -> Any:
+def parsed_cell(value: Any, where: str) -> Any:
     """The list or object that a text spells, as JSON or as Python prints it. Anything else stays."""
     if not isinstance(value, str) or (text := value.strip())[:1] + text[-1:] not in ("[]", "{}"):
         return value

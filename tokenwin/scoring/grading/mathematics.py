@@ -84,7 +84,7 @@ def _evaluated(parsed: Any) -> Any:
         return value if value.is_number and value.is_finite else None
     except MemoryError:
         raise
-    except Exception:  # nonsense that parses is a wrong answer, and no try would mend it
+    except Exception:  # nonsense that parses is a wrong answer, and no try would fix it
         return None
 
 

@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from tokenwin.errors import Failure
+
 
 class Unknown(Enum):
     NOT_YET = "not graded yet"
@@ -16,7 +18,7 @@ class Unknown(Enum):
 
     @classmethod
     def of(cls, reason: str | None) -> "Unknown | None":
-        return next((kind for kind in cls if kind.value == (reason or "").partition(":")[0]), None)
+        return next((kind for kind in cls if kind.value == Failure.stored_as(reason or "").kind), None)
 
 
 _EARLIER = "; the reward before was "

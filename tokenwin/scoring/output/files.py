@@ -14,7 +14,6 @@ import numpy as np
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.inputs.problem_sets.sources import local_paths
 from tokenwin.run import store
-from tokenwin.run.dates import DAY
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
 from tokenwin.scoring.options import Options
@@ -115,7 +114,7 @@ async def begin(path: Path, journal: Journal, plan: Plan) -> None:
         journal.resume()
     else:
         dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
-        day = {DAY: dated[0].day} if dated else {}
+        day = {"template_date": dated[0].day} if dated else {}
         journal.start(stored or json_text(plan.provenance() | day | await probe(plan)))
     if stored is not None:
         for record in store.read(path):
@@ -134,7 +133,7 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
     if (threshold := plan.options.right_above) is not None:
         journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "right_above": threshold})
     tally = Tally(unsampled=unsampled)
-    store.write((tally.add(record, plan) for record in _completed(journal, plan)), path)
+    store.write((tally.add(record, plan) for record in _completed(journal, plan)), path, len(journal))
     journal.close()
     journal_path(path).unlink()
     return tally

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenwin.errors import count, warn
+from tokenwin.errors import Failure, count, warn
 from tokenwin.run.records import Rollout
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import lacks_its_reward_function
@@ -78,7 +78,7 @@ def by_kind(reasons: Counter[str]) -> str:
     kinds: dict[str, Counter[str]] = {}
     examples: dict[tuple[str, str], str] = {}
     for reason, times in reasons.most_common():
-        kind = reason.partition(":")[0]
+        kind = Failure.stored_as(reason).kind
         example = examples.setdefault((kind, re.sub(r"\d+", "", reason)), reason)
         kinds.setdefault(kind, Counter())[example] += times
     lines = []

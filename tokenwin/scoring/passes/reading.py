@@ -64,20 +64,20 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
     """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
     if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
-        raise RequestFailed(f"no grade: the context {scorer.context.name} waits for one")
+        raise RequestFailed("no grade", f"the context {scorer.context.name} waits for one")
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
     return (stored_prompt(record) if reuses else None) or scorer.about(record).prompt(record.problem)
 
 
 def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     if record.ids is None and record.transcript:
-        raise RequestFailed("cannot be rendered: the student's chat template rejects this chat")
+        raise RequestFailed("cannot be rendered", "the student's chat template rejects this chat")
     if record.ids is None:
-        raise RequestFailed("no token ids: the text of this rollout does not give back its tokens")
+        raise RequestFailed("no token ids", "the text of this rollout does not give back its tokens")
     tokenizer, turns = scorer.model.tokenizer, turn_spans(record.segment)
     # A token that only the student has may fall in a teacher's padding, where it means nothing.
-    spelled = record.ids[:0] if record.byte_len is None else record.ids[record.byte_len > 0]
-    takes_ids = scorer.shares_ids and spelled.max(initial=0) < tokenizer.vocabulary.size
+    with_text = record.ids[:0] if record.byte_len is None else record.ids[record.byte_len > 0]
+    takes_ids = scorer.shares_ids and with_text.max(initial=0) < tokenizer.vocabulary.size
     aligned = None
     if takes_ids or not turns:
         replies = [record.ids[turn] for turn in turns]
@@ -93,7 +93,7 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
             contexts = tokenizer.encode_alike(itertools.islice(itertools.chain([opening], texts), len(turns)))
             return Reading(chained(contexts, replies, opening), replies, alignment=aligned)
         except InputError as error:
-            raise RequestFailed(f"cannot be rendered: {error}") from error
+            raise RequestFailed("cannot be rendered", f"{error}") from error
     if aligned is None:
         return Reading([first], [record.ids], record.segment != TOOL)
     return Reading(
@@ -105,7 +105,7 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
 
 def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:
     if record.byte_len is None:
-        raise RequestFailed("no token texts: another tokenizer needs them. Name the student's --tokenizer")
+        raise RequestFailed("no token texts", "another tokenizer needs them. Name the student's --tokenizer")
     data, at = record.data, byte_offsets(record.byte_len)
     parts, replies, done = [], [], 0
     for turn in turns:

@@ -1,13 +1,14 @@
 """One score of one rollout: its passes and, with --top-logprobs, what else is drawn from it."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
 from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
+from tokenwin.run.top_tokens import Top, fields_against
 from tokenwin.scoring.passes.reading import Pass, Reading, first_prompt, reading_of, stored_prompt
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
@@ -15,14 +16,7 @@ from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import TOOL
 
-_PER_TOKEN = ("logprob", "top_ids", "top_logprob", "at_given_ids", "entropy")
-
-
-class _Top(NamedTuple):
-    """A row per token, best first."""
-
-    ids: Ints
-    logprob: Floats
+_PER_TOKEN = ("logprob", "top_ids", "top_logprob", "at_chosen_ids", "entropy")
 
 
 def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
@@ -32,8 +26,8 @@ def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
     if not (plan.options.top_logprobs and record.n_written) or score.span_ends is not None:
         return False
     # A teacher lacks a KL if it went while the student's score, or the student itself, was missing.
-    can_reverse = scorer.model.info.scores_given_ids and _student_top(record, scorer) is not None
-    can_forward = scorer is not plan.student and _student_can_score_given_ids(record, plan)
+    can_reverse = scorer.model.info.scores_chosen_ids and _student_top(record, scorer) is not None
+    can_forward = scorer is not plan.student and _student_can_score_chosen_ids(record, plan)
     return (
         score.top_ids is None
         or (can_reverse and score.reverse_kl is None)
@@ -57,7 +51,9 @@ async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
         values = {"reason": str(reason)}
     if earlier is not None and earlier.logprob is not None and earlier.source == "pass":
         values["logprob"] = earlier.logprob
-    return Score(teacher=scorer.pair[0], context=scorer.pair[1], source="pass", prompts=prompts, **values)
+    return Score(
+        teacher=scorer.pair.teacher, context=scorer.pair.context, source="pass", prompts=prompts, **values
+    )
 
 
 async def _measure(record: Rollout, reading: Reading, scorer: Scorer, plan: Plan) -> dict[str, Any]:
@@ -77,7 +73,7 @@ async def _measure(record: Rollout, reading: Reading, scorer: Scorer, plan: Plan
     values: dict[str, Any] = {"logprob": scored.logprob, "weight_version": scored.weight_version}
     if scored.top_ids is None or scored.top_logprob is None:
         return values
-    own = _Top(scored.top_ids, scored.top_logprob)
+    own = Top(scored.top_ids, scored.top_logprob)
     values |= {
         "top_ids": own.ids.ravel(),
         "top_logprob": own.logprob.ravel(),
@@ -86,53 +82,46 @@ async def _measure(record: Rollout, reading: Reading, scorer: Scorer, plan: Plan
     }
     if scorer is plan.student:
         return values
-    at_students, at_own = scored.at_given_ids, await _under_student(own.ids, record, plan)
-    if at_own is not None:
-        values["forward_kl"] = divergence.kl(own.logprob, at_own)
-    if student and at_students is not None:
-        values["reverse_kl"] = divergence.kl(student.logprob, at_students)
-        if at_own is not None:
-            values["jsd"] = divergence.jsd(*student, at_students, *own, at_own)
-    return values
+    at_own = await _under_student(own.ids, record, plan)
+    if student:
+        return values | fields_against(student, own, scored.at_chosen_ids, at_own)
+    return values if at_own is None else values | {"forward_kl": divergence.kl(own.logprob, at_own)}
 
 
-def _student_top(record: Rollout, teacher: Scorer) -> _Top | None:
-    score = None if teacher.pair == STUDENT_PAIR else record.score(STUDENT_PAIR)
-    if score is None or score.top_ids is None or score.top_logprob is None or not len(score.top_ids):
-        return None
-    return _Top(score.top_ids.reshape(record.n_tokens, -1), score.top_logprob.reshape(record.n_tokens, -1))
+def _student_top(record: Rollout, teacher: Scorer) -> Top | None:
+    return None if teacher.pair.is_student else Top.of(record, STUDENT_PAIR)
 
 
-def _student_can_score_given_ids(record: Rollout, plan: Plan) -> bool:
-    return bool(stored_prompt(record) and plan.student and plan.student.model.info.scores_given_ids)
+def _student_can_score_chosen_ids(record: Rollout, plan: Plan) -> bool:
+    return bool(stored_prompt(record) and plan.student and plan.student.model.info.scores_chosen_ids)
 
 
 async def _under_student(ids: Ints, record: Rollout, plan: Plan) -> Floats | None:
     """Two top-k lists do not give a KL: the student must score the teacher's ids in a pass of its own."""
-    if not _student_can_score_given_ids(record, plan):
+    if not _student_can_score_chosen_ids(record, plan):
         return None
     prompt = stored_prompt(record)
     assert prompt and plan.student
     reading = reading_of(record, plan.student, prompt)
-    return (await _per_token(plan.student.model, reading, record, 0, ids)).at_given_ids
+    return (await _per_token(plan.student.model, reading, record, 0, ids)).at_chosen_ids
 
 
 async def _per_token(
-    model: Model, reading: Reading, record: Rollout, k: int, given_ids: Ints | None
+    model: Model, reading: Reading, record: Rollout, k: int, chosen_ids: Ints | None
 ) -> Scored:
     """With a row for every token of the rollout. Those that the model did not write hold NaN."""
     written = record.segment != TOOL
-    scored = await _read(model, reading, k, None if given_ids is None else given_ids[written])
+    scored = await _read(model, reading, k, None if chosen_ids is None else chosen_ids[written])
     return replace(scored, **{name: _placed(getattr(scored, name), written) for name in _PER_TOKEN})
 
 
-async def _read(model: Model, reading: Reading, k: int, given_ids: Ints | None) -> Scored:
+async def _read(model: Model, reading: Reading, k: int, chosen_ids: Ints | None) -> Scored:
     """With a row for each token of the replies. Passes go in turn, to make use of a server's cache."""
     parts: list[tuple[Scored, Mask]] = []
     done = 0
     for one in reading.passes():
         size = int(one.written.sum())
-        given = None if given_ids is None else _placed(given_ids[done : done + size], one.written)
+        given = None if chosen_ids is None else _placed(chosen_ids[done : done + size], one.written)
         if size:
             parts.append((await _pass(model, one, k, given), one.written))
         done += size
@@ -146,19 +135,19 @@ async def _read(model: Model, reading: Reading, k: int, given_ids: Ints | None) 
     return Scored(weight_version=parts[0][0].weight_version, **columns)
 
 
-async def _pass(model: Model, one: Pass, k: int, given_ids: Ints | None) -> Scored:
+async def _pass(model: Model, one: Pass, k: int, chosen_ids: Ints | None) -> Scored:
     model.check_sendable(one.prompt, one.response)
     foreign = None
-    if given_ids is not None and model.info.scores_given_ids:
-        foreign = given_ids >= model.id_limit  # the other model's vocabulary may be padded further
-        given_ids = np.where(foreign, 0, given_ids)
+    if chosen_ids is not None and model.info.scores_chosen_ids:
+        foreign = chosen_ids >= model.id_limit  # the other model's vocabulary may be padded further
+        chosen_ids = np.where(foreign, 0, chosen_ids)
     request = ScoreRequest(
-        one.prompt, one.response, model.id_limit, k, None if foreign is None else given_ids
+        one.prompt, one.response, model.id_limit, k, None if foreign is None else chosen_ids
     )
     scored = await model.backend.score(request)
     model.check_weights(scored.weight_version)
-    if scored.at_given_ids is not None:
-        scored.at_given_ids[foreign] = np.nan
+    if scored.at_chosen_ids is not None:
+        scored.at_chosen_ids[foreign] = np.nan
     return scored
 
 

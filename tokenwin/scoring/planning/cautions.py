@@ -22,19 +22,19 @@ def warn_of(plan: Plan) -> None:
     if options.top_logprobs and plan.teachers:
         if plan.student is None:
             warn("No --student is given, so forward KL and JSD are left out.")
-        elif not plan.student.model.info.scores_given_ids:
-            _warn_of_no_given_ids("The student's server", "forward", plan.student)
+        elif not plan.student.model.info.scores_chosen_ids:
+            _warn_of_no_chosen_ids("The student's server", "forward", plan.student)
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
         if not (plan.student or any(score and score.top_ids is not None for score in stored)):
             warn("These rollouts lack the student's top tokens, so reverse KL is left out. Give --student.")
         for label, scorer in {s.model.label: s for s in plan.teachers if s.shares_ids}.items():
-            if not scorer.model.info.scores_given_ids:
-                _warn_of_no_given_ids(f"The server of {label}", "its reverse", scorer)
+            if not scorer.model.info.scores_chosen_ids:
+                _warn_of_no_chosen_ids(f"The server of {label}", "its reverse", scorer)
 
 
-def _warn_of_no_given_ids(server: str, which: str, scorer: Scorer) -> None:
-    why = scorer.model.info.why_no_given_ids or ""
-    warn(f"{server} cannot score given ids, so {which} KL and JSD are left out. {why}".rstrip())
+def _warn_of_no_chosen_ids(server: str, which: str, scorer: Scorer) -> None:
+    why = scorer.model.info.why_no_chosen_ids or ""
+    warn(f"{server} cannot score chosen ids, so {which} KL and JSD are left out. {why}".rstrip())
 
 
 def _student_prompt_text(plan: Plan) -> str | None:

@@ -23,7 +23,7 @@ async def connect_models(
         if address and address.target != SELF and address not in served:
             backend = served[address] = await backends.connect(address)
             if backend not in infos:
-                infos[backend] = await backend.describe(needs_given_ids=bool(options.top_logprobs))
+                infos[backend] = await backend.describe(needs_chosen_ids=bool(options.top_logprobs))
     labels = {a: (a.label or SELF) if a.target == SELF else label_of(a, infos[served[a]]) for a in teachers}
     for label, times in Counter(labels.values()).items():
         if times > 1:

@@ -1,6 +1,5 @@
 """The day that a run's chat templates print: the one on which it began, however late it is added to."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
@@ -8,8 +7,8 @@ from pathlib import Path
 
 from tokenwin.errors import InputError
 from tokenwin.run import store
-from tokenwin.run.dates import DAY, day_of
 from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.provenance import Provenance, day_of
 from tokenwin.run.records import Rollout
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
@@ -18,13 +17,13 @@ from tokenwin.scoring.planning.plan import Plan
 def day_of_run(plan: Plan, models: Iterable[Model], output: Path) -> date:
     if any(model.tokenizer.prints_date for model in models):
         for record in _first_rollouts(plan, output):
-            provenance = json.loads(record.provenance)
-            if provenance.get(DAY):
-                return date.fromisoformat(provenance[DAY])
-            if day := day_of(record):  # an import, or a run from before the day was stored
+            provenance = Provenance.of(record.provenance)
+            if day := provenance.template_date or day_of(
+                record
+            ):  # an import or an older run has only prompts
                 return day
-            if provenance.get("created"):  # in UTC, where a template's clock is local
-                return datetime.fromisoformat(provenance["created"]).astimezone().date()
+            if provenance.created:  # in UTC, where a template's clock is local
+                return datetime.fromisoformat(provenance.created).astimezone().date()
     return date.today()
 
 

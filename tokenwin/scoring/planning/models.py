@@ -30,15 +30,17 @@ class Model:
         """Nothing is cut to fit, and an unknown id, which kills an SGLang server, is never sent."""
         highest = max(prompt.max(initial=0), response.max(initial=0))
         if highest >= self.id_limit:
-            raise RequestFailed(f"unknown token: id {highest} is beyond the vocabulary of {self.label}")
+            raise RequestFailed("unknown token", f"id {highest} is beyond the vocabulary of {self.label}")
         length, limit = len(prompt) + len(response), self.info.max_tokens
         if limit is not None and length > limit:
-            raise RequestFailed(f"too long: {length} tokens with the prompt, and {self.label} holds {limit}")
+            raise RequestFailed(
+                "too long", f"{length} tokens with the prompt, and {self.label} holds {limit}"
+            )
 
     def check_weights(self, version: str | None) -> None:
         if None not in (version, self.info.weight_version) and version != self.info.weight_version:
             raise RequestFailed(
-                f"weights changed: {self.label} went from {self.info.weight_version} to {version}"
+                "weights changed", f"{self.label} went from {self.info.weight_version} to {version}"
             )
 
 
@@ -91,7 +93,7 @@ def shares_ids(student: Model | None, teacher: Model, given: Sequence[Rollout]) 
     """Whether the student's ids mean the same to this teacher. With no student here, its rollouts tell."""
     theirs = teacher.tokenizer
     if student is None:
-        differing = next((record for record in given if spells_otherwise(record, theirs)), None)
+        differing = next((record for record in given if decodes_differently(record, theirs)), None)
         if differing:
             _warn_of_alignment(teacher, f"the ids of rollout {differing.rollout} spell another text in it")
         return differing is None
@@ -113,7 +115,7 @@ def shares_ids(student: Model | None, teacher: Model, given: Sequence[Rollout]) 
     return True
 
 
-def spells_otherwise(record: Rollout, tokenizer: ChatTokenizer) -> bool:
+def decodes_differently(record: Rollout, tokenizer: ChatTokenizer) -> bool:
     """Only the ids that the tokenizer has are judged."""
     if record.ids is None or record.byte_len is None:
         return False

@@ -100,7 +100,7 @@ class Plan:
             settings.setdefault("student", self.settings_of(self.student))
         teachers = {label: dict(contexts) for label, contexts in settings.get("teachers", {}).items()}
         for scorer in self.teachers:
-            teachers.setdefault(scorer.pair[0], {})[scorer.pair[1]] = self.settings_of(scorer)
+            teachers.setdefault(scorer.pair.teacher, {})[scorer.pair.context] = self.settings_of(scorer)
         student = self.student and {"label": self.student.model.label, **asdict(self.student.model.info)}
         return earlier | {
             "tokenwin": __version__,

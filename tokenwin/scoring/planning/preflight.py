@@ -10,7 +10,7 @@ from typing import Any
 from tokenwin.backends.address import parse_address
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning import cautions
 from tokenwin.scoring.planning.connections import connect_models
@@ -62,7 +62,7 @@ async def preflight(options: Options, stack: AsyncExitStack, output: Path) -> Pl
         kwargs = _thinking(student_kwargs, thinking, keep=False) if thinking else student_kwargs
         alike = c.context is SAME_AS_STUDENT and kwargs == student_kwargs and sharing[c.teacher]
         alike &= model.tokenizer.template == (student_model or model).tokenizer.template
-        pair = model.label, c.context.name
+        pair = Pair(model.label, c.context.name)
         plan.teachers.append(Scorer(pair, model, c.context, kwargs, hints, day, sharing[c.teacher], alike))
     for (label, context_name), times in Counter(scorer.pair for scorer in plan.teachers).items():
         if times > 1:

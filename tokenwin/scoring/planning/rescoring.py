@@ -11,10 +11,10 @@ from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.records import STUDENT_PAIR
-from tokenwin.run.run import Run, pair_name
+from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
-from tokenwin.scoring.planning.models import spells_otherwise
+from tokenwin.scoring.planning.models import decodes_differently
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.prompt_checks import given_attempts
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -69,31 +69,29 @@ def check_given(plan: Plan) -> None:
                 "or leave --student out: its scores are stored."
             )
     for record in plan.given if plan.student else ():
-        if plan.student and spells_otherwise(record, plan.student.model.tokenizer):
+        if plan.student and decodes_differently(record, plan.student.model.tokenizer):
             raise InputError(
                 f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
                 f"{plan.student.model.label}. Correct --student or --tokenizer."
             )
     scored = {score.pair for record in plan.given for score in record.scores if score.logprob is not None}
     for scorer in plan.teachers:
-        label, now_settings = scorer.pair[0], plan.settings_of(scorer)
+        label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
         stored = settings.get("teachers", {}).get(label, {})
         # A label stands for one model, under whatever context.
         names = {(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
         for pair in (pair for pair in names if pair in scored):
-            earlier = stored.get(pair[1], {})
+            earlier = stored.get(pair.context, {})
             if differs := [name for name in names[pair] if earlier.get(name) != now_settings.get(name)]:
                 raise InputError(
-                    f"These rollouts already hold scores of {pair_name(pair)}, made with another "
+                    f"These rollouts already hold scores of {pair}, made with another "
                     f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
                 )
         if plan.options.reward and scorer.context.sees_rollout and scorer.pair in scored:
-            warn(
-                f"The stored scores of {pair_name(scorer.pair)} are kept, with hints from the earlier grades."
-            )
+            warn(f"The stored scores of {scorer.pair} are kept, with hints from the earlier grades.")
         if (rollout := _first_with_another_prompt(scorer, plan)) is not None:
             warn(
-                f"The stored scores of {pair_name(scorer.pair)} are kept, but rollout {rollout} had another "
+                f"The stored scores of {scorer.pair} are kept, but rollout {rollout} had another "
                 "prompt than this command gives. To score anew, label the teacher: --teacher NAME=MODEL."
             )
 

@@ -74,7 +74,7 @@ class TemplateContext:
             if what in _COMES_FROM:
                 what = what.replace("_", " ") if getattr(problem, _COMES_FROM[what]) else _COMES_FROM[what]
             what = "right sibling" if what == "sibling_solution" else what
-            raise Lacking(f"no {what}: the context {self.name} needs one") from None
+            raise Lacking(f"no {what}", f"the context {self.name} needs one") from None
         except Exception as error:  # a template can raise anything
             raise InputError(f"the context {self.name} failed: {gist(error)}") from error
         return Request(_with_last_user_message(problem, message), prefill)
@@ -142,18 +142,18 @@ class FunctionContext:
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
-            raise Lacking(f"no rollout yet: the context {self.name} is called once there is one")
+            raise Lacking("no rollout yet", f"the context {self.name} is called once there is one")
         arguments = [hints.problem(row), hints.attempt][: 1 + self.sees_rollout]
         try:
             result = self.function(*copy.deepcopy(arguments))  # it may well edit the messages in place
         except KeyError as error:
-            raise Lacking(f"no {error}: the context {self.name} needs one") from None
+            raise Lacking(f"no {error}", f"the context {self.name} needs one") from None
         except Exception as error:
             raise InputError(
                 f"the context {self.name} raised {type(error).__name__}: {gist(error)}"
             ) from error
         if result is None or (isinstance(result, str) and not result):
-            raise Lacking(f"no hint: the context {self.name} returned {result!r}")
+            raise Lacking("no hint", f"the context {self.name} returned {result!r}")
         if isinstance(result, str):
             return Request(SAME_AS_STUDENT.request(hints, row, tokenizer).messages, prefill=result)
         if isinstance(result, list | tuple) and result and all(map(_is_message, result)):
@@ -229,5 +229,5 @@ def _is_message(value: Any) -> bool:
 def _with_last_user_message(problem: Problem, content: str) -> list[MessageDict]:
     last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
     if last is None:
-        raise Lacking("no question: these rollouts hold no message of a user")
+        raise Lacking("no question", "these rollouts hold no message of a user")
     return [{**m, "content": content} if i == last else m for i, m in enumerate(problem.messages)]

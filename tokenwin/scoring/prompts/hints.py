@@ -39,19 +39,19 @@ _OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 class Pool(dict[int, Problem]):
     """Problems by row, of a set that may be too large to hold whole."""
 
-    def __init__(self, problems: Mapping[int, Problem], lenders: Collection[Problem]) -> None:
+    def __init__(self, problems: Mapping[int, Problem], others: Collection[Problem]) -> None:
         super().__init__(problems)
-        self.lenders = lenders  # those that a control may borrow from, whatever was drawn
+        self.others = others  # those that a control may borrow from, whatever was drawn
 
     @cached_property
     def by_solution_length(self) -> list[Problem]:
-        distinct = {problem.solution: problem for problem in self.lenders if problem.solution}
+        distinct = {problem.solution: problem for problem in self.others if problem.solution}
         return sorted(distinct.values(), key=_solution_length)
 
     @cached_property
     def answers_by_kind(self) -> tuple[list[str], list[str]]:
         """Up to 100 each: of answers without digits, then of any."""
-        answers = list(dict.fromkeys(problem.answer for problem in self.lenders if problem.answer))
+        answers = list(dict.fromkeys(problem.answer for problem in self.others if problem.answer))
         return [answer for answer in answers if not re.search(r"\d", answer)][:100], answers[:100]
 
 
@@ -109,10 +109,10 @@ class Hints:
             value = int(number[0].replace(",", ""))
             step = int(random.integers(1, max(3, value // 4) + 1))
             moved = value - step if value > step and random.random() < 0.5 else value + step
-            spelled = (
+            changed = (
                 f"{moved:,}" if "," in number[0] else str(moved).zfill(len(number[0]) * (number[0][0] == "0"))
             )
-            return answer[: number.start()] + spelled + answer[number.end() :]
+            return answer[: number.start()] + changed + answer[number.end() :]
         if choice := re.fullmatch(r"(\W*|\\text\{\W*)([A-J])(\W*)", answer):
             offered = {*re.findall(r"(?<!\S)\(?([A-J])[).:]\s", self.problem(row).question)}
             letters = sorted(offered if {"A", "B", choice[2]} <= offered else "ABCD")

@@ -8,9 +8,8 @@ from datetime import date
 from typing import Any
 
 from tokenwin.errors import InputError
-from tokenwin.run.dates import day_of
+from tokenwin.run.provenance import day_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout
-from tokenwin.run.run import pair_name
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.prompts.attempts import Attempt
 from tokenwin.scoring.prompts.contexts import Context, Lacking, Request
@@ -36,9 +35,7 @@ class Scorer:
     rejected: dict[int, str] = field(default_factory=dict)  # why it cannot be asked these problems
 
     def __str__(self) -> str:
-        return (
-            f"student {self.model.label}" if self.pair == STUDENT_PAIR else f"teacher {pair_name(self.pair)}"
-        )
+        return f"student {self.model.label}" if self.pair == STUDENT_PAIR else f"teacher {self.pair}"
 
     @property
     def template_options(self) -> dict[str, Any]:
@@ -55,7 +52,7 @@ class Scorer:
             # Preflight has proven every other prompt.
             text = self.checked_text(request, row) if self.context.sees_rollout else self._text(request, row)
         except InputError as error:
-            raise Lacking(f"cannot be rendered: {error}") from error
+            raise Lacking("cannot be rendered", f"{error}") from error
         return Prompt(
             ids=self.model.tokenizer.encode(text) if request.ids is None else request.ids, text=text
         )
@@ -91,7 +88,7 @@ class Scorer:
 
     def request(self, row: int) -> Request:
         if row in self.rejected:
-            raise Lacking(f"cannot be rendered: {self.rejected[row]}")
+            raise Lacking("cannot be rendered", f"{self.rejected[row]}")
         return self.context.request(self.hints, row, self.model.tokenizer)
 
     def _text(self, request: Request, row: int) -> str:

@@ -86,7 +86,7 @@ export class App {
     return this.rendering;
   }
 
-  /** Report a failure that no later drawing mends. @param {any} error */
+  /** Report a failure that no later drawing fixes. @param {any} error */
   fail(error) {
     this.lasting = error;
     this.report(error);

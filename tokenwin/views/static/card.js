@@ -1,7 +1,7 @@
 // Describing a rollout in a line, and a token in full.
 
 import { TOOL } from "./bins.js";
-import { count, decimals, element, number, spelled } from "./dom.js";
+import { count, decimals, element, number, escaped } from "./dom.js";
 import { turnAt, turnStarts } from "./turns.js";
 import {
   METRIC_NAMES,
@@ -53,7 +53,7 @@ export function tokenCard(open, position, view, manifest) {
   const head = element(
     "div",
     "tw-facts",
-    text !== null && element("code", "", spelled(text) || "no text"),
+    text !== null && element("code", "", escaped(text) || "no text"),
     element("span", "tw-muted", facts.filter(Boolean).join(" · ")),
   );
   if (tokens.segment[start] === TOOL)
@@ -140,7 +140,7 @@ function alternativesAt({ tokens, alternatives }, position, pairs, manifest) {
         return element(
           "div",
           chosen ? "tw-sampled" : "",
-          element("code", "", spelled(alternatives.texts[piece])),
+          element("code", "", escaped(alternatives.texts[piece])),
           percent(top.logprob[position * k + rank]),
         );
       },

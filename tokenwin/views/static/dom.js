@@ -29,7 +29,7 @@ export function visible(text) {
 }
 
 /** A token on one line, with its white space to be seen. @param {string} text */
-export function spelled(text) {
+export function escaped(text) {
   return visible(text).replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll(" ", "·");
 }
 

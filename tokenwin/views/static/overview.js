@@ -2,7 +2,7 @@
 
 import { TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
 import { describeRollout } from "./card.js";
-import { button, count, decimals, element, number, spelled, tooltipIn, visible } from "./dom.js";
+import { button, count, decimals, element, number, escaped, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
 import { binScale, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
@@ -206,7 +206,7 @@ export class Overview {
     const [at, value] = this.extremeIn(tokens, view, start, end);
     const text = textAt(tokens, at);
     const what = `${end - start > 1 ? "most extreme: " : ""}position ${number(at)} (${number(at - length)}) `;
-    const token = text !== null && element("code", "", spelled(text) || "part of a character");
+    const token = text !== null && element("code", "", escaped(text) || "part of a character");
     lines.push(
       element(
         "div",

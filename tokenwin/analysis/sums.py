@@ -40,23 +40,23 @@ class _Extent:
     tails: dict[float, float]
 
 
-class Ledger:
+class RunSums:
     def __init__(self, run: Run, tie: float) -> None:
         self.run, self.tie = run, tie
         self.noise_floor: float | None = run.provenance.get("noise_floor")
         self.rollouts, self.tables = tables_of(run, tie)
-        self.tokens = {pair: TokenTally() for pair in run._pairs}
-        self._extents = {pair: _extent(finite_deltas(run, pair)) for pair in run._pairs}
+        self.tokens = {pair: TokenTally() for pair in run.contents.pairs}
+        self._extents = {pair: _extent(finite_deltas(run, pair)) for pair in run.contents.pairs}
         self._fork = _fork_entropy(run)
-        parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in run._pairs}
+        parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in run.contents.pairs}
         self._stored = {
             (name, p)
             for name in OPTIONAL
-            for p in run._pairs
+            for p in run.contents.pairs
             if any(stored(r, name, p) is not None for r in run._records)
         }
         for batch in batches(run):
-            for pair in run._pairs:
+            for pair in run.contents.pairs:
                 deltas = batch.deltas(pair)
                 self.tokens[pair].add(batch, deltas)
                 for name, column in self._columns(batch, pair, deltas):
@@ -75,7 +75,7 @@ class Ledger:
     def controls_of(self, pair: Pair) -> list[str]:
         """The same teacher's contexts that this one is set against. The others are set against no hint."""
         wanted = () if pair[1] == CONTROLS[0] else CONTROLS[:1] if pair[1] in CONTROLS else CONTROLS
-        return [control for control in wanted if (pair[0], control) in self.run._pairs]
+        return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
     def _columns(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
         known, extent = ~np.isnan(deltas), self._extents[pair]
@@ -130,7 +130,7 @@ class Ledger:
 
     def _contrasts(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
         """`own` and `theirs` are the sizes of their shifts: from no hint, else from the student."""
-        others = {control: batch.deltas((pair[0], control)) for control in self.controls_of(pair)}
+        others = {control: batch.deltas(Pair(pair[0], control)) for control in self.controls_of(pair)}
         for control, theirs in others.items():
             base = 0 if control == CONTROLS[0] else others.get(CONTROLS[0], 0)
             contrast = deltas - theirs

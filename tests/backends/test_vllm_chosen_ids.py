@@ -1,4 +1,4 @@
-"""Scoring given ids on vLLM's token route, and saying why where that cannot be done."""
+"""Scoring chosen ids on vLLM's token route, and saying why where that cannot be done."""
 
 import base64
 import io
@@ -57,16 +57,16 @@ def test_both_kls_and_the_jsd_are_measured(tiny_tokenizer, kind):
 
 
 def test_a_recorded_reply_without_the_values_is_not_trusted_and_with_them_is_read():
-    """The recording is of a request without given ids. Its own lists tell what the values would be."""
-    asked = {"top_k": 2, "given_ids": [[28, 314], [260, 7042]]}
+    """The recording is of a request without chosen ids. Its own lists tell what the values would be."""
+    asked = {"top_k": 2, "chosen_ids": [[28, 314], [260, 7042]]}
     values = np.array([[-1.13401, -1.26743], [-1.32519, -0.75648]], np.float32)
     with Replay("vllm/models", "vllm/token_route") as server:
-        with pytest.raises(RequestFailed, match="no log-probs of the given ids"):
+        with pytest.raises(RequestFailed, match="no log-probs of the chosen ids"):
             scored(server, CAPITAL[:4], [314, 21285], **asked)
         server.exchanges["/inference/v1/generate"].reply[FIELD] = as_npy(values)
         result = scored(server, CAPITAL[:4], [314, 21285], **asked)
     assert result.logprob == pytest.approx([-1.26743, -16.72418], abs=1e-4)
-    assert result.at_given_ids.tolist() == values.tolist()
+    assert result.at_chosen_ids.tolist() == values.tolist()
 
 
 def test_the_fake_answers_as_the_recording_does():
@@ -90,30 +90,30 @@ def test_any_other_reply_is_an_error_and_is_noticed_in_preflight(fault):
     with FakeVLLM(token_route="open", tamper=FAULTS[fault]) as server:
         best = [np.argmax(server.engine.model.next_logprobs(PROMPT + RESPONSE[:i])) for i in range(2)]
         with pytest.raises(RequestFailed, match="wrong reply"):
-            scored(server, top_k=1, given_ids=np.column_stack([best, RESPONSE]))
-        info = describe(server, needs_given_ids=True)
-    assert info.scores_given_ids is False
-    assert "wrong reply" in info.why_no_given_ids
+            scored(server, top_k=1, chosen_ids=np.column_stack([best, RESPONSE]))
+        info = describe(server, needs_chosen_ids=True)
+    assert info.scores_chosen_ids is False
+    assert "wrong reply" in info.why_no_chosen_ids
 
 
 @pytest.mark.parametrize("route", ["absent", "closed"])
 def test_without_the_route_the_run_goes_on_and_keeps_how_to_open_it(tiny_tokenizer, route):
-    with FakeVLLM(tiny_tokenizer, token_route=route) as server, pytest.warns(Warning, match="given ids"):
+    with FakeVLLM(tiny_tokenizer, token_route=route) as server, pytest.warns(Warning, match="chosen ids"):
         run = tw.score(student=server.url, teachers=["self"], top_logprobs=2, **SMALL)
     assert run.tokens().teacher_entropy.notna().all() and "reverse_kl" not in run.tokens()
-    assert "--enable-scale-out" in run.provenance["student"]["why_no_given_ids"]
+    assert "--enable-scale-out" in run.provenance["student"]["why_no_chosen_ids"]
 
 
 def test_the_reason_of_a_recorded_refusal_is_kept():
-    with Replay("vllm/models", "vllm/err_given_ids_v1_runner") as server:
-        assert "VLLM_USE_V2_MODEL_RUNNER=1" in describe(server, needs_given_ids=True).why_no_given_ids
+    with Replay("vllm/models", "vllm/err_chosen_ids_v1_runner") as server:
+        assert "VLLM_USE_V2_MODEL_RUNNER=1" in describe(server, needs_chosen_ids=True).why_no_chosen_ids
 
 
 def test_a_run_without_top_tokens_does_not_try_the_route(tiny_tokenizer):
     with FakeVLLM(tiny_tokenizer, token_route="open") as server:
         run = tw.score(student=server.url, teachers=["self"], **SMALL)
     assert all("prompt" in body for body in server.requests)
-    assert run.provenance["student"]["scores_given_ids"] is None
+    assert run.provenance["student"]["scores_chosen_ids"] is None
 
 
 def test_a_reply_from_the_base_is_no_score_of_the_adapter():
@@ -123,7 +123,7 @@ def test_a_reply_from_the_base_is_no_score_of_the_adapter():
         ) as server,
         pytest.raises(RequestFailed, match="not come from the adapter tuned"),
     ):
-        scored(server, given_ids=[[1], [2]], name="tuned")
+        scored(server, chosen_ids=[[1], [2]], name="tuned")
 
 
 def test_a_server_that_cannot_score_at_all_stops_the_run_before_sampling(tiny_tokenizer, monkeypatch):
