@@ -60,6 +60,7 @@ METHODS = {
     "rollouts": "",
     "save": "path",
     "tokens": "tie=0.05",
+    "top_tokens": "",
     "where": "query",
 }
 CLASSES = ["InputError", "Problem", "Run", "TokenwinError", "TokenwinWarning"]
