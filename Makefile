@@ -54,4 +54,5 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.turns
+	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems

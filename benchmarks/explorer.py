@@ -120,7 +120,10 @@ def served_cost(*arguments: object) -> Cost:
         grid |= {"type": "grid", "align": "start", "lo": 0, "hi": 32768, "bins": 200}
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         opener.open(url).read()
-        for question in (grid, {"type": "rollout", "row": 0, "part": "tokens"}):
+        parts = (
+            {"type": "rollout", "row": 0, "part": part} for part in ("tokens", "details", "alternatives")
+        )
+        for question in (grid, *parts):
             opener.open(url.replace("/?", "/ask?"), json.dumps(question).encode()).read()
         seconds = time.perf_counter() - started
     finally:

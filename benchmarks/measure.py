@@ -23,11 +23,16 @@ class Cost:
     stdout: str = ""
 
 
+def data_folder() -> Path:
+    folder = Path(os.environ.get("TOKENWIN_BENCHMARK_DIR") or Path(__file__).with_name(".data"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def workload() -> Path:
     """The folder of synthetic files (4 GB), written on first use."""
-    folder = Path(os.environ.get("TOKENWIN_BENCHMARK_DIR") or Path(__file__).with_name(".data"))
+    folder = data_folder()
     if not (folder / "two-contexts.parquet").exists():
-        folder.mkdir(parents=True, exist_ok=True)
         subprocess.run([sys.executable, "-m", "benchmarks.workload", folder], check=True)
     return folder
 

@@ -16,6 +16,7 @@ import numpy as np
 import tokenwin as tw
 from benchmarks.measure import TOKENIZER
 from tokenwin.run import store
+from tokenwin.run.records import Detail
 
 ROLLOUTS, MEAN_TOKENS, MAX_TOKENS = 512, 8000, 32768
 # Each is one token for TOKENIZER.
@@ -59,7 +60,7 @@ def write_all(folder: Path) -> None:
             with (folder / "eval.jsonl").open("rb") as once:
                 shutil.copyfileobj(once, out)
 
-    records = tw.load(folder / "eval.jsonl", tokenizer=TOKENIZER)._records
+    records = list(tw.load(folder / "eval.jsonl", tokenizer=TOKENIZER).contents.records(Detail.TOP_TOKENS))
     store.write(records, folder / "run.parquet")
     replace = msgspec.structs.replace
     tenfold = (replace(r, rollout=i, problem=i) for i, r in enumerate(records * 10))

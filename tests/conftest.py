@@ -16,6 +16,15 @@ def pytest_make_parametrize_id(val: object, argname: str) -> str | None:
     return argname if isinstance(val, bytes) and val.startswith((b"\x1f\x8b", b"PK")) else None
 
 
+@pytest.fixture
+def in_parts(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Every file is read as a large one is: by its index, a few rollouts at a time, with nothing kept."""
+    monkeypatch.setattr("tokenwin.run.stored.SMALL_BYTES", 0)
+    monkeypatch.setattr("tokenwin.run.stored.CACHE_BYTES", 0)
+    monkeypatch.setattr("tokenwin.run.store.LARGE_JSONL_BYTES", 0)
+    monkeypatch.setattr("tokenwin.run.parquet._ROWS_PER_GROUP", 3)
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder that transformers can load and run. Shared, so do not change it."""

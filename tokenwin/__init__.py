@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         pushed_chart,
         weights_chart,
     )
-    from tokenwin.views.explore import explore
+    from tokenwin.views.explorer import explore
     from tokenwin.views.heatmap import heatmap
 
 __all__ = [
@@ -80,7 +80,7 @@ _MODULES = {
     "compare_chart": "views.charts",
     "contrast_chart": "views.charts",
     "delta_chart": "views.charts",
-    "explore": "views.explore",
+    "explore": "views.explorer",
     "findings": "analysis.findings",
     "from_arrays": "inputs.arrays",
     "heatmap": "views.heatmap",

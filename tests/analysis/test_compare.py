@@ -92,8 +92,9 @@ def test_another_teacher_is_set_against_the_first(pair):
     [
         *(
             ({name: 1}, {name: 2}, f"in {name}: 1 and 2")
-            for name in ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
+            for name in ("temperature", "top_p", "max_new_tokens", "top_logprobs")
         ),
+        *(({name: "a"}, {name: "b"}, f"in {name}: a and b") for name in ("answer_format", "reward")),
         (*({"student": {"tokenizer_fingerprint": x}} for x in "ab"), "different tokenizers"),
         (*({"teachers": {"t": {"hint": {"context_template": x}}}} for x in "ab"), "hint has one template"),
     ],

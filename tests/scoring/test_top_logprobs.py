@@ -51,6 +51,18 @@ def test_servers_give_every_column_whole_or_in_chunks(top, student, serve, chunk
         assert_top_lists(run, (p, q), exact_entropy=False)
 
 
+def test_top_tokens_hold_both_models_values_at_either_ones_top(top, student, serve, tiny_tokenizer):
+    teacher = serve(salt=1)
+    run = top(teachers=[teacher.url])
+    p, q, table = whole(student, run), whole(teacher, run), run.top_tokens()
+    either = [{*np.argsort(-ours)[:K], *np.argsort(-theirs)[:K]} for ours, theirs in zip(p, q, strict=True)]
+    assert table.groupby("position").token_id.apply(sorted).tolist() == list(map(sorted, either))
+    assert table.student_logprob.tolist() == pytest.approx(p[table.position, table.token_id], abs=1e-4)
+    assert table.teacher_logprob.tolist() == pytest.approx(q[table.position, table.token_id], abs=1e-4)
+    readable = table[~table.text.str.contains("\\", regex=False)]
+    assert readable.text.tolist() == [decode(tiny_tokenizer, [i]) for i in readable.token_id]
+
+
 def test_in_process_the_entropy_is_exact(tiny_model, tmp_path):
     other = write_model(tmp_path / "other", seed=1)
     run = tw.score(student=tiny_model, teachers=[other], dataset=["Why?"], max_new_tokens=8, top_logprobs=K)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenwin.analysis import marks
-from tokenwin.run.records import Pair, Rollout, batched
+from tokenwin.run.records import Detail, Pair, Rollout, batched
 from tokenwin.run.run import Run
 from tokenwin.run.spans import compared, deltas_of
 from tokenwin.text.arrays import Floats, Ints, Mask
@@ -116,11 +116,6 @@ class Batch:
         return self._marks | {"leaked": self.joined(lambda record: marks.leaked(record, pair))}
 
 
-def batches(run: Run) -> Iterator[Batch]:
-    return (Batch(run, records) for records in batched(run._records, _TOKENS))
-
-
-def finite_deltas(run: Run, pair: Pair) -> Floats:
-    """Every delta that counts, in no useful order."""
-    parts = [deltas[~np.isnan(deltas)] for deltas in (batch.deltas(pair) for batch in batches(run))]
-    return np.concatenate([np.empty(0, np.float32), *parts])
+def batches(run: Run, detail: Detail) -> Iterator[Batch]:
+    for entries in batched(run.contents.index, _TOKENS):
+        yield Batch(run, [entry.read(detail) for entry in entries])

@@ -1,7 +1,8 @@
 """Rollouts by binned position. static/bins.js mirrors this, and a browser test holds the two together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -88,14 +89,16 @@ def axis_of(run: Run, n_bins: int, align: str | None) -> Axis:
         )
     if align == "relative":
         return Axis(align, 0, WHOLE, n_bins)
-    spans = [(run.contents.span(r), r.n_tokens if align == "end" else 0) for r in run._records if r.n_tokens]
+    spans = [
+        (run.contents.span(r), r.n_tokens if align == "end" else 0) for r in run.contents.index if r.n_tokens
+    ]
     lo = min((span.start - shift for span, shift in spans), default=-1 if align == "end" else 0)
     hi = max((span.stop - shift for span, shift in spans), default=lo + 1)
     return Axis(align, lo, hi, hi - lo if run.contents.windows and hi - lo <= MAX_BINS else n_bins)
 
 
 def bin_values(
-    spans: Sequence[tuple[Rollout, slice]],
+    spans: Iterable[tuple[Rollout, slice]],
     axis: Axis,
     metric: str,
     pair: Pair,
@@ -104,10 +107,13 @@ def bin_values(
     segment: str | None = None,
 ) -> Grid:
     """Bins the tokens that the model wrote, or those of one segment."""
-    shape = (len(spans), axis.columns)
-    mean, extreme = np.full(shape, np.nan, np.float32), np.full(shape, np.nan, np.float32)
-    finite, total = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-    for row, (record, span) in enumerate(spans):
+    rows: list[tuple[Floats, Floats, Ints, Ints]] = []
+    for record, span in spans:
+        (mean, extreme), (finite, total) = (
+            np.full((2, axis.columns), np.nan, np.float32),
+            np.zeros((2, axis.columns), np.int32),
+        )
+        rows.append((mean, extreme, finite, total))
         starts, ends = axis.ranges(record.n_tokens, span)
         filled = np.flatnonzero(starts < ends)
         if not len(filled):
@@ -119,10 +125,12 @@ def bin_values(
         if (joined := joined_tokens(record, metric, pair, baseline)) is not None:
             kept &= ~joined[part] | np.isnan(values)
         usable = np.isfinite(values) & kept
-        total[row, filled] = np.add.reduceat(kept, at, dtype=np.int32)
-        finite[row, filled] = counts = np.add.reduceat(usable, at, dtype=np.int32)
+        total[filled] = np.add.reduceat(kept, at, dtype=np.int32)
+        finite[filled] = counts = np.add.reduceat(usable, at, dtype=np.int32)
         highest, lowest = np.fmax.reduceat(values, at), np.fmin.reduceat(values, at)
-        extreme[row, filled] = furthest = np.where(highest > -lowest, highest, lowest)
+        extreme[filled] = furthest = np.where(highest > -lowest, highest, lowest)
         sums = np.add.reduceat(np.where(usable, values, 0), at, dtype=np.float64)
-        mean[row, filled] = np.where(counts > 0, sums / np.maximum(counts, 1), furthest)
-    return Grid(mean, extreme, finite, total)
+        mean[filled] = np.where(counts > 0, sums / np.maximum(counts, 1), furthest)
+    types = (np.float32, np.float32, np.int32, np.int32)
+    arrays: list[Any] = [np.array([row[i] for row in rows], dtype) for i, dtype in enumerate(types)]
+    return Grid(*(array.reshape(-1, axis.columns) for array in arrays))

@@ -17,13 +17,7 @@ _CELLS_PER_BLOCK = 1 << 21
 Bounds = tuple[float, float]
 SHARE: Bounds = (0, 1)
 CHANGE_OF_SHARE: Bounds = (-1, 1)
-# The metrics that count outcomes, on which a few problems may well all agree by chance.
-BOUNDS = {
-    **dict.fromkeys(("accuracy", "teacher_accuracy", "cut_share"), SHARE),
-    **dict.fromkeys(("auroc", "auroc_within", "auroc_length"), SHARE),
-    "accuracy_gain": CHANGE_OF_SHARE,
-    **dict.fromkeys(("rank_correlation", "rank_correlation_within", "rank_correlation_length"), (-1, 1)),
-}
+CORRELATION: Bounds = (-1, 1)
 
 
 @dataclass(frozen=True)
@@ -68,6 +62,9 @@ class Estimate:
     def _unseen_share(self, tests: int) -> float:
         """Clopper and Pearson's upper limit for a share of which the sample holds no case."""
         return float(1 - (0.025 / tests) ** (1 / self.n_problems))
+
+
+UNKNOWN = Estimate(np.nan, np.nan, np.nan, np.nan, 0)
 
 
 class Totals:

@@ -1,6 +1,5 @@
 """Runs side by side, each set against the first: paired by problem where they share problems."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tokenwin.analysis.bootstrap import BOUNDS, CHANGE_OF_SHARE, MIN_PROBLEMS, SHARE, Estimate, Totals, ratio
-from tokenwin.analysis.metrics import BETTER, OF_PAIRS, OF_ROLLOUTS, Metric, against
-from tokenwin.analysis.outcome import Draws
+from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
+from tokenwin.analysis.metrics import OF_PAIRS, OF_ROLLOUTS, Metric, against, pass_at
 from tokenwin.analysis.pairing import Pairing
 from tokenwin.analysis.sums import RunSums
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.provenance import ModelFacts
+from tokenwin.run.records import STUDENT_PAIR, Entry, Pair
 from tokenwin.run.run import Run
 
 ALL = "all"
@@ -37,7 +36,6 @@ _STEPS = [
     )
 ]
 _NAMED = 3
-_SHOULD_AGREE = ("temperature", "top_p", "max_new_tokens", "answer_format", "reward", "top_logprobs")
 
 
 @dataclass
@@ -86,7 +84,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
         )
     sides = []
     for name, run in named.items():
-        sources = np.array([record.source or ALL for record in run._records])
+        sources = np.array([record.source or ALL for record in run.contents.index])
         sums = RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         sides.append(_Side(str(name), _step(str(name), run), sums, pairing.problems(name, run), sources))
     if all(side.step is not None for side in sides):
@@ -102,8 +100,8 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
 
 
 def _by_step(run: Run) -> dict[str, Run]:
-    steps: dict[int | None, list[Rollout]] = {}
-    for record in run._records:
+    steps: dict[int | None, list[Entry]] = {}
+    for record in run.contents.index:
         steps.setdefault(record.step, []).append(record)
     return {
         "no step" if step is None else f"step {step}": Run(run.contents.part(steps[step]))
@@ -116,17 +114,13 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
         (name, None): m for name, m in (OF_PAIRS if pair else OF_ROLLOUTS).items()
     }
     if pair is None and k > 1:
-        chosen[f"pass@{k}", None] = Metric(
-            BETTER, lambda t: _pass_at(t, k), f"needs {k} rewards for a problem", ("student",)
-        )
+        chosen[pass_at(k).name, None] = pass_at(k)
     for control in side.sums.controls_of(pair) if pair else ():
         chosen |= {(name, control): metric for name, metric in against(control).items()}
     both, n_shared = _matched(side, base, source, pair) if base else (None, 0)
     totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
-        bounds = SHARE if name == f"pass@{k}" else BOUNDS.get(name)
-        own = metric.estimate(totals).within(bounds)
-        change = _difference(metric, both).within(CHANGE_OF_SHARE if bounds == SHARE else None)
+        own, change = metric.estimate(totals), metric.difference(*both) if both else UNKNOWN
         yield [
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
@@ -157,31 +151,6 @@ def _note_on(change: Estimate) -> str | None:
     return too_few if np.isnan(change.low) else None
 
 
-def _difference(metric: Metric, both: tuple[Totals, Totals] | None) -> Estimate:
-    if both is None:
-        return Estimate.of(np.array([np.nan]), 0)
-
-    def draws(ours: Totals) -> Draws:
-        (a, a_problems), (b, b_problems) = metric.draws(ours), metric.draws(both[1])
-        return a - b, min(a_problems, b_problems)
-
-    return Metric(metric.question, draws, metric.without).estimate(both[0])
-
-
-def _pass_at(totals: Totals, k: int) -> Draws:
-    """The chance that k of a problem's rollouts, drawn without replacement, hold a right one."""
-    graded, right = (
-        totals.per_problem(totals.table[name]).astype(int).tolist() for name in ("graded", "right")
-    )
-    each = [
-        1 - math.comb(n - c, k) / math.comb(n, k) if n >= k else 0 for n, c in zip(graded, right, strict=True)
-    ]
-    enough = np.array(graded) >= k
-    return ratio(
-        totals.resampled(np.array(each, np.float64)), totals.resampled(enough.astype(np.float64))
-    ), int(enough.sum())
-
-
 def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
     """The first run's pair of that name, else its only one with that context, else its only one."""
     theirs = base.sums.run.contents.pairs
@@ -194,10 +163,10 @@ def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
 
 
 def _step(name: str, run: Run) -> int | None:
-    if (steps := {record.step for record in run._records}) != {None}:
+    if (steps := {record.step for record in run.contents.index}) != {None}:
         return steps.pop() if len(steps) == 1 else None
-    student = run.provenance.get("student") or {}
-    for text in (name, student.get("name"), student.get("label"), student.get("weight_version")):
+    student = run.contents.provenance.student or ModelFacts()
+    for text in (name, student.name, student.label, student.weight_version):
         for pattern in _STEPS:
             if found := pattern.findall(str(text)):
                 return int(found[-1])
@@ -209,10 +178,9 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
     yield from _overlap_cautions(base, sides[1:])
     for side in sides[1:]:
         runs, these = (base.sums.run, side.sums.run), f"{base.name} and {side.name}"
-        ours, theirs = (run.provenance.get("settings") or {} for run in runs)
-        for name in _SHOULD_AGREE:
-            if name in ours and name in theirs and ours[name] != theirs[name]:
-                yield f"{these} are not comparable in {name}: {ours.get(name)} and {theirs.get(name)}."
+        ours, theirs = (run.contents.provenance.settings for run in runs)
+        for name in ours.differing(theirs):
+            yield f"{these} are not comparable in {name}: {getattr(ours, name)} and {getattr(theirs, name)}."
         if otherwise := pairing.n_asked_otherwise(*runs):
             yield (
                 f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
@@ -220,10 +188,15 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
             )
         if runs[0].contents.windows != runs[1].contents.windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
-        if len({(s.get("student") or {}).get("tokenizer_fingerprint") for s in (ours, theirs)} - {None}) > 1:
+        if len({s.student and s.student.tokenizer_fingerprint for s in (ours, theirs)} - {None}) > 1:
             yield f"{these} have different tokenizers, so lengths and per-token figures are not comparable."
         if (
-            len({getattr(run._records[0].score(STUDENT_PAIR), "source", None) == "sampler" for run in runs})
+            len(
+                {
+                    getattr(run.contents.index[0].score(STUDENT_PAIR), "source", None) == "sampler"
+                    for run in runs
+                }
+            )
             > 1
         ):
             yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
@@ -270,11 +243,11 @@ def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
 def _template_cautions(sides: list[_Side]) -> Iterator[str]:
     templates: dict[str, tuple[str, Any]] = {}
     for side in sides:
-        for contexts in ((side.sums.run.provenance.get("settings") or {}).get("teachers") or {}).values():
+        for contexts in side.sums.run.contents.provenance.settings.teachers.values():
             for context, settings in contexts.items():
-                if "context_template" not in settings:
+                if settings.context_template is None:
                     continue
-                template = settings.get("context_template"), settings.get("mask_ratio")
+                template = settings.context_template, settings.mask_ratio
                 if (first := templates.setdefault(context, (side.name, template)))[1] != template:
                     yield (
                         f"The context {context} has one template in {first[0]} and another in {side.name}, "

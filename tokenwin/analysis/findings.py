@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.batch import Batch
-from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
 from tokenwin.analysis.marks import REPEAT_TOKENS
 from tokenwin.analysis.metrics import METRICS, OF_ROLLOUTS, against
 from tokenwin.analysis.rules import RULES, Rule
 from tokenwin.analysis.sums import CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import excerpt
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import Pair
+from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 
 _EXAMPLES = 3
@@ -44,7 +44,7 @@ class _Figures:
     def estimate(self, name: str, control: str | None = None) -> Estimate:
         if (name, control) not in self._known:
             metric = (against(control) if control else METRICS)[name]
-            self._known[name, control] = metric.estimate(self.totals).within(BOUNDS.get(name))
+            self._known[name, control] = metric.estimate(self.totals)
         return self._known[name, control]
 
     def value(self, name: str) -> float:
@@ -94,10 +94,11 @@ def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
 
 def _is_null(pair: Pair, run: Run) -> bool:
     """Is this the student's own model on the student's own prompts?"""
-    settings = run.provenance.get("settings") or {}
-    student = settings.get("student") or {}
-    teacher = ((settings.get("teachers") or {}).get(pair[0]) or {}).get(pair[1]) or {}
-    return bool(student.get("prompts_digest")) and all(student.get(n) == teacher.get(n) for n in _SAME_MODEL)
+    settings = run.contents.provenance.settings
+    student, teacher = settings.student, settings.of_pair(pair)
+    if not (student and teacher and student.prompts_digest):
+        return False
+    return all(getattr(student, name) == getattr(teacher, name) for name in _SAME_MODEL)
 
 
 def _matters(rule: Rule, figures: _Figures, tests: int) -> bool:
@@ -115,7 +116,7 @@ def _examples(rule: Rule, pair: Pair | None, totals: Totals, sums: RunSums) -> l
     strength, examples = _strength(rule, totals), []
     rows = np.flatnonzero(~np.isnan(strength) & (totals.table["length"] > 0))
     for row in rows[np.argsort(-strength[rows], kind="stable")[:_EXAMPLES]]:
-        record = sums.run._records[row]
+        record = sums.run.contents.index[row].read(Detail.LOGPROBS)
         position = record.n_tokens - 1 if pair is None else _position(rule, pair, Batch(sums.run, [record]))
         text = excerpt(record, position, REPEAT_TOKENS if rule.shown_by == "repeated" else 1)
         examples.append({"rollout": record.rollout, "position": position, "text": text})

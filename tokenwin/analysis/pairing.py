@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Entry
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Ints
 
@@ -34,13 +34,13 @@ class Pairing:
     def problems(self, name: str, run: Run) -> Ints:
         """For each rollout, a number for its problem that is the same in every run."""
 
-        def key(record: Rollout) -> object:
+        def key(record: Entry) -> object:
             asked = self._asked_in(record)
             if not asked.question:
                 return name, record.problem
             return asked if asked.question in self._ambiguous else asked.question
 
-        return np.array([self._numbers.setdefault(key(r), len(self._numbers)) for r in run._records])
+        return np.array([self._numbers.setdefault(key(r), len(self._numbers)) for r in run.contents.index])
 
     def n_asked_otherwise(self, one: Run, other: Run) -> int:
         """How many problems the two share although their settings differ."""
@@ -49,11 +49,11 @@ class Pairing:
 
     def _settings(self, run: Run) -> dict[str, set[str]]:
         settings = defaultdict(set)
-        for asked in map(self._asked_in, run._records):
+        for asked in map(self._asked_in, run.contents.index):
             settings[asked.question].add(asked.setting)
         return settings
 
-    def _asked_in(self, record: Rollout) -> _Asked:
+    def _asked_in(self, record: Entry) -> _Asked:
         if (key := (record.messages, record.tools)) not in self._asked:
             problem = record.as_problem()
             # A table gives every message each key that any has, as null.

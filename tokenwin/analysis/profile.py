@@ -6,7 +6,7 @@ from scipy import special
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bins import Axis, axis_of
-from tokenwin.run.records import Pair
+from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats
 
@@ -39,7 +39,7 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
 def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
     values: list[list[Floats]] = [[] for _ in range(axis.columns)]
     so_far = np.full((len(run), axis.columns), np.nan)
-    for row, record in enumerate(run._records):
+    for row, record in enumerate(run.contents.records(Detail.LOGPROBS)):
         deltas = Batch(run, [record]).deltas(pair)
         known = ~np.isnan(deltas)
         finite, before = deltas[known], np.concatenate([[0], np.cumsum(known)])

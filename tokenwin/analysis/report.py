@@ -1,4 +1,4 @@
-"""All that `report` says about a run, from one scan of it."""
+"""All that `report` says about a run, from its sums."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -93,25 +93,25 @@ def report_on(run: Run, tie: float) -> Report:
 
 def cautions(run: Run) -> Iterator[str]:
     """What is known of the data that bears on every figure."""
-    records, provenance = run._records, run.provenance
-    settings = provenance.get("settings") or {}
+    records, provenance = run.contents.index, run.contents.provenance
+    settings = provenance.settings
     if shifted := sum(record.misaligned for record in records):
         yield f"{count(shifted, 'misaligned rollout')} left out. --include-misaligned counts them."
     yield from _verdict_cautions(run)
     yield from _sampler_cautions(run)
-    temperature, top_p = (1 if settings.get(n) is None else settings[n] for n in ("temperature", "top_p"))
+    temperature, top_p = (1 if value is None else value for value in (settings.temperature, settings.top_p))
     if (temperature, top_p) != (1, 1):
         yield (
             f"Sampled at temperature {temperature} and top-p {top_p}, "
             "so the mean delta, k1, k2 and k3 are biased estimates of the KL."
         )
-    if unsampled := sum((provenance.get("unsampled") or {}).values()):
+    if unsampled := sum(provenance.unsampled.values()):
         yield f"{count(unsampled, 'rollout')} could not be sampled."
     if text_only := sum(record.origin == "retokenised" for record in records):
         yield f"{count(text_only, 'rollout')} re-tokenised from text, so the ids may not be those sampled."
-    if (provenance.get("imported") or {}).get("prompts") == "question" and run.contents.pairs:
+    if provenance.imported.prompts == "question" and run.contents.pairs:
         yield "The prompts were not in the file, so every model was asked the bare question."
-    for label in {s.teacher: None for r in records for s in r.scores if s.span_ends is not None}:
+    for label in {s.teacher: None for r in records for s in r.scores if s.holds("span_ends")}:
         yield f"{label} has another tokenizer: its figures are per span, and do not compare with others."
     yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
@@ -121,7 +121,7 @@ def cautions(run: Run) -> Iterator[str]:
 def _verdict_cautions(run: Run) -> Iterator[str]:
     if unused := run.contents.verdicts.unused_threshold:
         yield unused
-    blank = sum(record.reward is not None and record.correct is None for record in run._records)
+    blank = sum(record.reward is not None and record.correct is None for record in run.contents.index)
     if blank and run.contents.verdicts.has_column:
         yield (
             f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
@@ -130,8 +130,10 @@ def _verdict_cautions(run: Run) -> Iterator[str]:
 
 
 def _sampler_cautions(run: Run) -> Iterator[str]:
-    truncated = (run.provenance.get("imported") or {}).get("top_p_truncated")
-    if any((score := record.score(STUDENT_PAIR)) and score.source == "sampler" for record in run._records):
+    truncated = run.contents.provenance.imported.top_p_truncated
+    if any(
+        (score := record.score(STUDENT_PAIR)) and score.source == "sampler" for record in run.contents.index
+    ):
         why = (
             "It sampled with top-p below 1 and renormalised them over the nucleus, so they are too high and "
             "deltas too low. A temperature other than 1 scales them too."
@@ -149,7 +151,7 @@ def _missing_scores(run: Run) -> Iterator[str]:
     missing = [
         (p, why)
         for p in (STUDENT_PAIR, *run.contents.pairs)
-        for r in run._records
+        for r in run.contents.index
         if (why := r.why_missing(p))
     ]
     if not missing or not run.contents.pairs:
@@ -198,7 +200,7 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
         elif name.startswith("auroc") and has_value:
             note = f"needs right and wrong rollouts in {MIN_PROBLEMS} problems"
         elif name == "accuracy_gain" and run.contents.verdicts.rewards_only:
-            sampled = any(record.teacher_samples for record in run._records)
+            sampled = any(record.teacher_samples for record in run.contents.index)
             note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
     contexts = {context for _, context in run.contents.pairs}

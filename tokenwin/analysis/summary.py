@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis import outcome
-from tokenwin.analysis.bootstrap import BOUNDS, Estimate, Totals, ratio
+from tokenwin.analysis.bootstrap import CORRELATION, SHARE, Estimate, Totals, ratio
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, TeacherSample
+from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
 from tokenwin.run.spans import compared, inner_tokens, spread
 from tokenwin.run.verdicts import Verdicts
@@ -70,13 +70,6 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     return summary_table(tables_of(run, tie)[1], run.contents.verdicts)
 
 
-def summary_of(
-    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float, verdicts: Verdicts
-) -> pd.DataFrame:
-    """Needs one rollout in memory at a time."""
-    return summary_table(_rollout_tables(spans, pairs, tie, verdicts)[1], verdicts)
-
-
 def summary_table(tables: dict[Pair, Table], verdicts: Verdicts) -> pd.DataFrame:
     sampled = any(table["own.n"].any() for table in tables.values())
     rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table)} for pair, table in tables.items()]
@@ -95,21 +88,20 @@ def summary_table(tables: dict[Pair, Table], verdicts: Verdicts) -> pd.DataFrame
     return pooled
 
 
-def tables_of(run: Run, tie: float) -> tuple[Table, dict[Pair, Table]]:
-    """What belongs to the rollouts themselves, and for each pair that with its sums."""
-    return _rollout_tables(
-        ((r, run.contents.span(r)) for r in run._records), run.contents.pairs, tie, run.contents.verdicts
-    )
-
-
-def _rollout_tables(
-    spans: Iterable[tuple[Rollout, slice]], pairs: list[Pair], tie: float, verdicts: Verdicts
+def tables_of(
+    run: Run, tie: float, records: Iterable[Rollout] | None = None
 ) -> tuple[Table, dict[Pair, Table]]:
+    """What belongs to the rollouts themselves, and for each pair that with its sums.
+
+    A caller that reads the run anyway can hand on its `records`.
+    """
+    contents = run.contents
+    pairs, verdicts = contents.pairs, contents.verdicts
     check_tie(tie)
     own, sums = [], []
     answers: dict[int, tuple[int, list[TeacherSample]]] = {}  # once for each problem, at its first row
-    for row, (record, span) in enumerate(spans):
-        finish = record.finish
+    for row, record in enumerate(contents.records(Detail.LOGPROBS) if records is None else records):
+        finish, span = record.finish, contents.span(record)
         outcomes = (*_grade(verdicts.of(record), record.reward), finish is not None, finish == "length")
         own.append(
             (
@@ -145,7 +137,7 @@ def _pooled(table: Table) -> dict[str, Any]:
     totals = Totals(table, table["problem"])
     n = totals["all.n"]
     mean = Estimate.of(ratio(totals["all.sum"], n), totals.problems_with(table["all.n"]))
-    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals))).within(BOUNDS["auroc"])
+    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals))).within(SHARE)
     return {
         "n_tokens": int(n[0]),
         **{f"{winner}_share": ratio(totals[winner], n)[0] for winner in ("teacher", "student", "tie")},
@@ -169,7 +161,7 @@ def _pooled(table: Table) -> dict[str, Any]:
 def _by_reward(table: Table) -> list[float]:
     totals = Totals(table, table["problem"])
     means = outcome.mean_deltas(totals)
-    pooled = Estimate.of(*outcome.rank_correlation(totals, means)).within(BOUNDS["rank_correlation"])
+    pooled = Estimate.of(*outcome.rank_correlation(totals, means)).within(CORRELATION)
     within = outcome.rank_correlation_within(totals, means)[0][0]
     length = outcome.rank_correlation(totals, outcome.lengths(totals))[0][0]
     return [pooled.value, within, length, pooled.low, pooled.high]

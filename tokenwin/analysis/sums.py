@@ -1,4 +1,4 @@
-"""One scan of a run into sums per rollout. Every pooled metric is made of such sums, so it can be resampled.
+"""A run reduced to sums per rollout. Every pooled metric is made of such sums, so it can be resampled.
 
 A group of tokens has three columns: `GROUP.n`, `GROUP.sum` of their deltas and `GROUP.abs` of the sizes.
 """
@@ -6,18 +6,18 @@ A group of tokens has three columns: `GROUP.n`, `GROUP.sum` of their deltas and 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tokenwin.analysis.batch import Batch, batches, finite_deltas
+from tokenwin.analysis.batch import Batch, batches
 from tokenwin.analysis.bootstrap import Totals
 from tokenwin.analysis.marks import CLASSES
-from tokenwin.analysis.summary import Table, tables_of
+from tokenwin.analysis.summary import tables_of
 from tokenwin.analysis.vocabulary import TokenTally
-from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.optional import OPTIONAL, is_stored, stored_or_nan
+from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
 from tokenwin.run.run import Run
+from tokenwin.run.top_tokens import has_both_lists, overlaps
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import SEGMENTS
 
@@ -40,30 +40,70 @@ class _Extent:
     tails: dict[float, float]
 
 
+class _Pool:
+    """The values that are not NaN, gathered without ever holding them twice."""
+
+    def __init__(self, most: int) -> None:
+        self._room, self._size = np.empty(most, np.float32), 0
+
+    def add(self, values: Floats) -> None:
+        known = values[~np.isnan(values)]
+        self._room[self._size : self._size + len(known)] = known
+        self._size += len(known)
+
+    @property
+    def values(self) -> Floats:
+        return self._room[: self._size]
+
+
 class RunSums:
     def __init__(self, run: Run, tie: float) -> None:
         self.run, self.tie = run, tie
-        self.noise_floor: float | None = run.provenance.get("noise_floor")
-        self.rollouts, self.tables = tables_of(run, tie)
-        self.tokens = {pair: TokenTally() for pair in run.contents.pairs}
-        self._extents = {pair: _extent(finite_deltas(run, pair)) for pair in run.contents.pairs}
-        self._fork = _fork_entropy(run)
-        parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in run.contents.pairs}
+        contents = run.contents
+        self.noise_floor, pairs = contents.provenance.noise_floor, contents.pairs
         self._stored = {
-            (name, p)
+            (name, pair)
             for name in OPTIONAL
-            for p in run.contents.pairs
-            if any(stored(r, name, p) is not None for r in run._records)
+            for pair in (STUDENT_PAIR, *pairs)
+            if any(is_stored(entry, name, pair) for entry in contents.index)
         }
-        for batch in batches(run):
-            for pair in run.contents.pairs:
+        self._with_top_lists = {
+            pair for pair in pairs if any(has_both_lists(e, pair) for e in contents.index)
+        }
+        self._survey()
+        self.tokens = {pair: TokenTally() for pair in pairs}
+        parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in pairs}
+        for batch in batches(run, Detail.AMOUNTS):
+            for pair in pairs:
                 deltas = batch.deltas(pair)
                 self.tokens[pair].add(batch, deltas)
                 for name, column in self._columns(batch, pair, deltas):
                     parts[pair][name].append(column)
         for pair, columns in parts.items():
             self.tables[pair] |= {name: np.concatenate(pieces) for name, pieces in columns.items()}
-            self.tables[pair] |= _overlaps(run, pair)
+
+    def _survey(self) -> None:
+        """The first scan, for the quantiles that the second one needs."""
+        contents = self.run.contents
+        size = sum(entry.n_tokens for entry in contents.index)
+        deltas, entropies = {pair: _Pool(size) for pair in contents.pairs}, _Pool(size)
+
+        def records() -> Iterator[Rollout]:
+            for batch in batches(self.run, Detail.ENTROPY):
+                for pair, pool in deltas.items():
+                    pool.add(batch.deltas(pair))
+                if ("student_entropy", STUDENT_PAIR) in self._stored:
+                    entropy = batch.joined(
+                        lambda record: stored_or_nan(record, "student_entropy", STUDENT_PAIR)
+                    )
+                    entropies.add(entropy[batch.kept])
+                yield from batch.records
+
+        self.rollouts, self.tables = tables_of(self.run, self.tie, records())
+        self._extents = {pair: _extent(pool.values) for pair, pool in deltas.items()}
+        # From this entropy on, a position is among the student's 20% most open.
+        known = entropies.values
+        self._fork = float(np.quantile(known, 0.8, overwrite_input=True)) if len(known) else None
 
     def totals(self, pair: Pair | None) -> Totals:
         """None gives only what belongs to the rollouts themselves."""
@@ -116,6 +156,7 @@ class RunSums:
         names = [f"{kind} {i}" for kind in ("plain", "hesitant") for i in range(len(LIKE_PROBABILITY) + 1)]
         yield from _by_code(batch, names, like, known, d)
         yield from self._optional(batch, pair, known)
+        yield from self._overlaps(batch, pair, known)
         yield from self._contrasts(batch, pair, deltas)
 
     def _optional(self, batch: Batch, pair: Pair, known: Mask) -> Columns:
@@ -127,6 +168,17 @@ class RunSums:
             usable = known & np.isfinite(column)
             yield f"{name}.n", batch.per_rollout(usable)
             yield f"{name}.sum", batch.per_rollout(np.where(usable, column, 0))
+
+    def _overlaps(self, batch: Batch, pair: Pair, known: Mask) -> Columns:
+        if pair in self._with_top_lists:
+            entries = map(self.run.contents.entry, (record.rollout for record in batch.records))
+            values = np.hstack([overlaps(entry, pair) for entry in entries])
+            usable = known & ~np.isnan(values[0])
+            yield "top.n", batch.per_rollout(usable)
+            for name, column in zip(
+                ("overlap", "agree", "student_mass", "teacher_mass"), values, strict=True
+            ):
+                yield f"top.{name}", batch.per_rollout(np.where(usable, column, 0))
 
     def _contrasts(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
         """`own` and `theirs` are the sizes of their shifts: from no hint, else from the student."""
@@ -162,45 +214,3 @@ def _extent(deltas: Floats) -> _Extent:
     rank = len(deltas) // 100 + 1  # the largest sizes lie at the two ends
     ends = deltas if 2 * rank > len(deltas) else np.concatenate([deltas[:rank], deltas[-rank:]])
     return _Extent(float(np.sort(np.abs(ends))[-rank]), float(deltas[-1]), tails)
-
-
-def _fork_entropy(run: Run) -> float | None:
-    """The entropy from which a position is among the student's 20% most open."""
-    if all(stored(record, "student_entropy", STUDENT_PAIR) is None for record in run._records):
-        return None
-    parts = [
-        b.joined(lambda r: stored_or_nan(r, "student_entropy", STUDENT_PAIR))[b.kept] for b in batches(run)
-    ]
-    known = np.concatenate([part[~np.isnan(part)] for part in parts])
-    return float(np.quantile(known, 0.8, overwrite_input=True)) if len(known) else None
-
-
-def _overlaps(run: Run, pair: Pair) -> Table:
-    rows = [_overlap(run, record, pair) for record in run._records]
-    names = ("top.n", "top.overlap", "top.student_mass", "top.teacher_mass", "top.agree")
-    return dict(zip(names, np.array(rows).T, strict=True)) if any(row[0] for row in rows) else {}
-
-
-def _overlap(run: Run, record: Rollout, pair: Pair) -> tuple[float, ...]:
-    lists: list[Any] = []
-    for score in map(record.score, (STUDENT_PAIR, pair)):
-        if (
-            score is None
-            or score.top_ids is None
-            or score.top_logprob is None
-            or not len(score.top_ids)
-            or not record.n_tokens
-        ):
-            return (0,) * 5
-        lists += [values.reshape(record.n_tokens, -1) for values in (score.top_ids, score.top_logprob)]
-    known, k = ~np.isnan(Batch(run, [record]).deltas(pair)), min(values.shape[1] for values in lists)
-    p_ids, p, q_ids, q = (values[known, :k] for values in lists)
-    p_shared, q_shared = (
-        np.any([ours == theirs[:, [i]] for i in range(k)], 0)
-        for ours, theirs in ((p_ids, q_ids), (q_ids, p_ids))
-    )
-    masses = (
-        float(np.nansum(np.exp(values[shared]), dtype=np.float64))
-        for values, shared in ((p, p_shared), (q, q_shared))
-    )
-    return int(known.sum()), p_shared.sum() / k, *masses, int((p_ids[:, 0] == q_ids[:, 0]).sum())

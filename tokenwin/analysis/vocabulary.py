@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.batch import Batch, batches
-from tokenwin.run.records import Pair, Rollout
+from tokenwin.run.records import Detail, Pair, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats
 from tokenwin.text.pieces import token_texts
@@ -58,7 +58,7 @@ class TokenTally:
     def most_pushed(self, run: Run, pair: Pair, n: int, min_count: int) -> list[list[Any]]:
         if not self._parts:
             return []
-        table, records = self._merged(), {record.rollout: record for record in run._records}
+        table = self._merged()
         table, rows = table[table["count"] >= min_count], []
         for direction, sign in (("raised", 1), ("lowered", -1)):
             for text, total in (sign * table["sum_delta"]).loc[lambda sums: sums > 0].nlargest(n).items():
@@ -66,7 +66,7 @@ class TokenTally:
                     int(table[name][str(text)])
                     for name in ("count", f"{direction} rollout", f"{direction} position")
                 )
-                example = excerpt(records[rollout], position)
+                example = excerpt(run.contents.entry(rollout).read(Detail.LOGPROBS), position)
                 rows.append(
                     [
                         *pair,
@@ -97,7 +97,7 @@ def pushed_tokens(run: Run, n: int = 15, *, min_count: int = MIN_COUNT) -> pd.Da
     `rollout`, `position` and `example` show where each was pushed most.
     """
     tallies = {pair: TokenTally() for pair in run.contents.pairs}
-    for batch in batches(run):
+    for batch in batches(run, Detail.LOGPROBS):
         for pair, tally in tallies.items():
             tally.add(batch, batch.deltas(pair))
     return pushed_table(run, tallies, n, min_count)

@@ -8,6 +8,7 @@ from scipy import special
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.errors import InputError, warn
+from tokenwin.run.records import Detail
 from tokenwin.run.run import Run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.text.arrays import Floats
@@ -39,7 +40,7 @@ def advantage_weights(
     if negate_wrong and run.contents.verdicts.rewards_only:
         warn(f"negate_wrong finds no wrong rollout: {NOT_PASS_OR_FAIL}, or run.right_above(x).")
     parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    for record in run._records:
+    for record in run.contents.records(Detail.LOGPROBS):
         deltas = Batch(run, [record]).deltas(pair)
         if len(at := np.flatnonzero(~np.isnan(deltas))):
             z = _standardised(_windowed(deltas[at], window), robust)

@@ -78,6 +78,9 @@ def main() -> None:
         except (TokenwinError, OSError) as error:
             print(f"Error: {literal(str(error))}", file=sys.stderr)
             sys.exit(2 if isinstance(error, InputError) else 1)
+        except MemoryError:
+            print("Error: Ran out of memory. Free some, or raise this job's limit.", file=sys.stderr)
+            sys.exit(1)
 
 
 def _print_warning(printed: set[str], message: Warning | str, *_: Any, **__: Any) -> None:

@@ -94,6 +94,7 @@ def compare(
     from tokenwin.analysis.report import cautions_of_runs
     from tokenwin.inputs.load import load_each, read_run
     from tokenwin.inputs.rows.columns import Keys
+    from tokenwin.run.records import Detail
     from tokenwin.run.run import Run
 
     output, keys = _checked(output, run_files), Keys(response=response_key)
@@ -109,9 +110,9 @@ def compare(
         {name: Run(run.contents.trusting_misaligned(include_misaligned)) for name, run in runs.items()}
     )
     if any(
-        record.ids is None and not record.n_tokens and record.response
+        not (entry.n_tokens or entry.outline.has_ids) and entry.read(Detail.LOGPROBS).response
         for run in runs.values()
-        for record in run._records
+        for entry in run.contents.index
     ):
         cautions.append(
             "Rollouts that are only text have no length. Name the student's tokenizer with --tokenizer."

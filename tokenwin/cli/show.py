@@ -26,7 +26,7 @@ def show(
     from tokenwin.inputs.load import load
     from tokenwin.run.delta import check_tie
     from tokenwin.run.records import Detail
-    from tokenwin.views.reading import print_rollout
+    from tokenwin.views.rollout_text import print_rollout
 
     check_tie(tie)
     run = load(run_file, tokenizer, response_key=response_key)

@@ -41,6 +41,9 @@ class Contents:
         """Each rollout in turn, with at least that detail."""
         return (entry.read(detail) for entry in self.index)
 
+    def spans(self, detail: Detail) -> Iterator[tuple[Rollout, slice]]:
+        return ((record, self.span(record)) for record in self.records(detail))
+
     def entry(self, rollout: int) -> Entry:
         if rollout in self._by_number:
             return self._by_number[rollout]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenwin.run.records import STUDENT_PAIR, Entry, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout, detail_of
 from tokenwin.text.arrays import Floats
 
 # By the name of its column: whether it is in the student's score or the teacher's, and in which field.
@@ -13,6 +13,10 @@ OPTIONAL = {
     "forward_kl": (False, "forward_kl"),
     "jsd": (False, "jsd"),
 }
+
+
+def detail_for(metric: str) -> Detail:
+    return detail_of(OPTIONAL[metric][1]) if metric in OPTIONAL else Detail.LOGPROBS
 
 
 def stored(record: Rollout, name: str, pair: Pair) -> Floats | None:

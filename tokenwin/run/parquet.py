@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from tokenwin.errors import InputError, TokenwinError, gist
 from tokenwin.run import stored
-from tokenwin.run.records import Detail, Entry, Rollout
-from tokenwin.run.schema import SCHEMA, Row, detail_of, entry_from_row, from_row, to_row
+from tokenwin.run.records import Detail, Entry, Rollout, detail_of
+from tokenwin.run.schema import SCHEMA, Row, entry_from_row, from_row, to_row
 from tokenwin.run.stored import Place, Source, StoredRollout, StoredScore
 
 MAGIC = b"PAR1"

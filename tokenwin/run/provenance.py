@@ -47,6 +47,14 @@ class Settings(Struct, frozen=True):
     student: ScorerSettings | None = None
     teachers: dict[str, dict[str, ScorerSettings]] = {}  # by label, then by context
 
+    def differing(self, other: "Settings") -> list[str]:
+        """The names of those that make two runs' figures incomparable."""
+        sampling = ("temperature", "top_p", "max_new_tokens", "answer_format")
+        names = [name for name in sampling if None not in (getattr(self, name), getattr(other, name))]
+        if self != Settings() != other:  # where both were scored, None says that an option was left out
+            names += ["reward", "top_logprobs"]
+        return [name for name in names if getattr(self, name) != getattr(other, name)]
+
     def of_pair(self, pair: Pair) -> ScorerSettings | None:
         if pair.is_student:
             return self.student

@@ -34,8 +34,9 @@ class Detail(IntEnum):
     """How much of a stored rollout to read. Each level includes those before it."""
 
     LOGPROBS = 1  # the tokens, the prompts, and each model's log-prob of the sampled token
-    AMOUNTS = 2  # entropy, KL and the other optional values that have one number per token
-    TOP_TOKENS = 3  # the top-k lists, which are most of a run's size
+    ENTROPY = 2
+    AMOUNTS = 3  # KL and the other optional values that have one number per token
+    TOP_TOKENS = 4  # the top-k lists, which are most of a run's size
 
 
 STUDENT_PAIR = Pair()
@@ -53,6 +54,16 @@ OVERLAPS = ("top_overlap", "top_agreement", "shared_student_mass", "shared_teach
 AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", *OVERLAPS)
 AT_OTHERS_TOP = ("teacher_at_student_top", "student_at_teacher_top")
 TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
+_DETAILS = {
+    **dict.fromkeys(AMOUNTS, Detail.AMOUNTS),
+    "entropy": Detail.ENTROPY,
+    **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts"], Detail.TOP_TOKENS),
+}
+
+
+def detail_of(field: str) -> Detail:
+    """The least that includes this field, of a rollout or of a score."""
+    return _DETAILS.get(field, Detail.LOGPROBS)
 
 
 def logprobs(values: Any) -> Floats:

@@ -97,9 +97,7 @@ class Run:
         """A row per rollout, (teacher, context) and token, in that order."""
         from tokenwin.run.tables import tokens_table
 
-        contents = self.contents
-        spans = [(record, contents.span(record)) for record in contents.records(Detail.AMOUNTS)]
-        return tokens_table(spans, contents.pairs, tie)
+        return tokens_table(list(self.contents.spans(Detail.AMOUNTS)), self.contents.pairs, tie)
 
     def top_tokens(self) -> pd.DataFrame:
         """A row per rollout, (teacher, context), position and token that either model has in its top k.

@@ -12,8 +12,6 @@ from tokenwin.run.provenance import Provenance
 from tokenwin.run.records import (
     AMOUNTS,
     AT_OTHERS_TOP,
-    TOP_LISTS,
-    Detail,
     Entry,
     Rollout,
     Score,
@@ -85,15 +83,6 @@ SCHEMA = pa.schema(
         "rollouts_in_file": pa.int64(),
     }
 )
-_DETAILS = {
-    **dict.fromkeys(AMOUNTS, Detail.AMOUNTS),
-    **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts"], Detail.TOP_TOKENS),
-}
-
-
-def detail_of(field: str) -> Detail:
-    """The least that includes this field, of a rollout or of a score."""
-    return _DETAILS.get(field, Detail.LOGPROBS)
 
 
 def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:

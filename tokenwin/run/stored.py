@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenwin.run.records import AMOUNTS, TOP_LISTS, Detail, Entry, Outline, Rollout, ScoreEntry
+from tokenwin.run.records import AMOUNTS, TOP_LISTS, Detail, Entry, Outline, Rollout, ScoreEntry, detail_of
 
 SMALL_BYTES = 32 << 20  # a run with less data is read whole, and its file is closed
 CACHE_BYTES = 160 << 20  # for all open runs together
@@ -107,10 +107,7 @@ def _shared(value: Any, base: type[msgspec.Struct]) -> dict[str, Any]:
 
 def reduced(record: Rollout, detail: Detail) -> Rollout:
     """Without what lies beyond that detail. The record itself is changed."""
-    beyond = (
-        *(AMOUNTS if detail < Detail.AMOUNTS else ()),
-        *(TOP_LISTS if detail < Detail.TOP_TOKENS else ()),
-    )
+    beyond = [name for name in (*AMOUNTS, *TOP_LISTS) if detail_of(name) > detail]
     for score, name in itertools.product(record.scores, beyond):
         setattr(score, name, None)
     return record

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenwin.errors import InputError
 from tokenwin.run import divergence
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import OVERLAPS, STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 
@@ -91,6 +91,21 @@ class Crossed:
             "shared_teacher_mass": _mass(self.teacher.logprob, self.in_students),
         }
         return {name: np.where(listed, column, np.nan).astype(np.float32) for name, column in values.items()}
+
+
+def has_both_lists(entry: Entry, pair: Pair) -> bool:
+    return all(score and score.holds("top_ids") for score in (entry.score(STUDENT_PAIR), entry.score(pair)))
+
+
+def overlaps(entry: Entry, pair: Pair) -> Floats:
+    """A row for each of OVERLAPS. Only for a score that does not store them are its lists read."""
+    score = entry.read(Detail.AMOUNTS).score(pair)
+    if score and all(map(score.holds, OVERLAPS)):
+        return np.stack([getattr(score, name) for name in OVERLAPS])
+    if has_both_lists(entry, pair) and (crossed := Crossed.of(entry.read(Detail.TOP_TOKENS), pair)):
+        found = crossed.overlap()
+        return np.stack([found[name] for name in OVERLAPS])
+    return np.full((len(OVERLAPS), entry.n_tokens), np.nan, np.float32)
 
 
 def fields_against(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tokenwin.analysis.batch import finite_deltas
+from tokenwin.analysis.batch import batches
 from tokenwin.analysis.bins import axis_of
 from tokenwin.analysis.bootstrap import ratio
 from tokenwin.analysis.breakdown import breakdown
@@ -19,7 +19,7 @@ from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.records import Pair
+from tokenwin.run.records import Detail, Pair, batched
 from tokenwin.run.run import Run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
@@ -53,8 +53,12 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE) -> go.Figure:
     edges, figure = np.concatenate([0 - sizes[::-1], sizes]), go.Figure()
     # A bin holds its lower edge, but a delta of exactly `tie` is a tie.
     bounds = np.concatenate([[-np.inf], -sizes[::-1], np.nextafter(sizes, np.float32(np.inf)), [np.inf]])
-    for i, pair in enumerate(run.contents.pairs):
-        counts = np.histogram(finite_deltas(run, pair), bounds)[0]
+    totals = {pair: np.zeros(len(bounds) - 1, np.int64) for pair in run.contents.pairs}
+    for batch in batches(run, Detail.LOGPROBS):
+        for pair, counts in totals.items():
+            deltas = batch.deltas(pair)
+            counts += np.histogram(deltas[~np.isnan(deltas)], bounds)[0]
+    for i, (pair, counts) in enumerate(totals.items()):
         shares = np.where(counts > 0, ratio(counts, counts.sum()), np.nan)
         figure.add_scatter(
             y=shares,
@@ -234,7 +238,10 @@ def draw_pushed(table: pd.DataFrame, pair: Pair) -> go.Figure:
 
 def weights_chart(run: Run, window: int = 32, **options: Any) -> go.Figure:
     """The spread of `advantage_weights`, which takes the same options."""
-    counts, edges = np.histogram(advantage_weights(run, window, **options)["weight"], 41)
+    # In groups, as the whole table takes eight times the memory of the weights.
+    parts = (Run(run.contents.only(entries)) for entries in batched(run.contents.index, 1 << 20))
+    weights = [advantage_weights(part, window, **options)["weight"].to_numpy() for part in parts]
+    counts, edges = np.histogram(np.concatenate([[], *weights]), 41)
     bars = go.Bar(
         x=(edges[:-1] + edges[1:]) / 2,
         y=ratio(counts, counts.sum()),

@@ -1,19 +1,24 @@
 """The Python side of the explorer, which the file, the server and the notebook widget share."""
 
-from typing import Annotated, Any, Literal
+import importlib.util
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
 from tokenwin.analysis.values import METRICS
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, missing_extra
 from tokenwin.run.contents import no_teacher
-from tokenwin.run.delta import check_tie
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.delta import DEFAULT_TIE, check_tie
+from tokenwin.run.optional import detail_for
+from tokenwin.run.records import STUDENT_PAIR, Detail
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
 from tokenwin.views.wire import pack
+
+if TYPE_CHECKING:
+    from tokenwin.views.widget import ExplorerWidget
 
 _Position = Annotated[int, msgspec.Meta(ge=-(1 << 30), le=1 << 30)]
 
@@ -83,13 +88,16 @@ class Explorer:
                 return pack(self._grid(question))
             if isinstance(question, SearchQuestion):
                 text = question.text.lower()
-                return pack([row for row, r in enumerate(self.run._records) if text in r.response.lower()])
-            record, pairs = self.run._records[question.row], self.run.contents.pairs
+                records = self.run.contents.records(Detail.LOGPROBS)
+                return pack([row for row, r in enumerate(records) if text in r.response.lower()])
+            entry, pairs = self.run.contents.index[question.row], self.run.contents.pairs
         except (msgspec.ValidationError, IndexError) as error:
             raise InputError(f"Not a question about this run: {error}") from error
         if question.part == "tokens":
-            return pack(payload.tokens([record], pairs))
-        return pack((payload.details if question.part == "details" else payload.alternatives)(record, pairs))
+            return pack(payload.tokens([entry.read(Detail.AMOUNTS)], pairs))
+        if question.part == "details":
+            return pack(payload.details(entry.read(Detail.LOGPROBS), pairs))
+        return pack(payload.alternatives(entry.read(Detail.TOP_TOKENS), pairs))
 
     def _grid(self, asked: GridQuestion) -> dict[str, Any]:
         within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
@@ -98,12 +106,26 @@ class Explorer:
         pairs = [*self.run.contents.pairs, STUDENT_PAIR]
         pair, baseline = pairs[asked.pair], pairs[asked.baseline]
         grid = bin_values(
-            [(record, slice(0, record.n_tokens)) for record in self.run._records],
+            ((r, slice(0, r.n_tokens)) for r in self.run.contents.records(detail_for(asked.metric))),
             Axis(asked.align, asked.lo, asked.hi, asked.bins),
             *(asked.metric, pair, asked.tie, baseline),
             asked.segment,
         )
         return vars(grid)
+
+
+def explore(
+    run: Run, n_bins: int = 200, *, align: str | None = None, tie: float = DEFAULT_TIE
+) -> "ExplorerWidget":
+    """The explorer as a widget. Its `selection()` gives the tokens in view as a DataFrame.
+
+    Rollouts come from the kernel as they are opened, so the run can be of any size.
+    """
+    if importlib.util.find_spec("anywidget") is None:
+        raise missing_extra("The notebook widget", "notebook")
+    from tokenwin.views.widget import ExplorerWidget
+
+    return ExplorerWidget(Explorer(run, title="tokenwin", n_bins=n_bins, align=align, tie=tie, notes=[]))
 
 
 def _window_view(axis: Axis) -> dict[str, Any]:

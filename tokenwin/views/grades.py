@@ -22,7 +22,7 @@ def grades(run: Run) -> dict[str, Any]:
 
 
 def _by_verdict(run: Run) -> dict[str, Any]:
-    verdicts, records = run.contents.verdicts, run._records
+    verdicts, records = run.contents.verdicts, run.contents.index
     rights = [verdicts.of(record) for record in records]
     shades = [None if right is None else float(right) for right in rights]
 
@@ -47,7 +47,7 @@ def _by_verdict(run: Run) -> dict[str, Any]:
 
 
 def _by_reward(run: Run) -> dict[str, Any]:
-    rewards = [record.reward for record in run._records]
+    rewards = [record.reward for record in run.contents.index]
     known = np.array([reward for reward in rewards if reward is not None])
     low, middle, high = np.quantile(known, [0, 0.5, 1], method="lower").tolist() if len(known) else [0.0] * 3
     if middle == high > low:  # else nothing would be above it

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Detail
 from tokenwin.run.run import Run
 from tokenwin.text.pieces import token_texts
 from tokenwin.views.style import X_TITLES, plotly_text, styled
@@ -33,19 +33,15 @@ def heatmap(
     """
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
-    pair, axis, records = (
-        run.contents.matching(teacher, context)[0],
-        axis_of(run, n_bins, align),
-        run._records,
-    )
-    spans = [(record, run.contents.span(record)) for record in records]
-    grid = bin_values(spans, axis, "delta", pair, tie)
+    pair, axis = run.contents.matching(teacher, context)[0], axis_of(run, n_bins, align)
+    records = run.contents.index
+    grid = bin_values(run.contents.spans(Detail.LOGPROBS), axis, "delta", pair, tie)
     grid.mean[[record.misaligned for record in records]] = np.nan
     single = axis.align != "relative" and axis.width == 1
     scale = max(TOKEN_SCALE, 2 * check_tie(tie)) if single else scale_for(grid.mean, check_tie(tie))
     place = {"x": axis.centres(), "y": [str(record.rollout) for record in records], "hoverongaps": False}
     where = "rollout %{y}, position %{x}"
-    words = _cell_texts(spans, axis, grid) if single else {"customdata": grid.finite}
+    words = _cell_texts(run, axis, grid) if single else {"customdata": grid.finite}
     detail = "%{customdata}<br>delta" if single else "%{customdata} tokens<br>mean delta"
     figure = go.Figure(
         go.Heatmap(
@@ -93,16 +89,16 @@ def _colorbar(scale: float, title: str) -> dict[str, Any]:
     }
 
 
-def _cell_texts(spans: list[tuple[Rollout, slice]], axis: Axis, grid: Grid) -> dict[str, Any]:
+def _cell_texts(run: Run, axis: Axis, grid: Grid) -> dict[str, Any]:
     texts = np.full(grid.mean.shape, "", object)
-    for row, (record, span) in enumerate(spans):
+    for row, (record, span) in enumerate(run.contents.spans(Detail.LOGPROBS)):
         if record.byte_len is not None:
             starts, ends = axis.ranges(record.n_tokens, span)
             texts[row, starts < ends] = (
                 token_texts(record.data, record.byte_len).take(starts[starts < ends]).to_pylist()
             )
     options: dict[str, Any] = {"customdata": [[plotly_text(text) for text in row] for row in texts]}
-    if len(spans) <= _TEXT_ROWS and axis.columns <= _TEXT_COLUMNS:
+    if len(run) <= _TEXT_ROWS and axis.columns <= _TEXT_COLUMNS:
         room, words = 120 // axis.columns, [[text.strip(" ") for text in row] for row in texts]
         options["text"] = [
             [plotly_text(t if len(t) <= room else t[: room - 1] + "\u2026") for t in row] for row in words

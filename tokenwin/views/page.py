@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
-from tokenwin.run.optional import OPTIONAL, stored
-from tokenwin.run.records import batched
+from tokenwin.run.optional import OPTIONAL, is_stored
+from tokenwin.run.records import Detail, batched
 from tokenwin.run.run import Run
 from tokenwin.views import bundle, payload
 from tokenwin.views.explorer import Explorer
@@ -54,10 +54,10 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
     """`above` is HTML to go before the explorer."""
     run = explorer.run
     _check_size(run)
-    groups = list(batched(run._records, _TOKENS_PER_BLOCK))
+    groups = list(batched(run.contents.index, _TOKENS_PER_BLOCK))
 
     def blocks(number: int) -> bytes:
-        records = groups[number]
+        records = [entry.read(Detail.AMOUNTS) for entry in groups[number]]
         details = pack([payload.details(record, run.contents.pairs) for record in records], mostly_text=True)
         tokens = pack(payload.tokens(records, run.contents.pairs))
         return _block(f"tokens-{number}", tokens, len(records)) + _block(f"details-{number}", details)
@@ -72,12 +72,14 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
 
 
 def foreseen_bytes(run: Run) -> float:
-    values = 0
-    for record in run._records:
-        optional = {
-            id(v) for m in OPTIONAL for p in run.contents.pairs if (v := stored(record, m, p)) is not None
-        }
-        values += record.n_tokens * (2 + len(run.contents.pairs) + len(optional))
+    values, pairs = 0, run.contents.pairs
+    for entry in run.contents.index:
+        optional = sum(
+            is_stored(entry, name, pair)
+            for name, (of_student, _) in OPTIONAL.items()
+            for pair in (pairs[:1] if of_student else pairs)
+        )
+        values += entry.n_tokens * (2 + len(pairs) + optional)
     return values * _BYTES_PER_VALUE
 
 
@@ -95,8 +97,9 @@ def _check_size(run: Run) -> None:
 def _alternatives(run: Run, room: float) -> list[bytes]:
     """The top-k lists of every rollout, or of none."""
     blocks = []
-    for row, record in enumerate(run._records):
-        if (lists := payload.alternatives(record, run.contents.pairs)) is not None:
+    for row, entry in enumerate(run.contents.index):
+        has_lists = any(score.holds("top_ids") for score in entry.scores)
+        if has_lists and (lists := payload.alternatives(entry.read(Detail.TOP_TOKENS), run.contents.pairs)):
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tokenwin.analysis.values import METRICS, SIGNED, token_values
 from tokenwin.run.delta import delta
-from tokenwin.run.optional import OPTIONAL, stored
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
+from tokenwin.run.optional import OPTIONAL, is_stored, stored
+from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout, Score
 from tokenwin.run.run import Run
 from tokenwin.run.spans import deltas_of, inner_tokens, spread, summed
 from tokenwin.text.arrays import Floats, Mask
@@ -27,14 +27,12 @@ _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word tak
 
 def manifest(run: Run) -> dict[str, Any]:
     """The run in outline: a value per rollout for each thing that the page sorts or filters by."""
-    records, provenance = run._records, run.provenance
-    optional = [
-        m for m in OPTIONAL if any(stored(r, m, p) is not None for r in records for p in _or_student(run))
-    ]
+    records, student = run.contents.index, run.contents.provenance.student
+    optional = [m for m in OPTIONAL if any(is_stored(r, m, p) for r in records for p in _or_student(run))]
     basic = [m for m in METRICS if m not in OPTIONAL]
     return {
-        "student": (provenance.get("student") or {}).get("label"),
-        "pairs": [_pair_outline(records, pair) for pair in run.contents.pairs],
+        "student": student and student.label,
+        "pairs": _pair_outlines(run),
         "metrics": [
             m
             for m in (*basic, *optional)
@@ -144,17 +142,20 @@ def _or_student(run: Run) -> list[Pair]:
     return run.contents.pairs or [STUDENT_PAIR]
 
 
-def _pair_outline(records: Sequence[Rollout], pair: Pair) -> dict[str, Any]:
-    mean, peak, unscored = [], [], 0
-    for record in records:
-        written, deltas = record.segment != TOOL, deltas_of(record, pair)
-        unscored += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
-        deltas = deltas[written]
-        finite = deltas[np.isfinite(deltas)]
-        known = len(finite) > 0 and not record.misaligned
-        mean.append(float(finite.mean(dtype=np.float64)) if known else None)
-        peak.append(float(np.abs(finite).max()) if known else None)
-    return {"teacher": pair[0], "context": pair[1], "mean": mean, "peak": peak, "unscored": unscored}
+def _pair_outlines(run: Run) -> list[dict[str, Any]]:
+    outlines: dict[Pair, dict[str, Any]] = {
+        pair: {**pair._asdict(), "mean": [], "peak": [], "unscored": 0} for pair in run.contents.pairs
+    }
+    for record in run.contents.records(Detail.LOGPROBS):
+        written = record.segment != TOOL
+        for pair, outline in outlines.items():
+            deltas = deltas_of(record, pair)
+            outline["unscored"] += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
+            finite = deltas[written & np.isfinite(deltas)]
+            known = len(finite) > 0 and not record.misaligned
+            outline["mean"].append(float(finite.mean(dtype=np.float64)) if known else None)
+            outline["peak"].append(float(np.abs(finite).max()) if known else None)
+    return list(outlines.values())
 
 
 def _pieces(records: Sequence[Rollout]) -> dict[str, Any]:

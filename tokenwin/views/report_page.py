@@ -25,7 +25,7 @@ def write_report(report: Report, title: str, path: Path) -> None:
     run, notes = report.sums.run, []
     if page.foreseen_bytes(run) > page.SLOW_BYTES:
         cited = {example["rollout"] for examples in report.findings["examples"] for example in examples}
-        cited |= {*report.pushed_tokens["rollout"], run._records[0].rollout}
+        cited |= {*report.pushed_tokens["rollout"], run.contents.index[0].rollout}
         notes = [
             f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
             "all."

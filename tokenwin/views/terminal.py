@@ -1,7 +1,5 @@
 """What tokenwin prints about a run."""
 
-import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,33 +9,22 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tokenwin.analysis.summary import summary_of
+from tokenwin.analysis.summary import summary
 from tokenwin.errors import count, warn
 from tokenwin.run import store
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import STUDENT_PAIR, Rollout
-from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
+from tokenwin.run.run import Run
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.text.literal import literal
 
 _LEFT_OUT = {"n_unscored": "unscored", "n_zero": "zero prob.", "n_misaligned": "misaligned"}
 
 
 def print_saved_run(path: Path) -> None:
-    """The short summary after scoring, read a rollout at a time."""
-    records = store.read(path)
-    first = next(records)
-    verdicts = Verdicts.of_run(store.read(path))
-    outcomes: list[float | None] = []  # right or wrong, or else the rewards
-
-    def whole() -> Iterator[tuple[Rollout, slice]]:
-        for record in itertools.chain([first], records):
-            outcomes.append(record.reward if verdicts.rewards_only else verdicts.of(record))
-            yield record, slice(None)
-
-    # Only imported rollouts can differ in who has scored them.
-    holders = [first] if first.origin == "sampled" else store.read(path)
-    pairs = dict.fromkeys(s.pair for record in holders for s in record.scores if s.pair != STUDENT_PAIR)
-    table = summary_of(whole(), list(pairs), DEFAULT_TIE, verdicts)
+    """The short summary after scoring."""
+    run = Run(store.index(path))
+    table, verdicts = summary(run), run.contents.verdicts
+    outcomes = [entry.reward if verdicts.rewards_only else verdicts.of(entry) for entry in run.contents.index]
     graded = np.array([outcome for outcome in outcomes if outcome is not None])
     told = (
         f"mean reward {graded.mean():.4g}"

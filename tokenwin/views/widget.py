@@ -8,6 +8,7 @@ import traitlets
 
 from tokenwin.analysis.bins import Axis
 from tokenwin.errors import InputError
+from tokenwin.run.records import Detail
 from tokenwin.run.tables import tokens_table
 from tokenwin.views import bundle
 from tokenwin.views.explorer import Explorer
@@ -38,10 +39,10 @@ class ExplorerWidget(anywidget.AnyWidget):
         """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""
         run, chosen = self._explorer.run, self._selected
         if not chosen:  # not drawn yet
-            spans = [(record, run.contents.span(record)) for record in run._records]
+            spans = list(run.contents.spans(Detail.AMOUNTS))
             return tokens_table(spans, run.contents.pairs[:1], self._explorer.tie)
         spans = []
-        for record in (run._records[row] for row in sorted(chosen["rows"])):
+        for record in (run.contents.index[row].read(Detail.AMOUNTS) for row in sorted(chosen["rows"])):
             span = slice(0, record.n_tokens)
             if chosen["axis"]:
                 starts, ends = Axis(**chosen["axis"]).ranges(record.n_tokens, span)

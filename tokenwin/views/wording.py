@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.metrics import Unit, unit_of
 from tokenwin.analysis.report import NO_ACCURACY, Report
 from tokenwin.errors import count
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
@@ -44,20 +45,18 @@ class Finding:
 def figure(value: float, metric: str, *, signed: bool = False) -> str:
     if np.isnan(value):
         return "-"
-    sign = "+" if signed else ""
-    if metric.endswith(("share", "accuracy", "signal", "ratio", "gain")) or metric.startswith("pass@"):
+    sign, unit = "+" if signed else "", unit_of(metric)
+    if unit is Unit.SHARE:
         return f"{value:{sign}.0%}" if abs(value) >= 0.1 or not value else f"{value:{sign}.1%}"
-    if metric.startswith("rank_correlation"):
+    if unit is Unit.CORRELATION:
         return f"{round(value, 2) + 0:+.2f}"
-    if metric.endswith("reward") and 0 < abs(value) < 0.1:  # rewards come on any scale
+    if unit is Unit.REWARD and 0 < abs(value) < 0.1:  # rewards come on any scale
         return f"{value:{sign}#.3g}" if abs(value) > 1e-12 else f"{0:{sign}.3f}"
-    if metric.endswith("length") and not metric.startswith("auroc"):
+    if unit is Unit.TOKENS:
         return f"{value:{sign},.0f}"
-    if metric.startswith("auroc"):
+    if unit is Unit.AUROC:
         return f"{value:{sign}.2f}"
-    return (
-        f"{round(value, 3) + 0:{'+' if metric.endswith(('delta', 'excess', 'gap', 'contrast')) else sign}.3f}"
-    )
+    return f"{round(value, 3) + 0:{'+' if unit is Unit.SIGNED else sign}.3f}"
 
 
 def with_interval(value: float, low: float, high: float, metric: str, *, signed: bool = False) -> str:

@@ -1,0 +1,91 @@
+"""How metrics come from a run's sums. Each gives its value on the real sample, then in each resample."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tokenwin.analysis.bootstrap import Totals, ratio
+from tokenwin.analysis.outcome import Draws
+from tokenwin.analysis.sums import LIKE_PROBABILITY
+
+Formula = Callable[[Totals], Draws]
+
+
+def per(top: str, bottom: str, factor: float = 1) -> Formula:
+    return lambda t: (factor * ratio(t[top], t[bottom]), t.problems_with(t.table[bottom]))
+
+
+def mean(group: str) -> Formula:
+    return per(f"{group}.sum", f"{group}.n")
+
+
+def mean_outside(group: str) -> Formula:
+    def draws(t: Totals) -> Draws:
+        rest = t.table["all.n"] - t.table[f"{group}.n"]
+        return ratio(t["all.sum"] - t[f"{group}.sum"], t["all.n"] - t[f"{group}.n"]), t.problems_with(rest)
+
+    return draws
+
+
+def _less(first: Formula, second: Formula) -> Formula:
+    def draws(t: Totals) -> Draws:
+        (a, a_problems), (b, b_problems) = first(t), second(t)
+        return a - b, min(a_problems, b_problems)
+
+    return draws
+
+
+def excess_of(group: str) -> Formula:
+    return _less(mean(group), mean_outside(group))
+
+
+def signal_of(group: str) -> Formula:
+    return per(f"{group}.abs", "all.abs")
+
+
+def top_percent(t: Totals) -> Draws:
+    """Tokens at the very edge of the top 1% fill it up, so that equal deltas give 1%."""
+    edge = ratio(t["top_percent_edge"], t["all.n"])
+    signal = t["above top percent.abs"] + edge * (t["all.n"] / 100 - t["above top percent.n"])
+    return np.minimum(ratio(signal, t["all.abs"]), 1), t.problems_with(t.table["all.abs"])
+
+
+def hesitation(t: Totals) -> Draws:
+    """Bin by bin of the student's probability, since unlikely tokens have larger deltas of any kind."""
+    excess: Any = 0
+    n: Any = 0
+    for i in range(len(LIKE_PROBABILITY) + 1):
+        matched = np.where(t[f"plain {i}.n"] > 0, t[f"hesitant {i}.n"], 0)
+        gap = mean(f"hesitant {i}")(t)[0] - mean(f"plain {i}")(t)[0]
+        excess, n = excess + matched * np.nan_to_num(gap), n + matched
+    return ratio(excess, n), t.problems_with(t.table["hesitation.n"])
+
+
+def accuracy_gain(t: Totals) -> Draws:
+    """Problem by problem, where both have been graded."""
+    teachers, students = (
+        ratio(*(t.per_problem(t.table[f"{who}{c}"]) for c in ("right", "graded"))) for who in ("own.", "")
+    )
+    both = ~np.isnan(teachers - students)
+    gains = t.resampled(np.nan_to_num(teachers - students))
+    return ratio(gains, t.resampled(both.astype(np.float64))), int(both.sum())
+
+
+def effective_sample(t: Totals) -> Draws:
+    return ratio(t["weight"] ** 2, t["all.n"] * t["weight_square"]), t.problems_with(t.table["all.n"])
+
+
+def pass_at(totals: Totals, k: int) -> Draws:
+    """The chance that k of a problem's rollouts, drawn without replacement, hold a right one."""
+    graded, right = (
+        totals.per_problem(totals.table[name]).astype(int).tolist() for name in ("graded", "right")
+    )
+    each = [
+        1 - math.comb(n - c, k) / math.comb(n, k) if n >= k else 0 for n, c in zip(graded, right, strict=True)
+    ]
+    enough = np.array(graded) >= k
+    return ratio(
+        totals.resampled(np.array(each, np.float64)), totals.resampled(enough.astype(np.float64))
+    ), int(enough.sum())
