@@ -55,7 +55,7 @@ AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", *OVERLAPS)
 AT_OTHERS_TOP = ("teacher_at_student_top", "student_at_teacher_top")
 TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
 _DETAILS = {
-    **dict.fromkeys(AMOUNTS, Detail.AMOUNTS),
+    **dict.fromkeys([*AMOUNTS, "sampler_logprob"], Detail.AMOUNTS),
     "entropy": Detail.ENTROPY,
     **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts"], Detail.TOP_TOKENS),
 }

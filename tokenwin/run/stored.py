@@ -14,7 +14,7 @@ import numpy as np
 from tokenwin.run.records import AMOUNTS, TOP_LISTS, Detail, Entry, Outline, Rollout, ScoreEntry, detail_of
 
 SMALL_BYTES = 32 << 20  # a run with less data is read whole, and its file is closed
-CACHE_BYTES = 160 << 20  # for all open runs together
+CACHE_BYTES = 128 << 20  # for all open runs together
 
 
 class _Kept(NamedTuple):

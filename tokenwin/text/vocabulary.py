@@ -74,7 +74,7 @@ class Vocabulary:
     def first_difference(self, other: "Vocabulary") -> int | None:
         """The first id that both tables hold and spell differently."""
         shared = min(self.size, other.size)
-        mine, theirs = (v._pieces[:shared].to_numpy(zero_copy_only=False) for v in (self, other))
+        mine, theirs = (v._pieces[:shared].to_numpy(zero_copy_only=False) for v in (self, other))  # noqa: SLF001
         differing = np.flatnonzero(mine != theirs)
         return int(differing[0]) if len(differing) else None
 

@@ -1,6 +1,7 @@
 """The Python side of the explorer, which the file, the server and the notebook widget share."""
 
 import importlib.util
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from tokenwin.errors import InputError, missing_extra
 from tokenwin.run.contents import no_teacher
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.optional import detail_for
-from tokenwin.run.records import STUDENT_PAIR, Detail
+from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
@@ -75,10 +76,14 @@ class Explorer:
 
     def opening(self) -> bytes:
         """All that the first picture needs."""
-        manifest, axis = payload.manifest(self.run), self._axis
-        first = GridQuestion(0, -1, manifest["metrics"][0], 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
+        axis, metric = self._axis, payload.metrics_of(self.run)[0]
+        first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
+        outlines = [payload.PairOutline(*pair) for pair in self.run.contents.pairs]
+        grid = self._grid(first, outlines)
         extras = {"title": self.title, "notes": self._notes, "view": self._view}
-        return pack({"manifest": manifest | extras, "question": first, "grid": self._grid(first)})
+        return pack(
+            {"manifest": payload.manifest(self.run, outlines) | extras, "question": first, "grid": grid}
+        )
 
     def answer(self, asked: Any) -> bytes:
         """Raises InputError for anything that the page would not ask."""
@@ -99,14 +104,22 @@ class Explorer:
             return pack(payload.details(entry.read(Detail.LOGPROBS), pairs))
         return pack(payload.alternatives(entry.read(Detail.TOP_TOKENS), pairs))
 
-    def _grid(self, asked: GridQuestion) -> dict[str, Any]:
+    def _grid(self, asked: GridQuestion, outlines: Sequence[payload.PairOutline] = ()) -> dict[str, Any]:
+        """Fills `outlines` on the way, which spares a second scan of the run."""
         within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
         if asked.metric not in METRICS or asked.segment not in (None, *SEGMENTS) or not within:
             raise InputError("Not a question about this run: unknown metric, segment or range")
         pairs = [*self.run.contents.pairs, STUDENT_PAIR]
         pair, baseline = pairs[asked.pair], pairs[asked.baseline]
+
+        def whole_rollouts() -> Iterator[tuple[Rollout, slice]]:
+            for record in self.run.contents.records(detail_for(asked.metric)):
+                for outline in outlines:
+                    outline.add(record)
+                yield record, slice(0, record.n_tokens)
+
         grid = bin_values(
-            ((r, slice(0, r.n_tokens)) for r in self.run.contents.records(detail_for(asked.metric))),
+            whole_rollouts(),
             Axis(asked.align, asked.lo, asked.hi, asked.bins),
             *(asked.metric, pair, asked.tie, baseline),
             asked.segment,

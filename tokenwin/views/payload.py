@@ -4,6 +4,7 @@ import difflib
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from tokenwin.analysis.values import METRICS, SIGNED, token_values
 from tokenwin.run.delta import delta
 from tokenwin.run.optional import OPTIONAL, is_stored, stored
-from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout, Score
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.run.run import Run
 from tokenwin.run.spans import deltas_of, inner_tokens, spread, summed
 from tokenwin.text.arrays import Floats, Mask
@@ -25,19 +26,43 @@ _PREVIEW_CHARACTERS = 100
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long
 
 
-def manifest(run: Run) -> dict[str, Any]:
+@dataclass
+class PairOutline:
+    """For each rollout, the mean delta and the largest, which the page sorts by."""
+
+    teacher: str | None
+    context: str | None
+    mean: list[float | None] = field(default_factory=list)
+    peak: list[float | None] = field(default_factory=list)
+    unscored: int = 0
+
+    def add(self, record: Rollout) -> None:
+        pair = Pair(self.teacher, self.context)
+        written, deltas = record.segment != TOOL, deltas_of(record, pair)
+        self.unscored += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
+        finite = deltas[written & np.isfinite(deltas)]
+        known = len(finite) > 0 and not record.misaligned
+        self.mean.append(float(finite.mean(dtype=np.float64)) if known else None)
+        self.peak.append(float(np.abs(finite).max()) if known else None)
+
+
+def metrics_of(run: Run) -> list[str]:
+    """What the page can colour by."""
+    entries, pairs = run.contents.index, run.contents.pairs
+    optional = [
+        m for m in OPTIONAL if any(is_stored(e, m, p) for e in entries for p in pairs or [STUDENT_PAIR])
+    ]
+    basic = [m for m in METRICS if m not in OPTIONAL]
+    return [m for m in (*basic, *optional) if pairs or (m not in SIGNED and m.startswith("student"))]
+
+
+def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
     """The run in outline: a value per rollout for each thing that the page sorts or filters by."""
     records, student = run.contents.index, run.contents.provenance.student
-    optional = [m for m in OPTIONAL if any(is_stored(r, m, p) for r in records for p in _or_student(run))]
-    basic = [m for m in METRICS if m not in OPTIONAL]
     return {
         "student": student and student.label,
-        "pairs": _pair_outlines(run),
-        "metrics": [
-            m
-            for m in (*basic, *optional)
-            if run.contents.pairs or (m not in SIGNED and m.startswith("student"))
-        ],
+        "pairs": outlines,
+        "metrics": metrics_of(run),
         "segments": SEGMENTS,
         "rollouts": {
             **{
@@ -114,7 +139,10 @@ def alternatives(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any] | Non
         "scores": [
             None
             if score is None or score.top_ids is None
-            else {"piece": np.searchsorted(record.piece_ids, score.top_ids), "logprob": score.top_logprob}
+            else {
+                "piece": np.searchsorted(record.piece_ids, score.top_ids).astype(np.int32),
+                "logprob": score.top_logprob,
+            }
             for score in scores
         ],
     }
@@ -136,26 +164,6 @@ def _inner(records: Sequence[Rollout], pair: Pair) -> Mask | None:
     return np.concatenate(
         [np.zeros(r.n_tokens, bool) if m is None else m for r, m in zip(records, masks, strict=True)]
     )
-
-
-def _or_student(run: Run) -> list[Pair]:
-    return run.contents.pairs or [STUDENT_PAIR]
-
-
-def _pair_outlines(run: Run) -> list[dict[str, Any]]:
-    outlines: dict[Pair, dict[str, Any]] = {
-        pair: {**pair._asdict(), "mean": [], "peak": [], "unscored": 0} for pair in run.contents.pairs
-    }
-    for record in run.contents.records(Detail.LOGPROBS):
-        written = record.segment != TOOL
-        for pair, outline in outlines.items():
-            deltas = deltas_of(record, pair)
-            outline["unscored"] += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
-            finite = deltas[written & np.isfinite(deltas)]
-            known = len(finite) > 0 and not record.misaligned
-            outline["mean"].append(float(finite.mean(dtype=np.float64)) if known else None)
-            outline["peak"].append(float(np.abs(finite).max()) if known else None)
-    return list(outlines.values())
 
 
 def _pieces(records: Sequence[Rollout]) -> dict[str, Any]:
