@@ -52,6 +52,8 @@ FUNCTIONS = {
     "summary": "run, tie=0.05, *, include_misaligned=False",
     "weights_chart": "run, window=32, **options",
 }
+FUNCTIONS["connect"] = FUNCTIONS["score"]
+SESSION = {"close": "", "score": FUNCTIONS["score"]}
 METHODS = {
     "first": "k",
     "last": "k",
@@ -63,7 +65,7 @@ METHODS = {
     "top_tokens": "",
     "where": "query",
 }
-CLASSES = ["InputError", "Problem", "Run", "TokenwinError", "TokenwinWarning"]
+CLASSES = ["InputError", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
 FLAGS = {
     "score": (
         "--student --teacher --context --tokenizer --teacher-tokenizer --trust-remote-code --dataset "
@@ -132,6 +134,9 @@ def test_the_arguments_and_their_defaults():
     public = [name for name in dir(tw.Run) if not name.startswith("_")]
     assert {name: arguments(getattr(tw.Run, name)) for name in public if name != "provenance"} == METHODS
     assert "provenance" in public
+    assert {
+        name: arguments(getattr(tw.Session, name)) for name in dir(tw.Session) if name[0] != "_"
+    } == SESSION
     assert [f.name for f in dataclasses.fields(tw.Problem)] == [
         "messages",
         "answer",

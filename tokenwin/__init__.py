@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tokenwin.inputs.sample import sample
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
-    from tokenwin.scoring.session import score
+    from tokenwin.scoring.session import Session, connect, score
     from tokenwin.views.charts import (
         breakdown_chart,
         compare_chart,
@@ -39,6 +39,7 @@ __all__ = [
     "InputError",
     "Problem",
     "Run",
+    "Session",
     "TokenwinError",
     "TokenwinWarning",
     "advantage_weights",
@@ -46,6 +47,7 @@ __all__ = [
     "breakdown_chart",
     "compare",
     "compare_chart",
+    "connect",
     "contrast_chart",
     "delta_chart",
     "explore",
@@ -71,6 +73,7 @@ _MODULES = {
     "InputError": "errors",
     "Problem": "run.problem",
     "Run": "run.run",
+    "Session": "scoring.session",
     "TokenwinError": "errors",
     "TokenwinWarning": "errors",
     "advantage_weights": "analysis.weights",
@@ -78,6 +81,7 @@ _MODULES = {
     "breakdown_chart": "views.charts",
     "compare": "analysis.compare",
     "compare_chart": "views.charts",
+    "connect": "scoring.session",
     "contrast_chart": "views.charts",
     "delta_chart": "views.charts",
     "explore": "views.explore",

@@ -96,14 +96,15 @@ def test_missing_scores_end_with_3_until_a_rerun_fills_them(score, teacher):
     assert "already complete" in score().stderr
 
 
-def test_a_dry_run_prints_the_first_prompts_and_does_nothing_else(score, student, teacher):
+def test_a_dry_run_prints_prompts_and_a_bill_but_samples_and_writes_nothing(score, student, teacher):
     PROBLEMS.write_text(json.dumps({"question": "Why? Use \\boxed{}.", "answer": "7"}))
     before = files()
     done = score("--dry-run", "--context", "answer_only")
     hint = "\n\nThe correct final answer is 7. Reach it by your own reasoning."
-    prompts = re.split(r"(?m)^--- .* ---\n", done.stdout)[1:]
+    _, *prompts, bill = re.split(r"(?m)^--- .* ---\n", done.stdout)
     assert prompts == [chat("Why? Use \\boxed{}." + extra) + "\n" for extra in ("", hint)]
-    assert (done.code, student.requests, teacher.requests, files()) == (0, [], [], before)
+    assert bill.startswith("rollouts")
+    assert (done.code, student.sampling_requests, teacher.sampling_requests, files()) == (0, [], [], before)
 
 
 def test_markup_and_escapes_in_a_prompt_are_shown_literally(score):

@@ -90,7 +90,7 @@ class Local:
         """Scoring goes between two sampling steps, so that a finished rollout waits for no other."""
         try:
             engine = self._engine = self._engine or await _in_thread(self._load)
-            while self._to_score or self._sampling or self._to_sample:
+            while self._has_work():
                 await (self._score_batch(engine) if self._to_score else self._sampling_step(engine))
         except Exception as error:  # torch and transformers raise many kinds; none may leave a caller waiting
             failure = (
@@ -103,6 +103,12 @@ class Local:
                 for _, result in queue:
                     _settle(result, failure)
                 queue.clear()
+
+    def _has_work(self) -> bool:
+        """Forgets the requests of a call that was interrupted."""
+        self._to_score[:] = [job for job in self._to_score if not job[1].done()]
+        self._to_sample[:] = [job for job in self._to_sample if not job[1].done()]
+        return bool(self._to_score or self._sampling or self._to_sample)
 
     def _load(self) -> Engine:
         from tokenwin.backends.engine import Engine

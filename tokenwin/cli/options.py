@@ -1,16 +1,13 @@
 """What several commands take alike."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-DEFAULT_RUN = Path("run.parquet")
+from tokenwin.scoring.options import DEFAULT_RUN as DEFAULT_RUN
+from tokenwin.scoring.options import READABLE as READABLE
+
 DEFAULT_TIE = 0.05  # as run/delta.py's, which would cost `--help` the import of numpy
-READABLE = (
-    "A run, a folder of shards or steps, or another tool's rollouts: slime, verl, TRL, Qwen2.5-Math, "
-    "eval JSONL, chats, or rows of prompt and response."
-)
 
 Tie = Annotated[float, typer.Option(min=0, help="Deltas within this many nats of 0 are ties.")]
 Tokenizer = Annotated[

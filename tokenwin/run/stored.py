@@ -74,7 +74,8 @@ class StoredRollout(Entry, kw_only=True, eq=False):
     place: Any  # a `Place`
 
     @classmethod
-    def of(cls, record: Rollout, place: Place) -> "StoredRollout":
+    def of(cls, record: Rollout, place: Place | None) -> "StoredRollout":
+        """With no place, it only describes the rollout, and cannot be read."""
         scores = [
             StoredScore(**_shared(score, ScoreEntry), fields=score.fields_held()) for score in record.scores
         ]

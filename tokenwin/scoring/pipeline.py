@@ -14,6 +14,7 @@ from tokenwin.run.journal import Journal
 from tokenwin.run.records import (
     NOT_SCORED,
     STUDENT_PAIR,
+    Detail,
     Prompt,
     Rollout,
     Score,
@@ -44,7 +45,7 @@ class Pipeline:
         self._unsampled: Counter[str] = Counter()
         self._earlier_answers = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
         self._problems_begun: set[int] = set()
-        self._given_pairs = {s.pair for r in plan.given or () for s in r.scores if s.logprob is not None}
+        self._given_pairs = {s.pair for r in plan.given or () for s in r.scores if s.holds("logprob")}
         self._at_once = [teacher for teacher in plan.teachers if not teacher.context.sees_rollout]
         self._later = [teacher for teacher in plan.teachers if teacher.context.sees_rollout]
 
@@ -90,7 +91,8 @@ class Pipeline:
             self._progress.advance(sampled=1)
         else:
             try:
-                record = await self._sample(job) if job.given is None else self._adopt(job.given)
+                given = job.given.read(Detail.TOP_TOKENS) if job.given else None
+                record = await self._sample(job) if given is None else self._adopt(given)
             except RequestFailed as reason:
                 self._unsampled[str(reason)] += 1
                 self._progress.advance(sampled=1, scored=len(plan.scorers))

@@ -82,14 +82,16 @@ class ChatTokenizer:
         """The template has placed any BOS already, so no special token is added."""
         return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)
 
-    def check_spelling(self, text: str) -> None:
-        """A prompt's ids must spell the prompt."""
+    def check_spelling(self, text: str) -> Ints:
+        """A prompt's ids, which must spell the prompt."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"it holds half of a character, {text[error.start]!r}") from None
-        if fault := self.vocabulary.misspelling(self.encode(text), text):
+        ids = self.encode(text)
+        if fault := self.vocabulary.misspelling(ids, text):
             raise InputError(f"the tokenizer of {self.name} {fault}")
+        return ids
 
     def encode_alike(self, texts: Iterable[str]) -> Iterator[Ints]:
         """As `encode` for each, but a message that comes again is not tokenised again."""

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import tee
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +15,16 @@ from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.run.prompts import chained
 from tokenwin.run.provenance import Imported, Provenance, day_of
-from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Entry, Prompt, Rollout, Score, response_fields
+from tokenwin.run.records import (
+    NOT_SCORED,
+    STUDENT_PAIR,
+    Detail,
+    Entry,
+    Prompt,
+    Rollout,
+    Score,
+    response_fields,
+)
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
@@ -27,6 +36,7 @@ from tokenwin.text.tokenizer import TextTokenizer
 from tokenwin.text.turns import between_tools, interleaved
 
 _BATCH = 64  # rollouts
+_E = TypeVar("_E", bound=Entry)
 
 
 class _Turns(NamedTuple):
@@ -87,10 +97,11 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
 
 
 def as_student_wrote(
-    records: list[Rollout], tokenizer: ChatTokenizer, options: Mapping[str, Any]
-) -> list[Rollout]:
+    records: Sequence[_E], tokenizer: ChatTokenizer, options: Mapping[str, Any]
+) -> list[_E | Rollout]:
     """`options` are those of the student's chat template. A chat that it rejects stays without tokens."""
-    done, rejected = [], []
+    done: list[_E | Rollout] = []
+    rejected = []
     for record in records:
         try:
             done.append(_as_written(record, tokenizer, options))
@@ -104,9 +115,11 @@ def as_student_wrote(
     return with_plain_tokens(done, tokenizer)
 
 
-def with_plain_tokens(records: list[Rollout], tokenizer: ChatTokenizer) -> list[Rollout]:
+def with_plain_tokens(records: Sequence[_E], tokenizer: ChatTokenizer) -> list[_E | Rollout]:
     """Leaves the chat template out of it, so a teacher's tokenizer may stand in for the student's."""
-    return _plain(records, tokenizer.plain)
+    lacking = [record.read(Detail.TOP_TOKENS) for record in records if lacks_tokens(record)]
+    tokenised = iter(_plain(lacking, tokenizer.plain) if lacking else ())  # the others stay in their file
+    return [next(tokenised) if lacks_tokens(record) else record for record in records]
 
 
 def lacks_tokens(record: Entry) -> bool:
@@ -115,10 +128,11 @@ def lacks_tokens(record: Entry) -> bool:
     return not outline.has_texts and (outline.has_ids or not outline.n_tokens)
 
 
-def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> Rollout:
+def _as_written(entry: _E, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> _E | Rollout:
     """Once any score belongs to its tokens, they stay."""
-    if any(score.logprob is not None for score in record.scores):
-        return record
+    if any(score.holds("logprob") for score in entry.scores):
+        return entry
+    record = entry.read(Detail.TOP_TOKENS)
     if record.transcript:
         pieces, prompts, finish = _turns_of(record, tokenizer, options)
         record = replace(record, finish=finish, scores=[Score(reason=NOT_SCORED, prompts=prompts)])
@@ -130,7 +144,7 @@ def _as_written(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str,
             scores, text = [Score(reason=NOT_SCORED, prompts=[Prompt(text=prompt)])], record.response
             bare = replace(record, ids=None, byte_len=None, segment=record.segment[:0])
             return replace(bare, response=without_opening(text), scores=scores)
-    return record
+    return entry
 
 
 def _imported(record: Rollout) -> Imported:

@@ -155,6 +155,10 @@ def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
         yield record
 
 
+def goes_on_from(path: Path, plan: Plan) -> bool:
+    return _earlier_output(path, plan) is not None
+
+
 def _earlier_output(path: Path, plan: Plan) -> str | None:
     """The provenance of an output to go on from. One that is also --rollouts is the input instead."""
     replaced = plan.options.overwrite or _is_same_file(path, plan.options.rollouts)

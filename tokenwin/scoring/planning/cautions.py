@@ -1,16 +1,33 @@
 """Warnings about a plan that will run, but may not measure what its author thinks."""
 
-from tokenwin.errors import warn
-from tokenwin.run.records import STUDENT_PAIR
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tokenwin.errors import count, warn
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Rollout
+from tokenwin.scoring.planning.imported import logged_prompt
 from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.contexts import Lacking
 from tokenwin.scoring.prompts.scorer import Scorer
-from tokenwin.text.formats import MARKS, THINK, opens_thinking, without_scaffold
+from tokenwin.text.formats import (
+    MARKS,
+    THINK,
+    closings,
+    opens_thinking,
+    without_left_padding,
+    without_scaffold,
+)
+from tokenwin.text.messages import Message
+from tokenwin.text.transcript import call_style, has_broken_call
 
 _ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects {} first", "starts inside {}"
+_ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
 
 
 def warn_of(plan: Plan) -> None:
     options = plan.options
+    _imported_prompts(plan)
     for label, model in {
         s.model.label: s.model for s in plan.scorers if "enable_thinking" in s.template_kwargs
     }.items():
@@ -25,7 +42,7 @@ def warn_of(plan: Plan) -> None:
         elif not plan.student.model.info.scores_chosen_ids:
             _warn_of_no_chosen_ids("The student's server", "forward", plan.student)
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
-        if not (plan.student or any(score and score.top_ids is not None for score in stored)):
+        if not (plan.student or any(score and score.holds("top_ids") for score in stored)):
             warn("These rollouts lack the student's top tokens, so reverse KL is left out. Give --student.")
         for label, scorer in {s.model.label: s for s in plan.teachers if s.shares_ids}.items():
             if not scorer.model.info.scores_chosen_ids:
@@ -40,7 +57,7 @@ def _warn_of_no_chosen_ids(server: str, which: str, scorer: Scorer) -> None:
 def _student_prompt_text(plan: Plan) -> str | None:
     if plan.given is None:
         return plan.student.prompt_text(plan.rows[0]) if plan.student else None
-    score = plan.given[0].score(STUDENT_PAIR)
+    score = plan.given[0].read(Detail.LOGPROBS).score(STUDENT_PAIR)
     return score.prompts[0].text if score and score.prompts else None
 
 
@@ -81,3 +98,80 @@ def _start(prompt: str, scorer: Scorer | None) -> str | None:
         return _OPENS if marks.switch in prompt else _ANSWERS
     # Without the switch, it may name the mark only to tidy earlier turns.
     return _OPENS if "enable_thinking" in template else None
+
+
+def _imported_prompts(plan: Plan) -> None:
+    """They may not be those that the model had."""
+    records = plan.given or []
+    if plan.earlier.imported.prompts == "question":
+        warn(f"These rollouts hold their questions but not their prompts, so each is asked bare. {_ADVICE}")
+    if plan.student:
+        _compare_with_logged(records, plan.student, plan.options.dataset is not None)
+        _check_thinking(records, plan.student)
+    with_tools = next((row for row in plan.rows if plan.problems[row].tools), None)
+    with_calls = (chat for chat in _chats(records) if '"tool_calls"' in (chat.transcript or ""))
+    calls = {chat.rollout: any(map(has_broken_call, _messages(chat))) for chat in with_calls}
+    broken = [rollout for rollout, is_broken in calls.items() if is_broken]
+    for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
+        tokenizer = scorer.model.tokenizer
+        if with_tools is not None and "tools" not in str(tokenizer.template):
+            warn(f"The chat template of {label} has no place for tools, so it is not shown them.")
+        if calls and call_style(tokenizer) == "none":
+            warn(f"The chat template of {label} has no tool calls, so it gets JSON in <tool_call> tags.")
+        elif broken and call_style(tokenizer) == "object":
+            warn(
+                f"In {count(len(broken), 'rollout')}, such as {broken[0]}, a call's arguments are no JSON "
+                f"object, which the chat template of {label} needs. It gets them in <tool_call> tags."
+            )
+
+
+def _compare_with_logged(records: list[Entry], student: Scorer, has_dataset: bool) -> None:
+    """Trainers log a prompt whole, or without its special tokens."""
+    firsts = {record.problem: record for record in reversed(records) if record.origin != "sampled"}
+    differing, stripped = [], student.model.tokenizer.without_special_tokens
+    for row, record in sorted(firsts.items()):
+        if logged := logged_prompt(record):
+            with suppress(Lacking):
+                text = student.about(record).prompt_text(row)
+                if logged not in (text, without_left_padding(text), stripped(text)):
+                    differing.append((record, logged, text))
+    if differing:
+        record, logged, text = differing[0]
+        who = "Every model gets"
+        if record.origin == "ids":
+            who = "Teachers under a context get"
+        elif not record.why_missing(STUDENT_PAIR):
+            who = "The student's scores are kept, and new teachers get"
+        advice = "Check --dataset and the template's settings with --dry-run." if has_dataset else _ADVICE
+        warn(
+            f"The prompts of {len(differing)} of {count(len(firsts), 'problem')} cannot be rebuilt exactly. "
+            f"Rollout {record.rollout} had {_ends(logged)}, and the student's template gives {_ends(text)}. "
+            f"{who} the rebuilt one. {advice}"
+        )
+
+
+def _check_thinking(records: list[Entry], student: Scorer) -> None:
+    thinks = [
+        any(m.thinking or closings(m.text.encode(errors="replace")) for m in _messages(chat))
+        for chat in _chats(records)
+    ]
+    has_switch = "enable_thinking" in str(student.model.tokenizer.template)
+    has_switch &= not (student.model.tokenizer.marks or THINK).switch  # then it is off unless asked for
+    if thinks and has_switch and not any(thinks) and "enable_thinking" not in student.template_kwargs:
+        warn(
+            "These chats hold no thinking, but the student's template may expect it. If thinking was off, "
+            "give --student-thinking off. If the log dropped it, the replies are scored without it."
+        )
+
+
+def _chats(entries: list[Entry]) -> Iterator[Rollout]:
+    imported = (entry.read(Detail.LOGPROBS) for entry in entries if entry.origin != "sampled")
+    return (record for record in imported if record.transcript)
+
+
+def _messages(record: Rollout) -> list[Message]:
+    return [Message.of(message) for message in json.loads(record.transcript or "[]")]
+
+
+def _ends(text: str) -> str:
+    return repr(text if len(text) <= 160 else f"{text[:100]} ... {text[-50:]}")

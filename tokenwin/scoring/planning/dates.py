@@ -9,7 +9,7 @@ from tokenwin.errors import InputError
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.provenance import Provenance, day_of
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Detail, Rollout
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
 
@@ -36,4 +36,4 @@ def _first_rollouts(plan: Plan, output: Path) -> Iterator[Rollout]:
             yield unfinished
         with suppress(InputError, OSError, StopIteration):  # there is none yet
             yield next(store.read(output))
-    yield from (plan.given or ())[:1]
+    yield from (entry.read(Detail.LOGPROBS) for entry in (plan.given or ())[:1])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Rollout, json_text, problem_fields
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text, problem_fields
 from tokenwin.run.run import Run
 from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.planning.matching import matches
@@ -15,13 +15,12 @@ from tokenwin.scoring.planning.matching import matches
 
 def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     """Rollouts are matched by their question. Its messages replace theirs, unless the file held those."""
-    if any(record.origin == "sampled" for record in run._records):
+    entries = run.contents.index
+    if any(record.origin == "sampled" for record in entries):
         warn("These --rollouts hold their own problems, so --dataset is not used.")
         return run
-    provenance = run.provenance
-    imported = provenance.get("imported") or {}
-    asked = {record.problem: record.as_problem().question for record in run._records}
-    found, exact = _matched([record.as_problem() for record in run._records], dataset)
+    asked = {record.problem: record.as_problem().question for record in entries}
+    found, exact = _matched([record.as_problem() for record in entries], dataset)
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -36,11 +35,11 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     note(
         f"{len(asked) - len(lacking):,} of the rollouts' {count(len(asked), 'problem')} matched in --dataset."
     )
-    is_exact = imported.get("prompts") == "exact"
+    provenance, is_exact = run.provenance, run.contents.provenance.imported.prompts == "exact"
     if not (is_exact or lacking):
-        provenance["imported"] = imported | {"prompts": "dataset"}
+        provenance["imported"] = (provenance.get("imported") or {}) | {"prompts": "dataset"}
     text, records, relabelled = json_text(provenance), [], []
-    for record in run._records:
+    for record in entries:
         logged = record.as_problem()
         same = exact.get((_wording(logged), logged.answer)) or exact.get((_wording(logged), None))
         if problem := same or found.get(asked[record.problem]):
@@ -101,15 +100,16 @@ def _answer(logged: Problem, given: Problem, *, is_same: bool) -> str | None:
     return given.answer if is_same or is_working or logged.question == given.question else logged.answer
 
 
-def _logged_more(record: Rollout, given: Problem) -> bool:
+def _logged_more(record: Entry, given: Problem) -> bool:
     """Whether the log shows a user's message to which the trainer added, say, an instruction."""
     question = record.as_problem().question
     has_roles = logged_prompt(record) not in (None, question)
     return has_roles and len("".join(question.split())) > len("".join(given.question.split()))
 
 
-def logged_prompt(record: Rollout) -> str | None:
+def logged_prompt(entry: Entry) -> str | None:
     """The text of the student's first prompt, as the file held it."""
+    record = entry.read(Detail.LOGPROBS)
     score = record.score(STUDENT_PAIR)
     sent = score.prompts[0].text if score and score.prompts else None
     return json.loads(record.metadata).get("logged_prompt", sent) if record.transcript else sent

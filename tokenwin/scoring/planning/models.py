@@ -1,15 +1,15 @@
 """A model ready for use: its backend, what it said of itself, and its tokenizer."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tokenwin.backends.address import Address
 from tokenwin.backends.protocol import Backend, ModelInfo, RequestFailed
 from tokenwin.errors import InputError, warn
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Detail, Entry
 from tokenwin.scoring.options import Options
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
@@ -44,6 +44,14 @@ class Model:
             )
 
 
+@dataclass
+class Probed:
+    """What a session's probes have found, so that none is sent twice."""
+
+    floors: dict[tuple[Backend, int], float] = field(default_factory=dict)  # by --top-logprobs too
+    first_tokens: set[tuple[object, ...]] = field(default_factory=set)  # how student and teacher were asked
+
+
 def label_of(address: Address, info: ModelInfo) -> str:
     return address.label or (info.alias or info.name).rstrip("/").rpartition("/")[2] or "model"
 
@@ -51,24 +59,29 @@ def label_of(address: Address, info: ModelInfo) -> str:
 class Tokenizers:
     """Finds each model's tokenizer, and loads every one once."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._loaded: dict[str, ChatTokenizer] = {}
+    def __init__(self) -> None:
+        self._loaded: dict[str, dict[bool, ChatTokenizer]] = {}  # by name, then by --trust-remote-code
 
-    async def attach(self, label: str, backend: Backend, info: ModelInfo, *, is_student: bool) -> Model:
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._loaded.pop(name, None)
+
+    async def attach(
+        self, label: str, backend: Backend, info: ModelInfo, options: Options, *, is_student: bool
+    ) -> Model:
         """The student's --tokenizer also serves a teacher whose own cannot be found."""
         flag = "--tokenizer" if is_student else "--teacher-tokenizer"
-        spare = self._options.tokenizer
-        chosen = spare if is_student else self._options.teacher_tokenizer
+        spare = options.tokenizer
+        chosen = spare if is_student else options.teacher_tokenizer
         try:
-            tokenizer = self._load(chosen or info.tokenizer)
+            tokenizer = self._load(chosen or info.tokenizer, options.trust_remote_code)
         except InputError as error:
             if chosen or not spare:
                 raise InputError(
                     f"Cannot load the tokenizer of {label}: {error}. Name it with {flag}, "
                     "as a Hugging Face name or a folder on this machine."
                 ) from error
-            tokenizer = self._load(spare)
+            tokenizer = self._load(spare, options.trust_remote_code)
             warn(
                 f"The tokenizer of {label} is not on this machine, so {spare} and its chat template stand in."
             )
@@ -83,13 +96,14 @@ class Tokenizers:
             warn(f"{tokenizer.name} has no chat template, so {label} gets its messages as plain text.")
         return Model(label, backend, info, tokenizer, id_limit)
 
-    def _load(self, name: str) -> ChatTokenizer:
-        if name not in self._loaded:
-            self._loaded[name] = ChatTokenizer(name, trust_remote_code=self._options.trust_remote_code)
-        return self._loaded[name]
+    def _load(self, name: str, trusted: bool) -> ChatTokenizer:
+        loaded = self._loaded.setdefault(name, {})
+        if trusted not in loaded:
+            loaded[trusted] = ChatTokenizer(name, trust_remote_code=trusted)
+        return loaded[trusted]
 
 
-def shares_ids(student: Model | None, teacher: Model, given: Sequence[Rollout]) -> bool:
+def shares_ids(student: Model | None, teacher: Model, given: Sequence[Entry]) -> bool:
     """Whether the student's ids mean the same to this teacher. With no student here, its rollouts tell."""
     theirs = teacher.tokenizer
     if student is None:
@@ -115,8 +129,9 @@ def shares_ids(student: Model | None, teacher: Model, given: Sequence[Rollout]) 
     return True
 
 
-def decodes_differently(record: Rollout, tokenizer: ChatTokenizer) -> bool:
+def decodes_differently(entry: Entry, tokenizer: ChatTokenizer) -> bool:
     """Only the ids that the tokenizer has are judged."""
+    record = entry.read(Detail.LOGPROBS)
     if record.ids is None or record.byte_len is None:
         return False
     known = record.ids < tokenizer.vocabulary.size

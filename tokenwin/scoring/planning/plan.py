@@ -4,14 +4,17 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import Pair, Rollout, json_text
+from tokenwin.run.provenance import Provenance
+from tokenwin.run.records import Detail, Entry, Pair, json_text
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.planning.models import Probed
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.version import __version__
 
@@ -29,12 +32,17 @@ _TEACHER_SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")
 _SCORING = ("top_logprobs", "teacher_samples", "shard")
 
 
+class PromptSize(NamedTuple):
+    tokens: int
+    bytes: int
+
+
 @dataclass(frozen=True)
 class Job:
     rollout: int
     problem: int
     sample: int
-    given: Rollout | None = None  # with --rollouts, there is nothing to sample
+    given: Entry | None = None  # with --rollouts, there is nothing to sample
 
 
 @dataclass
@@ -45,10 +53,12 @@ class Plan:
     answer_format: str | None
     student: Scorer | None  # only --rollouts can do without
     teachers: list[Scorer]
-    given: list[Rollout] | None = None
-    earlier: dict[str, Any] = field(default_factory=dict)  # the provenance of the given rollouts
+    given: list[Entry] | None = None  # their tokens stay in the file until they are read
+    earlier: Provenance = field(default_factory=Provenance)  # of the given rollouts
     sources: Mapping[int, str | None] = field(default_factory=dict)  # each problem's data set
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
+    prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
+    probed: Probed = field(default_factory=Probed)
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -74,13 +84,18 @@ class Plan:
             if record.problem in rows:
                 yield Job(record.rollout, record.problem, record.sample, record)
 
+    @cached_property
+    def given_digest(self) -> str:
+        records = (entry.read(Detail.LOGPROBS) for entry in self.given or ())
+        return digest([digest([record.rollout, record.response]) for record in records])
+
     def seed(self, *identity: int) -> int:
         """A request's seed, which servers want below 2**31."""
         return int(np.random.SeedSequence([self.options.seed, *identity]).generate_state(1)[0]) >> 1
 
     def provenance(self) -> dict[str, Any]:
         """Work goes on in an existing output only if its `settings` are equal to these."""
-        options, earlier = self.options, self.earlier
+        options, earlier = self.options, self.earlier.as_dict()
         settings = dict(earlier.get("settings") or {})
         if self.given is None:
             settings |= {name: getattr(options, name) for name in _SAMPLING}
@@ -89,7 +104,7 @@ class Plan:
                 "problems_digest": digest(list(self.problems.items())),
             }
         else:
-            settings["rollouts_digest"] = digest([digest([r.rollout, r.response]) for r in self.given])
+            settings["rollouts_digest"] = self.given_digest
             if options.teacher_samples:
                 settings["teacher_sampling"] = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
         chosen = {name: getattr(options, name) for name in _SCORING} | {

@@ -1,49 +1,41 @@
 """Everything that can be known to fail before any sampling, checked cheapest first."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from tokenwin.backends.address import parse_address
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.tokenise import as_student_wrote, with_plain_tokens
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning import cautions
-from tokenwin.scoring.planning.connections import connect_models
+from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.dates import day_of_run
 from tokenwin.scoring.planning.imported import with_problems_from
-from tokenwin.scoring.planning.imported_cautions import warn_of_prompts
 from tokenwin.scoring.planning.models import shares_ids
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.prompt_checks import check_needs, render_prompts
 from tokenwin.scoring.planning.rescoring import check_given, name_of, read_given
 from tokenwin.scoring.planning.selection import Selection, draw, from_datasets, stream_problems
-from tokenwin.scoring.planning.teachers import SELF, combinations
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.prompts.hints import Hints, Pool
 from tokenwin.scoring.prompts.scorer import Scorer
 
 
-async def preflight(options: Options, stack: AsyncExitStack, output: Path) -> Plan:
-    """The backends stay open until `stack` closes. `output` is where the run may have begun already."""
-    student = None if options.student is None else parse_address(os.fspath(options.student))
-    teaching = combinations(options)
-    if student and student.target == SELF:
-        raise InputError("Only a teacher can be 'self'. Give --student a server's URL, a name or a folder.")
-    if not student and any(c.teacher.target == SELF for c in teaching):
-        raise InputError("The teacher 'self' is the student. Name that model with --student.")
+async def preflight(options: Options, connections: Connections, output: Path) -> Plan:
+    """`output` is where the run may have begun already."""
+    cast = Cast.of(options)
+    teaching = cast.teaching
     plan, hints, columns = _problems(options)
     for context in {c.context.name: c.context for c in teaching}.values():
         check_needs(context, plan, hints, columns)
 
-    student_model, teachers = await connect_models(student, [c.teacher for c in teaching], options, stack)
+    student_model, teachers = await connections.models(cast, options)
+    plan.probed = connections.probed
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
-    earlier = (plan.earlier.get("settings") or {}).get("student") or plan.earlier.get("imported") or {}
-    stored = earlier.get("chat_template_kwargs") or {}
+    earlier = plan.earlier.settings.student or plan.earlier.imported
+    stored = earlier.chat_template_kwargs or {}
     student_kwargs = _thinking(
         {**stored, **options.chat_template_kwargs}, options.student_thinking, keep=True
     )
@@ -73,7 +65,6 @@ async def preflight(options: Options, stack: AsyncExitStack, output: Path) -> Pl
     render_prompts(plan)
     if plan.given is not None:
         check_given(plan)
-    warn_of_prompts(plan)
     cautions.warn_of(plan)
     return plan
 
@@ -88,14 +79,15 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
     else:
         run = read_given(options)
         run = run if options.dataset is None else with_problems_from(run, stream_problems(options))
-        firsts = {record.problem: record for record in reversed(run._records)}
+        entries, earlier = run.contents.index, run.contents.provenance
+        firsts = {record.problem: record for record in reversed(entries)}
         everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
         pool = Pool(everything, everything.values())
         chosen = Selection(draw(everything, options), pool, name_of(options.rollouts))
         # The teachers get the instruction that the student had. Foreign prompts already hold theirs.
-        answer_format = (run.provenance.get("settings") or {}).get("answer_format")
-        given = [record for record in run._records if record.problem in chosen.problems]
-        plan = Plan(options, chosen.problems, chosen.name, answer_format, None, [], given, run.provenance)
+        answer_format = earlier.settings.answer_format
+        given = [record for record in entries if record.problem in chosen.problems]
+        plan = Plan(options, chosen.problems, chosen.name, answer_format, None, [], given, earlier)
     if not plan.rows:
         raise InputError(
             f"The shard {options.shard} is empty: there are {len(plan.problems)} problems. Use fewer shards."

@@ -10,6 +10,7 @@ import numpy as np
 from tokenwin.backends.protocol import Refused, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, warn
 from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.records import json_text
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.arrays import Ints
@@ -26,21 +27,36 @@ _SURPRISE = -10.0  # nats
 async def probe(plan: Plan) -> dict[str, Any]:
     """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
     by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
-    scorers = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
+    models = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
+    probed, k = plan.probed, plan.options.top_logprobs
+    untried = [
+        t for t in plan.teachers if plan.student and _asked(plan.student, t) not in probed.first_tokens
+    ]
+    scorers = [s for s in models if (s.model.backend, k) not in probed.floors]
     alone = await _each_alone(scorers, plan)
+    student = alone[0] if scorers and scorers[0] is plan.student else None
+    if plan.student and untried and (plan.student.model.backend, k) in probed.floors:
+        student = await _try(_alone(plan.student, plan.rows, 1))
     floors, _ = await asyncio.gather(
         asyncio.gather(*(_noise(s, plan.rows, first) for s, first in zip(scorers, alone, strict=True))),
-        _first_tokens(plan, alone[0] if plan.student else None),
+        _first_tokens(plan, untried, student),
     )
     for scorer, floor in zip(scorers, floors, strict=True):
+        if floor is not None:
+            probed.floors[scorer.model.backend, k] = floor
         if floor is not None and floor > DEFAULT_TIE:
             warn(
                 f"Two passes of {scorer.model.label} over the same tokens differ by up to {floor:.2f} nats, "
                 f"more than the tie of {DEFAULT_TIE}. Smaller deltas are noise: raise --tie, or serve it in "
-                f"float32.{_leak_advice(scorer, scorers)}"
+                f"float32.{_leak_advice(scorer, models)}"
             )
-    known = [floor for floor in (*floors, plan.earlier.get("noise_floor")) if floor is not None]
+    floors = [probed.floors.get((scorer.model.backend, k)) for scorer in models]
+    known = [floor for floor in (*floors, plan.earlier.noise_floor) if floor is not None]
     return {"noise_floor": max(known, default=None)}
+
+
+def _asked(*scorers: Scorer) -> tuple[object, ...]:
+    return tuple((s.model.backend, s.context.source, json_text(s.template_kwargs)) for s in scorers)
 
 
 async def _each_alone(scorers: list[Scorer], plan: Plan) -> list[Scored | None]:
@@ -111,12 +127,13 @@ async def _noise(scorer: Scorer, rows: list[int], alone: Scored | None) -> float
     return float(np.quantile(spread, 0.99)) if len(spread) else None
 
 
-async def _first_tokens(plan: Plan, student: Scored | None) -> None:
+async def _first_tokens(plan: Plan, untried: list[Scorer], student: Scored | None) -> None:
     """Whether each teacher expects the token that the student is likeliest to start with."""
     if student is None or student.top_ids is None or student.top_logprob is None:
         return
     token = student.top_ids[0, :1]
-    teachers = [t for t in plan.teachers if t.shares_ids and token[0] < t.model.tokenizer.vocabulary.size]
+    plan.probed.first_tokens.update(_asked(plan.student, t) for t in untried if plan.student)
+    teachers = [t for t in untried if t.shares_ids and token[0] < t.model.tokenizer.vocabulary.size]
     scores = await asyncio.gather(*(_try(_score(teacher, plan.rows, token)) for teacher in teachers))
     for teacher, scored in zip(teachers, scores, strict=True):
         if scored is not None and (gap := scored.logprob[0] - student.top_logprob[0, 0]) < _SURPRISE:

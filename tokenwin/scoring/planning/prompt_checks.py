@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.run.records import Rollout, json_text
+from tokenwin.run.records import Detail, Entry, json_text
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
-from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.plan import Plan, PromptSize
 from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
 from tokenwin.scoring.prompts.contexts import Context, Lacking, TemplateContext
 from tokenwin.scoring.prompts.hints import Hints
@@ -54,13 +54,17 @@ def check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) 
 
 def render_prompts(plan: Plan) -> None:
     """Also proves that their ids spell them, and keeps a digest by which a changed one is noticed."""
+    sizes = plan.prompt_sizes
     for scorer in plan.scorers:
         digest, rejected, seen = hashlib.sha256(), {}, set()
         for row, own in sorted(_each_asked(scorer, plan), key=lambda asked: asked[0]):
             try:
                 request = own.request(row)
                 if (key := (row, hash(json_text(request)))) not in seen:  # most samples share their prompt
-                    digest.update(own.checked_text(request, row).encode(errors="replace"))
+                    ids, text = own.checked(request, row)
+                    digest.update(data := text.encode(errors="replace"))
+                    size = PromptSize(len(ids), len(data))
+                    sizes[scorer.pair, row] = max(size, sizes.get((scorer.pair, row), size))
                     seen.add(key)
             except Lacking:
                 continue
@@ -92,7 +96,7 @@ def first_prompts(plan: Plan) -> Iterator[str]:
             yield f"--- {scorer}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
 
 
-def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Rollout, Attempt | None]]:
+def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Entry, Attempt | None]]:
     """Each rollout of --rollouts, and what the context sees of it, if that is known before the run."""
     records = {record.rollout: record for record in plan.given or ()}
     if not context.sees_rollout or grades_will_change(plan):
@@ -100,11 +104,11 @@ def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Rollout, Atte
         return
     verdicts = verdicts_of(records.values(), plan, [context])
     for group in sibling_groups(records.values()):
-        attempts = attempts_of(group, records.__getitem__, verdicts)
+        attempts = attempts_of(group, lambda rollout: records[rollout].read(Detail.LOGPROBS), verdicts)
         yield from zip(map(records.__getitem__, group), attempts, strict=True)
 
 
-def verdicts_of(records: Iterable[Rollout], plan: Plan, contexts: Iterable[Context]) -> Verdicts:
+def verdicts_of(records: Iterable[Entry], plan: Plan, contexts: Iterable[Context]) -> Verdicts:
     verdicts = Verdicts.of_run(records)
     if plan.options.right_above is not None:
         verdicts = replace(verdicts, threshold=plan.options.right_above)

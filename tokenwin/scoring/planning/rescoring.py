@@ -10,7 +10,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
@@ -29,21 +29,22 @@ def read_given(options: Options) -> Run:
     # With a data set, the options that find a prompt and a label are about that.
     keys = options.keys if options.dataset is None else Keys(response=options.response_key)
     run = rollouts if isinstance(rollouts, Run) else read_run(rollouts, options.tokenizer, keys)
-    if not any(record.ids is not None or lacks_tokens(record) for record in run._records):
+    entries, settings = run.contents.index, run.contents.provenance.settings
+    if not any(record.outline.has_ids or lacks_tokens(record) for record in entries):
         raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
-    if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in run._records):
+    if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in entries):
         raise InputError("These rollouts hold no log-probs of the student. Name its model with --student.")
-    if options.shard and (shard := (run.provenance.get("settings") or {}).get("shard")):
+    if options.shard and (shard := settings.shard):
         raise InputError(
             f"These rollouts are already the shard {shard}. Name its folder, or leave --shard out."
         )
-    stored_k = (run.provenance.get("settings") or {}).get("top_logprobs")
+    stored_k = settings.top_logprobs
     if stored_k and options.top_logprobs not in (0, stored_k):
         raise InputError(
             f"These rollouts hold the top {stored_k} tokens, and a KL over another number would not compare "
             f"with theirs. Give --top-logprobs {stored_k}."
         )
-    students = (record.score(STUDENT_PAIR) for record in run._records)
+    students = (record.score(STUDENT_PAIR) for record in entries)
     if options.student is None and any(score and score.source == "sampler" for score in students):
         warn(
             "The student's log-probs are the sampler's, which a temperature other than 1 or a top-p below 1 "
@@ -58,7 +59,7 @@ def name_of(rollouts: Any) -> str | None:
 
 def check_given(plan: Plan) -> None:
     assert plan.given is not None
-    settings = plan.earlier.get("settings") or {}
+    settings = plan.earlier.as_dict().get("settings") or {}
     if plan.student and (earlier := settings.get("student")):
         was, now = (
             f"{s['model']} ({s['weight_version']})" for s in (earlier, plan.settings_of(plan.student))
@@ -74,12 +75,12 @@ def check_given(plan: Plan) -> None:
                 f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
                 f"{plan.student.model.label}. Correct --student or --tokenizer."
             )
-    scored = {score.pair for record in plan.given for score in record.scores if score.logprob is not None}
+    scored = {score.pair for record in plan.given for score in record.scores if score.holds("logprob")}
     for scorer in plan.teachers:
         label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
         stored = settings.get("teachers", {}).get(label, {})
         # A label stands for one model, under whatever context.
-        names = {(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
+        names = {Pair(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
         for pair in (pair for pair in names if pair in scored):
             earlier = stored.get(pair.context, {})
             if differs := [name for name in names[pair] if earlier.get(name) != now_settings.get(name)]:
@@ -98,9 +99,11 @@ def check_given(plan: Plan) -> None:
 
 def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
     """As after an edit to a context's function, or with another seed for its masks."""
-    for record, attempt in given_attempts(plan, scorer.context):
-        score = record.score(scorer.pair)
-        if record.problem in plan.problems and score and score.logprob is not None and score.prompts:
+    for entry, attempt in given_attempts(plan, scorer.context):
+        if entry.why_missing(scorer.pair):
+            continue
+        record = entry.read(Detail.LOGPROBS)
+        if (score := record.score(scorer.pair)) and score.prompts:
             with contextlib.suppress(RequestFailed):
                 if score.prompts[0].text not in (
                     None,

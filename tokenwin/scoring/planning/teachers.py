@@ -10,7 +10,8 @@ from tokenwin.backends.address import Address, parse_address
 from tokenwin.errors import InputError
 from tokenwin.run.records import CONTEXT_ALIASES
 from tokenwin.scoring.functions import find_function, names_a_function
-from tokenwin.scoring.options import Options, thinking_mode
+from tokenwin.scoring.option_rules import thinking_mode
+from tokenwin.scoring.options import Options
 from tokenwin.scoring.prompts.contexts import (
     BUILT_IN,
     SAME_AS_STUDENT,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Entry, Rollout
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.text.formats import MARKS, thinking
 from tokenwin.text.turns import own_words
@@ -33,7 +33,7 @@ STAND_IN = Attempt("[the response]", 0.0, False, "[its feedback]")
 STAND_IN = replace(STAND_IN, siblings=[Attempt("[another response]", 1.0, True, "[its feedback]")])
 
 
-def sibling_groups(records: Iterable[Rollout]) -> list[list[int]]:
+def sibling_groups(records: Iterable[Entry]) -> list[list[int]]:
     """The numbers of the rollouts that were sampled together."""
     groups: dict[tuple[int, int | None], list[int]] = {}
     for record in records:

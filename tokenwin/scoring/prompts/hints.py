@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Entry
 from tokenwin.scoring.grading.answer_format import instruction
 from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt
 from tokenwin.text.chat import ChatTokenizer
@@ -64,7 +64,7 @@ class Hints:
     own: Problem | None = None  # as one rollout's row of a log has it, with that row's metadata and answer
     attempt: Attempt | None = None
 
-    def about(self, record: Rollout, attempt: Attempt | None = None) -> "Hints":
+    def about(self, record: Entry, attempt: Attempt | None = None) -> "Hints":
         own = None if record.origin == "sampled" else record.as_problem()
         return replace(self, own=own, attempt=attempt or self.attempt)
 

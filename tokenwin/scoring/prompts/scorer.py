@@ -9,12 +9,13 @@ from typing import Any
 
 from tokenwin.errors import InputError
 from tokenwin.run.provenance import day_of
-from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Prompt, Rollout
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.prompts.attempts import Attempt
 from tokenwin.scoring.prompts.contexts import Context, Lacking, Request
 from tokenwin.scoring.prompts.hints import Hints
 from tokenwin.text import transcript
+from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import with_prefill
 from tokenwin.text.messages import Message
 from tokenwin.text.prompt_text import on_day
@@ -41,16 +42,16 @@ class Scorer:
     def template_options(self) -> dict[str, Any]:
         return on_day(self.template_kwargs, self.day)
 
-    def about(self, record: Rollout, attempt: Attempt | None = None) -> "Scorer":
+    def about(self, record: Entry, attempt: Attempt | None = None) -> "Scorer":
         """With that rollout's own hint, and its day: those of joined shards may be of several."""
-        day = day_of(record) if self.model.tokenizer.prints_date else None
+        day = day_of(record.read(Detail.LOGPROBS)) if self.model.tokenizer.prints_date else None
         return replace(self, day=day or self.day, hints=self.hints.about(record, attempt))
 
     def prompt(self, row: int) -> Prompt:
         try:
             request = self.request(row)
             # Preflight has proven every other prompt.
-            text = self.checked_text(request, row) if self.context.sees_rollout else self._text(request, row)
+            text = self.checked(request, row)[1] if self.context.sees_rollout else self._text(request, row)
         except InputError as error:
             raise Lacking("cannot be rendered", f"{error}") from error
         return Prompt(
@@ -60,12 +61,10 @@ class Scorer:
     def prompt_text(self, row: int) -> str:
         return self._text(self.request(row), row)
 
-    def checked_text(self, request: Request, row: int) -> str:
-        """The prompt's text, once it is proven that the ids will spell it."""
+    def checked(self, request: Request, row: int) -> tuple[Ints, str]:
+        """The prompt's ids and text, once it is proven that those spell this."""
         text = self._text(request, row)
-        if request.ids is None:
-            self.model.tokenizer.check_spelling(text)
-        return text
+        return self.model.tokenizer.check_spelling(text) if request.ids is None else request.ids, text
 
     def turn_prompts(self, record: Rollout) -> Iterator[str] | None:
         """The text before each reply of an imported chat. None if no template is to say what that was."""

@@ -1,0 +1,226 @@
+"""The most that a plan can still cost in requests, tokens and disk, if each response reaches its limit."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from tokenwin.backends.protocol import Backend
+from tokenwin.errors import warn
+from tokenwin.run import store
+from tokenwin.run.journal import Journal
+from tokenwin.run.records import (
+    AMOUNTS,
+    STUDENT_PAIR,
+    TOP_LISTS,
+    Entry,
+    Rollout,
+    json_text,
+    problem_fields,
+    teacher_samples_by_problem,
+)
+from tokenwin.run.stored import StoredRollout
+from tokenwin.scoring.grading.reasons import is_gap
+from tokenwin.scoring.options import Options
+from tokenwin.scoring.output.files import goes_on_from
+from tokenwin.scoring.planning.plan import Job, Plan, PromptSize
+from tokenwin.scoring.prompts.scorer import Scorer
+
+_TEXT_BYTES = 8  # of a token, over a whole response. English has 4, and a run of spaces more
+_ROLLOUT_BYTES, _SCORE_BYTES, _TEACHER_SAMPLE_BYTES = 1200, 700, 200  # names and small fields
+_PARQUET_BYTES = 40_000  # the schema and the footer
+_PIECE_BYTES = 24  # a top token's id and text, kept once for each rollout
+_JSON_INT, _JSON_FLOAT = 7, 13  # with its comma. Both take 4 bytes in the journal, and no more in Parquet
+
+
+@dataclass
+class Load:
+    """What one model is asked to do."""
+
+    scorer: Scorer
+    samples: int = 0
+    sampled_tokens: int = 0
+    longest_sample: int = 0
+    passes: int = 0
+    scored_tokens: int = 0
+    prompt_tokens: int = 0  # of the scoring passes
+
+
+@dataclass
+class Bill:
+    rollouts: int = 0
+    to_sample: int = 0
+    teacher_samples: int = 0
+    finished: int = 0  # rollouts with every score
+    loads: dict[Backend, Load] = field(default_factory=dict)
+    journal_bytes: int = 0
+    output_bytes: int = 0
+
+    @property
+    def disk_bytes(self) -> int:
+        """The journal is removed only when the output is whole."""
+        return self.journal_bytes + self.output_bytes
+
+    def add_sample(self, scorer: Scorer, tokens: int) -> None:
+        load = self._load(scorer)
+        load.samples += 1
+        load.sampled_tokens += tokens
+        load.longest_sample = max(load.longest_sample, tokens)
+
+    def add_passes(self, scorer: Scorer, passes: int, tokens: int, prompt: PromptSize) -> None:
+        load = self._load(scorer)
+        load.passes += passes
+        load.scored_tokens += tokens
+        load.prompt_tokens += passes * prompt.tokens
+
+    def _load(self, scorer: Scorer) -> Load:
+        return self.loads.setdefault(scorer.model.backend, Load(scorer))
+
+
+def bill_of(plan: Plan, path: Path, journal: Journal) -> Bill:
+    """Leaves out the work that the output at `path` and its journal hold."""
+    output = path if goes_on_from(path, plan) else None
+    done = {entry.rollout: entry for entry in _earlier_work(plan, output, journal)}
+    bill, stored = Bill(), Counter[str]()
+    for job in plan.jobs():
+        _add_rollout(bill, stored, plan, job, done.get(job.rollout, job.given))
+    answered = teacher_samples_by_problem([*done.values(), *(plan.given or ())])
+    for row in plan.rows if plan.options.teacher_samples else ():
+        kept = {s.key for s in answered.get(row, ()) if s.n_tokens and not is_gap(s.reason)}
+        for teacher in plan.teachers:
+            for number in range(plan.options.teacher_samples):
+                prompt = _prompt(plan, teacher, row, plan.options.max_new_tokens)
+                if prompt and (*teacher.pair, number) not in kept:
+                    bill.teacher_samples += 1
+                    bill.add_sample(teacher, _room(plan, teacher, prompt))
+    if bill.loads or journal or not output:
+        provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
+        binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
+        resumes = journal and not plan.options.overwrite
+        bill.journal_bytes = max(binary + provenance - (journal.path.stat().st_size if resumes else 0), 0)
+        if path.suffix.lower() == ".jsonl":
+            numbers = _JSON_INT * stored["ints"] + _JSON_FLOAT * stored["floats"]
+            bill.output_bytes = numbers + stored["bytes"] + stored["pieces"] + bill.rollouts * provenance
+        else:
+            bill.output_bytes = binary + stored["pieces"] + _PARQUET_BYTES
+    return bill
+
+
+def warn_of_disk(bill: Bill, path: Path, options: Options) -> None:
+    folder = next(folder for folder in path.absolute().parents if os.path.isdir(folder))
+    try:
+        free = shutil.disk_usage(folder).free
+    except OSError:  # some network file systems do not tell
+        return
+    if bill.disk_bytes > free:
+        advice = "Free some, choose an --output on another disk"
+        if options.output is None and path.is_absolute():  # from Python, into a temporary folder
+            advice = "Free some, set TMPDIR or give an output on another disk"
+        warn(
+            f"This job may need {decimal(bill.disk_bytes)} of disk, if every response reaches the length "
+            f"limit, and {folder} has {decimal(free)} free. {advice}, or lower --max-problems, "
+            "--max-new-tokens or --top-logprobs."
+        )
+
+
+def _earlier_work(plan: Plan, output: Path | None, journal: Journal) -> Iterator[Entry]:
+    """Without their tokens. The journal's come last, as they are newer."""
+    sources: list[Iterable[Entry]] = []
+    if output:
+        sources.append(store.index(output) if output.suffix.lower() == ".parquet" else store.read(output))
+    if not plan.options.overwrite:
+        sources.append(journal)
+    for source in sources:
+        yield from (StoredRollout.of(e, None) if isinstance(e, Rollout) else e for e in source)
+
+
+def _add_rollout(bill: Bill, stored: Counter[str], plan: Plan, job: Job, entry: Entry | None) -> None:
+    """`entry` is the rollout, if it exists already. `stored` counts the values that the files will hold."""
+    student, k = plan.student, plan.options.top_logprobs
+    own_prompt = plan.prompt_sizes.get((STUDENT_PAIR, job.problem), PromptSize(0, 0))
+    bill.rollouts += 1
+    if entry is None:
+        assert student is not None
+        tokens, turns = _room(plan, student, own_prompt), 1
+        bill.to_sample += 1
+        bill.add_sample(student, tokens)
+    else:  # where a template rewrites earlier turns, each turn of a chat takes a pass
+        tokens, turns = entry.n_tokens, max(entry.outline.n_turns, 1) if entry.origin == "retokenised" else 1
+    chat = 2 * tokens if turns > 1 else 0  # the later turns' prompts, and the chat's own text
+    problem = json_text(problem_fields(entry.as_problem() if entry else plan.problems[job.problem]))
+    answers = _TEACHER_SAMPLE_BYTES * len(plan.teachers) * plan.options.teacher_samples
+    stored["bytes"] += _ROLLOUT_BYTES + answers + len(problem.encode()) + (tokens + chat) * _TEXT_BYTES
+    stored["ints"] += 2 * tokens  # its id; its length and its segment
+    stored["floats"] += tokens
+    listed = 0
+
+    def add_score(prompt: PromptSize, amounts: int, lists: int, top: int) -> None:
+        nonlocal listed
+        stored["bytes"] += _SCORE_BYTES + prompt.bytes
+        stored["ints"] += prompt.tokens + chat + tokens * top
+        stored["floats"] += tokens * (1 + amounts + lists * top)
+        listed += tokens * top
+
+    for score in entry.scores if entry else ():
+        if score.holds("logprob"):
+            prompt = plan.prompt_sizes.get((score.pair, job.problem), own_prompt)
+            top = (plan.earlier.settings.top_logprobs or k) * score.holds("top_ids")
+            add_score(prompt, sum(map(score.holds, AMOUNTS)), sum(map(score.holds, TOP_LISTS[1:])), top)
+            stored["ints"] += 3 * tokens * score.holds("span_ends")
+    due = [scorer for scorer in plan.scorers if _is_due(plan, scorer, entry)]
+    bill.finished += not due
+    for scorer in due:
+        if (size := _prompt(plan, scorer, job.problem, tokens)) is None:
+            continue
+        bill.add_passes(scorer, turns, tokens, size)
+        if not (k and scorer.shares_ids):
+            add_score(size, 0, 0, 0)
+            stored["ints"] += 0 if scorer.shares_ids else 3 * tokens
+        elif scorer is student:
+            add_score(size, 1, 1, k)
+        else:
+            add_score(size, len(AMOUNTS), len(TOP_LISTS) - 1, k)
+            if student and student.model.info.scores_chosen_ids:  # for its values at the teacher's top ids
+                bill.add_passes(student, turns, tokens, own_prompt)
+    vocabulary = max((scorer.model.id_limit for scorer in plan.scorers), default=listed)
+    stored["pieces"] += _PIECE_BYTES * min(listed, vocabulary)
+
+
+def _is_due(plan: Plan, scorer: Scorer, entry: Entry | None) -> bool:
+    """As the pipeline decides it, but from a run's index."""
+    score = entry.score(scorer.pair) if entry else None
+    if entry is None or score is None or not score.holds("logprob") or score.source == "sampler":
+        return True
+    if not (plan.options.top_logprobs and entry.outline.n_written) or score.holds("span_ends"):
+        return False
+    if not score.holds("top_ids") or scorer is plan.student:
+        return not score.holds("top_ids")
+    students = entry.score(STUDENT_PAIR)
+    can_reverse = scorer.model.info.scores_chosen_ids and (
+        plan.student or (students and students.holds("top_ids"))
+    )
+    can_forward = plan.student and plan.student.model.info.scores_chosen_ids
+    return bool(
+        (can_reverse and not score.holds("reverse_kl")) or (can_forward and not score.holds("forward_kl"))
+    )
+
+
+def _prompt(plan: Plan, scorer: Scorer, row: int, response_tokens: int) -> PromptSize | None:
+    """None where the problem lacks what the context needs, so that nothing is sent."""
+    size = plan.prompt_sizes.get((scorer.pair, row))
+    if scorer.context.sees_rollout:  # its hint may come to hold a response
+        tokens, n_bytes = size or (0, 0)
+        return PromptSize(tokens + response_tokens, n_bytes + response_tokens * _TEXT_BYTES)
+    if size is None and plan.given and (scorer is plan.student or scorer.is_asked_as_student):
+        return PromptSize(0, 0)  # it may get the prompt that the rollout holds
+    return size
+
+
+def _room(plan: Plan, scorer: Scorer, prompt: PromptSize) -> int:
+    wanted, limit = plan.options.max_new_tokens, scorer.model.info.max_tokens
+    known = 0 if scorer.context.sees_rollout else prompt.tokens
+    return wanted if limit is None else max(min(wanted, limit - known), 0)
