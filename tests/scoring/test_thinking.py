@@ -113,7 +113,7 @@ def test_a_different_eos_is_warned_of_before_scoring_and_reported_apart(warned, 
     assert (
         "ends with '<|endoftext|>' and tiny-tokenizer with '<|im_end|>'" in warned(**options, dry_run=True)[1]
     )
-    assert not teacher.requests
+    assert not student.sampling_requests
     assert warned(**options)[0].tokens().segment.tolist() == ["response", "response", "stop"]
 
 
