@@ -81,7 +81,7 @@ FLAGS = {
     "report": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
     "compare": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
     "show": "--rollout --teacher --context --tie --tokenizer --response-key --right-above",
-    "convert": "--tokenizer --to --response-key",
+    "convert": "--tokenizer --to --response-key --overwrite",
     "demo": "--output --overwrite",
 }
 COLUMNS = {

@@ -1,14 +1,17 @@
 """Reading text files as people save them, and writing files without ever harming an existing one."""
 
+import difflib
 import gzip
 import io
 import json
 import os
+import re
 import secrets
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -38,8 +41,35 @@ def expanded(path: PathLike) -> Path:
 def existing(path: PathLike) -> Path:
     found = expanded(path)
     if not os.path.exists(found):
-        raise InputError(f"{found} does not exist. Check the path; the current folder is {Path.cwd()}.")
+        raise InputError(
+            f"{found} does not exist{but_near(found)}. Check the path; the current folder is {Path.cwd()}."
+        )
     return found
+
+
+def near_match(path: Path) -> Path | None:
+    """A path that exists, and that this one may be a slip for."""
+    found = Path()
+    for part in path.parts:
+        if not os.path.exists(found / part):
+            try:
+                names = {name.lower(): name for name in os.listdir(found)}
+            except (OSError, ValueError):
+                return None
+            if not (close := difflib.get_close_matches(part.lower(), names, 1, 0.7)):
+                return None
+            part = names[close[0]]
+        found /= part
+    return None if found == path else found
+
+
+def but_near(path: Path) -> str:
+    """To follow the words that `path` does not exist."""
+    return f" (did you mean {near}?)" if (near := near_match(path)) else ""
+
+
+def followed(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 @contextmanager
@@ -157,9 +187,9 @@ def check_writable(path: Path) -> None:
         raise InputError(f"The output {path} is not an ordinary file. Name another.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        probe = _beside(path)
-        probe.touch()
-        probe.unlink()
+        _remove_dead_drafts(followed(path))
+        with _draft(followed(path)):
+            pass
     except OSError as error:
         raise InputError(f"Cannot write {path}: {gist(error)}. Choose another output.") from error
 
@@ -169,20 +199,90 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Write a file that appears whole, by rename, or not at all."""
     check_writable(path)
     target = path.resolve()  # keep a symbolic link a link
-    draft = _beside(target)
     try:
-        with draft.open("wb") as file:
-            with suppress(OSError):  # a private file stays private
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with _draft(target) as draft:
+            with draft.open("wb") as file:
+                with suppress(OSError):  # a private file stays private
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         raise TokenwinError(f"Could not write {path}: {gist(error)}. Fix that and try again.") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold an output against other processes, by whichever of its names they know it."""
+    import filelock
+
+    target = followed(path)
+    lock_path = target.with_name(target.name + ".lock")
+    lock = filelock.FileLock(lock_path, thread_local=False)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock.acquire(timeout=0))
+            stack.callback(_remove, lock_path)
+            with suppress(FileNotFoundError, PermissionError):  # a hard link has a lock file of its own
+                if os.stat(target).st_nlink > 1:
+                    stack.enter_context(_held(target))
+        except (filelock.Timeout, BlockingIOError):
+            raise InputError(
+                f"Another process is writing {path}. Wait for it, or choose another --output."
+            ) from None
+        except OSError as error:
+            raise TokenwinError(
+                f"Cannot lock {lock_path}: {gist(error)}. Choose another --output."
+            ) from error
+        yield
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """A hidden file beside `path`. It is locked, which tells it from one that a killed process left."""
+    while True:
+        draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+        draft.touch()
+        with ExitStack() as stack:
+            stack.callback(_remove, draft)
+            try:
+                stack.enter_context(_held(draft))
+            except (BlockingIOError, FileNotFoundError):
+                continue  # another process took it for dead in that moment
+            if os.path.exists(draft):
+                yield draft
+                return
+
+
+def _remove_dead_drafts(path: Path) -> None:
+    pattern = re.compile(re.escape(f".{path.name[:50]}.") + r"[0-9a-f]{8}\.tmp")
+    with suppress(OSError):  # a folder may be writable and not readable
+        for draft in map(path.with_name, filter(pattern.fullmatch, os.listdir(path.parent))):
+            with suppress(OSError), _held(draft) as is_ours:
+                if is_ours or sys.platform == "win32":  # which refuses to remove an open file
+                    draft.unlink()
+
+
+@contextmanager
+def _held(path: Path) -> Iterator[bool]:
+    """Lock the file itself, or raise BlockingIOError. False where the file system has no locks."""
+    if sys.platform == "win32":
+        yield False
+        return
+    import fcntl
+
+    with path.open("r+b") as file:
+        is_ours = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            is_ours = False
+        yield is_ours
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -23,12 +23,13 @@ def serve(tiny_tokenizer):
 
 @pytest.fixture
 def no_probes(monkeypatch):
-    """For tests that count or break requests: preflight sends none of its own."""
+    """For tests that count or break requests: none is sent for the noise floor or a fingerprint."""
 
     async def nothing(plan):
         return {}
 
     monkeypatch.setattr("tokenwin.scoring.output.files.probe", nothing)
+    monkeypatch.setattr("tokenwin.scoring.output.files.measure", nothing)
 
 
 @pytest.fixture

@@ -229,6 +229,8 @@ class Http:
                     self._lost[alias] = Failure(
                         "weights changed", f"the server now has {now.name}, version {now.weight_version}"
                     )
+                elif {None, "auto"}.isdisjoint((now.dtype, before.dtype)) and now.dtype != before.dtype:
+                    self._lost[alias] = Failure("weights changed", f"the server now runs in {now.dtype}")
         return True
 
 

@@ -1,16 +1,22 @@
 """`tokenwin convert`."""
 
+import filecmp
 import os
+import tempfile
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenwin.cli.options import READABLE, ResponseKey, Tokenizer
 from tokenwin.errors import InputError, count
-from tokenwin.files import expanded
+from tokenwin.files import expanded, locked
 from tokenwin.text.literal import literal
+
+if TYPE_CHECKING:
+    from tokenwin.run.records import Rollout
+    from tokenwin.run.run import Run
 
 
 class Layout(str, Enum):
@@ -28,6 +34,9 @@ def convert(
     to: Annotated[
         Layout, typer.Option(help="A run, or the eval JSONL that the research scripts and their viewer read.")
     ] = Layout.RUN,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace OUT if it holds another run.")
+    ] = False,
 ) -> None:
     """Write a run or another tool's rollouts as Parquet, JSONL or eval JSONL."""
     from tokenwin.inputs.foreign import eval_export
@@ -36,15 +45,52 @@ def convert(
     source, target = expanded(source), expanded(target)
     if os.path.realpath(source) == os.path.realpath(target):
         raise InputError(f"{target} is the input too. Choose another name for the output.")
-    if to == Layout.EVAL_JSONL:
-        eval_export.check_output(target)
+    (eval_export.check_output if to == Layout.EVAL_JSONL else _check_run_output)(target)
+    with locked(target):
         run = load(source, tokenizer, response_key=response_key)
-        eval_export.write(run._records, target)
-    else:
-        _check_run_output(target)
-        run = load(source, tokenizer, response_key=response_key)
-        run.save(target)
+        may_replace = overwrite or not os.path.exists(target) or os.path.getsize(target) == 0
+        (_write_eval_jsonl if to == Layout.EVAL_JSONL else _write_run)(run, target, may_replace)
     print(literal(f"Wrote {count(len(run), 'rollout')} to {target}"))
+
+
+def _write_run(run: "Run", target: Path, may_replace: bool) -> None:
+    """An earlier conversion may be replaced, as nothing in it is lost."""
+    from tokenwin.run import store
+    from tokenwin.run.records import Detail
+
+    entries = {entry.rollout: entry for entry in run.contents.index}
+    for record in () if may_replace else store.read(target):
+        entry = entries.get(record.rollout)
+        if entry is None or _content(entry.read(Detail.TOP_TOKENS)) != _content(record):
+            raise _holds_another(target)
+    run.save(target)
+
+
+def _write_eval_jsonl(run: "Run", target: Path, may_replace: bool) -> None:
+    from tokenwin.inputs.foreign import eval_export
+    from tokenwin.run.records import Detail
+
+    records = run.contents.records(Detail.AMOUNTS)
+    if may_replace:
+        eval_export.write(records, target)
+        return
+    with tempfile.TemporaryDirectory(prefix="tokenwin-") as folder:
+        eval_export.write(records, again := Path(folder, "again.jsonl"))
+        if not filecmp.cmp(again, target, shallow=False):
+            raise _holds_another(target)
+
+
+def _content(record: "Rollout") -> str:
+    """Without the provenance, as an import records when it was made."""
+    import msgspec
+
+    from tokenwin.run.records import json_text
+
+    return json_text(msgspec.structs.replace(record, provenance="{}"))
+
+
+def _holds_another(target: Path) -> InputError:
+    return InputError(f"{target} holds another run. Choose another name, or replace it with --overwrite.")
 
 
 def _check_run_output(target: Path) -> None:

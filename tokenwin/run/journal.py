@@ -1,13 +1,13 @@
 """The journal: finished work, appended beside the output as it arrives, so that a killed run can go on.
 
-It is a row of frames, each with a checksum. The first holds the provenance; every other holds a rollout,
-or a grade or score to lay over it. Only the frames' offsets stay in memory.
+It is a row of frames, each with a checksum. The first holds the provenance; the others hold a rollout, a
+grade or score to lay over it, or a newer provenance. Only the frames' offsets stay in memory.
 """
 
 import os
+import re
 import struct
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +16,8 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from tokenwin.errors import InputError, TokenwinError, gist
+from tokenwin.errors import InputError, TokenwinError, count, gist
+from tokenwin.files import followed
 from tokenwin.run.records import Rollout, Score, TeacherSample, finite_or_none
 from tokenwin.text.segments import with_answer
 
@@ -24,6 +25,9 @@ MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
 _HEADER = -1  # the "rollout" of the first frame
 _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
+_RECORD = b"\x81\xa6record"  # how the body of a rollout's frame starts
+_BODY = re.compile(b'\x81(?:\xa6record|\xa5score|\xa5grade|\xaeteacher_sample)|{"tokenwin"')  # and any body
+_BLOCK = 1 << 20
 
 
 class ExtractedAnswer(msgspec.Struct):
@@ -70,17 +74,22 @@ _decoder = msgspec.msgpack.Decoder(
 
 
 def journal_path(output: Path) -> Path:
-    return output.with_name(output.name + ".journal")
+    """Beside the file that a link leads to, so that each of its names finds the same one."""
+    by_name, real = (path.with_name(path.name + ".journal") for path in (output, followed(output)))
+    return by_name if os.path.exists(by_name) and not os.path.exists(real) else real
 
 
 class Journal:
-    """Opens for reading. A frame that a kill or a full disk cut short counts as never written."""
+    """Opens for reading. A frame that a kill or a full disk cut short counts as never written.
+
+    So does a damaged frame, and those after it are still read. `damage` tells of both.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.provenance: str | None = None
-        self._offsets: dict[int, list[int]] = defaultdict(list)
-        self._end = 0
+        self._offsets: dict[int, list[int]] = {}
+        self._end = self._damaged = self._cut_bytes = 0
         self._file: IO[bytes] | None = None
         if path.exists():
             try:
@@ -112,6 +121,12 @@ class Journal:
         if self._file is not None:
             self._file.close()
 
+    def damage(self, *, at_the_end: bool = True) -> str | None:
+        """What could not be read. The end of a journal that is being written is often cut."""
+        if self._damaged:
+            return f"{self.path} is damaged in {count(self._damaged, 'place')}, and the rest of it was read."
+        return f"The last entry of {self.path} is not whole." if self._cut_bytes and at_the_end else None
+
     def start(self, provenance: str) -> None:
         """Begin an empty journal, in place of any that is there."""
         self.close()
@@ -128,7 +143,13 @@ class Journal:
             self._file = self.path.open("r+b", buffering=0)
             self._file.truncate(self._end)
 
+    def amend(self, provenance: str) -> None:
+        if provenance != self.provenance:
+            self._write(_framed(_HEADER, provenance.encode()))
+            self.provenance = provenance
+
     def add(self, rollout: int, part: Rollout | Score | Grade | TeacherSample) -> None:
+        """A rollout takes the place of all that was added under its number."""
         if isinstance(part, Rollout):
             entry = _Entry(record=msgspec.structs.replace(part, provenance="{}"))
         elif isinstance(part, Score):  # made anew, which converts the values set since
@@ -137,12 +158,11 @@ class Journal:
             entry = _Entry(grade=part) if isinstance(part, Grade) else _Entry(teacher_sample=part)
         offset = self._end
         self._write(_framed(rollout, _encoder.encode(entry)))
-        self._offsets[rollout].append(offset)
+        self._index(rollout, offset, is_record=isinstance(part, Rollout))
 
     def get(self, rollout: int) -> Rollout:
         """The rollout with the latest of each score, which are in the order first added."""
-        assert self._file is not None and self.provenance is not None
-        first, *later = (_decoder.decode(_frame_at(self._file, at)[1]) for at in self._offsets[rollout])
+        first, *later = map(self._entry_at, self._offsets[rollout])
         record = first.record
         assert record is not None
         scores = {score.pair: score for score in record.scores}
@@ -154,22 +174,42 @@ class Journal:
         added = [entry.teacher_sample for entry in later if entry.teacher_sample is not None]
         samples = {sample.key: sample for sample in (*record.teacher_samples, *added)}
         record.teacher_samples = [samples[key] for key in sorted(samples)]
-        record.scores, record.provenance = list(scores.values()), self.provenance
+        record.scores, record.provenance = list(scores.values()), self.provenance or "{}"
         return record
+
+    def _entry_at(self, offset: int) -> _Entry:
+        assert self._file is not None
+        self._file.seek(offset)
+        rollout, size, checksum = _FRAME.unpack(self._file.read(_FRAME.size))
+        body = self._file.read(size)
+        if _checksum(rollout, body) != checksum:
+            raise TokenwinError(f"{self.path} was damaged while it was open. Run the same command again.")
+        return _decoder.decode(body)
+
+    def _index(self, rollout: int, offset: int, *, is_record: bool) -> None:
+        if is_record:
+            self._offsets[rollout] = [offset]
+        elif rollout in self._offsets:  # else its rollout lay in a damaged frame
+            self._offsets[rollout].append(offset)
 
     def _scan(self, file: IO[bytes]) -> None:
         if not MAGIC.startswith(file.read(len(MAGIC))):
             raise InputError(f"{self.path} is not a journal of this tokenwin. Move it away, then run again.")
-        offset = len(MAGIC)
-        while True:
-            rollout, body = _frame_at(file, offset)
-            if not body:
-                return
+        offset, end = len(MAGIC), os.fstat(file.fileno()).st_size  # another process may be adding to it
+        while offset < end:
+            if (frame := _whole_frame(file, offset, end)) is None:
+                if (later := _next_frame(file, offset + 1, end)) is None:
+                    self._cut_bytes = end - offset
+                    return
+                offset, self._damaged = later, self._damaged + 1
+                continue
+            rollout, size = frame
+            file.seek(offset + _FRAME.size)
             if rollout == _HEADER:
-                self.provenance = body.decode()
+                self.provenance = file.read(size).decode()
             else:
-                self._offsets[rollout].append(offset)
-            self._end = offset = offset + _FRAME.size + len(body)
+                self._index(rollout, offset, is_record=file.read(len(_RECORD)) == _RECORD)
+            self._end = offset = offset + _FRAME.size + size
 
     def _write(self, data: bytes) -> None:
         assert self._file is not None
@@ -195,15 +235,28 @@ def _framed(rollout: int, body: bytes) -> bytes:
     return _FRAME.pack(rollout, len(body), _checksum(rollout, body)) + body
 
 
-def _frame_at(file: IO[bytes], offset: int) -> tuple[int, bytes]:
-    """A frame's rollout and body. The body is empty if no whole frame is there."""
+def _whole_frame(file: IO[bytes], offset: int, end: int) -> tuple[int, int] | None:
+    """Its rollout and the size of its body, which is read in blocks: a damaged size may be gigabytes."""
     file.seek(offset)
-    head = file.read(_FRAME.size)
-    if len(head) < _FRAME.size:
-        return _HEADER, b""
+    if len(head := file.read(_FRAME.size)) < _FRAME.size:
+        return None
     rollout, size, checksum = _FRAME.unpack(head)
-    body = file.read(min(size, os.fstat(file.fileno()).st_size))  # a damaged size may ask for gigabytes
-    return rollout, body if len(body) == size and _checksum(rollout, body) == checksum else b""
+    if not 0 < size <= end - offset - _FRAME.size:
+        return None
+    found = _checksum(rollout, b"")
+    for start in range(0, size, _BLOCK):
+        found = zlib.crc32(file.read(min(_BLOCK, size - start)), found)
+    return (rollout, size) if found == checksum else None
+
+
+def _next_frame(file: IO[bytes], offset: int, end: int) -> int | None:
+    """The first whole frame from `offset` on. A damaged frame's size cannot be trusted to lead there."""
+    for start in range(offset, end, _BLOCK):
+        file.seek(start + _FRAME.size)
+        for body in _BODY.finditer(file.read(_BLOCK + 32)):  # a little more, as a match may lie on the edge
+            if _whole_frame(file, start + body.start(), end):
+                return start + body.start()
+    return None
 
 
 def _checksum(rollout: int, body: bytes) -> int:

@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from tokenwin.run.fingerprint import Fingerprint
 from tokenwin.run.records import Pair, Rollout, json_text
 from tokenwin.text.prompt_text import printed_day
+
+FUNCTION_DIGESTS = ("reward_digest", "function_digest")  # settings that an older run lacks
 
 
 class ModelFacts(Struct, frozen=True):
@@ -32,6 +35,7 @@ class ScorerSettings(Struct, frozen=True):
     context_template: str | None = None
     mask_ratio: float | None = None
     prompts_digest: str | None = None
+    function_digest: str | None = None  # of a hint about the rollout, whose prompts are not known ahead
 
 
 class Settings(Struct, frozen=True):
@@ -42,6 +46,7 @@ class Settings(Struct, frozen=True):
     max_new_tokens: int | None = None
     answer_format: str | None = None
     reward: str | None = None
+    reward_digest: str | None = None
     top_logprobs: int | None = None
     shard: str | None = None
     student: ScorerSettings | None = None
@@ -71,6 +76,7 @@ class Provenance(Struct, frozen=True):
     settings: Settings = field(default_factory=Settings)
     imported: Imported = field(default_factory=Imported)
     noise_floor: float | None = None
+    fingerprints: dict[str, Fingerprint] = {}  # no setting, as they are equal only within their noise
     unsampled: dict[str, int] = {}  # by reason
     right_above: Any = None
     # Some chat templates print the day. It is no setting, as shards of one run may begin on different days.
@@ -82,6 +88,12 @@ class Provenance(Struct, frozen=True):
     def of(text: str) -> "Provenance":
         known = {name: value for name, value in json.loads(text).items() if value is not None}
         return msgspec.convert(known | {"text": text}, Provenance)
+
+    def dtypes(self) -> dict[str, str]:
+        """Of the models that told their precision."""
+        models = {f"teachers.{label}": facts for label, facts in self.teachers.items()}
+        models["student"] = self.student or ModelFacts()
+        return {name: facts.dtype for name, facts in models.items() if facts.dtype and facts.dtype != "auto"}
 
     def as_dict(self) -> dict[str, Any]:
         return dict(json.loads(self.text))

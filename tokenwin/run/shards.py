@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, warn
-from tokenwin.run.provenance import Provenance, day_of
+from tokenwin.run.fingerprint import Fingerprint, Match, compare
+from tokenwin.run.provenance import FUNCTION_DIGESTS, Provenance, day_of
 from tokenwin.run.records import Detail, json_text
 from tokenwin.run.run import Run
 
@@ -49,6 +50,7 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
             raise InputError(
                 f"{holder[index]} and {path} hold the same rollouts. Name one file, or move the other away."
             )
+    _check_models({path: run.contents.provenance for path, run in parts.items()})
     total = shards[first][1]
     for absent in (str(i) for i in range(int(total)) if str(i) not in holder):
         warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
@@ -68,10 +70,34 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
     return Run(records)
 
 
+def _check_models(parts: dict[Path, Provenance]) -> None:
+    """Each against the first shard that knows the model, as an older one has no fingerprints."""
+    fingerprints: dict[str, tuple[Path, Fingerprint]] = {}
+    dtypes: dict[str, tuple[Path, str]] = {}
+    for path, part in parts.items():
+        for model, dtype in part.dtypes().items():
+            first, known_dtype = dtypes.setdefault(model, (path, dtype))
+            if dtype != known_dtype:
+                raise _other_model(first, path, f"{model}.dtype is {known_dtype} and {dtype}")
+        for key, its in part.fingerprints.items():
+            first, known = fingerprints.setdefault(key, (path, its))
+            quieter, noisier = sorted((known, its), key=lambda fingerprint: fingerprint.noise)
+            if compare(noisier, [quieter.logprobs]) is Match.OTHER:
+                raise _other_model(first, path, f"the {key} had other weights")
+
+
+def _other_model(first: Path, path: Path, how: str) -> InputError:
+    return InputError(
+        f"{first} and {path} are not shards of one run: {how}. "
+        "Score one of them again with --overwrite, or name one file."
+    )
+
+
 def _differing(one: dict[str, Any], other: dict[str, Any], same_day: bool) -> list[str]:
     own = {"shard"} if same_day else {"shard", "prompts_digest"}  # a template may print the date
     if "problems_digest" in one and "rollouts_digest" in one | other:
         own |= {"rollouts_digest", "prompts_digest"}  # a shard that was scored again digests only its part
+    own |= {name for name in FUNCTION_DIGESTS if not all(name in json_text(its) for its in (one, other))}
     one, other = (
         json.loads(json_text(its), object_hook=lambda found: {k: v for k, v in found.items() if k not in own})
         for its in (one, other)
@@ -88,6 +114,7 @@ def _whole_provenance(parts: list[Provenance]) -> str:
             noise_floor=max(
                 (part.noise_floor for part in parts if part.noise_floor is not None), default=None
             ),
+            fingerprints={key: its for part in reversed(parts) for key, its in part.fingerprints.items()},
             unsampled=sum((Counter(part.unsampled) for part in parts), Counter[str]()),
         )
         .text

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from tokenwin import files
-from tokenwin.errors import InputError, TokenwinError, gist
+from tokenwin.errors import InputError, TokenwinError, gist, warn
 from tokenwin.run import jsonl, parquet, stored
 from tokenwin.run.journal import Journal
 from tokenwin.run.records import Detail, Entry, Rollout
@@ -56,6 +56,8 @@ def index(path: Path) -> list[Entry]:
 def journal_index(path: Path) -> list[Entry]:
     """What an unfinished run holds at this moment."""
     source = _OpenJournal(path)
+    if damage := source.journal.damage(at_the_end=False):
+        warn(damage)
     if source.is_small:
         return list(source.journal)
     return [StoredRollout.of(record, Place(source, record.rollout, 0)) for record in source.journal]

@@ -17,10 +17,10 @@ from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.output import files as output
-from tokenwin.scoring.output.progress import ProgressReport, note
+from tokenwin.scoring.output.claim import claimed, output_path
+from tokenwin.scoring.output.files import complete
+from tokenwin.scoring.output.settings import check_settings
 from tokenwin.scoring.output.tally import Tally, warn_of_gaps
-from tokenwin.scoring.pipeline import Pipeline
 from tokenwin.scoring.planning.preflight import preflight
 from tokenwin.scoring.planning.prompt_checks import first_prompts
 from tokenwin.text.literal import literal
@@ -50,14 +50,14 @@ def score(**given: Any) -> Run:
     """
     options = Options.of(given)
     with tempfile.TemporaryDirectory(prefix="tokenwin-", ignore_cleanup_errors=True) as scratch:
-        path = output.output_path(options, Path(scratch, "run.parquet"))
+        path = output_path(options, Path(scratch, "run.parquet"))
         return Run([] if score_to_file(options, path) is None else store.index(path))
 
 
 def score_to_file(options: Options, path: Path) -> Tally | None:
     """Holds only the rollouts in flight in memory. Returns None for a dry run."""
     _allow_many_connections()
-    with output.claimed(path, options), Journal(journal_path(path)) as journal:
+    with claimed(path, options), Journal(journal_path(path)) as journal:
         try:
             tally = _run_in_thread(_score(options, path, journal))
         finally:
@@ -74,20 +74,13 @@ async def _score(options: Options, path: Path, journal: Journal) -> Tally | None
         plan = await preflight(options, stack, path)
         if options.dry_run:  # first, as they are worth seeing even if the output is in the way
             print(literal("\n".join(first_prompts(plan))))
-        output.check_settings(path, journal, plan)
+        check_settings(path, journal, plan)
         graders = Graders(options.reward, options.grade_timeout)
         stack.push_async_callback(graders.close)
         await graders.check()
         if options.dry_run:
             return None
-        if tally := output.finished_already(path, journal, plan):
-            note(f"{path} is already complete, with these settings.")
-            return tally
-        await output.begin(path, journal, plan)
-        samples = plan.n_rollouts + len(plan.rows) * len(plan.teachers) * options.teacher_samples
-        with ProgressReport(samples, plan.n_rollouts * len(plan.scorers)) as progress:
-            unsampled = await Pipeline(plan, journal, graders, progress).run()
-    return output.publish(path, journal, plan, unsampled)
+        return await complete(path, journal, plan, graders)
 
 
 def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:

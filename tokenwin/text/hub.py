@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, gist, warn
-from tokenwin.files import expanded
+from tokenwin.files import but_near, expanded
 
 
 class Unavailable(InputError):
@@ -24,7 +24,7 @@ def model_file(model: str, filename: str) -> Path | None:
     if os.path.isdir(folder):
         return folder / filename if (folder / filename).is_file() else None
     if is_path(model):
-        raise InputError(f"there is no folder {model} on this machine")
+        raise InputError(f"there is no folder {model} on this machine{but_near(folder)}")
 
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -37,7 +37,8 @@ def model_file(model: str, filename: str) -> Path | None:
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
             return None
         raise Unavailable(
-            f"{model} is not a folder here, and the Hugging Face Hub did not supply it ({gist(error)})"
+            f"there is no folder {model} on this machine{but_near(folder)}, "
+            f"and the Hugging Face Hub did not supply it ({gist(error)})"
         ) from error
 
 

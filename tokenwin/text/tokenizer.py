@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenwin.errors import InputError, gist
-from tokenwin.files import PathLike, expanded
+from tokenwin.files import PathLike, but_near, expanded
 from tokenwin.text import formats
 from tokenwin.text.arrays import Ints
 from tokenwin.text.hub import model_file, model_json
@@ -106,7 +106,7 @@ def _load(name: str) -> Loaded:
     if os.path.isfile(path):
         model = str(path.absolute().parent)
     elif name.endswith(".json"):
-        raise InputError("there is no such file")
+        raise InputError(f"there is no such file{but_near(path)}")
     elif (found := model_file(name, "tokenizer.json")) or (found := model_file(name, "tekken.json")):
         path = found
     else:

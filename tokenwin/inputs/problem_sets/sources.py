@@ -122,16 +122,17 @@ def _is_on_hub(name: str, has_part: bool) -> bool:
 
 
 def from_hub(name: str, config: str | None, split: str | None) -> Any:
+    absent = f"{name} does not exist here{files.but_near(Path(name))}"
     try:
         import datasets
     except ImportError as error:
-        what = f"{name} does not exist here, and reading it from the Hugging Face Hub"
+        what = f"{absent}, and reading it from the Hugging Face Hub"
         raise missing_extra(what, "datasets") from error
     try:
         found = datasets.load_dataset(name, config, split=split)
     except Exception as error:  # it raises its HTTP library's errors too
         raise InputError(
-            f"{name} does not exist here, and the Hugging Face Hub did not supply it "
+            f"{absent}, and the Hugging Face Hub did not supply it "
             f"({' '.join(str(error).split())[:400] or gist(error)}). Write it as name:config@split."
         ) from error
     if not isinstance(found, Mapping):

@@ -1,212 +1,153 @@
-"""The output of a run: claim it, go on from what it holds, and write it at the end."""
+"""Bring an output up to the plan: go on from what it and its journal hold, and write it at the end."""
 
-import contextlib
-import json
-import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import filelock
-import numpy as np
-
-from tokenwin.errors import InputError, TokenwinError, count, gist
-from tokenwin.inputs.problem_sets.sources import local_paths
+from tokenwin.errors import InputError, count
 from tokenwin.run import store
-from tokenwin.run.journal import Journal, journal_path
-from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
-from tokenwin.scoring.options import Options
-from tokenwin.scoring.output.progress import note
-from tokenwin.scoring.output.tally import Tally, by_kind
+from tokenwin.run.fingerprint import Fingerprint, key_of
+from tokenwin.run.journal import Journal
+from tokenwin.run.provenance import Provenance
+from tokenwin.run.records import json_text
+from tokenwin.scoring.grading import Graders
+from tokenwin.scoring.output import settings
+from tokenwin.scoring.output.claim import earlier_output
+from tokenwin.scoring.output.edits import Edits
+from tokenwin.scoring.output.progress import ProgressReport, note
+from tokenwin.scoring.output.publishing import publish
+from tokenwin.scoring.output.tally import Tally
+from tokenwin.scoring.pipeline import Pipeline
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.probes import probe
+from tokenwin.scoring.weights.fingerprints import Measured, changed, measure
+from tokenwin.scoring.weights.watch import watching
+
+_Models = Mapping[str, Measured | None]
 
 
-@contextlib.contextmanager
-def claimed(path: Path, options: Options) -> Iterator[None]:
-    """Hold `path` against other processes, having checked that it can be written and is ours to write."""
-    new_folders = [folder for folder in path.parents if not os.path.exists(folder)]
-    try:
-        store.check_output(path)
-        for dataset in [] if options.dataset is None else local_paths(options.dataset):
-            if _is_same_file(path, dataset):
-                raise InputError(f"The output {path} is the data set itself. Choose another --output.")
-            if any(_is_same_file(folder, dataset) for folder in path.resolve().parents):
-                raise InputError(
-                    f"The output {path} is inside the data set {dataset}, and would be read as part of it. "
-                    "Choose another --output."
-                )
-        if _is_same_file(path, options.rollouts) and (options.max_problems or options.shard):
-            raise InputError(f"A part of the rollouts would replace all of {path}. Choose another --output.")
-        if not options.overwrite:
-            _stored_provenance(path)
-        with _locked(path):
-            yield
-    finally:
-        for folder in new_folders:
-            with contextlib.suppress(OSError):  # it stays if anything was written there
-                folder.rmdir()
+async def complete(path: Path, journal: Journal, plan: Plan, graders: Graders) -> Tally:
+    """For an output and a journal that have passed `check_settings`."""
+    models = await measure(plan)
+    stored = earlier_output(path, plan.options)
+    unfinished = _to_go_on_from(journal, plan, models)
+    if stored and not unfinished and (gaps := changed(stored.fingerprints, models)):
+        raise settings.other_weights(path, gaps, plan)
+    if stored and not unfinished and (tally := _finished_already(path, stored, plan)):
+        note(f"{path} is already complete, with these settings.")
+        for key in (key for key in models if not (models[key] and key in stored.fingerprints)):
+            note(f"The weights of its {key} could not be checked against the present ones.")
+        return tally
+    if earlier := unfinished or stored:
+        fingerprints = _with_unknown(earlier.fingerprints, models, set(models), "The earlier work")
+        provenance = _with_digests(earlier, plan)
+    else:
+        fingerprints = _of_a_new_run(plan, models)
+        dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
+        day = {"template_date": dated[0].day} if dated else {}
+        provenance = Provenance.of(json_text(plan.provenance() | day | await probe(plan)))
+    _begin(path, journal, plan, provenance.updated(fingerprints=fingerprints), unfinished, stored)
+    samples = plan.n_rollouts + len(plan.rows) * len(plan.teachers) * plan.options.teacher_samples
+    async with watching(plan, {key: fingerprints[key] for key in models if key in fingerprints}) as watched:
+        with ProgressReport(samples, plan.n_rollouts * len(plan.scorers)) as progress:
+            unsampled = await Pipeline(watched, journal, graders, progress).run()
+    return publish(path, journal, plan, unsampled)
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    lock_path = path.with_name(path.name + ".lock")
-    lock = filelock.FileLock(lock_path, thread_local=False)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is writing {path}. Wait for it, or choose another --output."
-        ) from None
-    except OSError as error:
-        raise TokenwinError(f"Cannot lock {lock_path}: {gist(error)}. Choose another --output.") from error
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            lock_path.unlink()
-        lock.release()
-
-
-def output_path(options: Options, default: Path) -> Path:
-    """With --shard, an output that is not a run file is a folder, which every shard can be given."""
-    path = Path(options.output or default)
-    if options.shard and (options.output is None or not store.has_run_suffix(path) or path.is_dir()):
-        index, shards = options.shard_of
-        return (
-            path if options.output else path.with_suffix("")
-        ) / f"shard-{index:0{len(str(shards))}}-of-{shards}.parquet"
-    return path
-
-
-def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
-    """Refuse to touch work that was done with other settings."""
-    if plan.options.overwrite:
-        return
-    for holder, provenance in (
-        (path, _earlier_output(path, plan)),
-        (journal.path, journal.provenance if journal else None),
-    ):
-        if provenance is not None and (changes := _changes(provenance, plan)):
-            adding = f" To add scores to it, give it as --rollouts {path} too." if plan.given else ""
-            raise InputError(
-                f"{holder} holds a run with other settings: {'; '.join(changes[:5])}. "
-                f"Choose another --output, or replace it with --overwrite.{adding}"
-            )
-
-
-def finished_already(path: Path, journal: Journal, plan: Plan) -> Tally | None:
-    if journal or (stored := _earlier_output(path, plan)) is None:
+def _to_go_on_from(journal: Journal, plan: Plan, models: _Models) -> Provenance | None:
+    """With --overwrite too, if the journal holds the start of this very run."""
+    if (begun := settings.begun(journal)) is None or settings.changes(begun, plan):
         return None
-    if plan.options.right_above not in (None, json.loads(stored).get("right_above")):
-        return None  # it is written again with the new threshold, and nothing is scored
+    gaps = changed(begun.fingerprints, models)
+    if gaps and not plan.options.overwrite:
+        raise settings.other_weights(journal.path, gaps, plan)
+    unchecked = any(measured and key not in begun.fingerprints for key, measured in models.items())
+    return None if gaps or (unchecked and plan.options.overwrite) else begun
+
+
+def _finished_already(path: Path, stored: Provenance, plan: Plan) -> Tally | None:
+    edits = Edits.since(stored, plan)
+    if edits.reward and plan.given is not None:
+        return None  # with --rollouts, to grade them is what was asked
     tally = Tally()
     for record in store.read(path):
         tally.add(record, plan)
-    return tally if tally.is_whole and tally.rollouts == plan.n_rollouts else None
+    if not tally.is_whole or tally.rollouts != plan.n_rollouts:
+        return None
+    if edits:
+        advice = f" To keep its samples, give it as --rollouts {path}, in place of --dataset."
+        raise settings.other_settings(path, list(edits), advice if plan.given is None else "")
+    # With a new threshold it is written again, and nothing is scored.
+    return tally if plan.options.right_above in (None, stored.right_above) else None
 
 
-async def begin(path: Path, journal: Journal, plan: Plan) -> None:
-    """Make `journal` ready to append to, holding all earlier work that has the plan's settings."""
-    stored = _earlier_output(path, plan)
-    if journal and journal.provenance and not _changes(journal.provenance, plan):
+def _of_a_new_run(plan: Plan, models: _Models) -> dict[str, Fingerprint]:
+    """A label that --rollouts already has stands for the weights that it had."""
+    given = Provenance.of(json_text(plan.earlier))
+    in_use = {key_of(None)} if given.settings.student else set()
+    for entry in plan.given or ():
+        labels = [score.teacher for score in entry.scores if score.holds("logprob")]
+        labels += [sample.teacher for sample in entry.teacher_samples if sample.n_tokens]
+        in_use.update(key_of(label) for label in labels if label in given.settings.teachers)
+    known = {key: fingerprint for key, fingerprint in given.fingerprints.items() if key in in_use}
+    if gaps := changed(known, models):
+        advice = (
+            "Give that as a --teacher, or leave --student out: its scores are stored."
+            if key_of(None) in gaps
+            else "They are kept, so label the new teacher: --teacher NAME=MODEL."
+        )
+        raise InputError(
+            f"These rollouts hold scores of other weights: {settings.moved(gaps, plan)}. {advice}"
+        )
+    return _with_unknown(known, models, in_use, "--rollouts")
+
+
+def _with_unknown(
+    known: Mapping[str, Fingerprint], models: _Models, in_use: set[str], holder: str
+) -> dict[str, Fingerprint]:
+    """A model that has no fingerprint yet is held to its present one from here on."""
+    fingerprints = dict(known)
+    for key, measured in models.items():
+        if key in known:
+            continue
+        if measured is None:
+            note(f"The {key} failed to score a short text, so a change of its weights would go unseen.")
+            continue
+        fingerprints[key] = measured.fingerprint
+        if key in in_use:
+            note(f"{holder} has no fingerprint of the {key}, so its weights could not be checked.")
+    return fingerprints
+
+
+def _with_digests(earlier: Provenance, plan: Plan) -> Provenance:
+    """Its settings are the plan's, but for the digests of functions."""
+    return earlier.updated(settings=plan.provenance()["settings"])
+
+
+def _begin(
+    path: Path,
+    journal: Journal,
+    plan: Plan,
+    provenance: Provenance,
+    unfinished: Provenance | None,
+    stored: Provenance | None,
+) -> None:
+    """Make `journal` ready to append to, holding all earlier work that still counts."""
+    if (earlier := unfinished or stored) and (edits := Edits.since(earlier, plan)):
+        note(f"Since the earlier work, {' and '.join(edits)}. All that came from it is made again.")
+    if unfinished:
+        if damage := journal.damage():
+            note(f"{damage} That work is done again.")
         journal.resume()
+        if edits := Edits.since(unfinished, plan):
+            for record in journal:
+                journal.add(record.rollout, edits.undo(record))
+        journal.amend(provenance.text)  # last, so that a kill cannot leave old grades under the new digest
     else:
-        dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
-        day = {"template_date": dated[0].day} if dated else {}
-        journal.start(stored or json_text(plan.provenance() | day | await probe(plan)))
-    if stored is not None:
+        journal.start(provenance.text)
+    if stored:
+        edits = Edits.since(stored, plan)
         for record in store.read(path):
             if record.rollout not in journal:
-                journal.add(record.rollout, record)
+                journal.add(record.rollout, edits.undo(record) if edits else record)
     if journal:
         note(f"Going on from {count(len(journal), 'rollout')} already sampled.")
-
-
-def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -> Tally:
-    if not journal:
-        raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
-    # Given rollouts keep their count. Only the first shard has it, as a folder's counts are added up.
-    if plan.given is None or plan.options.shard_of[0]:
-        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
-    if (threshold := plan.options.right_above) is not None:
-        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "right_above": threshold})
-    tally = Tally(unsampled=unsampled)
-    store.write((tally.add(record, plan) for record in _completed(journal, plan)), path, len(journal))
-    journal.close()
-    journal_path(path).unlink()
-    return tally
-
-
-def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
-    """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
-    samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
-    vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
-    for record in journal:
-        record.teacher_samples = samples.get(record.problem, record.teacher_samples)
-        if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
-            ids = np.unique(np.concatenate(tops))
-            pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())
-            record.piece_ids, record.piece_texts = (
-                ids,
-                [piece.decode(errors="backslashreplace") for piece in pieces],
-            )
-        yield record
-
-
-def _earlier_output(path: Path, plan: Plan) -> str | None:
-    """The provenance of an output to go on from. One that is also --rollouts is the input instead."""
-    replaced = plan.options.overwrite or _is_same_file(path, plan.options.rollouts)
-    return None if replaced else _stored_provenance(path)
-
-
-def _is_same_file(path: Path, other: Any) -> bool:
-    try:
-        return path.samefile(os.path.expanduser(other))
-    except (OSError, TypeError):  # one is absent, or the other is no path
-        return False
-
-
-def _stored_provenance(path: Path) -> str | None:
-    if not path.exists() or path.stat().st_size == 0:
-        return None
-    try:
-        return next(store.read(path)).provenance
-    except (InputError, StopIteration) as error:
-        raise InputError(
-            f"{path} exists and is not a run that tokenwin can add to. "
-            "Choose another --output, or replace it with --overwrite."
-        ) from error
-
-
-def _changes(provenance: str, plan: Plan) -> list[str]:
-    before, now = json.loads(provenance), json.loads(json_text(plan.provenance()))
-    was, are = _dtypes(before), _dtypes(now)
-    known = {model: was[model] for model in was if model in are}  # a router does not tell
-    return [
-        *_differences(before.get("settings") or {}, now["settings"], ""),
-        *_differences(known, {model: are[model] for model in known}, ""),
-    ]
-
-
-def _dtypes(provenance: Mapping[str, Any]) -> dict[str, str]:
-    models = {f"teachers.{label}": info for label, info in (provenance.get("teachers") or {}).items()}
-    models["student"] = provenance.get("student") or {}
-    return {
-        f"{name}.dtype": info["dtype"]
-        for name, info in models.items()
-        if info.get("dtype") not in (None, "auto")
-    }
-
-
-def _differences(before: Any, now: Any, name: str) -> Iterator[str]:
-    if isinstance(before, Mapping) and isinstance(now, Mapping):
-        for key in {**before, **now}:
-            yield from _differences(before.get(key), now.get(key), f"{name}.{key}" if name else key)
-    elif isinstance(before, Mapping) or isinstance(now, Mapping):
-        yield f"{name} is {'new' if before is None else 'gone'}"
-    elif before != now:
-        short = max(len(str(before)), len(str(now))) < 100 and not name.endswith("digest")
-        before, now = ("not set" if value is None else value for value in (before, now))
-        yield f"{name} was {before} and is now {now}" if short else f"{name.removesuffix('_digest')} changed"

@@ -4,14 +4,19 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
+from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenwin.run.problem import Problem
+from tokenwin.run.provenance import ScorerSettings
 from tokenwin.run.records import Pair, Rollout, json_text
+from tokenwin.scoring.function_digests import hint_digest, reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.version import __version__
 
@@ -96,11 +101,14 @@ class Plan:
             "reward": options.reward and function_name(options.reward)
         }
         settings |= {name: value or settings.get(name) for name, value in chosen.items()}
+        if self.reward_digest:
+            settings["reward_digest"] = self.reward_digest
         if self.student:
-            settings.setdefault("student", self.settings_of(self.student))
+            settings.setdefault("student", _as_stored(self.settings_of(self.student)))
         teachers = {label: dict(contexts) for label, contexts in settings.get("teachers", {}).items()}
         for scorer in self.teachers:
-            teachers.setdefault(scorer.pair.teacher, {})[scorer.pair.context] = self.settings_of(scorer)
+            contexts = teachers.setdefault(scorer.pair.teacher, {})
+            contexts[scorer.pair.context] = _as_stored(self.settings_of(scorer))
         student = self.student and {"label": self.student.model.label, **asdict(self.student.model.info)}
         return earlier | {
             "tokenwin": __version__,
@@ -114,18 +122,38 @@ class Plan:
             **({} if options.right_above is None else {"right_above": options.right_above}),
         }
 
-    def settings_of(self, scorer: Scorer) -> dict[str, Any]:
-        masks = "masked_solution" in scorer.context.source
+    def settings_of(self, scorer: Scorer) -> ScorerSettings:
+        model = scorer.model
+        return ScorerSettings(
+            model=model.info.name,
+            weight_version=model.info.weight_version,
+            tokenizer_fingerprint=model.tokenizer.vocabulary.fingerprint(),
+            chat_template_digest=digest(model.tokenizer.template),
+            chat_template_kwargs=scorer.template_kwargs,
+            context_template=scorer.context.source,
+            mask_ratio=self.options.mask_ratio if "masked_solution" in scorer.context.source else None,
+            prompts_digest=self.prompt_digests.get(scorer.pair),  # notices an edited function of the problem
+            function_digest=self._hint_digests.get(scorer.pair),
+        )
+
+    @cached_property
+    def reward_digest(self) -> str | None:
+        return reward_digest(self.options.reward) if self.options.reward else None
+
+    @cached_property
+    def _hint_digests(self) -> dict[Pair, str]:
+        """Taken once, since a function may keep a cache or a count."""
         return {
-            "model": scorer.model.info.name,
-            "weight_version": scorer.model.info.weight_version,
-            "tokenizer_fingerprint": scorer.model.tokenizer.vocabulary.fingerprint(),
-            "chat_template_digest": digest(scorer.model.tokenizer.template),
-            "chat_template_kwargs": scorer.template_kwargs,
-            "context_template": scorer.context.source,
-            **({"mask_ratio": self.options.mask_ratio} if masks else {}),
-            "prompts_digest": self.prompt_digests.get(scorer.pair),  # notices an edited function
+            teacher.pair: hint_digest(teacher.context.function)
+            for teacher in self.teachers
+            if isinstance(teacher.context, FunctionContext) and teacher.context.sees_rollout
         }
+
+
+def _as_stored(settings: ScorerSettings) -> dict[str, Any]:
+    """Without the fields that only some contexts have."""
+    fields = msgspec.structs.asdict(settings)
+    return {k: v for k, v in fields.items() if v is not None or k not in ("mask_ratio", "function_digest")}
 
 
 def digest(value: Any) -> str:

@@ -10,7 +10,8 @@ from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.provenance import Provenance, ScorerSettings
+from tokenwin.run.records import STUDENT_PAIR, Pair, json_text
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
@@ -58,11 +59,9 @@ def name_of(rollouts: Any) -> str | None:
 
 def check_given(plan: Plan) -> None:
     assert plan.given is not None
-    settings = plan.earlier.get("settings") or {}
-    if plan.student and (earlier := settings.get("student")):
-        was, now = (
-            f"{s['model']} ({s['weight_version']})" for s in (earlier, plan.settings_of(plan.student))
-        )
+    settings = Provenance.of(json_text(plan.earlier)).settings
+    if plan.student and (earlier := settings.student):
+        was, now = (f"{s.model} ({s.weight_version})" for s in (earlier, plan.settings_of(plan.student)))
         if was != now:
             raise InputError(
                 f"These rollouts come from {was}, not from {now}. Give that as a --teacher, "
@@ -74,15 +73,20 @@ def check_given(plan: Plan) -> None:
                 f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
                 f"{plan.student.model.label}. Correct --student or --tokenizer."
             )
+    if settings.reward_digest and plan.reward_digest not in (None, settings.reward_digest):
+        _warn_of_earlier_grades(plan)
     scored = {score.pair for record in plan.given for score in record.scores if score.logprob is not None}
     for scorer in plan.teachers:
         label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
-        stored = settings.get("teachers", {}).get(label, {})
+        stored = settings.teachers.get(label or "", {})
         # A label stands for one model, under whatever context.
-        names = {(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
+        names = {Pair(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
         for pair in (pair for pair in names if pair in scored):
-            earlier = stored.get(pair.context, {})
-            if differs := [name for name in names[pair] if earlier.get(name) != now_settings.get(name)]:
+            earlier = settings.of_pair(pair) or ScorerSettings()
+            differs = [name for name in names[pair] if getattr(earlier, name) != getattr(now_settings, name)]
+            if pair == scorer.pair and earlier.function_digest not in (None, now_settings.function_digest):
+                differs.append("version of the context's function")
+            if differs:
                 raise InputError(
                     f"These rollouts already hold scores of {pair}, made with another "
                     f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
@@ -94,6 +98,14 @@ def check_given(plan: Plan) -> None:
                 f"The stored scores of {scorer.pair} are kept, but rollout {rollout} had another "
                 "prompt than this command gives. To score anew, label the teacher: --teacher NAME=MODEL."
             )
+
+
+def _warn_of_earlier_grades(plan: Plan) -> None:
+    if any(sample.reward is not None for record in plan.given or () for sample in record.teacher_samples):
+        warn(
+            "The teachers' stored answers keep their grades from the earlier reward function, as their text "
+            "is not stored. To have them answer anew, label them: --teacher NAME=MODEL."
+        )
 
 
 def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:

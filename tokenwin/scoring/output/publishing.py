@@ -1,0 +1,46 @@
+"""Write the output from the journal."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tokenwin.errors import TokenwinError
+from tokenwin.run import store
+from tokenwin.run.journal import Journal
+from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
+from tokenwin.scoring.output.tally import Tally, by_kind
+from tokenwin.scoring.planning.plan import Plan
+
+
+def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -> Tally:
+    if not journal:
+        raise TokenwinError(f"No rollout could be sampled, so nothing was written:{by_kind(unsampled)}")
+    # Given rollouts keep their count. Only the first shard has it, as a folder's counts are added up.
+    if plan.given is None or plan.options.shard_of[0]:
+        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "unsampled": unsampled})
+    if (threshold := plan.options.right_above) is not None:
+        journal.provenance = json_text({**json.loads(journal.provenance or "{}"), "right_above": threshold})
+    tally = Tally(unsampled=unsampled)
+    store.write((tally.add(record, plan) for record in _completed(journal, plan)), path, len(journal))
+    journal.close()
+    journal.path.unlink()
+    return tally
+
+
+def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
+    """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
+    samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
+    vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
+    for record in journal:
+        record.teacher_samples = samples.get(record.problem, record.teacher_samples)
+        if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
+            ids = np.unique(np.concatenate(tops))
+            pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())
+            record.piece_ids, record.piece_texts = (
+                ids,
+                [piece.decode(errors="backslashreplace") for piece in pieces],
+            )
+        yield record

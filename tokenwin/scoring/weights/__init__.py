@@ -1,0 +1,1 @@
+"""One label, one model: take each model's fingerprint, and hold it to that."""
