@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -97,3 +99,20 @@ def test_replacing_keeps_a_link_and_the_permissions(tmp_path):
     assert link.is_symlink()
     assert real.read_text() == "new"
     assert real.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_draft_of_a_killed_writer_goes_and_that_of_a_live_one_stays(tmp_path):
+    path = tmp_path / "run.parquet"
+    code = """
+import os, pathlib, sys
+from tokenwin import files
+with files.replacing(pathlib.Path(sys.argv[1])):
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode == -9
+    (dead,) = tmp_path.iterdir()
+    with files.replacing(path) as live:
+        live.write(b"live")
+        with files.replacing(path) as other:
+            other.write(b"other")
+    assert (dead.suffix, list(tmp_path.iterdir()), path.read_bytes()) == (".tmp", [path], b"live")

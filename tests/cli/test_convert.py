@@ -56,3 +56,22 @@ def test_the_command_names_a_damaged_line_and_exits_with_2(source):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith(f"Error: {source}, line 4 is not valid JSON")
+
+
+@pytest.mark.filterwarnings("ignore:An eval JSONL has no")
+@pytest.mark.parametrize(
+    ("name", "to"), [("b.parquet", "run"), ("b.jsonl", "run"), ("b.jsonl", "eval-jsonl")]
+)
+def test_another_run_is_replaced_only_on_request(source, name, to):
+    other, target = source.with_name("other.parquet"), source.with_name(name)
+    records = varied_rollouts()
+    records[-1].reward = 0.125
+    store.write(records, other)
+    for _ in range(2):
+        convert(other, target, to=to)
+    saved = target.read_bytes()
+    with pytest.raises(InputError, match=r"holds another run.*--overwrite"):
+        convert(source, target, to=to)
+    assert target.read_bytes() == saved
+    convert(source, target, to=to, overwrite=True)
+    assert target.read_bytes() != saved

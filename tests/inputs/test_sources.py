@@ -152,3 +152,11 @@ def test_a_pipe_is_read_once():
     threading.Thread(target=Path("pipe").write_text, args=["question\nWhy?\n"], daemon=True).start()
     (source,) = sources.sources("pipe", ["question"])
     assert (source.size(), [row()[1] for row in source.rows()]) == (1, [{"question": "Why?"}])
+
+
+@pytest.mark.parametrize("name", ["dta/gsm8k", "dta/gsm8k@test", "data/gsm8"])
+def test_a_mistyped_folder_is_called_one_first(monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    write("data/gsm8k/test.jsonl")
+    with pytest.raises(InputError, match=r"^\S+ does not exist (here )?\(did you mean data/gsm8k\?\)"):
+        questions(name)

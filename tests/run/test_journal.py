@@ -6,7 +6,7 @@ import pytest
 from tests.builders import PAIR, rollout, score
 from tests.run.examples import PROVENANCE, content, varied_rollouts
 from tokenwin.errors import InputError, TokenwinError
-from tokenwin.run.journal import Grade, Journal
+from tokenwin.run.journal import MAGIC, Grade, Journal
 
 
 @pytest.fixture
@@ -109,3 +109,29 @@ def test_disk_faults_name_the_journal(path):
         Journal(path)
     with pytest.raises(TokenwinError, match=r"Could not write .*journal"):
         Journal(path / "absent" / "run.journal").start(PROVENANCE)
+
+
+def test_one_bad_byte_costs_only_its_frame_and_is_told(path):
+    parts = [(0, rollout(0)), (1, rollout(1)), (0, Grade(1)), (1, Grade(2)), (2, rollout(2))]
+    sizes, whole = write(path, *parts), path.read_bytes()
+    lost = {
+        range(len(MAGIC), len(MAGIC) + 16 + len(PROVENANCE)): [(0, 1), (1, 2), (2, None)],
+        range(sizes[0], sizes[1]): [(0, 1), (2, None)],
+        range(sizes[1], sizes[2]): [(0, None), (1, 2), (2, None)],
+    }
+    for frame, expected in lost.items():
+        for at in frame:
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :])
+            with Journal(path) as journal:
+                assert "damaged in 1 place" in journal.damage()
+                journal.resume()
+                journal.add(9, rollout(9))
+            assert [(record.rollout, record.reward) for record in read(path)] == [*expected, (9, None)]
+
+
+def test_a_rollout_added_again_starts_afresh_and_the_newest_provenance_holds(path):
+    write(path, (0, rollout(0, ["old"])), (0, Grade(1)), (0, rollout(0, ["new"])))
+    with Journal(path) as journal:
+        journal.resume()
+        journal.amend('{"newer":1}')
+    assert [(r.response, r.reward, r.provenance) for r in read(path)] == [("new", None, '{"newer":1}')]

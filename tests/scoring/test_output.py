@@ -1,5 +1,8 @@
 """An output that exists already is completed, left alone or refused, and never harmed."""
 
+import contextlib
+import os
+
 import filelock
 import pytest
 from aiohttp import web
@@ -7,6 +10,7 @@ from aiohttp import web
 import tokenwin as tw
 from tests.fakes.sglang import is_scoring
 from tests.fakes.tiny import decode
+from tokenwin import files
 
 
 @pytest.fixture(params=["run.parquet", "run.jsonl"])
@@ -112,3 +116,53 @@ def test_a_foreign_file_is_unharmed(score, output, content):
 def test_two_runs_cannot_write_one_output(score, output):
     with filelock.FileLock(f"{output}.lock"), pytest.raises(tw.InputError, match="Another process"):
         score(output=output)
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_nor_can_they_through_a_link(score, output, link):
+    score(output=output)
+    link(output, other := output.with_stem("other"))
+    with files.locked(output), pytest.raises(tw.InputError, match="Another process"):
+        score(rollouts=other, output=other, dataset=None)
+
+
+@pytest.fixture
+def stop_at_the_last_score(student, tiny_tokenizer, no_probes):
+    def stop(request, reply):
+        if is_scoring(request) and "What is it?" in decode(tiny_tokenizer, request["input_ids"]):
+            return web.Response(status=401)
+        return None
+
+    @contextlib.contextmanager
+    def stopped():
+        student.tamper = stop
+        with pytest.raises(tw.TokenwinError, match="key"):
+            yield
+        student.tamper = None
+
+    return stopped
+
+
+def test_a_link_and_its_file_share_one_journal(score, student, output, stop_at_the_last_score):
+    (link := output.with_stem("link")).symlink_to(output)
+    with stop_at_the_last_score():
+        score(output=link, concurrency=1)
+    for name in (link, output):
+        with pytest.warns(tw.TokenwinWarning, match="is not finished"):
+            assert len(tw.load(name)) == 2
+    score(output=output)
+    assert len(student.sampling_requests) == 2
+    assert set(output.parent.iterdir()) == {output, link}
+
+
+def test_a_journal_with_a_damaged_header_is_kept_and_can_be_rescued(score, output, stop_at_the_last_score):
+    with stop_at_the_last_score():
+        score(output=output, concurrency=1)
+    journal = output.with_name(output.name + ".journal")
+    journal.write_bytes(damaged := journal.read_bytes().replace(b"settings", b"sextings"))
+    with pytest.raises(tw.InputError, match=r"is damaged.*--rollouts"):
+        score(output=output)
+    assert journal.read_bytes() == damaged
+    with pytest.warns(tw.TokenwinWarning, match="damaged in 1 place|is not finished"):
+        assert score(rollouts=journal, dataset=None).tokens().delta.tolist() == [0] * 6
+    assert len(score(output=output, overwrite=True)) == 2

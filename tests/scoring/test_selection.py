@@ -8,7 +8,7 @@ import pytest
 
 from tokenwin.errors import InputError
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.output.files import claimed
+from tokenwin.scoring.output.claim import claimed
 from tokenwin.scoring.planning import selection
 from tokenwin.scoring.prompts.hints import Hints
 

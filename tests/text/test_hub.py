@@ -42,3 +42,12 @@ def test_an_unreachable_hub_is_not_taken_for_an_absent_file():
 def test_a_cached_file_needs_no_connection(monkeypatch, tmp_path):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda model, name: str(tmp_path / name))
     assert model_file("lab/model", "config.json") == tmp_path / "config.json"
+
+
+@pytest.mark.parametrize("name", ["checkpoints/step_10O", "chekpoints/step_100", "./checkpoints/Step_100"])
+def test_a_mistyped_folder_is_called_one_first(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    for step in (100, 250):
+        (tmp_path / f"checkpoints/step_{step}").mkdir(parents=True)
+    with pytest.raises(InputError, match=r"^there is no folder .*\(did you mean checkpoints/step_100\?\)"):
+        model_file(name, "config.json")

@@ -193,7 +193,7 @@ def score_and_print(given: dict[str, Any]) -> bool:
     """Returns whether nothing is missing."""
     from tokenwin.inputs.problem_sets.sources import Name
     from tokenwin.scoring.options import Options
-    from tokenwin.scoring.output.files import output_path
+    from tokenwin.scoring.output.claim import output_path
     from tokenwin.scoring.session import score_to_file
 
     options = Options.of(given | {"dataset": [Name(name) for name in given.get("dataset") or []] or None})
