@@ -170,7 +170,7 @@ def test_a_hint_that_crashed_is_fixed_and_no_sample_is_lost(score, student):
         return score(contexts=["mine=hint.py:hint"], output="run.parquet", concurrency=1, **options)
 
     questions = ["Why?", "How?", "Who?", "When?", "Where?"]
-    with pytest.raises(tw.InputError, match="ZeroDivisionError"):
+    with pytest.warns(tw.TokenwinWarning, match="ZeroDivisionError"):
         hinted("1 / 0 if problem.question == 'Where?' else 'So,'", dataset=questions)
     records = hinted("'Well,'", dataset=questions)._records
     assert [record.scores[1].prompts[0].text[-5:] for record in records] == ["Well,"] * 5

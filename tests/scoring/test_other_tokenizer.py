@@ -60,6 +60,7 @@ def test_a_broken_character_is_null_and_lowers_the_coverage(score, serve, other,
     assert tw.summary(run).coverage[0] == 0.75
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_stored_rollouts_need_no_student_and_a_second_call_does_nothing(
     score, other, tiny_tokenizer, tmp_path
 ):

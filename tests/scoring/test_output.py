@@ -18,6 +18,7 @@ def output(request, tmp_path):
     return tmp_path / request.param
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_the_same_settings_do_nothing(score, serve, output):
     first, saved, moved = score(output=output), output.read_bytes(), serve()
     not_settings = {"concurrency": 1, "retries": 2, "timeout": 9, "score_chunk_tokens": 1}
@@ -28,6 +29,7 @@ def test_the_same_settings_do_nothing(score, serve, output):
     assert list(output.parent.iterdir()) == [output]
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_the_same_settings_fill_only_the_gaps(score, student, serve, tiny_tokenizer, output):
     def failing_on(word):
         return lambda request, _: (
@@ -155,14 +157,24 @@ def test_a_link_and_its_file_share_one_journal(score, student, output, stop_at_t
     assert set(output.parent.iterdir()) == {output, link}
 
 
-def test_a_journal_with_a_damaged_header_is_kept_and_can_be_rescued(score, output, stop_at_the_last_score):
+def test_one_bad_byte_in_the_header_costs_nothing(score, student, output, stop_at_the_last_score, capsys):
+    with stop_at_the_last_score():
+        score(output=output, concurrency=1)
+    journal = output.with_name(output.name + ".journal")
+    journal.write_bytes(journal.read_bytes().replace(b"settings", b"sextings", 1))
+    assert score(output=output).tokens().delta.tolist() == [0] * 6
+    assert "journal is damaged in 1 place" in capsys.readouterr().err
+    assert len(student.sampling_requests) == 2
+
+
+def test_a_journal_with_a_damaged_header_is_kept_and_can_be_read(score, output, stop_at_the_last_score):
     with stop_at_the_last_score():
         score(output=output, concurrency=1)
     journal = output.with_name(output.name + ".journal")
     journal.write_bytes(damaged := journal.read_bytes().replace(b"settings", b"sextings"))
-    with pytest.raises(tw.InputError, match=r"is damaged.*--rollouts"):
+    with pytest.raises(tw.InputError, match=r"is damaged.*tokenwin convert"):
         score(output=output)
     assert journal.read_bytes() == damaged
     with pytest.warns(tw.TokenwinWarning, match="damaged in 1 place|is not finished"):
-        assert score(rollouts=journal, dataset=None).tokens().delta.tolist() == [0] * 6
+        assert len(tw.load(journal)) == 2
     assert len(score(output=output, overwrite=True)) == 2

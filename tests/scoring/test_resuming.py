@@ -102,6 +102,7 @@ def test_a_disk_that_fills_within_a_frame(capsys, command, student, teacher, mon
     assert_the_rest_is_done_once(capsys, command, student, teacher)
 
 
+@pytest.mark.usefixtures("no_probes")
 def test_a_disk_that_fills_under_the_output(capsys, command, student, teacher, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")

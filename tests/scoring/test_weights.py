@@ -19,7 +19,9 @@ from tests.fakes.toy_model import ToyModel
 from tests.fakes.vllm import FakeVLLM
 from tokenwin.run import store
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(is not finished|lacks later|is down|Two passes)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(is not finished|lacks later|is down|Two passes|first token)"
+)
 
 SALTS = {"student": 0, "teacher": 1}
 QUESTIONS = [f"What is {n}?" for n in range(12)]
@@ -165,6 +167,17 @@ def test_overwrite_does_not_go_on_from_a_journal_of_other_weights(models, comman
     teacher.server.api_key = None
     teacher.swap_back()
     assert command("--overwrite").code == 0
+    assert kept(models) == WHOLE
+
+
+def test_an_overwrite_that_was_stopped_is_not_filled_from_the_output_of_other_weights(models, command):
+    teacher = models["teacher"]
+    assert command().code == 0
+    teacher.swap()
+    teacher.after(2, lambda: setattr(teacher.server, "api_key", "new"))
+    assert command("--overwrite").code == 1
+    teacher.server.api_key = None
+    assert command().code == 2
     assert kept(models) == WHOLE
 
 

@@ -135,7 +135,7 @@ class Journal:
             self._file = self.path.open("w+b", buffering=0)
         self._offsets.clear()
         self._end, self.provenance = 0, provenance
-        self._write(MAGIC + _framed(_HEADER, provenance.encode()))
+        self._write(MAGIC + 2 * _framed(_HEADER, provenance.encode()))  # twice, as all else depends on it
 
     def resume(self) -> None:
         self.close()

@@ -30,7 +30,7 @@ async def complete(path: Path, journal: Journal, plan: Plan, graders: Graders) -
     models = await measure(plan)
     stored = earlier_output(path, plan.options)
     unfinished = _to_go_on_from(journal, plan, models)
-    if stored and not unfinished and (gaps := changed(stored.fingerprints, models)):
+    if stored and (gaps := changed(stored.fingerprints, models)):
         raise settings.other_weights(path, gaps, plan)
     if stored and not unfinished and (tally := _finished_already(path, stored, plan)):
         note(f"{path} is already complete, with these settings.")
@@ -136,7 +136,7 @@ def _begin(
         note(f"Since the earlier work, {' and '.join(edits)}. All that came from it is made again.")
     if unfinished:
         if damage := journal.damage():
-            note(f"{damage} That work is done again.")
+            note(f"{damage} Any work lost there is done again.")
         journal.resume()
         if edits := Edits.since(unfinished, plan):
             for record in journal:

@@ -21,8 +21,7 @@ def check_settings(path: Path, journal: Journal, plan: Plan) -> None:
     if journal and journal.provenance is None:
         raise InputError(
             f"The start of {journal.path} is damaged, so the settings of its work are unknown. To keep that "
-            f"work, give it as --rollouts {journal.path} with another --output. Or start again with "
-            "--overwrite."
+            f"work, run `tokenwin convert {journal.path} FILE`. Then start again with --overwrite."
         )
     for holder, provenance in ((path, earlier_output(path, plan.options)), (journal.path, begun(journal))):
         if provenance is not None and (found := changes(provenance, plan)):

@@ -149,7 +149,7 @@ class _Watch:
                     detail = f"{self._model.label} now differs by {moved:.2g} nats a token on a fixed text"
                     self._lost = Failure("weights changed", detail)
             except RequestFailed as error:  # no sign of a change, but nothing is vouched for either
-                return error.failure
+                return Failure(error.failure.kind, f"{error.failure.detail} (in a check of the weights)")
             self._checked_at = time.monotonic()
             return self._lost
 
