@@ -12,7 +12,7 @@ import tokenwin as tw
 from tests.fakes.background import DROP, CutOff
 from tests.fakes.sglang import aborted, is_scoring
 from tests.fakes.tiny import EOS, chat, decode, encode
-from tokenwin.backends.gate import Gate
+from tokenwin.backends.gate import GOES_FIRST, Gate
 from tokenwin.scoring.output.tally import by_kind
 from tokenwin.views.terminal import print_saved_run
 
@@ -160,6 +160,22 @@ def test_the_budget_halves_under_pressure_and_rises_after_successes():
         return [await admitted(gate, fail=fail) for fail in (True, True, None, None, None, None)]
 
     assert asyncio.run(rounds()) == [16, 8, 4, 8, 12, 16]
+
+
+def test_a_request_that_others_wait_for_takes_the_next_free_place():
+    gate, order = Gate(1), []
+
+    async def request(name):
+        GOES_FIRST.set(name == "check")
+        async with gate.admit(100):
+            order.append(name)
+            await asyncio.sleep(0)
+
+    async def four():
+        await asyncio.gather(*map(request, ["a", "b", "c", "check"]))
+
+    asyncio.run(four())
+    assert order == ["a", "check", "b", "c"]
 
 
 def test_a_request_that_fails_alone_leaves_the_budget():

@@ -5,6 +5,10 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+# Set by a task that others wait for. Its requests go to the head of the queue, within the same limits.
+GOES_FIRST = ContextVar("goes_first", default=False)
 
 
 class Gate:
@@ -21,7 +25,7 @@ class Gate:
     async def admit(self, tokens: int, *, alone: bool = False) -> AsyncIterator[Callable[[], None]]:
         """Yields a function to call if this request met memory pressure."""
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.append((tokens, alone, turn))
+        self._waiting.insert(0 if GOES_FIRST.get() else len(self._waiting), (tokens, alone, turn))
         self._let_in()
         try:
             await turn

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tokenwin.backends.gate import GOES_FIRST
 from tokenwin.backends.protocol import ModelInfo, RequestFailed, Sample, SampleRequest, Scored, ScoreRequest
 from tokenwin.errors import Failure
 from tokenwin.run.fingerprint import BEYOND_ROUNDING, FLOOR, Fingerprint, Match, compare, gap
@@ -142,6 +143,7 @@ class _Watch:
             raise RequestFailed(failure.kind, failure.detail)
 
     async def _in_turn(self) -> Failure | None:
+        GOES_FIRST.set(True)  # in this task alone
         async with self._one_at_a_time:
             self._next_check = None
             try:
