@@ -26,7 +26,7 @@ from tokenwin.run.records import (
 from tokenwin.run.stored import StoredRollout
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.output.files import goes_on_from
+from tokenwin.scoring.output.claim import earlier_output
 from tokenwin.scoring.planning.plan import Job, Plan, PromptSize
 from tokenwin.scoring.prompts.scorer import Scorer
 
@@ -83,7 +83,7 @@ class Bill:
 
 def bill_of(plan: Plan, path: Path, journal: Journal) -> Bill:
     """Leaves out the work that the output at `path` and its journal hold."""
-    output = path if goes_on_from(path, plan) else None
+    output = path if earlier_output(path, plan.options) else None
     done = {entry.rollout: entry for entry in _earlier_work(plan, output, journal)}
     bill, stored = Bill(), Counter[str]()
     for job in plan.jobs():

@@ -1,0 +1,153 @@
+"""Run one job after another on models and graders that are kept between them."""
+
+import contextlib
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from tokenwin.errors import InputError
+from tokenwin.run import store
+from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.run import Run
+from tokenwin.scoring.grading import Graders
+from tokenwin.scoring.grading.reward_state import state_of
+from tokenwin.scoring.loop import LoopThread
+from tokenwin.scoring.options import Options
+from tokenwin.scoring.output.claim import claimed, output_path
+from tokenwin.scoring.output.files import complete
+from tokenwin.scoring.output.settings import check_settings
+from tokenwin.scoring.output.tally import Tally, warn_of_gaps
+from tokenwin.scoring.planning.bill import bill_of, warn_of_disk
+from tokenwin.scoring.planning.bill_text import bill_text
+from tokenwin.scoring.planning.connections import Cast, Connections
+from tokenwin.scoring.planning.preflight import preflight
+from tokenwin.scoring.planning.prompt_checks import first_prompts
+from tokenwin.text.literal import literal
+
+
+class Runner:
+    """What a `Session` does its work with. Calls from several threads take turns."""
+
+    def __init__(self, *, lasting: bool) -> None:
+        _allow_many_connections()
+        self._worker = _Worker(Connections(lasting=lasting))
+        self._loop = LoopThread(self._worker.close)
+        self._turn = threading.Lock()
+        self._stop = weakref.finalize(self, self._loop.stop)  # also when Python exits
+
+    @property
+    def is_open(self) -> bool:
+        return self._loop.is_running
+
+    def close(self) -> None:
+        self._refuse_own_thread()
+        with self._turn:
+            self._stop()
+
+    def connect(self, options: Options) -> str:
+        """Returns the models, in words."""
+        with self._in_turn():
+            cast = Cast.of(options)
+            return self._loop.run(lambda: self._worker.connect(cast, options))
+
+    def score(self, options: Options) -> Run:
+        with tempfile.TemporaryDirectory(prefix="tokenwin-", ignore_cleanup_errors=True) as scratch:
+            path = output_path(options, Path(scratch, "run.parquet"))
+            with self._in_turn():  # the next call may replace this output
+                return Run([] if self.to_file(options, path) is None else store.index(path))
+
+    def to_file(self, options: Options, path: Path) -> Tally | None:
+        options.check_complete()
+        with claimed(path, options), Journal(journal_path(path)) as journal:
+            try:
+                tally = self._loop.run(lambda: self._worker.score(options, path, journal))
+            finally:
+                if not journal and not options.dry_run:  # it holds no work
+                    journal.close()
+                    journal.path.unlink(missing_ok=True)
+        if tally is not None:
+            warn_of_gaps(tally)
+        return tally
+
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        self._refuse_own_thread()
+        with self._turn:
+            if not self._loop.is_running:
+                raise InputError("This session is closed. Open another with tw.connect.")
+            yield
+
+    def _refuse_own_thread(self) -> None:
+        if self._loop.is_current:
+            raise InputError("A context's function cannot use the session that calls it. Open another.")
+
+
+class _Worker:
+    """What lives on a runner's loop. It never refers to the runner, which can thus be freed."""
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+        self._graders: Graders | None = None
+        self._graded_with: Hashable = None
+
+    async def connect(self, cast: Cast, options: Options) -> str:
+        """Returns the models, in words."""
+        student, teachers = await self._connections.models(cast, options)
+        await self._graders_for(options)
+        roles = {"student": [student] if student else [], "teachers": list(teachers.values())}
+        return "; ".join(f"{role} {', '.join(m.label for m in of)}" for role, of in roles.items() if of)
+
+    async def score(self, options: Options, path: Path, journal: Journal) -> Tally | None:
+        plan = await preflight(options, self._connections, path)
+        if options.dry_run:  # first, as they are worth seeing even if the output is in the way
+            print(literal("\n".join(first_prompts(plan))))
+        check_settings(path, journal, plan)
+        graders = await self._graders_for(options)
+        bill = bill_of(plan, path, journal)
+        warn_of_disk(bill, path, options)
+        if options.dry_run:
+            print(literal(await bill_text(bill, plan)))
+            return None
+        try:
+            return await complete(path, journal, plan, graders)
+        except BaseException:
+            await self._close_graders()  # some may be in the middle of a response
+            raise
+
+    async def close(self) -> None:
+        try:
+            await self._close_graders()
+        finally:
+            await self._connections.close()
+
+    async def _graders_for(self, options: Options) -> Graders:
+        """A process keeps the reward function that it loaded, so another or an edited one needs new ones."""
+        graders = Graders(options.reward, options.grade_timeout)  # which starts no process yet
+        wanted = options.reward and state_of(options.reward), options.grade_timeout
+        if self._graders is None or self._graded_with != wanted:
+            await self._close_graders()
+            self._graders = graders
+            await graders.check()
+            self._graded_with = wanted
+        return self._graders
+
+    async def _close_graders(self) -> None:
+        self._graded_with = None
+        if self._graders is not None:
+            await self._graders.close()
+            self._graders = None
+
+
+def _allow_many_connections() -> None:
+    """256 requests to each of several servers pass the usual limit on open files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 8192 if hard == resource.RLIM_INFINITY else min(8192, hard)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
