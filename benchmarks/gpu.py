@@ -4,7 +4,6 @@ The models are SYNTHETIC: Qwen3-0.6B's layers, trained here for two minutes on P
 that their distributions are as peaked as real ones and their checkpoints as near. Never show them as results.
 """
 
-import resource
 import sys
 import sysconfig
 import tempfile
@@ -29,7 +28,7 @@ def train(tokenizer_name: str, folder: Path) -> list[int]:
     """Saves `base`, its later checkpoints and `early`. Returns the ids of the text."""
     tokenizer, files = AutoTokenizer.from_pretrained(tokenizer_name), Path(sysconfig.get_path("stdlib"))
     texts = [path.read_text(errors="replace") for path in sorted(files.rglob("*.py"))[:1500]]
-    ids = torch.tensor([i for row in tokenizer(texts)["input_ids"] for i in row], device="cuda")
+    ids = torch.tensor([i for own in tokenizer(texts)["input_ids"] for i in own], device="cuda")
     shape = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28, "head_dim": 128}
     heads = {"num_attention_heads": 16, "num_key_value_heads": 8, "max_position_embeddings": 40_960}
     config = Qwen3Config(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **shape, **heads)
@@ -81,6 +80,10 @@ def plain_logprobs(folder: Path, run: tw.Run) -> np.ndarray:
     return np.concatenate(values)
 
 
+def row(what: str, measured: str) -> None:
+    print(f"| {what} | {measured} |", flush=True)
+
+
 def sizes(differences: np.ndarray) -> str:
     size = np.abs(differences)
     return f"mean {size.mean():.2g}, 99th percentile {np.quantile(size, 0.99):.2g}, largest {size.max():.2g}"
@@ -91,12 +94,11 @@ def agreement(folder: Path) -> None:
         options = {"dataset": PROBLEMS, "n_samples_per_prompt": 4, "max_new_tokens": 128, "top_logprobs": 20}
         run = tw.score(student=folder / name, teachers=["self"], contexts=["same_as_student"], **options)
         tokens, dtype = run.tokens(), run.provenance["student"]["dtype"]
-        print(
-            f"| {dtype}, against a plain pass | {sizes(tokens.student_logprob - plain_logprobs(folder / name, run))} |"
-        )
-        print(f"| {dtype}, against itself | {sizes(tokens.delta)} |")
-        print(f"| its reverse KL to itself | {sizes(tokens.reverse_kl)} |")
-        print(f"| its measured noise floor | {run.provenance['noise_floor']:.2g} |", flush=True)
+        plain = plain_logprobs(folder / name, run)
+        row(f"{dtype}, against a plain pass", sizes(tokens.student_logprob - plain))
+        row(f"{dtype}, against itself", sizes(tokens.delta))
+        row("its reverse KL to itself", sizes(tokens.reverse_kl))
+        row("its measured noise floor", f"{run.provenance['noise_floor']:.2g}")
 
 
 def fingerprints(folder: Path) -> None:
@@ -105,14 +107,11 @@ def fingerprints(folder: Path) -> None:
         return run.contents.provenance.fingerprints["student"]
 
     known = taken("base")
-    print(f"| the fingerprint's noise in a batch | {known.noise:.2g} |")
+    row("the fingerprint's noise in a batch", f"{known.noise:.2g}")
     for name in ("base", "float32", *LATER, "early"):
         values = taken(name).logprobs
         verdict = compare(known, [values] * 3).value
-        print(
-            f"| fingerprint of {name}, against base | {gap(known.logprobs, values):.2g}: {verdict} |",
-            flush=True,
-        )
+        row(f"fingerprint of {name}, against base", f"{gap(known.logprobs, values):.2g}: {verdict}")
 
 
 def full_length(folder: Path, tokenizer_name: str, ids: list[int]) -> None:
@@ -128,16 +127,10 @@ def full_length(folder: Path, tokenizer_name: str, ids: list[int]) -> None:
         ):
             started = time.perf_counter()
             run = session.score(**options)
-            table = tw.summary(run)
-            print(
-                f"| a session's {label} | {time.perf_counter() - started:.1f} s; {table.n_tokens.sum():,} deltas, "
-                f"{table.n_unscored.sum()} unscored |",
-                flush=True,
-            )
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"| its GPU memory | {torch.cuda.max_memory_allocated() / 1e9:.1f} GB (host, whole script: {host:.1f} GB) |"
-    )
+            seconds, table = time.perf_counter() - started, tw.summary(run)
+            counts = f"{table.n_tokens.sum():,} deltas, {table.n_unscored.sum()} unscored"
+            row(f"a session's {label}", f"{seconds:.1f} s; {counts}")
+    row("its GPU memory", f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
 
 
 def main(tokenizer_name: str = TOKENIZER) -> None:

@@ -9,7 +9,7 @@ import tokenwin as tw
 from tokenwin.run import stored
 from tokenwin.run.parquet import RunFile
 from tokenwin.run.records import Detail, Rollout
-from tokenwin.scoring import session
+from tokenwin.scoring import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 
@@ -17,14 +17,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 @pytest.fixture
 def held(monkeypatch):
     """How many rollouts each plan holds whole."""
-    counts, preflight = [], session.preflight
+    counts, preflight = [], runner.preflight
 
     async def counting(*arguments):
         plan = await preflight(*arguments)
         counts.append(sum(isinstance(entry, Rollout) for entry in plan.given or ()))
         return plan
 
-    monkeypatch.setattr(session, "preflight", counting)
+    monkeypatch.setattr(runner, "preflight", counting)
     return counts
 
 

@@ -94,7 +94,7 @@ def _fills_gaps_in_place(plan: Plan, output: Path) -> bool:
         return False
     return (
         _earlier_reward_function(plan) == function_name(options.reward)
-        and (plan.earlier.get("settings") or {}).get("reward_digest") in (None, plan.reward_digest)
+        and plan.earlier.settings.reward_digest in (None, plan.reward_digest)
         and Path(options.rollouts).expanduser().resolve() == output.resolve()
         and any(
             is_gap(record.reward_reason) or any(is_gap(sample.reason) for sample in record.teacher_samples)
