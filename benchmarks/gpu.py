@@ -21,7 +21,8 @@ from tokenwin.run.fingerprint import Fingerprint, compare, gap
 
 LONG, TRAINING_SECONDS = 32_768, 120
 LATER = {"1 step": 1, "10 steps": 9, "100 steps": 90}  # further steps of Adam at 1e-6, as in RL
-PROBLEMS = [f"def {name}(" for name in ("parse", "main", "read", "close", "update", "format", "run", "get")]
+NAMES = ("parse", "main", "read", "close", "update", "format", "run", "get")
+PROBLEMS = [{"question": f"def {name}(", "answer": "42"} for name in NAMES]
 
 
 def train(tokenizer_name: str, folder: Path) -> list[int]:
