@@ -52,6 +52,7 @@ test-live: setup
 benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
 	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.top_k_scoring
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.problems

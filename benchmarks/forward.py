@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks.measure import TOKENIZER as MODEL
 from tokenwin.backends.engine import Engine
-from tokenwin.backends.protocol import ScoreRequest
+from tokenwin.backends.protocol import ModelInput, ScoreRequest
 
 PROMPT_TOKENS = 64
 IDS = np.random.default_rng(0).integers(1000, 40_000, (8, 1024))
@@ -20,7 +20,7 @@ IDS = np.random.default_rng(0).integers(1000, 40_000, (8, 1024))
 
 def with_engine() -> tuple[float, float]:
     engine = Engine(MODEL, trust_remote_code=False)
-    requests = [ScoreRequest(ids[:PROMPT_TOKENS], ids[PROMPT_TOKENS:], 49152) for ids in IDS]
+    requests = [ScoreRequest(ModelInput(ids[:PROMPT_TOKENS]), ids[PROMPT_TOKENS:], 49152) for ids in IDS]
     started, rows = time.perf_counter(), engine.rows_to_score(requests[0])
     scores = [score for i in range(0, len(requests), rows) for score in engine.score(requests[i : i + rows])]
     return time.perf_counter() - started, float(np.mean([score["logprob"] for score in scores]))

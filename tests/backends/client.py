@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.fakes.background import BackgroundServer
 from tests.fakes.recorded import recorded
 from tokenwin.backends.address import connect, parse_address
-from tokenwin.backends.protocol import Limits, SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import Limits, ModelInput, SampleRequest, ScoreRequest
 
 VOCAB_SIZE = 49152
 PROMPT, RESPONSE = [10, 11, 12], [20, 21]
@@ -54,10 +54,10 @@ def describe(server, name=None, **options):
 
 def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, chosen_ids=None, **limits):
     given = None if chosen_ids is None else np.array(chosen_ids)
-    request = ScoreRequest(np.array(prompt), np.array(response), VOCAB_SIZE, top_k, given)
+    request = ScoreRequest(ModelInput(np.array(prompt)), np.array(response), VOCAB_SIZE, top_k, given)
     return call(server, lambda backend: backend.score(request), **limits)
 
 
 def generate(server, prompt=PROMPT, max_new_tokens=4):
-    request = SampleRequest(np.array(prompt), max_new_tokens, 0.7, 0.9, 5, frozenset([2]))
+    request = SampleRequest(ModelInput(np.array(prompt)), max_new_tokens, 0.7, 0.9, 5, frozenset([2]))
     return call(server, lambda backend: backend.generate(request))

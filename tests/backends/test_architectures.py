@@ -7,7 +7,7 @@ import tokenwin as tw
 from tests.backends.test_local import VOCAB_SIZE, all_at_once
 from tests.fakes.models import write_tokenizer
 from tests.fakes.plain_forward import PlainForward
-from tokenwin.backends.protocol import SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, SampleRequest, ScoreRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*length limit")
 
@@ -80,23 +80,25 @@ def folder(request, tmp_path_factory):
 
 def test_a_score_does_not_depend_on_its_batch_mates(folder):
     requests = [
-        ScoreRequest(prompt, np.arange(n) + 40, VOCAB_SIZE)
+        ScoreRequest(ModelInput(prompt), np.arange(n) + 40, VOCAB_SIZE)
         for prompt, (_, n) in zip(PROMPTS, LENGTHS, strict=True)
     ]
     plain = PlainForward(folder)
     for request, scored in zip(requests, all_at_once(folder, requests), strict=True):
-        assert scored.logprob == pytest.approx(plain.logprobs(request.prompt, request.response), abs=2e-4)
+        assert scored.logprob == pytest.approx(plain.logprobs(request.prompt.ids, request.response), abs=2e-4)
 
 
 def test_each_token_is_drawn_as_from_a_plain_pass_over_what_precedes_it(folder):
     requests = [
-        SampleRequest(prompt, n, 1.0, 1.0, n, frozenset())
+        SampleRequest(ModelInput(prompt), n, 1.0, 1.0, n, frozenset())
         for prompt, (_, n) in zip(PROMPTS, LENGTHS, strict=True)
     ]
     plain = PlainForward(folder)
     for request, sample in zip(requests, all_at_once(folder, requests), strict=True):
         ids = sample.ids.tolist()
-        expected = [plain.next_logprobs([*request.prompt, *ids[:i]])[token] for i, token in enumerate(ids)]
+        expected = [
+            plain.next_logprobs([*request.prompt.ids, *ids[:i]])[token] for i, token in enumerate(ids)
+        ]
         assert len(ids) == request.max_new_tokens
         assert sample.logprob == pytest.approx(expected, abs=2e-4)
 
@@ -105,12 +107,12 @@ def test_scoring_between_two_sampling_steps_disturbs_neither(folder):
     from tokenwin.backends.engine import Engine
 
     engine, plain = Engine(str(folder), trust_remote_code=False), PlainForward(folder)
-    request = SampleRequest(PROMPTS[-1], 4, 1.0, 1.0, 0, frozenset())
+    request = SampleRequest(ModelInput(PROMPTS[-1]), 4, 1.0, 1.0, 0, frozenset())
     ((alone, values, _),) = list(engine.sample([request]))[-1].values()
     steps = engine.sample([request])
     for prompt in (PROMPTS[0], PROMPTS[4], PROMPTS[1], PROMPTS[0]):
         finished = next(steps)
-        (scored,) = engine.score([ScoreRequest(prompt, np.arange(4), VOCAB_SIZE)])
+        (scored,) = engine.score([ScoreRequest(ModelInput(prompt), np.arange(4), VOCAB_SIZE)])
         assert scored["logprob"] == pytest.approx(plain.logprobs(prompt, np.arange(4)), abs=2e-4)
     assert finished[0][0].tolist() == alone.tolist()
     assert finished[0][1] == pytest.approx(values, abs=1e-5)

@@ -11,13 +11,13 @@ import tokenwin as tw
 from tests.fakes.models import write_model
 from tests.fakes.plain_forward import PlainForward
 from tokenwin.backends.local import Local
-from tokenwin.backends.protocol import SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, SampleRequest, ScoreRequest
 
 VOCAB_SIZE = 297
 PROMPTS = [np.random.default_rng(n).integers(0, VOCAB_SIZE, n) for n in (1, 17, 5, 9)]
 # Different lengths, so that rows leave the batch at different steps.
 REQUESTS = [
-    SampleRequest(prompt, length, 1.0, 1.0, seed, frozenset())
+    SampleRequest(ModelInput(prompt), length, 1.0, 1.0, seed, frozenset())
     for seed, (prompt, length) in enumerate(zip(PROMPTS, (12, 3, 1, 8), strict=True))
 ]
 ARCHITECTURES = {
@@ -68,16 +68,19 @@ def test_a_batch_of_mixed_lengths_scores_as_a_plain_pass_does(any_model):
     requests = [ScoreRequest(r.prompt, np.arange(r.max_new_tokens) + 40, VOCAB_SIZE) for r in REQUESTS]
     plain = PlainForward(any_model)
     for request, scored in zip(requests, all_at_once(any_model, requests), strict=True):
-        assert scored.logprob == pytest.approx(plain.logprobs(request.prompt, request.response), abs=1e-4)
+        assert scored.logprob == pytest.approx(plain.logprobs(request.prompt.ids, request.response), abs=1e-4)
 
 
 def test_a_batch_may_mix_top_tokens_and_chosen_ids(any_model):
     response, given = np.arange(40, 43), np.array([[1, 2], [3, 4], [5, 5]])
     asked = [(3, None), (0, given), (VOCAB_SIZE, given[:, :1]), (0, None)]
-    requests = [ScoreRequest(p, response, VOCAB_SIZE, *more) for p, more in zip(PROMPTS, asked, strict=True)]
+    requests = [
+        ScoreRequest(ModelInput(p), response, VOCAB_SIZE, *more)
+        for p, more in zip(PROMPTS, asked, strict=True)
+    ]
     plain = PlainForward(any_model)
     for request, scored in zip(requests, all_at_once(any_model, requests), strict=True):
-        whole = plain.distributions(request.prompt, response)
+        whole = plain.distributions(request.prompt.ids, response)
         assert (scored.top_ids is None) == (request.top_k == 0)
         assert (scored.at_chosen_ids is None) == (request.chosen_ids is None)
         if request.top_k:
@@ -96,7 +99,7 @@ def test_logits_are_taken_in_slices(any_model):
     engine._logit_rows = 4
     engine._head.register_forward_hook(lambda _, __, logits: rows.append(logits.numel() // logits.shape[-1]))
     response = np.arange(40, 51)
-    (values,) = engine.score([ScoreRequest(PROMPTS[2], response, VOCAB_SIZE)])
+    (values,) = engine.score([ScoreRequest(ModelInput(PROMPTS[2]), response, VOCAB_SIZE)])
     assert values["logprob"] == pytest.approx(
         PlainForward(any_model).logprobs(PROMPTS[2], response), abs=1e-4
     )
@@ -108,7 +111,7 @@ def test_a_batch_samples_from_the_distributions_of_a_plain_pass(any_model):
     plain = PlainForward(any_model)
     for request, sample in zip(requests, all_at_once(any_model, requests), strict=True):
         assert (len(sample.ids), sample.finish) == (request.max_new_tokens, "length")
-        assert sample.logprob == pytest.approx(plain.logprobs(request.prompt, sample.ids, 0.7), abs=1e-4)
+        assert sample.logprob == pytest.approx(plain.logprobs(request.prompt.ids, sample.ids, 0.7), abs=1e-4)
 
 
 def test_a_seed_draws_the_same_tokens_in_any_batch(any_model):
@@ -129,7 +132,9 @@ def test_top_p_draws_from_the_fewest_tokens_that_reach_it(tiny_model):
     chances = np.exp(PlainForward(tiny_model).distributions(PROMPTS[2], [0])[0])
     best = np.argsort(-chances)[:3]
     top_p = float(chances[best].sum() - chances[best[-1]] / 2)
-    requests = [SampleRequest(PROMPTS[2], 1, 1.0, top_p, seed, frozenset()) for seed in range(600)]
+    requests = [
+        SampleRequest(ModelInput(PROMPTS[2]), 1, 1.0, top_p, seed, frozenset()) for seed in range(600)
+    ]
     drawn = np.array([sample.ids[0] for sample in all_at_once(tiny_model, requests)])
     assert set(drawn) == set(best)
     shares = [np.mean(drawn == token) for token in best]

@@ -21,7 +21,7 @@ from tests.backends.client import (
 from tests.fakes.background import DROP, CutOff
 from tests.fakes.recorded import RECORDED_MODEL, recorded, recorded_names
 from tests.fakes.sglang import FakeSGLang, aborted
-from tokenwin.backends.protocol import RequestFailed, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, RequestFailed, ScoreRequest
 from tokenwin.errors import TokenwinError
 
 
@@ -240,7 +240,9 @@ def scored_tokens(request):
 
 def score_each(server, responses):
     async def in_turn(backend):
-        requests = [ScoreRequest(np.array(PROMPT), np.array(ids), VOCAB_SIZE) for ids in responses]
+        requests = [
+            ScoreRequest(ModelInput(np.array(PROMPT)), np.array(ids), VOCAB_SIZE) for ids in responses
+        ]
         return [(await asyncio.gather(backend.score(r), return_exceptions=True))[0] for r in requests]
 
     return call(server, in_turn)

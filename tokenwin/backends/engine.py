@@ -36,7 +36,7 @@ class _Row:
 
     @property
     def ids(self) -> Any:
-        return np.array([*self._request.prompt, *(token for token, _ in self.drawn)])
+        return np.array([*self._request.prompt.ids, *(token for token, _ in self.drawn)])
 
     def draw(self, logits: Any) -> None:
         self.drawn.append(_draw(logits, self._request, self._generator.random()))
@@ -108,7 +108,7 @@ class Engine:
     def _score_together(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
         """One pass through the body, then the head in slices."""
         # The last token predicts nothing here, but counts towards the length that chooses the RoPE.
-        inputs = [np.concatenate([r.prompt, r.response]) for r in requests]
+        inputs = [np.concatenate([r.prompt.ids, r.response]) for r in requests]
         ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
         scored = np.zeros(ids.shape, bool)
         for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 
 
 class Gate:
-    """The budget starts unlimited, halves under pressure, and grows again with each success."""
+    """The budget halves under pressure, and grows again with each success. Any one request fits alone."""
 
-    def __init__(self, max_requests: int) -> None:
+    def __init__(self, max_requests: float = math.inf, most_tokens: float = math.inf) -> None:
         self._max_requests = max_requests
-        self._budget = math.inf
+        self._budget = self._most_tokens = most_tokens
         self._requests = self._tokens = self._cuts = 0
         self._taken_alone = False
         self._waiting: deque[tuple[int, bool, asyncio.Future[None]]] = deque()
@@ -34,7 +34,7 @@ class Gate:
                     self._budget = min(self._budget, self._tokens) / 2
 
             yield halve
-            self._budget += tokens / 4
+            self._budget = min(self._budget + tokens / 4, self._most_tokens)
         finally:
             if not turn.cancelled():
                 self._requests -= 1

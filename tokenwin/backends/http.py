@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
+from tokenwin.backends.bodies import encode
 from tokenwin.backends.gate import Gate
 from tokenwin.backends.protocol import Limits, ModelInfo, Refused, RequestFailed
 from tokenwin.errors import Failure, InputError, TokenwinError, gist, warn
@@ -156,7 +157,7 @@ class Http:
         )
 
     async def _send(self, path: str, body: Any, seconds: float) -> bytes:
-        data = None if body is None else msgspec.json.encode(body, enc_hook=lambda ids: ids.tolist())
+        data = None if body is None else encode(body)
         try:
             async with self._session.request(
                 "GET" if data is None else "POST",
@@ -232,13 +233,16 @@ class Http:
         return True
 
 
-def decode(content: bytes, kind: type[T]) -> T:
-    """Parse a reply. Python servers write bare NaN and -Infinity, which only the slower parser takes."""
+def decode(content: bytes, kind: type[T], without_raw: type[T] | None = None) -> T:
+    """Parse a reply. Python servers write bare NaN and -Infinity, which only the slower parser takes.
+
+    That parser cannot fill a `msgspec.Raw`, so a `kind` that has one comes with another that has none.
+    """
     try:
         try:
             return msgspec.json.decode(content, type=kind)
         except msgspec.DecodeError:
-            return msgspec.convert(json.loads(content), kind)
+            return msgspec.convert(json.loads(content), without_raw or kind)
     except msgspec.ValidationError as error:
         raise RequestFailed("wrong reply", f"{gist(error)}") from error
     except ValueError as error:

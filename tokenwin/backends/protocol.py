@@ -42,8 +42,19 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
+class ModelInput:
+    """A prompt, as a model takes it."""
+
+    ids: Ints
+    media: tuple[()] = ()  # no backend takes any yet
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
 class SampleRequest:
-    prompt: Ints
+    prompt: ModelInput
     max_new_tokens: int
     temperature: float
     top_p: float
@@ -61,7 +72,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class ScoreRequest:
-    prompt: Ints
+    prompt: ModelInput
     response: Ints
     vocab_size: int
     top_k: int = 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,22 +20,15 @@ from tokenwin.backends.protocol import (
     Scored,
     ScoreRequest,
 )
-from tokenwin.backends.replies import TokenId, float32s, table
+from tokenwin.backends.replies import Cells, column, is_empty, table
 from tokenwin.backends.served import Served, listed_at, still_listed, with_adapter
 from tokenwin.errors import TokenwinError, warn
-from tokenwin.text.arrays import Floats, Ints
 
 T = TypeVar("T")
 
 _RESERVED_TOKENS = 7  # SGLang takes inputs of at most its context length less this
 _LEAST_CHUNK = 64
-
-_Rows = list[list[tuple[float | None, TokenId, Any]] | None]
-
-
-class _Entry(msgspec.Struct, array_like=True, gc=False):
-    logprob: float | None
-    id: TokenId
+_ABSENT: Any = None
 
 
 class _Finish(msgspec.Struct):
@@ -43,18 +36,20 @@ class _Finish(msgspec.Struct):
     message: str | None = None
 
 
-class _Meta(msgspec.Struct):
+class _Meta(msgspec.Struct, Generic[T]):
+    """The lists are left to replies.py."""
+
     finish_reason: _Finish | None = None
     prompt_tokens: int | None = None
     weight_version: str | int | None = None
-    input_token_logprobs: list[_Entry] | None = None
-    output_token_logprobs: list[_Entry] | None = None
-    input_top_logprobs: _Rows | None = None
-    input_token_ids_logprobs: _Rows | None = None
+    input_token_logprobs: T = _ABSENT
+    output_token_logprobs: T = _ABSENT
+    input_top_logprobs: T = _ABSENT
+    input_token_ids_logprobs: T = _ABSENT
 
 
-class _Reply(msgspec.Struct):
-    meta_info: _Meta
+class _Reply(msgspec.Struct, Generic[T]):
+    meta_info: _Meta[T]
     output_ids: list[int] | None = None
 
 
@@ -155,7 +150,7 @@ class SGLang:
     async def _generate(self, request: SampleRequest, max_new_tokens: int) -> Sample:
         def read(content: bytes) -> Sample:
             reply, finish = self._checked(content, len(request.prompt))
-            ids, logprob = _columns(reply.meta_info.output_token_logprobs)
+            ids, logprob = column(reply.meta_info.output_token_logprobs)
             if reply.output_ids is not None and not np.array_equal(ids, reply.output_ids):
                 raise RequestFailed("wrong reply", "the log-probs are not those of the sampled ids")
             if not 0 < len(ids) <= max_new_tokens:
@@ -174,18 +169,19 @@ class SGLang:
             "repetition_penalty": 1.0,
             "sampling_seed": request.seed,
         }
-        body = {"input_ids": request.prompt, "return_logprob": True, "sampling_params": parameters}
+        body = {"input_ids": request.prompt.ids, "return_logprob": True, "sampling_params": parameters}
         return await self._post(body, read, self._http.sampling)
 
     async def _score(self, request: ScoreRequest, start: int, end: int) -> Scored:
         """From `start` to `end` of the response. A reply's first entry is null, so ask from one earlier."""
-        ids, first = np.concatenate([request.prompt, request.response[:end]]), len(request.prompt) + start - 1
+        ids = np.concatenate([request.prompt.ids, request.response[:end]])
+        first = len(request.prompt) + start - 1
         asked, vocab_size = ids[first:], request.vocab_size
         given = None if request.chosen_ids is None else request.chosen_ids[start:end]
 
         def read(content: bytes) -> Scored:
             meta = self._checked(content, len(ids))[0].meta_info
-            echoed, logprob = _columns(meta.input_token_logprobs)
+            echoed, logprob = column(meta.input_token_logprobs)
             if len(echoed) != len(asked):
                 raise RequestFailed("wrong reply", f"{len(echoed)} log-probs for {len(asked)} ids")
             # SGLang echoes the vocabulary's last id as 0, with the right value.
@@ -196,7 +192,7 @@ class SGLang:
             top_ids = top_logprob = at_chosen_ids = None
             if request.top_k:
                 top_ids, top_logprob = _table(meta.input_top_logprobs, len(asked), request.top_k)
-            if given is not None and meta.input_token_ids_logprobs:
+            if given is not None and not is_empty(meta.input_token_ids_logprobs):
                 listed, at_chosen_ids = _table(meta.input_token_ids_logprobs, len(asked), given.shape[1])
                 if np.any((listed != given) & ~np.isnan(at_chosen_ids)):
                     raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
@@ -220,8 +216,8 @@ class SGLang:
         body = body | {"lora_path": name} if name else body  # despite the word, an adapter's name
         return await self._http.post("/generate", body, read, gate, len(body["input_ids"]), name)
 
-    def _checked(self, content: bytes, n_sent: int) -> tuple[_Reply, str]:
-        reply = decode(content, _Reply)
+    def _checked(self, content: bytes, n_sent: int) -> tuple[_Reply[Any], str]:
+        reply = decode(content, _Reply[msgspec.Raw], _Reply[Any])
         finish, n_read = reply.meta_info.finish_reason, reply.meta_info.prompt_tokens
         if finish is not None and finish.type == "abort":  # comes as HTTP 200, with partial values
             raise Transient("aborted by the server", f"{self._http.quoted(finish.message or 'no message')}")
@@ -239,18 +235,16 @@ async def _model_info(http: Http) -> dict[str, Any] | None:
     return model if model and "model_path" in model else None
 
 
-def _columns(entries: list[_Entry] | None) -> tuple[Ints, Floats]:
-    entries = entries or []
-    return np.array([entry.id for entry in entries], np.int64), float32s([entry.logprob for entry in entries])
-
-
-def _table(rows: _Rows | None, n_entries: int, k: int) -> tuple[Ints, Floats]:
-    if rows is None or len(rows) != n_entries:
-        raise RequestFailed("wrong reply", f"{len(rows or ())} lists of tokens for {n_entries} ids")
-    return table(rows[1:], k)
+def _table(listed: Any, n_entries: int, k: int) -> Cells:
+    cells = table(listed, k)
+    if len(cells.ids) != n_entries - 1:
+        raise RequestFailed("wrong reply", f"{len(cells.ids)} lists of tokens for {n_entries - 1} ids")
+    return cells
 
 
 def _joined(pieces: list[Scored]) -> Scored:
+    if len(pieces) == 1:
+        return pieces[0]
     if len({piece.weight_version for piece in pieces}) > 1:
         raise RequestFailed("weights changed", "between two chunks of this score")
     columns = {

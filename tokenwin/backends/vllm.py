@@ -3,7 +3,9 @@
 import io
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import chain
+from operator import attrgetter
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,6 +15,7 @@ from tokenwin.backends.http import Http, Transient, decode
 from tokenwin.backends.protocol import (
     Limits,
     ModelInfo,
+    ModelInput,
     Refused,
     RequestFailed,
     Sample,
@@ -20,22 +23,23 @@ from tokenwin.backends.protocol import (
     Scored,
     ScoreRequest,
 )
-from tokenwin.backends.replies import TokenId, float32s, table
+from tokenwin.backends.replies import TokenId, float32s
 from tokenwin.backends.served import Served, base_of, listed_at, still_listed, with_adapter
 from tokenwin.errors import TokenwinError, warn
-from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.arrays import Floats, Ints, Mask
 
 T = TypeVar("T")
 
 _TOKEN_ROUTE = "/inference/v1/generate"
 _TURN_ON = "That takes a recent vLLM, such as 0.35, started with --enable-scale-out."
+_NO_RANK = 2**31
 _FLOOR = -9999  # stands for minus infinity in a position's list
 _ROUNDING = 0.5  # nats: the two kinds of value come from logits computed apart, perhaps in bfloat16
 
 
 class _Candidate(msgspec.Struct, gc=False):
     logprob: float | None
-    rank: int = 0
+    rank: Annotated[int, msgspec.Meta(ge=0, lt=_NO_RANK)] = 0
 
 
 _Positions = list[dict[TokenId, _Candidate] | None]
@@ -60,6 +64,42 @@ class _Reply(msgspec.Struct):
     prompt_token_ids: list[int] | None = None
     prompt_logprobs: _Positions | None = None
     prompt_token_id_logprobs: bytes | None = None  # a .npy file, which JSON carries as base64
+
+
+class _Lists(NamedTuple):
+    """Each position's candidates as a row, padded to one width with the id -1."""
+
+    ids: Ints
+    logprob: Floats
+    rank: Ints
+
+    @classmethod
+    def of(cls, positions: _Positions) -> "_Lists":
+        rows = [row or {} for row in positions]
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        filled = np.arange(lengths.max(initial=1)) < lengths[:, None]
+        lists = cls(
+            np.full(filled.shape, -1, np.int32),
+            np.full(filled.shape, np.nan, np.float32),
+            np.full(filled.shape, _NO_RANK),
+        )
+        candidates = list(chain.from_iterable(map(dict.values, rows)))
+        lists.ids[filled] = np.fromiter(chain.from_iterable(rows), np.int32, len(candidates))
+        lists.logprob[filled] = float32s(list(map(attrgetter("logprob"), candidates)))
+        lists.rank[filled] = np.fromiter(map(attrgetter("rank"), candidates), np.int64, len(candidates))
+        return lists
+
+    @property
+    def is_scored(self) -> Mask:
+        scored: Mask = self.ids[:, 0] >= 0
+        return scored
+
+    def at(self, ids: Ints) -> Floats:
+        """The log-probs of a row of ids for each position. NaN for those that it does not list."""
+        values = np.full(ids.shape, np.nan, np.float32)
+        for listed, logprob in zip(self.ids.T, self.logprob.T, strict=True):
+            np.copyto(values, logprob[:, None], where=ids == listed[:, None])
+        return values
 
 
 class VLLM:
@@ -107,7 +147,7 @@ class VLLM:
 
     async def generate(self, request: SampleRequest) -> Sample:
         def read(content: bytes) -> Sample:
-            reply, finish = self._checked(content, request.prompt)
+            reply, finish = self._checked(content, request.prompt.ids)
             choice = reply.choices[0]
             ids, values = choice.token_ids or [], choice.logprobs.token_logprobs if choice.logprobs else []
             if not 0 < len(ids) == len(values) <= request.max_new_tokens:
@@ -135,17 +175,17 @@ class VLLM:
             "logprobs": 0,
             "return_tokens_as_token_ids": True,
         }
-        return await self._complete(request.prompt, parameters, read, self._http.sampling)
+        return await self._complete(request.prompt.ids, parameters, read, self._http.sampling)
 
     async def score(self, request: ScoreRequest) -> Scored:
-        ids, given = np.concatenate([request.prompt, request.response]), request.chosen_ids
+        ids, given = np.concatenate([request.prompt.ids, request.response]), request.chosen_ids
 
         def read(content: bytes) -> Scored:
             reply = self._checked(content, ids)[0]
             positions = reply.choices[0].prompt_logprobs or reply.prompt_logprobs or []
             if len(positions) != len(ids):
                 raise RequestFailed("wrong reply", f"{len(positions)} log-probs for {len(ids)} ids")
-            rows = positions[len(request.prompt) :]
+            rows = _Lists.of(positions[len(request.prompt) :])
             scored = _scored(rows, request)
             if given is None:
                 return scored
@@ -164,7 +204,7 @@ class VLLM:
 
     async def _why_no_chosen_ids(self) -> str | None:
         """Only a real pass tells. A token's own id, given, must get that token's own log-prob."""
-        prompt, response = np.array([1, 2]), np.array([3, 4, 5])
+        prompt, response = ModelInput(np.array([1, 2])), np.array([3, 4, 5])
         try:
             scored = await self.score(ScoreRequest(prompt, response, 6, chosen_ids=response[:, None]))
         except TokenwinError:  # a closed route answers 403, as to a wrong key, but this key has worked
@@ -211,23 +251,20 @@ class VLLM:
         return reply, finish
 
 
-def _scored(rows: _Positions, request: ScoreRequest) -> Scored:
-    try:
-        own = [
-            row[i].logprob if row else None for row, i in zip(rows, request.response.tolist(), strict=True)
-        ]
-    except KeyError:
-        raise RequestFailed("wrong reply", "the log-probs are for other ids than those sent") from None
-    logprob, k = float32s(own), request.top_k
+def _scored(rows: _Lists, request: ScoreRequest) -> Scored:
+    own = request.response[:, None]
+    if np.any(rows.is_scored & ~(rows.ids == own).any(1)):
+        raise RequestFailed("wrong reply", "the log-probs are for other ids than those sent")
+    logprob, k = rows.at(own)[:, 0], request.top_k
     if np.any(logprob > 1e-3):
         raise RequestFailed("wrong reply", "it holds logits; restart vLLM without --logprobs-mode")
     if not k:
         return Scored(logprob, None)
-    top_ids, top_logprob = table([row and _best(row, k) for row in rows], k)
+    top_ids, top_logprob = _best(rows, k)
     return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
 
 
-def _at_chosen_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
+def _at_chosen_ids(file: bytes | None, given: Ints, rows: _Lists) -> Floats:
     """These values come without their ids, so they are held against each position's own list."""
     if file is None:
         raise RequestFailed("wrong reply", "it holds no log-probs of the chosen ids")
@@ -237,20 +274,21 @@ def _at_chosen_ids(file: bytes | None, given: Ints, rows: _Positions) -> Floats:
         raise RequestFailed("wrong reply", "the log-probs of the chosen ids cannot be read") from error
     if values.shape != given.shape or values.dtype.kind != "f" or np.any(values > 1e-3):
         raise RequestFailed("wrong reply", f"it does not hold {given.size} log-probs of the chosen ids")
-    listed = float32s(
-        [
-            [row[i].logprob if row and i in row else None for i in ids]
-            for row, ids in zip(rows, given.tolist(), strict=True)
-        ]
-    )
-    if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(listed, _FLOOR)) > _ROUNDING):
+    if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(rows.at(given), _FLOOR)) > _ROUNDING):
         raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
     return values.astype(np.float32)
 
 
-def _best(row: dict[int, _Candidate], k: int) -> list[tuple[float | None, int]]:
+def _best(rows: _Lists, k: int) -> tuple[Ints, Floats]:
     """The actual token is listed first, and also where it is not among the best."""
-    best = sorted(row, key=lambda i: row[i].rank)[:k]
-    if [row[i].rank for i in best] != list(range(1, k + 1)):
-        raise RequestFailed("wrong reply", f"a position does not list its {k} best tokens")
-    return [(row[i].logprob, i) for i in best]
+    scored = rows.is_scored
+    ids, logprob = np.zeros((len(scored), k), np.int32), np.full((len(scored), k), np.nan, np.float32)
+    if scored.any():
+        order = np.argsort(rows.rank, axis=1, kind="stable")[:, :k]
+        if order.shape[1] < k or np.any(
+            np.take_along_axis(rows.rank, order, 1)[scored] != np.arange(1, k + 1)
+        ):
+            raise RequestFailed("wrong reply", f"a position does not list its {k} best tokens")
+        ids[scored] = np.take_along_axis(rows.ids, order, 1)[scored]
+        logprob[scored] = np.take_along_axis(rows.logprob, order, 1)[scored]
+    return ids, logprob

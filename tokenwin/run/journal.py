@@ -23,6 +23,7 @@ from tokenwin.text.segments import with_answer
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
 _HEADER = -1  # the "rollout" of the first frame
+_SCORE_START = b"\x81\xa5score"  # msgpack for a map with this one key
 _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
 
 
@@ -139,10 +140,17 @@ class Journal:
         self._write(_framed(rollout, _encoder.encode(entry)))
         self._offsets[rollout].append(offset)
 
-    def get(self, rollout: int) -> Rollout:
-        """The rollout with the latest of each score, which are in the order first added."""
+    def unscored(self) -> Iterator[Rollout]:
+        return (self.get(rollout, scored=False) for rollout in sorted(self._offsets))
+
+    def get(self, rollout: int, *, scored: bool = True) -> Rollout:
+        """The rollout with the latest of each score, which are in the order first added.
+
+        Unless `scored`, it has only the scores that it was added with, and is far quicker to read.
+        """
         assert self._file is not None and self.provenance is not None
-        first, *later = (_decoder.decode(_frame_at(self._file, at)[1]) for at in self._offsets[rollout])
+        offsets = [at for at in self._offsets[rollout] if scored or not _holds_score(self._file, at)]
+        first, *later = (_decoder.decode(_frame_at(self._file, at)[1]) for at in offsets)
         record = first.record
         assert record is not None
         scores = {score.pair: score for score in record.scores}
@@ -204,6 +212,11 @@ def _frame_at(file: IO[bytes], offset: int) -> tuple[int, bytes]:
     rollout, size, checksum = _FRAME.unpack(head)
     body = file.read(min(size, os.fstat(file.fileno()).st_size))  # a damaged size may ask for gigabytes
     return rollout, body if len(body) == size and _checksum(rollout, body) == checksum else b""
+
+
+def _holds_score(file: IO[bytes], offset: int) -> bool:
+    file.seek(offset + _FRAME.size)
+    return file.read(len(_SCORE_START)) == _SCORE_START
 
 
 def _checksum(rollout: int, body: bytes) -> int:

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError
 from tokenwin.run import divergence
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import AT_OTHERS_TOP, OVERLAPS, STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.text.arrays import Floats, Ints, Mask
+
+_LISTS = ("top_ids", "top_logprob")
+_AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", *OVERLAPS, *AT_OTHERS_TOP)
 
 
 class Top(NamedTuple):
@@ -114,6 +118,22 @@ def fields_against(
             student.logprob, teacher_at_students, teacher.logprob, student_at_teachers, ~crossed.in_students
         )
     return fields
+
+
+def outdated_by(student: Score, record: Rollout) -> list[Score]:
+    """The teachers' scores that were set against other top lists than these, without what came of that."""
+    before = record.score(STUDENT_PAIR)
+    if before is not None and all(_same(getattr(before, n), getattr(student, n)) for n in _LISTS):
+        return []
+    return [
+        msgspec.structs.replace(score, **dict.fromkeys(_AGAINST_STUDENT))
+        for score in record.scores
+        if not score.pair.is_student and score.holds("top_ids") and any(map(score.holds, _AGAINST_STUDENT))
+    ]
+
+
+def _same(one: Ints | Floats | None, other: Ints | Floats | None) -> bool:
+    return one is other if one is None or other is None else np.array_equal(one, other, equal_nan=True)
 
 
 def _places(one: Top, other: Top) -> tuple[Ints, Ints]:

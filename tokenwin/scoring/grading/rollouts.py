@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenwin.run.journal import ExtractedAnswer, Grade
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Entry, Prompt, Rollout
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.grading.answer_format import demanded_markers
 from tokenwin.scoring.grading.finding import find_answer
@@ -42,7 +42,7 @@ class Grading:
         waits = Unknown.of(record.reward_reason) is Unknown.NOT_YET or is_gap(record.reward_reason)
         return waits and not lacks_its_reward_function(self._plan)
 
-    async def of_rollout(self, record: Rollout, given: Rollout | None) -> Grade:
+    async def of_rollout(self, record: Rollout, given: Entry | None) -> Grade:
         """`given` is the rollout as --rollouts held it."""
         problem = record.as_problem() if given else self._plan.problems[record.problem]
         data = record.data

@@ -1,6 +1,7 @@
 """The output of a run: claim it, go on from what it holds, and write it at the end."""
 
 import contextlib
+import functools
 import json
 import os
 from collections import Counter
@@ -21,6 +22,7 @@ from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.output.tally import Tally, by_kind
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.probes import probe
+from tokenwin.text.arrays import Ints
 
 
 @contextlib.contextmanager
@@ -141,18 +143,21 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
     """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
-    samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
+    samples = teacher_samples_by_problem(journal.unscored()) if plan.options.teacher_samples else {}
     vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
+    largest = max(vocabularies, key=lambda vocabulary: vocabulary.size, default=None)
+    text_of = largest and functools.cache(lambda i: largest.piece(i).decode(errors="backslashreplace"))
     for record in journal:
         record.teacher_samples = samples.get(record.problem, record.teacher_samples)
-        if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
-            ids = np.unique(np.concatenate(tops))
-            pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())
-            record.piece_ids, record.piece_texts = (
-                ids,
-                [piece.decode(errors="backslashreplace") for piece in pieces],
-            )
+        if text_of and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
+            record.piece_ids = ids = _distinct(np.concatenate(tops))
+            record.piece_texts = list(map(text_of, ids.tolist()))
         yield record
+
+
+def _distinct(ids: Ints) -> Ints:
+    """Counting is quicker than sorting where there are more ids than the highest of them."""
+    return np.flatnonzero(np.bincount(ids)) if ids.max(initial=0) < len(ids) else np.unique(ids)
 
 
 def _earlier_output(path: Path, plan: Plan) -> str | None:

@@ -8,7 +8,7 @@ from tokenwin.errors import Failure, count, warn
 from tokenwin.run.records import Rollout
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import lacks_its_reward_function
-from tokenwin.scoring.passes.scores import needs_pass
+from tokenwin.scoring.passes.scores import lacks_values, needs_pass
 from tokenwin.scoring.planning.plan import Plan
 
 _KEPT = "pass failed: the values stored before are kept"
@@ -30,9 +30,11 @@ class Tally:
         self.rollouts += 1
         self.cut += record.finish == "length"
         self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
+        # An older output is whole without the values that are stored today. --rollouts is how to add them.
+        is_lacking = lacks_values if plan.given is None else needs_pass
         for scorer in plan.scorers:
             has_values = record.n_tokens and not record.why_missing(scorer.pair)
-            if has_values and needs_pass(record, scorer, plan):
+            if has_values and is_lacking(record, scorer, plan):
                 self.unscored[_KEPT] += 1
         if record.problem not in self._problems:  # each of its rollouts repeats them
             self._problems.add(record.problem)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
 from tokenwin.run.top_tokens import Top, fields_against
@@ -20,6 +20,11 @@ _PER_TOKEN = ("logprob", "top_ids", "top_logprob", "at_chosen_ids", "entropy")
 
 
 def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
+    return lacks_values(record, scorer, plan) or _lacks_newer_values(record, scorer, plan)
+
+
+def lacks_values(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
+    """Whether it lacks any that every version of tokenwin would have stored."""
     score = record.score(scorer.pair)
     if score is None or score.logprob is None or score.source == "sampler":  # which is on another scale
         return True
@@ -32,6 +37,18 @@ def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
         score.top_ids is None
         or (can_reverse and score.reverse_kl is None)
         or (can_forward and score.forward_kl is None)
+    )
+
+
+def _lacks_newer_values(record: Rollout, teacher: Scorer, plan: Plan) -> bool:
+    """Earlier versions kept neither the lists' overlap nor each model's values at the other's top tokens."""
+    score = record.score(teacher.pair)
+    if not (plan.options.top_logprobs and record.n_written and score and score.top_ids is not None):
+        return False
+    return _student_top(record, teacher) is not None and (
+        score.top_overlap is None
+        or (bool(teacher.model.info.scores_chosen_ids) and score.teacher_at_student_top is None)
+        or (_student_can_score_chosen_ids(record, plan) and score.student_at_teacher_top is None)
     )
 
 
@@ -111,7 +128,7 @@ async def _per_token(
 ) -> Scored:
     """With a row for every token of the rollout. Those that the model did not write hold NaN."""
     written = record.segment != TOOL
-    scored = await _read(model, reading, k, None if chosen_ids is None else chosen_ids[written])
+    scored = await _read(model, reading, k, None if chosen_ids is None else _taken(chosen_ids, written))
     return replace(scored, **{name: _placed(getattr(scored, name), written) for name in _PER_TOKEN})
 
 
@@ -128,7 +145,7 @@ async def _read(model: Model, reading: Reading, k: int, chosen_ids: Ints | None)
     if not parts:
         return Scored(np.empty(0, np.float32), model.info.weight_version)
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(scored, name)[written] for scored, written in parts])
+        name: _joined([_taken(getattr(scored, name), written) for scored, written in parts])
         for name in _PER_TOKEN
         if all(getattr(scored, name) is not None for scored, _ in parts)
     }
@@ -142,13 +159,21 @@ async def _pass(model: Model, one: Pass, k: int, chosen_ids: Ints | None) -> Sco
         foreign = chosen_ids >= model.id_limit  # the other model's vocabulary may be padded further
         chosen_ids = np.where(foreign, 0, chosen_ids)
     request = ScoreRequest(
-        one.prompt, one.response, model.id_limit, k, None if foreign is None else chosen_ids
+        ModelInput(one.prompt), one.response, model.id_limit, k, None if foreign is None else chosen_ids
     )
     scored = await model.backend.score(request)
     model.check_weights(scored.weight_version)
     if scored.at_chosen_ids is not None:
         scored.at_chosen_ids[foreign] = np.nan
     return scored
+
+
+def _taken(rows: Any, where: Mask) -> Any:
+    return rows if where.all() else rows[where]
+
+
+def _joined(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _placed(rows: Any, where: Mask) -> Any:

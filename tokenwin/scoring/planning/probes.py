@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.backends.protocol import Refused, RequestFailed, Scored, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, Refused, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, warn
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.scoring.planning.plan import Plan
@@ -76,7 +76,7 @@ async def _score(scorer: Scorer, rows: list[int], response: Ints, top_k: int = 0
     assert prompt is not None
     response = response[: max((model.info.max_tokens or 1 << 30) - len(prompt), 1)]
     model.check_sendable(prompt, response)
-    return await model.backend.score(ScoreRequest(prompt, response, model.id_limit, top_k))
+    return await model.backend.score(ScoreRequest(ModelInput(prompt), response, model.id_limit, top_k))
 
 
 async def _alone(scorer: Scorer, rows: list[int], top_k: int) -> Scored:

@@ -1,0 +1,1 @@
+"""Sampling: the student's rollouts, and the teachers' own answers."""
