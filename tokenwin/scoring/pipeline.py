@@ -5,6 +5,7 @@ sampling never waits for them, and a rollout that waits takes no memory.
 """
 
 import asyncio
+import importlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,7 @@ import msgspec
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.run.journal import Journal
 from tokenwin.run.records import NOT_SCORED, Detail, Rollout, Score
+from tokenwin.run.stored import reduced
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.grading.rollouts import Grading
@@ -37,7 +39,6 @@ class Pipeline:
         self._plan, self._journal, self._progress = plan, journal, progress
         self._grading = Grading(plan, graders, output=journal.path.with_suffix(""))
         self._scoring = Scoring(plan, journal, progress)
-        self._teachers = TeacherSampling(plan, journal, self._grading, progress)
         self._at_once = [scorer for scorer in plan.scorers if not scorer.context.sees_rollout]
         self._later = [teacher for teacher in plan.teachers if teacher.context.sees_rollout]
         # The backends limit the requests in flight. Twice as many workers always have the next one ready.
@@ -49,6 +50,7 @@ class Pipeline:
 
     async def run(self) -> Counter[str]:
         """Returns the reasons why rollouts could not be sampled."""
+        self._teachers = TeacherSampling(self._plan, self._journal, self._grading, self._progress)
         self._unsampled: Counter[str] = Counter()
         self._problems_begun: set[int] = set()
         self._to_score, self._to_grade, self._to_answer = backlogs = [
@@ -64,7 +66,12 @@ class Pipeline:
             for backlog in backlogs:
                 backlog.close()
 
-        await all_or_none([fill_backlogs(), *(backlog.work() for backlog in backlogs)])
+        # Writing the output needs pandas, whose slow import costs nothing while the servers are at work.
+        preload = asyncio.get_running_loop().call_later(3, importlib.import_module, "pandas")
+        try:
+            await all_or_none([fill_backlogs(), *(backlog.work() for backlog in backlogs)])
+        finally:
+            preload.cancel()
         if self._later:
             await self._with_hints_about_rollouts()
         return self._unsampled
@@ -111,8 +118,8 @@ class Pipeline:
                     self._to_answer.add(step)
 
     async def _grade(self, job: Job) -> None:
-        grade = await self._grading.of_rollout(self._journal.get(job.rollout, scored=False), job.given)
-        self._journal.add(job.rollout, grade)
+        record = reduced(self._journal.get(job.rollout, scored=False), Detail.LOGPROBS)
+        self._journal.add(job.rollout, await self._grading.of_rollout(record, job.given))
 
     def _answers(self, rollout: int, teacher: Scorer) -> list[Step]:
         numbers = range(self._plan.options.teacher_samples)

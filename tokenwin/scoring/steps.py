@@ -25,15 +25,18 @@ class Backlog:
         async def worker() -> None:
             while step := await self._steps.get():
                 await step()
+                await asyncio.sleep(0)  # steps that never wait must not keep replies from being read
 
         await all_or_none(worker() for _ in range(self._workers))
 
 
 async def in_turn(steps: Iterable[Step], workers: int) -> None:
     """A step is taken from `steps` only when a worker is free."""
-    remaining = iter(steps)
+    remaining, starting = iter(steps), asyncio.Lock()
 
     async def worker() -> None:
+        async with starting:  # one by one, so that the first request leaves before the last is prepared
+            await asyncio.sleep(0)
         for step in remaining:
             await step()
 

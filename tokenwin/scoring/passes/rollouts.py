@@ -1,12 +1,13 @@
 """Score the journal's rollouts. Each is read only when there is room for its replies in memory."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 
 from tokenwin.backends.gate import Gate
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import Rollout, Score
+from tokenwin.run.records import STUDENT_PAIR, TOP_LISTS, Pair, Rollout, Score
 from tokenwin.run.top_tokens import outdated_by
 from tokenwin.scoring.output.progress import ProgressReport
 from tokenwin.scoring.passes.scores import needs_pass, score_rollout
@@ -15,7 +16,7 @@ from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.scoring.steps import all_or_none
 
 # Tokens times k, over the passes in flight. Each takes up to about 100 bytes, most of them in the reply.
-TOP_VALUES_IN_FLIGHT = 8 << 20
+TOP_VALUES_IN_FLIGHT = 6 << 20
 
 
 class Scoring:
@@ -31,11 +32,19 @@ class Scoring:
         rest = scorers[len(first) :]
         side_by_side = max(min(len(rest), TOP_VALUES_IN_FLIGHT // max(per_pass, 1)), 1)
         async with self._room.admit(per_pass * side_by_side):
-            record = self._journal.get(rollout)
+            record = self._read(rollout, {STUDENT_PAIR, *(s.pair for s in scorers)} if per_pass else set())
             for student in first:
                 await self._score(record, student)
             for start in range(0, len(rest), side_by_side):
                 await all_or_none(self._score(record, each) for each in rest[start : start + side_by_side])
+
+    def _read(self, rollout: int, with_top_lists: set[Pair]) -> Rollout:
+        """Without the other pairs' lists, which the budget does not count."""
+        record = self._journal.get(rollout)
+        for score, name in itertools.product(record.scores, TOP_LISTS):
+            if score.pair not in with_top_lists:
+                setattr(score, name, None)
+        return record
 
     async def _score(self, record: Rollout, scorer: Scorer) -> None:
         if scorer.context.sees_rollout:
@@ -44,17 +53,19 @@ class Scoring:
             self._progress.advance(scored=1)
             return
         score = await score_rollout(record, scorer, self._plan)
-        if scorer.pair.is_student:
-            # In this order, so that no kill leaves a teacher's values beside lists that they are not for.
-            for changed in (*outdated_by(score, record), score):
-                self._replace(record, changed)
-        else:
-            self._journal.add(record.rollout, score)
+        if score is not record.score(scorer.pair):  # else the pass failed, and the stored values stay
+            self._store(score, record)
         self._progress.advance(scored=1, tokens=0 if score.reason else record.n_tokens)
 
-    def _replace(self, record: Rollout, score: Score) -> None:
-        self._journal.add(record.rollout, score)
-        record.scores = list(({each.pair: each for each in record.scores} | {score.pair: score}).values())
+    def _store(self, score: Score, record: Rollout) -> None:
+        if not score.pair.is_student:
+            self._journal.add(record.rollout, score)
+            return
+        # In this order, so that no kill leaves a teacher's values beside lists that they are not for.
+        changed = [*outdated_by(score, self._journal.get(record.rollout)), score]
+        for each in changed:
+            self._journal.add(record.rollout, each)
+        record.scores = list({each.pair: each for each in (*record.scores, *changed)}.values())
 
     def _forget_other_hint(self, record: Rollout, teacher: Scorer) -> None:
         """A score of an earlier try is done again if a new grade or threshold has changed its hint."""

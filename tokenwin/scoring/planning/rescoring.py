@@ -10,7 +10,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
@@ -79,7 +79,7 @@ def check_given(plan: Plan) -> None:
         label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
         stored = settings.get("teachers", {}).get(label, {})
         # A label stands for one model, under whatever context.
-        names = {(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
+        names = {Pair(label, context): _WEIGHTS for context in stored} | {scorer.pair: _IDENTITY}
         for pair in (pair for pair in names if pair in scored):
             earlier = stored.get(pair.context, {})
             if differs := [name for name in names[pair] if earlier.get(name) != now_settings.get(name)]:
