@@ -34,7 +34,8 @@ def write(records: Iterable[Rollout], file: IO[bytes], n_rollouts: int | None = 
     ):
         writing = thread.submit(lambda: None)
         for rows in _groups(records, n_rollouts):  # one is gathered while the one before is compressed
-            structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=True)  # NaN becomes null
+            # With from_pandas NaN becomes null, but arrays are copied value by value.
+            structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=_has_nan(rows))
             writing.result()
             writing = thread.submit(writer.write_batch, pa.RecordBatch.from_struct_array(structs))
         writing.result()
@@ -158,6 +159,14 @@ def _groups(records: Iterable[Rollout], n_rollouts: int | None) -> Iterator[list
             rows, size = [], 0
     if rows:
         yield rows
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_nan, value.values()))
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], dict) and any(map(_has_nan, value))
+    return isinstance(value, float | np.ndarray) and bool(np.isnan(value).any())
 
 
 def _values(array: pa.Array) -> Any:

@@ -157,7 +157,8 @@ def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
 
 def _distinct(ids: Ints) -> Ints:
     """Counting is quicker than sorting where there are more ids than the highest of them."""
-    return np.flatnonzero(np.bincount(ids)) if ids.max(initial=0) < len(ids) else np.unique(ids)
+    is_dense = ids.max(initial=0) < len(ids)
+    return np.flatnonzero(np.bincount(ids)).astype(ids.dtype) if is_dense else np.unique(ids)
 
 
 def _earlier_output(path: Path, plan: Plan) -> str | None:
