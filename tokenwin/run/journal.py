@@ -24,6 +24,7 @@ from tokenwin.text.segments import with_answer
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
 _HEADER = -1  # the "rollout" of the first frame
+_SCORE_START = b"\x81\xa5score"  # msgpack for a map with this one key
 _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
 _RECORD = b"\x81\xa6record"  # how the body of a rollout's frame starts
 _BODY = re.compile(b'\x81(?:\xa6record|\xa5score|\xa5grade|\xaeteacher_sample)|{"tokenwin"')  # and any body
@@ -160,9 +161,17 @@ class Journal:
         self._write(_framed(rollout, _encoder.encode(entry)))
         self._index(rollout, offset, is_record=isinstance(part, Rollout))
 
-    def get(self, rollout: int) -> Rollout:
-        """The rollout with the latest of each score, which are in the order first added."""
-        first, *later = map(self._entry_at, self._offsets[rollout])
+    def unscored(self) -> Iterator[Rollout]:
+        return (self.get(rollout, scored=False) for rollout in sorted(self._offsets))
+
+    def get(self, rollout: int, *, scored: bool = True) -> Rollout:
+        """The rollout with the latest of each score, which are in the order first added.
+
+        Unless `scored`, it has only the scores that it was added with, and is far quicker to read.
+        """
+        assert self._file is not None and self.provenance is not None
+        offsets = [at for at in self._offsets[rollout] if scored or not _holds_score(self._file, at)]
+        first, *later = map(self._entry_at, offsets)
         record = first.record
         assert record is not None
         scores = {score.pair: score for score in record.scores}
@@ -257,6 +266,11 @@ def _next_frame(file: IO[bytes], offset: int, end: int) -> int | None:
             if _whole_frame(file, start + body.start(), end):
                 return start + body.start()
     return None
+
+
+def _holds_score(file: IO[bytes], offset: int) -> bool:
+    file.seek(offset + _FRAME.size)
+    return file.read(len(_SCORE_START)) == _SCORE_START
 
 
 def _checksum(rollout: int, body: bytes) -> int:

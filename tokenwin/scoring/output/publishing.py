@@ -1,5 +1,6 @@
 """Write the output from the journal."""
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from tokenwin.run.journal import Journal
 from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
 from tokenwin.scoring.output.tally import Tally, by_kind
 from tokenwin.scoring.planning.plan import Plan
+from tokenwin.text.arrays import Ints
 
 
 def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -> Tally:
@@ -32,15 +34,19 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
     """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
-    samples = teacher_samples_by_problem(journal) if plan.options.teacher_samples else {}
+    samples = teacher_samples_by_problem(journal.unscored()) if plan.options.teacher_samples else {}
     vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
+    largest = max(vocabularies, key=lambda vocabulary: vocabulary.size, default=None)
+    text_of = largest and functools.cache(lambda i: largest.piece(i).decode(errors="backslashreplace"))
     for record in journal:
         record.teacher_samples = samples.get(record.problem, record.teacher_samples)
-        if vocabularies and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
-            ids = np.unique(np.concatenate(tops))
-            pieces = map(max(vocabularies, key=lambda vocabulary: vocabulary.size).piece, ids.tolist())
-            record.piece_ids, record.piece_texts = (
-                ids,
-                [piece.decode(errors="backslashreplace") for piece in pieces],
-            )
+        if text_of and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
+            record.piece_ids = ids = _distinct(np.concatenate(tops))
+            record.piece_texts = list(map(text_of, ids.tolist()))
         yield record
+
+
+def _distinct(ids: Ints) -> Ints:
+    """Counting is quicker than sorting where there are more ids than the highest of them."""
+    is_dense = ids.max(initial=0) < len(ids)
+    return np.flatnonzero(np.bincount(ids)).astype(ids.dtype) if is_dense else np.unique(ids)

@@ -7,7 +7,7 @@ import time
 import numpy as np
 from rich.filesize import decimal
 
-from tokenwin.backends.protocol import RequestFailed, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, RequestFailed, ScoreRequest
 from tokenwin.errors import count
 from tokenwin.scoring.planning.bill import Bill, Load
 from tokenwin.scoring.planning.models import Model
@@ -91,7 +91,7 @@ async def _timed(model: Model, tokens: int, top_k: int) -> float:
     ids = np.resize(model.tokenizer.encode(_TEXT), tokens + 1)
     model.check_sendable(ids[:1], ids[1:])
     started = time.perf_counter()
-    await model.backend.score(ScoreRequest(ids[:1], ids[1:], model.id_limit, top_k))
+    await model.backend.score(ScoreRequest(ModelInput(ids[:1]), ids[1:], model.id_limit, top_k))
     return time.perf_counter() - started
 
 

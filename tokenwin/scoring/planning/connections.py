@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tokenwin.backends.address import Address, Backends, parse_address
-from tokenwin.backends.protocol import Backend, ModelInfo, RequestFailed, Scored, ScoreRequest
+from tokenwin.backends.protocol import Backend, ModelInfo, ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, TokenwinError
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.models import Model, Probed, Tokenizers, label_of
@@ -153,7 +153,7 @@ async def _answers_as_before(host: _Host) -> bool:
 
 
 async def _reply(backend: Backend, seconds: float | None) -> Scored | None:
-    request = ScoreRequest(_LOW_IDS[:1], _LOW_IDS[1:], int(_LOW_IDS[-1]) + 1)
+    request = ScoreRequest(ModelInput(_LOW_IDS[:1]), _LOW_IDS[1:], int(_LOW_IDS[-1]) + 1)
     try:
         return await asyncio.wait_for(backend.score(request), seconds)
     except (RequestFailed, asyncio.TimeoutError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenwin.backends.protocol import RequestFailed, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, RequestFailed, ScoreRequest
 from tokenwin.errors import warn
 from tokenwin.run.fingerprint import BEYOND_ROUNDING, Fingerprint, Match, compare, gap, key_of
 from tokenwin.scoring.planning.models import Model
@@ -38,7 +38,7 @@ async def one_pass(model: Model, length: float = 1) -> Floats:
     ids = model.tokenizer.encode(_TEXT)[:_TOKENS]
     ids = np.resize(ids, round(length * len(ids)))[: model.info.max_tokens]
     model.check_sendable(ids[:1], ids[1:])
-    return (await model.backend.score(ScoreRequest(ids[:1], ids[1:], model.id_limit))).logprob
+    return (await model.backend.score(ScoreRequest(ModelInput(ids[:1]), ids[1:], model.id_limit))).logprob
 
 
 def models_of(plan: Plan) -> dict[str, Model]:
