@@ -6,21 +6,23 @@ import tokenwin as tw
 
 HERE = Path(__file__).parent
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-SETTINGS = {
-    "dataset": HERE / "problems.jsonl",
-    "n_samples_per_prompt": 4,
-    "max_new_tokens": 128,
-    "temperature": 0.7,  # at 1, so small a model is seldom right
-    "top_logprobs": 5,
-}
+# The problems ask for short answers: few are then cut, and the top 20 of eight pairs fit in the wheel.
+SETTINGS = {"dataset": HERE / "problems.jsonl", "max_new_tokens": 128, "top_logprobs": 20}
 
 tw.score(
     student=SMALL,
     teachers=["self", LARGER],
     contexts=["answer_only", "full", "wrong_answer", "same_as_student"],
+    n_samples_per_prompt=4,
+    teacher_samples=1,
     output=HERE / "run.parquet",
     **SETTINGS,
 )
 tw.score(
-    student=LARGER, teachers=["self"], contexts=["answer_only"], output=HERE / "360M.parquet", **SETTINGS
+    student=LARGER,
+    teachers=["self"],
+    contexts=["answer_only"],
+    n_samples_per_prompt=2,
+    output=HERE / "360M.parquet",
+    **SETTINGS,
 )

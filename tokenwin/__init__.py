@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problem_sets.problems import load_problems
     from tokenwin.inputs.sample import sample
+    from tokenwin.run.loss import Loss
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.session import Session, connect, score
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Loss",
     "Problem",
     "Run",
     "Session",
@@ -71,6 +73,7 @@ __all__ = [
 # Each name is imported on first use, so that `tokenwin --help` and `plot` load only what they need.
 _MODULES = {
     "InputError": "errors",
+    "Loss": "run.loss",
     "Problem": "run.problem",
     "Run": "run.run",
     "Session": "scoring.session",

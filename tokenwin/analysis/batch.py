@@ -10,7 +10,6 @@ import pyarrow as pa
 from tokenwin.analysis import marks
 from tokenwin.run.records import Detail, Pair, Rollout, batched
 from tokenwin.run.run import Run
-from tokenwin.run.spans import compared, deltas_of
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import ANSWER, STOP, THINK, TOOL
@@ -22,7 +21,7 @@ class Batch:
     """Holds whole rollouts, since a repeat or a word may start outside the window. `kept` is what counts."""
 
     def __init__(self, run: Run, records: Sequence[Rollout]) -> None:
-        self.records = records
+        self.records, self.signal = records, run.contents.signal
         self.sizes = np.array([record.n_tokens for record in records])
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.segment: Ints = self.joined(lambda record: record.segment)
@@ -34,15 +33,20 @@ class Batch:
     def joined(self, of: Callable[[Rollout], Any]) -> Any:
         return np.concatenate([of(record) for record in self.records])
 
-    def deltas(self, pair: Pair) -> Floats:
-        """Finite where a token counts, and NaN elsewhere."""
-        deltas: Floats = self.joined(lambda record: deltas_of(record, pair))
-        deltas[~(self.kept & np.isfinite(deltas))] = np.nan
-        return deltas
+    def values(self, pair: Pair) -> Floats:
+        """The deltas or, under a loss, the pushes. Finite where a token counts, and NaN elsewhere."""
+        return self._counted(self.joined(lambda record: self.signal.values(record, pair)))
 
-    def student(self, pair: Pair) -> Floats:
+    def deltas(self, pair: Pair) -> Floats:
+        return self._counted(self.joined(lambda record: self.signal.deltas(record, pair)))
+
+    def _counted(self, values: Floats) -> Floats:
+        values[~(self.kept & np.isfinite(values))] = np.nan
+        return values
+
+    def baseline(self, pair: Pair) -> Floats:
         """The log-probs that this pair's deltas start from."""
-        values: Floats = self.joined(lambda record: compared(record, pair)[0])
+        values: Floats = self.joined(lambda record: self.signal.compared(record, pair)[0])
         return values
 
     def per_rollout(self, values: Any) -> Floats:

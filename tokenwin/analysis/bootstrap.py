@@ -44,6 +44,16 @@ class Estimate:
         low, high = np.quantile(others, [tail, 1 - tail])
         return cls(value, float(low), float(high), float(others.std() * widening), n_problems)
 
+    @classmethod
+    def of_mean(cls, values: Floats) -> "Estimate":
+        """Of one value per problem, by Student's t."""
+        n, value = len(values), float(values.mean()) if len(values) else np.nan
+        if n < MIN_PROBLEMS:
+            return cls(value, np.nan, np.nan, np.nan, n)
+        error = float(values.std(ddof=1) / np.sqrt(n))
+        margin = error * special.stdtrit(n - 1, 0.975)
+        return cls(value, value - margin, value + margin, error, n)
+
     def within(self, bounds: Bounds | None) -> "Estimate":
         """Where all problems agree, resampling shows no doubt. Allow for those that may have been missed."""
         if bounds is None or not self.high - self.low < 1e-9:

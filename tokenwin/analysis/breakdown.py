@@ -33,7 +33,7 @@ def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
     """
     if by not in WAYS:
         raise InputError(f"A breakdown is by one of {', '.join(WAYS)}, not {by!r}.")
-    sums = RunSums(run, DEFAULT_TIE)
+    sums = RunSums(run, DEFAULT_TIE, slopes=False)
     scored = [table for table in sums.tables.values() if table["all.n"].any()]
     if by == "entropy" and scored and not any("forks.n" in table for table in scored):
         raise InputError("This run holds no entropies. Score it with --top-logprobs.")
@@ -69,4 +69,4 @@ def breakdown_table(sums: RunSums, by: str) -> pd.DataFrame:
                     (total[n > 0] / n[n > 0]).mean(),
                 ]
             )
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return pd.DataFrame(rows, columns=list(map(sums.signal.named, _COLUMNS)))

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tokenwin.analysis import outcome
 from tokenwin.analysis.bootstrap import Totals, ratio
 from tokenwin.analysis.outcome import Draws
 from tokenwin.analysis.sums import LIKE_PROBABILITY
+from tokenwin.text.arrays import Floats
 
 Formula = Callable[[Totals], Draws]
 
@@ -29,7 +31,7 @@ def mean_outside(group: str) -> Formula:
     return draws
 
 
-def _less(first: Formula, second: Formula) -> Formula:
+def less(first: Formula, second: Formula) -> Formula:
     def draws(t: Totals) -> Draws:
         (a, a_problems), (b, b_problems) = first(t), second(t)
         return a - b, min(a_problems, b_problems)
@@ -38,7 +40,7 @@ def _less(first: Formula, second: Formula) -> Formula:
 
 
 def excess_of(group: str) -> Formula:
-    return _less(mean(group), mean_outside(group))
+    return less(mean(group), mean_outside(group))
 
 
 def signal_of(group: str) -> Formula:
@@ -71,6 +73,17 @@ def accuracy_gain(t: Totals) -> Draws:
     both = ~np.isnan(teachers - students)
     gains = t.resampled(np.nan_to_num(teachers - students))
     return ratio(gains, t.resampled(both.astype(np.float64))), int(both.sum())
+
+
+def finished(t: Totals) -> Floats:
+    """Each rollout's mean, without those that were cut."""
+    return np.where(t.table["cut"], np.nan, outcome.means(t))
+
+
+def net_means(t: Totals, group: str) -> Floats:
+    """Each rollout's mean contrast. Unknown if the contrasts are only rounding."""
+    means = ratio(t.table[f"{group}.sum"], t.table[f"{group}.n"])
+    return means if np.any(t.table[f"{group}.moved"]) else means + np.nan
 
 
 def effective_sample(t: Totals) -> Draws:

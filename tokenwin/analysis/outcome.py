@@ -9,14 +9,36 @@ import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.bootstrap import Totals, ratio
+from tokenwin.run.loss import Loss
 from tokenwin.text.arrays import Floats, Ints
 
 Draws = tuple[Floats, int]
 """A statistic on the sample and on each resample, and the number of problems that it rests on."""
 
 
-def mean_deltas(totals: Totals) -> Floats:
-    return ratio(np.asarray(totals.table["all.sum"]), np.asarray(totals.table["all.n"]))
+def means(totals: Totals) -> Floats:
+    """Each rollout's mean delta or push. Unknown if all tokens are ties, as they would rank by rounding."""
+    found = ratio(np.asarray(totals.table["all.sum"]), np.asarray(totals.table["all.n"]))
+    return found if has_signal(totals) else found + np.nan
+
+
+def has_signal(totals: Totals) -> bool:
+    return bool(np.any(totals.table["beyond noise.n"]))
+
+
+def confidences(totals: Totals) -> Floats:
+    """The student's own mean log-prob, which costs no teacher."""
+    return ratio(np.asarray(totals.table["student.sum"]), np.asarray(totals.table["all.n"]))
+
+
+def mean_loss(totals: Totals, loss: Loss) -> Draws:
+    """As the trainer would report it."""
+    table, n_problems = totals.table, totals.problems_with(totals.table["all.n"])
+    if loss.mean == "token":
+        return ratio(totals["loss.sum"], totals["all.n"]), n_problems
+    each = table["loss.sum"] / (1 if loss.mean == "sum" else np.maximum(table["all.n"], 1))
+    sums, counts = (totals.resampled(totals.per_problem(values)) for values in (each, table["all.n"] > 0))
+    return ratio(sums, counts), n_problems
 
 
 def lengths(totals: Totals) -> Floats:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenwin.run.records import Entry
+from tokenwin.run.records import PROBLEM_NAME, Entry
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Ints
 
@@ -37,7 +37,8 @@ class Pairing:
         def key(record: Entry) -> object:
             asked = self._asked_in(record)
             if not asked.question:
-                return name, record.problem
+                given = json.loads(record.metadata).get(PROBLEM_NAME)
+                return (name, record.problem) if given is None else (None, json.dumps(given))
             return asked if asked.question in self._ambiguous else asked.question
 
         return np.array([self._numbers.setdefault(key(r), len(self._numbers)) for r in run.contents.index])

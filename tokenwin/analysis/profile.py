@@ -31,21 +31,21 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
     rollouts, each weighted by exp of its summed delta up to that bin.
     """
     axis = axis_of(run, n_bins, align)
-    return pd.DataFrame(
-        [row for pair in run.contents.pairs for row in _rows(run, pair, axis)], columns=_COLUMNS
-    )
+    rows = [row for pair in run.contents.pairs for row in _rows(run, pair, axis)]
+    return pd.DataFrame(rows, columns=list(map(run.contents.signal.named, _COLUMNS)))
 
 
 def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
     values: list[list[Floats]] = [[] for _ in range(axis.columns)]
     so_far = np.full((len(run), axis.columns), np.nan)
     for row, record in enumerate(run.contents.records(Detail.LOGPROBS)):
-        deltas = Batch(run, [record]).deltas(pair)
-        known = ~np.isnan(deltas)
-        finite, before = deltas[known], np.concatenate([[0], np.cumsum(known)])
+        batch = Batch(run, [record])
+        known = ~np.isnan(signal := batch.values(pair))
+        deltas = np.nan_to_num(batch.deltas(pair)) if batch.signal.loss else signal
+        finite, before = signal[known], np.concatenate([[0], np.cumsum(known)])
         starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run.contents.span(record)))
         filled = np.flatnonzero(starts < ends)
-        so_far[row, filled] = np.cumsum(finite, dtype=np.float64)[ends[filled] - 1]
+        so_far[row, filled] = np.cumsum(deltas[known], dtype=np.float64)[ends[filled] - 1]
         for column, start, end in zip(
             filled.tolist(), starts[filled].tolist(), ends[filled].tolist(), strict=True
         ):

@@ -8,11 +8,14 @@ import pandas as pd
 
 from tokenwin.analysis import outcome
 from tokenwin.analysis.bootstrap import CORRELATION, SHARE, Estimate, Totals, ratio
-from tokenwin.run.delta import DEFAULT_TIE, check_tie, delta, winner_codes
+from tokenwin.run.contents import Contents
+from tokenwin.run.delta import DEFAULT_TIE, check_tie, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout, TeacherSample
 from tokenwin.run.run import Run
-from tokenwin.run.spans import compared, inner_tokens, spread
+from tokenwin.run.signal import Signal
+from tokenwin.run.spans import spread
 from tokenwin.run.verdicts import Verdicts
+from tokenwin.text.arrays import Floats
 from tokenwin.text.segments import TOOL
 
 Table = dict[str, Any]
@@ -40,6 +43,10 @@ _SUMS = (
     "n_misaligned",
     "all.sum",
     "n_joined",
+    "beyond noise.n",
+    "student.sum",
+    "delta.sum",
+    "loss.sum",
     "scored",
     "spanned",
 )
@@ -65,21 +72,24 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
     Across tokenizers a span counts once: `n_joined` of `n_unscored` are the other tokens of scored spans,
     and `coverage` is the share of tokens in such spans. Where there are rewards but no rollout is right or
     wrong, `rank_correlation` and `teacher_reward` stand in. `metrics` explains any NaN.
+    Under a loss, the shares and AUROC are those of the push, and `mean_push` and `mean_loss` come last.
     """
     run = Run(run.contents.trusting_misaligned(include_misaligned))
-    return summary_table(tables_of(run, tie)[1], run.contents.verdicts)
+    return summary_table(tables_of(run, tie)[1], run.contents)
 
 
-def summary_table(tables: dict[Pair, Table], verdicts: Verdicts) -> pd.DataFrame:
+def summary_table(tables: dict[Pair, Table], contents: Contents) -> pd.DataFrame:
+    verdicts, signal = contents.verdicts, contents.signal
     sampled = any(table["own.n"].any() for table in tables.values())
-    rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table)} for pair, table in tables.items()]
+    rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table, signal)} for pair, table in tables.items()]
     own = ("teacher_accuracy", "teacher_length") if sampled else ()
     spans = ("n_joined", "coverage") if any(table["spanned"].any() for table in tables.values()) else ()
-    pooled = pd.DataFrame(rows, columns=[*_COLUMNS, *own, *spans])
+    of_loss = ("mean_push", "mean_push_low", "mean_push_high", "mean_loss") if signal.loss else ()
+    pooled = pd.DataFrame(rows, columns=[*_COLUMNS, *own, *spans, *of_loss])
     scored = np.array([table["scored"] > 0 for table in tables.values()])
     if tables and (scored.any(0) != (shared := scored.all(0))).any():
         means = [float(ratio(t["all.sum"][shared].sum(), t["all.n"][shared].sum())) for t in tables.values()]
-        pooled = pooled.assign(shared_mean_delta=means, n_shared=int(shared.sum()))
+        pooled = pooled.assign(**{signal.named("shared_mean_delta"): means}, n_shared=int(shared.sum()))
     if verdicts.rewards_only:
         pooled = pooled.join(pd.DataFrame(list(map(_by_reward, tables.values())), columns=_BY_REWARD))
     if sampled and verdicts.teachers_rewards_only:
@@ -97,7 +107,7 @@ def tables_of(
     """
     contents = run.contents
     pairs, verdicts = contents.pairs, contents.verdicts
-    check_tie(tie)
+    signal, floor = contents.signal, max(check_tie(tie), contents.provenance.noise_floor or 0)
     own, sums = [], []
     answers: dict[int, tuple[int, list[TeacherSample]]] = {}  # once for each problem, at its first row
     for row, record in enumerate(contents.records(Detail.LOGPROBS) if records is None else records):
@@ -115,13 +125,15 @@ def tables_of(
         )
         sums.append(
             [
-                (*_sums(record, span, pair, tie), _is_scored(record, pair), _has_spans(record, pair))
+                (*_sums(record, span, pair, signal, tie, floor), _is_scored(record, pair, signal), _has_spans(record, pair))
                 for pair in pairs
             ]
         )
         if record.teacher_samples:
             answers.setdefault(record.problem, (row, record.teacher_samples))
     rollouts: Table = {name: np.array([values[i] for values in own]) for i, name in enumerate(_OWN)}
+    siblings = {key: i for i, key in enumerate((entry.step, entry.problem) for entry in contents.index)}
+    rollouts["group"] = np.array([siblings[entry.step, entry.problem] for entry in contents.index])
     # For pass or fail, AUROC says the same at less cost.
     rollouts["ranked"] = np.logical_and(rollouts["rewarded"], not verdicts.pass_or_fail)
     by_pair = np.array(sums, np.float64).reshape(len(own), len(pairs), len(_SUMS))
@@ -133,11 +145,14 @@ def tables_of(
     return rollouts, tables
 
 
-def _pooled(table: Table) -> dict[str, Any]:
+def _pooled(table: Table, signal: Signal) -> dict[str, Any]:
     totals = Totals(table, table["problem"])
     n = totals["all.n"]
-    mean = Estimate.of(ratio(totals["all.sum"], n), totals.problems_with(table["all.n"]))
-    auroc = Estimate.of(*outcome.auroc(totals, outcome.mean_deltas(totals))).within(SHARE)
+    means = {}
+    for word, column in (("push", "all.sum"), ("delta", "delta.sum")):
+        mean = Estimate.of(ratio(totals[column], n), totals.problems_with(table["all.n"]))
+        means |= {f"mean_{word}": mean.value, f"mean_{word}_low": mean.low, f"mean_{word}_high": mean.high}
+    auroc = Estimate.of(*outcome.auroc(totals, outcome.means(totals))).within(SHARE)
     return {
         "n_tokens": int(n[0]),
         **{f"{winner}_share": ratio(totals[winner], n)[0] for winner in ("teacher", "student", "tie")},
@@ -145,13 +160,12 @@ def _pooled(table: Table) -> dict[str, Any]:
         "coverage": ratio(
             n + totals["n_joined"] + totals["n_zero"], n + totals["n_unscored"] + totals["n_zero"]
         )[0],
-        "mean_delta": mean.value,
-        "mean_delta_low": mean.low,
-        "mean_delta_high": mean.high,
+        **means,
+        "mean_loss": outcome.mean_loss(totals, signal.loss)[0][0] if signal.loss else np.nan,
         "auroc": auroc.value,
         "auroc_low": auroc.low,
         "auroc_high": auroc.high,
-        "auroc_within": outcome.auroc_within(totals, outcome.mean_deltas(totals))[0][0],
+        "auroc_within": outcome.auroc_within(totals, outcome.means(totals))[0][0],
         "auroc_length": outcome.auroc(totals, outcome.lengths(totals))[0][0],
         "teacher_accuracy": ratio(totals["own.right"], totals["own.graded"])[0],
         "teacher_length": ratio(totals["own.length"], totals["own.n"])[0],
@@ -160,7 +174,7 @@ def _pooled(table: Table) -> dict[str, Any]:
 
 def _by_reward(table: Table) -> list[float]:
     totals = Totals(table, table["problem"])
-    means = outcome.mean_deltas(totals)
+    means = outcome.means(totals)
     pooled = Estimate.of(*outcome.rank_correlation(totals, means)).within(CORRELATION)
     within = outcome.rank_correlation_within(totals, means)[0][0]
     length = outcome.rank_correlation(totals, outcome.lengths(totals))[0][0]
@@ -184,32 +198,40 @@ def _teachers_own(
     return dict(zip(names, columns, strict=True))
 
 
-def _is_scored(record: Rollout, pair: Pair) -> bool:
-    return not (record.misaligned or record.why_missing(STUDENT_PAIR) or record.why_missing(pair))
+def _is_scored(record: Rollout, pair: Pair, signal: Signal) -> bool:
+    return not (record.misaligned or record.why_missing(signal.baseline(pair)) or record.why_missing(pair))
 
 
 def _has_spans(record: Rollout, pair: Pair) -> bool:
     return getattr(record.score(pair), "span_ends", None) is not None
 
 
-def _sums(record: Rollout, span: slice, pair: Pair, tie: float) -> list[float]:
+def _sums(record: Rollout, span: slice, pair: Pair, signal: Signal, tie: float, floor: float) -> list[float]:
     written = record.segment[span] != TOOL
     if record.misaligned:
-        return [0, 0, 0, 0, 0, int(written.sum()), 0, 0]
-    student, teacher = compared(record, pair)
-    joined = 0
-    if (inner := inner_tokens(record, pair)) is not None:
-        joined = int((inner & ~spread(np.isnan(student) | np.isnan(teacher), inner))[span].sum())
-    student, teacher = student[span][written], teacher[span][written]
-    deltas = delta(student, teacher)
-    finite = deltas[np.isfinite(deltas)]
-    unscored = int((np.isnan(student) | np.isnan(teacher)).sum())
-    winners = np.bincount(winner_codes(finite, tie), minlength=3)
+        return [0, 0, 0, 0, 0, int(written.sum()), 0, 0, 0, 0, 0, 0]
+    baseline, teacher = signal.compared(record, pair)
+    values, missing, joined = signal.values(record, pair), np.isnan(baseline) | np.isnan(teacher), 0
+    if (inner := signal.inner_tokens(record, pair)) is not None:
+        joined = int((inner & ~spread(missing, inner))[span].sum())
+    if signal.loss:
+        missing |= np.isnan(values)
+    counted = written & np.isfinite(values[span])
+
+    def summed(column: Floats) -> float:
+        own = column[span][counted]
+        return float(own.sum(dtype=np.float64, where=np.isfinite(own)))
+
+    finite, unscored = values[span][counted], int(missing[span][written].sum())
     return [
-        *winners,
+        *np.bincount(winner_codes(finite, tie * signal.scale), minlength=3),
         unscored,
-        len(deltas) - len(finite) - unscored,
+        int(written.sum()) - len(finite) - unscored,
         0,
-        float(finite.sum(dtype=np.float64)),
+        total := summed(values),
         joined,
+        np.count_nonzero(np.abs(finite) > np.float32(floor * signal.scale)),
+        summed(record.logprob(STUDENT_PAIR) if inner is None or signal.control else baseline),
+        summed(signal.deltas(record, pair)) if signal.loss else total,
+        summed(signal.terms(record, pair).loss) if signal.loss else 0,
     ]

@@ -1,6 +1,7 @@
 """A run reduced to sums per rollout. Every pooled metric is made of such sums, so it can be resampled.
 
-A group of tokens has three columns: `GROUP.n`, `GROUP.sum` of their deltas and `GROUP.abs` of the sizes.
+A group of tokens has three columns: `GROUP.n`, `GROUP.sum` of their deltas (under a loss, their pushes) and
+`GROUP.abs` of the sizes. The columns `step` and `step PART` are for the reward slope.
 """
 
 from collections import defaultdict
@@ -12,8 +13,10 @@ import numpy as np
 from tokenwin.analysis.batch import Batch, batches
 from tokenwin.analysis.bootstrap import Totals
 from tokenwin.analysis.marks import CLASSES
+from tokenwin.analysis.steps import PARTS, Steps, steps_of
 from tokenwin.analysis.summary import tables_of
 from tokenwin.analysis.vocabulary import TokenTally
+from tokenwin.run.delta import check_tie
 from tokenwin.run.optional import OPTIONAL, is_stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
 from tokenwin.run.run import Run
@@ -21,9 +24,11 @@ from tokenwin.run.top_tokens import has_both_lists, overlaps
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import SEGMENTS
 
-CONTROLS = ("same_as_student", "wrong_answer", "other_solution")
+NO_HINT, DECOYS = "same_as_student", ("wrong_answer", "other_solution")
+CONTROLS = (NO_HINT, *DECOYS)
 CLIP = 5.0  # nats
 K3_CLAMP = 10.0
+_HIGHEST_DELTA = 100.0
 TAILS = (0.001, 0.01, 0.99, 0.999)
 ENTROPY_BINS = {"below 0.1": 0.1, "0.1 to 0.5": 0.5, "0.5 to 1": 1.0, "1 to 2": 2.0, "above 2": np.inf}
 LIKE_PROBABILITY = np.log([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99]).astype(np.float32)  # edges of bins
@@ -57,9 +62,11 @@ class _Pool:
 
 
 class RunSums:
-    def __init__(self, run: Run, tie: float) -> None:
-        self.run, self.tie = run, tie
+    def __init__(self, run: Run, tie: float, *, slopes: bool = True) -> None:
+        self.run, self.tie, self.signal = run, check_tie(tie), run.contents.signal
         contents = run.contents
+        # First, as it reads the top tokens, and a loss's terms are then kept for the scans that follow.
+        self.steps = steps_of(contents) if slopes else Steps(contents)
         self.noise_floor, pairs = contents.provenance.noise_floor, contents.pairs
         self._stored = {
             (name, pair)
@@ -75,12 +82,22 @@ class RunSums:
         parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in pairs}
         for batch in batches(run, Detail.AMOUNTS):
             for pair in pairs:
-                deltas = batch.deltas(pair)
-                self.tokens[pair].add(batch, deltas)
-                for name, column in self._columns(batch, pair, deltas):
+                values = batch.values(pair)
+                self.tokens[pair].add(batch, values)
+                for name, column in self._columns(batch, pair, values):
                     parts[pair][name].append(column)
         for pair, columns in parts.items():
             self.tables[pair] |= {name: np.concatenate(pieces) for name, pieces in columns.items()}
+        self._add_steps()
+
+    def _add_steps(self) -> None:
+        self.rollouts["sharpening"] = self.steps.sharpening
+        whole = {pair: by_part.sum(1) for pair, by_part in self.steps.by_part.items()}
+        for pair, table in self.tables.items():
+            table["step"] = whole[pair]
+            table |= {f"step {part}": self.steps.by_part[pair][:, SEGMENTS.index(part)] for part in PARTS}
+            for control in self.controls_of(pair):
+                table[f"against {control}.step"] = whole[pair] - whole[Pair(pair.teacher, control)]
 
     def _survey(self) -> None:
         """The first scan, for the quantiles that the second one needs."""
@@ -91,7 +108,7 @@ class RunSums:
         def records() -> Iterator[Rollout]:
             for batch in batches(self.run, Detail.ENTROPY):
                 for pair, pool in deltas.items():
-                    pool.add(batch.deltas(pair))
+                    pool.add(batch.values(pair))
                 if ("student_entropy", STUDENT_PAIR) in self._stored:
                     entropy = batch.joined(
                         lambda record: stored_or_nan(record, "student_entropy", STUDENT_PAIR)
@@ -114,27 +131,18 @@ class RunSums:
 
     def controls_of(self, pair: Pair) -> list[str]:
         """The same teacher's contexts that this one is set against. The others are set against no hint."""
-        wanted = () if pair[1] == CONTROLS[0] else CONTROLS[:1] if pair[1] in CONTROLS else CONTROLS
+        wanted = () if pair.context == NO_HINT else (NO_HINT,) if pair.context in DECOYS else CONTROLS
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
-    def _columns(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
-        known, extent = ~np.isnan(deltas), self._extents[pair]
-        d = np.where(known, deltas, np.float32(0))
-        size, student = np.abs(d), batch.student(pair)
+    def _columns(self, batch: Batch, pair: Pair, values: Floats) -> Columns:
+        known, extent = ~np.isnan(values), self._extents[pair]
+        d = np.where(known, values, np.float32(0))
+        size = np.abs(d)
         yield "all.abs", batch.per_rollout(size)
-        yield "square", batch.per_rollout(np.square(d, dtype=np.float64))
-        clamped = np.minimum(d, K3_CLAMP, dtype=np.float64)
-        yield "k3", batch.per_rollout(np.expm1(clamped) - clamped)
-        yield "gap", batch.per_rollout(np.where(known, np.exp(student + d) - np.exp(student), 0))
-        # Relative to the highest, so that none overflows.
-        weights = np.where(known, np.exp(np.minimum(d.astype(np.float64) - extent.highest, 0)), 0)
-        yield "weight", batch.per_rollout(weights)
-        yield "weight_square", batch.per_rollout(weights * weights)
-        groups = batch.marks(pair) | {
-            "beyond noise": size > np.float32(max(self.tie, self.noise_floor or 0)),
-            "beyond clip": size > CLIP,
-            "above top percent": size > extent.top_percent,
-        }
+        yield from self._of_deltas(batch, pair, np.nan_to_num(batch.deltas(pair)) * known if self.signal.loss else d, known)
+        groups = batch.marks(pair) | {"above top percent": size > extent.top_percent}
+        yield from self._clips(batch, pair, size, known)
+        yield from self._leaks(batch, pair, values, groups["leaked"])
         if self._fork is not None:
             entropy = batch.joined(lambda record: stored_or_nan(record, "student_entropy", pair))
             groups["forks"] = entropy >= self._fork
@@ -142,22 +150,55 @@ class RunSums:
             yield from _by_code(batch, [f"entropy {name}" for name in ENTROPY_BINS], bins, known, d)
         for name, mask in groups.items():
             at = np.flatnonzero(mask & known)
-            for suffix, values in (("n", None), ("sum", d[at]), ("abs", size[at])):
+            for suffix, weights in (("n", None), ("sum", d[at]), ("abs", size[at])):
                 yield (
                     f"{name}.{suffix}",
-                    np.bincount(batch.row[at], values, len(batch.records)).astype(np.float64),
+                    np.bincount(batch.row[at], weights, len(batch.records)).astype(np.float64),
                 )
         counts = batch.per_rollout(known)
         yield "top_percent_edge", counts * extent.top_percent
         yield "identified.n", counts * batch.identified
         yield from _by_code(batch, [f"segment {name}" for name in SEGMENTS], batch.segment, known, d)
         yield from _by_code(batch, [f"class {name}" for name in CLASSES], batch.classes, known, d)
+        student = batch.joined(lambda r: r.logprob(STUDENT_PAIR)) if self.signal.control else batch.baseline(pair)
         like = np.searchsorted(LIKE_PROBABILITY, student) + groups["hesitation"] * (len(LIKE_PROBABILITY) + 1)
         names = [f"{kind} {i}" for kind in ("plain", "hesitant") for i in range(len(LIKE_PROBABILITY) + 1)]
         yield from _by_code(batch, names, like, known, d)
         yield from self._optional(batch, pair, known)
         yield from self._overlaps(batch, pair, known)
-        yield from self._contrasts(batch, pair, deltas)
+        yield from self._contrasts(batch, pair, values)
+
+    def _of_deltas(self, batch: Batch, pair: Pair, d: Floats, known: Mask) -> Columns:
+        baseline = batch.baseline(pair)
+        yield "square", batch.per_rollout(np.square(d, dtype=np.float64))
+        clamped = np.minimum(d, K3_CLAMP, dtype=np.float64)
+        yield "k3", batch.per_rollout(np.expm1(clamped) - clamped)
+        yield "gap", batch.per_rollout(np.where(known, np.exp(baseline + d) - np.exp(baseline), 0))
+        # Relative to the highest, so that none overflows.
+        highest = _HIGHEST_DELTA if self.signal.loss else self._extents[pair].highest
+        weights = np.where(known, np.exp(np.minimum(d.astype(np.float64) - highest, 0)), 0)
+        yield "weight", batch.per_rollout(weights)
+        yield "weight_square", batch.per_rollout(weights * weights)
+
+    def _clips(self, batch: Batch, pair: Pair, size: Floats, known: Mask) -> Columns:
+        """`clip.abs` and `unclipped` are sizes of the loss without its clip or, with no loss, of deltas."""
+        binds = size > CLIP
+        if self.signal.loss:
+            loss, _, unclipped, left_out = np.hstack([self.signal.terms(r, pair) for r in batch.records])
+            binds, size = known & (loss != unclipped), np.where(known & np.isfinite(unclipped), np.abs(unclipped), 0)
+            yield "left out.n", batch.per_rollout(known & (left_out > 0))
+            yield "left out.sum", batch.per_rollout(np.where(known, left_out, 0))
+        yield "clip.n", batch.per_rollout(binds)
+        yield "clip.abs", batch.per_rollout(size * binds)
+        yield "unclipped", batch.per_rollout(size)
+
+    def _leaks(self, batch: Batch, pair: Pair, values: Floats, leaked: Mask) -> Columns:
+        """A teacher may like those words anyway, so they are measured against no hint where the run has it."""
+        if NO_HINT in self.controls_of(pair):
+            values = values - batch.values(Pair(pair.teacher, NO_HINT))
+        for name, where in (("hinted", ~np.isnan(values) & leaked), ("unhinted", ~np.isnan(values) & ~leaked)):
+            yield f"{name}.n", batch.per_rollout(where)
+            yield f"{name}.sum", batch.per_rollout(np.where(where, values, 0))
 
     def _optional(self, batch: Batch, pair: Pair, known: Mask) -> Columns:
         names = [name for name in OPTIONAL if (name, pair) in self._stored]
@@ -180,18 +221,19 @@ class RunSums:
             ):
                 yield f"top.{name}", batch.per_rollout(np.where(usable, column, 0))
 
-    def _contrasts(self, batch: Batch, pair: Pair, deltas: Floats) -> Columns:
+    def _contrasts(self, batch: Batch, pair: Pair, own: Floats) -> Columns:
         """`own` and `theirs` are the sizes of their shifts: from no hint, else from the student."""
-        others = {control: batch.deltas(Pair(pair[0], control)) for control in self.controls_of(pair)}
+        others = {control: batch.values(Pair(pair[0], control)) for control in self.controls_of(pair)}
         for control, theirs in others.items():
-            base = 0 if control == CONTROLS[0] else others.get(CONTROLS[0], 0)
-            contrast = deltas - theirs
+            base = 0 if control == NO_HINT else others.get(NO_HINT, 0)
+            contrast = own - theirs
             shared, with_base = ~np.isnan(contrast), ~np.isnan(contrast + base)
             for name, where, values in (
                 ("n", shared, shared),
                 ("sum", shared, contrast),
                 ("abs", shared, np.abs(contrast)),
-                ("own", with_base, np.abs(deltas - base)),
+                ("moved", shared, np.abs(contrast) > max(self.tie, self.noise_floor or 0) * self.signal.scale),
+                ("own", with_base, np.abs(own - base)),
                 ("theirs", with_base, np.abs(theirs - base)),
             ):
                 yield f"against {control}.{name}", batch.per_rollout(np.where(where, values, 0))

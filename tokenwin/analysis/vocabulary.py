@@ -99,7 +99,7 @@ def pushed_tokens(run: Run, n: int = 15, *, min_count: int = MIN_COUNT) -> pd.Da
     tallies = {pair: TokenTally() for pair in run.contents.pairs}
     for batch in batches(run, Detail.LOGPROBS):
         for pair, tally in tallies.items():
-            tally.add(batch, batch.deltas(pair))
+            tally.add(batch, batch.values(pair))
     return pushed_table(run, tallies, n, min_count)
 
 
@@ -107,7 +107,7 @@ def pushed_table(
     run: Run, tallies: dict[Pair, TokenTally], n: int, min_count: int = MIN_COUNT
 ) -> pd.DataFrame:
     rows = [row for pair, tally in tallies.items() for row in tally.most_pushed(run, pair, n, min_count)]
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return pd.DataFrame(rows, columns=list(map(run.contents.signal.named, _COLUMNS)))
 
 
 def excerpt(record: Rollout, position: int, length: int = 1) -> str:

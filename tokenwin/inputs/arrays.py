@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from tokenwin.errors import InputError, count, gist
 from tokenwin.inputs.foreign.importer import provenance_of
 from tokenwin.inputs.foreign.tokenise import with_tokens
-from tokenwin.run.records import Rollout, Score, integers, json_text
+from tokenwin.inputs.logits import Logits, Reduced, score_fields
+from tokenwin.run.records import PROBLEM_NAME, Rollout, Score, integers, json_text
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, TOOL
@@ -28,6 +30,9 @@ def from_arrays(
     rewards: Any = None,
     mask: Any = None,
     problems: Any = None,
+    top_logprobs: int = 20,
+    temperature: float | None = None,
+    top_p: float | None = None,
 ) -> Run:
     """Make a run from responses' ids and log-probs, without their prompts' tokens. The values are copied.
 
@@ -35,7 +40,12 @@ def from_arrays(
     may map teachers' names to such values. In `mask`, zeros at either end are padding, and those between
     are a tool's tokens. `rewards` and `problems` have a value per response; equal `problems` are samples
     of one prompt. `tokenizer` gives the tokens their text: a name, a path or a transformers tokenizer.
+
+    A model's values may have one more axis: its logits or log-probs over the vocabulary, where row i is the
+    distribution that token i came from. The `top_logprobs` likeliest tokens are then kept, for losses and the
+    reward slope. Give the logits unscaled, and the `temperature` and `top_p` of sampling if they were not 1.
     """
+    _check_settings(top_logprobs, temperature, top_p)
     ids = _rows(token_ids, "token_ids")
     if not ids:
         raise InputError("token_ids holds no responses.")
@@ -43,22 +53,26 @@ def from_arrays(
         teachers = {str(name): values for name, values in teacher_logprobs.items()}
     else:
         teachers = {} if teacher_logprobs is None else {"teacher": teacher_logprobs}
-    values = {None: _fitting(student_logprobs, "student_logprobs", ids)} | {
-        name: _fitting(given, _argument(name), ids) for name, given in teachers.items()
+    values = {None: _model_rows(student_logprobs, "student_logprobs", ids)} | {
+        name: _model_rows(given, _argument(name), ids) for name, given in teachers.items()
     }
     if mask is None:
         _refuse_padding(ids, values[None])
-    masks = [np.ones(len(row)) for row in ids] if mask is None else _fitting(mask, "mask", ids)
-    grades, numbers = _each(rewards, "rewards", len(ids)), _problem_numbers(problems, len(ids))
+    masks = [np.ones(len(row)) for row in ids] if mask is None else _fitting(_rows(mask, "mask"), "mask", ids)
+    grades, names = _each(rewards, "rewards", len(ids)), _each(problems, "problems", len(ids))
+    numbers = list(range(len(ids))) if problems is None else _problem_numbers(names)
     tokenizer = getattr(tokenizer, "name_or_path", tokenizer)
     if not isinstance(tokenizer, str | os.PathLike | None):
         raise InputError("tokenizer must be a Hugging Face name, a path or a tokenizer of transformers.")
     imported = {"format": "arrays", "tokenizer": tokenizer and os.fspath(tokenizer)}
-    provenance = provenance_of(imported)
+    sampling = {name: float(v) for name, v in (("temperature", temperature), ("top_p", top_p)) if v is not None}
+    provenance = provenance_of(imported, **({"settings": sampling} if sampling else {}))
     records, samples = [], Counter[int]()
     for i, problem in enumerate(numbers):
         try:
             kept, written = _unpadded(masks[i])
+            own_ids = integers("token_ids", ids[i][kept], np.int32).copy()
+            given = {name: rows[i][kept] for name, rows in values.items()}
             record = Rollout(
                 provenance=provenance,
                 rollout=i,
@@ -66,15 +80,25 @@ def from_arrays(
                 sample=samples[problem],
                 reward=None if grades[i] is None else float(grades[i]),
                 origin="ids",
-                ids=integers("token_ids", ids[i][kept], np.int32).copy(),
+                metadata="{}" if problems is None else json_text({PROBLEM_NAME: names[i]}),
+                ids=own_ids,
                 segment=np.where(written, RESPONSE, TOOL),
-                scores=[_score(name, rows[i][kept], written) for name, rows in values.items()],
+                scores=_scores(given, own_ids, written, top_logprobs),
             )
         except (ValueError, TypeError) as error:
             raise InputError(f"In response {i}, {gist(error)}.") from error
         records.append(record)
         samples[problem] += 1
     return Run(with_tokens(records, tokenizer) if tokenizer else records)
+
+
+def _check_settings(top_logprobs: Any, temperature: Any, top_p: Any) -> None:
+    if not isinstance(top_logprobs, Integral) or int(top_logprobs) < 0:
+        raise InputError(f"top_logprobs must be a whole number from 0 up, not {top_logprobs!r}.")
+    if temperature is not None and not (isinstance(temperature, Real) and 0 <= float(temperature) < np.inf):
+        raise InputError(f"temperature must be 0 or more, not {temperature!r}.")
+    if top_p is not None and not (isinstance(top_p, Real) and 0 < float(top_p) <= 1):
+        raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
 
 
 def _argument(teacher: str | None) -> str:
@@ -109,14 +133,40 @@ def _rows(values: Any, name: str) -> list[Any]:
         if array.ndim != 1:
             raise InputError(
                 f"{name} must hold one number per token, but a response has the shape {array.shape}. "
-                "Gather the values of the sampled ids first."
+                "Only the models' values may have an axis for the vocabulary."
             )
         rows.append(array)
     return rows
 
 
-def _fitting(values: Any, name: str, ids: list[Any]) -> list[Any]:
-    rows = _rows(values, name)
+def _axes(values: Any) -> int:
+    if hasattr(values, "ndim") and getattr(values, "dtype", None) != np.object_:
+        return int(values.ndim)
+    if not isinstance(values, list | tuple | np.ndarray):
+        return 0
+    return 1 + _axes(next((item for item in values if not isinstance(item, list) or item), None))
+
+
+def _model_rows(values: Any, name: str, ids: list[Any]) -> list[Any]:
+    """A value per token, or a row of logits. Those stay as they are, on their device."""
+    axes = _axes(values)
+    if axes == 2 and len(ids) == 1 and len(values) == len(ids[0]) and np.shape(values) != (1, 1):
+        values, axes = [values], 3  # one flat response
+    if axes < 3:
+        return _fitting(_rows(values, name), name, ids)
+    try:
+        rows = [row if hasattr(row, "ndim") else np.array([*map(_untensored, row)], float) for row in values]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must hold a row of logits per token: {gist(error)}.") from error
+    if odd := [tuple(row.shape) for row in rows if len(row) and (row.ndim != 2 or row.shape[1] < 2)]:
+        raise InputError(
+            f"{name} must hold one number per token, or one for each token of the vocabulary, but a response "
+            f"has the shape {odd[0]}."
+        )
+    return _fitting(rows, name, ids)
+
+
+def _fitting(rows: list[Any], name: str, ids: list[Any]) -> list[Any]:
     if len(rows) != len(ids):
         raise InputError(f"{name} holds {count(len(rows), 'response')}, and token_ids {len(ids):,}.")
     for i, (row, tokens) in enumerate(zip(rows, ids, strict=True)):
@@ -140,9 +190,8 @@ def _each(values: Any, name: str, n: int) -> list[Any]:
     ]
 
 
-def _problem_numbers(problems: Any, n: int) -> list[int]:
+def _problem_numbers(names: list[Any]) -> list[int]:
     """Row numbers stay as they are. Other names are numbered as they come."""
-    names = list(range(n)) if problems is None else _each(problems, "problems", n)
     if all(type(name) is int and 0 <= name < 2**63 for name in names):
         return names
     numbers: dict[str, int] = {}
@@ -157,16 +206,41 @@ def _unpadded(mask: Any) -> tuple[slice, Mask]:
     return kept, mask[kept] != 0
 
 
-def _score(teacher: str | None, values: Any, written: Mask) -> Score:
+def _scores(given: Mapping[str | None, Any], ids: Ints, written: Mask, k: int) -> list[Score]:
+    scores, student = [], None
+    for teacher, values in given.items():
+        if not len(ids):
+            fields: Mapping[str, Any] = {"logprob": []}
+        elif values.ndim == 1:
+            fields = {"logprob": _checked(teacher, values, written)}
+        else:
+            reduced = _reduced(teacher, Logits(values, written), ids, k)
+            fields = score_fields(reduced, student, ids)
+            student = reduced if teacher is None else student
+        scores.append(Score(teacher=teacher, context=None if teacher is None else "unknown", source="import", **fields))
+    return scores
+
+
+def _reduced(teacher: str | None, logits: Logits, ids: Ints, k: int) -> Reduced:
+    if (highest := ids[logits.written].max()) >= (size := logits.rows.shape[1]):
+        raise ValueError(
+            f"{_argument(teacher)} has {size:,} values per token, but there is an id {highest}. Give the "
+            "logits of the whole vocabulary, not the top k"
+        )
+    try:
+        return Reduced.of(logits, k)
+    except ValueError as error:
+        raise ValueError(f"{_argument(teacher)} {error}") from error
+
+
+def _checked(teacher: str | None, values: Any, written: Mask) -> Any:
     values = np.where(written, values, np.nan)
     if len(above := np.flatnonzero(values > _ROUNDING)):
         raise ValueError(
             f"{_argument(teacher)} is {values[above[0]]:.3g} at position {above[0]}, but a log-prob is never "
             "positive. Give the log_softmax of the sampled ids, not logits, losses or probabilities"
         )
-    return Score(
-        teacher=teacher, context=None if teacher is None else "unknown", source="import", logprob=values
-    )
+    return values
 
 
 def _refuse_padding(ids: list[Ints], student: list[Any]) -> None:
@@ -176,7 +250,7 @@ def _refuse_padding(ids: list[Ints], student: list[Any]) -> None:
     for end in (slice(None, None, -1), slice(None)):
         repeated: Counter[int] = Counter()
         for i, (row, values) in enumerate(zip(ids, student, strict=True)):
-            row, values = row[end], values[end]
+            row, values = row[end], values[end] if values.ndim == 1 else np.full(len(row), -1.0)
             n = int(np.argmax(np.append(row != row[0], True)))
             if n == len(row):  # padding leaves something of a response
                 continue

@@ -9,10 +9,13 @@ from functools import cached_property
 
 import msgspec
 
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, warn
 from tokenwin.files import PathLike
+from tokenwin.run.loss import Loss, name_of
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import Detail, Entry, Pair, Rollout
+from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout
+from tokenwin.run.signal import PLAIN, Signal
+from tokenwin.run.top_tokens import has_both_lists
 from tokenwin.run.verdicts import Verdicts, is_threshold
 
 
@@ -25,6 +28,7 @@ class Contents:
     provenance: Provenance
     verdicts: Verdicts
     windows: tuple[slice, ...] = ()
+    signal: Signal = PLAIN
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> Contents:
@@ -81,7 +85,10 @@ class Contents:
 
     def part(self, entries: Iterable[Entry]) -> Contents:
         """Like `only`, but without the pairs that none of those rollouts has."""
-        return replace(Contents.of(entries), verdicts=self.verdicts, windows=self.windows)
+        own = Contents.of(entries)
+        return replace(self, index=own.index, provenance=own.provenance).only_pairs(
+            pair for pair in own.pairs if pair in self.pairs
+        )
 
     def only_pairs(self, pairs: Iterable[Pair]) -> Contents:
         return replace(self, pairs=list(pairs))
@@ -91,6 +98,44 @@ class Contents:
 
     def last(self, k: int) -> Contents:
         return replace(self, windows=(*self.windows, slice(-_window_size(k), None)))
+
+    def minus(self, context: str) -> Contents:
+        if self.signal.control is not None:
+            raise InputError(f"This run is already minus {self.signal.control}. Start from the whole run.")
+        context = CONTEXT_ALIASES.get(context, context) if isinstance(context, str) else repr(context)
+        others = [pair for pair in self.matching(None, None) if pair.context != context]
+        kept = [pair for pair in others if Pair(pair.teacher, context) in self.pairs]
+        if not kept:
+            raise InputError(
+                f"No teacher here has scores under both {context} and another context. This run has: "
+                f"{', '.join(map(str, self.pairs))}. Add one: {rescoring()} --context "
+                f"{context if others else 'NAME'}"
+            )
+        if lacking := dict.fromkeys(str(pair.teacher) for pair in others if pair not in kept):
+            warn(f"Left out, for want of scores under {context}: {', '.join(lacking)}.")
+        return replace(self, pairs=kept).with_signal(context, self.signal.loss)
+
+    def with_loss(self, loss: Loss) -> Contents:
+        pairs = self.matching(None, None)
+        if self.index and all(reasons := [self.why_no_loss(loss, pair) for pair in pairs]):
+            raise InputError(f"The loss {name_of(loss)} {reasons[0]}")
+        return self.with_signal(self.signal.control, loss)
+
+    def why_no_loss(self, loss: Loss, pair: Pair) -> str | None:
+        """Completes "The loss ...", if it is unknown for every token of this pair."""
+        if any((score := entry.score(pair)) and score.holds("span_ends") for entry in self.index):
+            return f"needs a teacher with the student's tokenizer, and {pair.teacher} has another."
+        if loss.kind == "divergence" and not any(has_both_lists(entry, pair) for entry in self.index):
+            how = "Give from_arrays logits, or add them:" if self.is_from_arrays else "Add them:"
+            return f"needs both models' top tokens. {how} {rescoring()} --top-logprobs {loss.top_k or 20}"
+        return None
+
+    @property
+    def is_from_arrays(self) -> bool:
+        return self.provenance.imported.format == "arrays"
+
+    def with_signal(self, control: str | None, loss: Loss | None) -> Contents:
+        return replace(self, signal=Signal(control, loss, self._by_number))
 
     def with_threshold(self, threshold: float) -> Contents:
         if not is_threshold(threshold):
@@ -119,5 +164,8 @@ def _window_size(k: int) -> int:
 
 
 def no_teacher(path: PathLike = "RUN") -> str:
-    command = f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"
-    return f"No teacher has scored this run. Add one: {command}"
+    return f"No teacher has scored this run. Add one: {rescoring(path)}"
+
+
+def rescoring(path: PathLike = "RUN") -> str:
+    return f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"

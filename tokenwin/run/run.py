@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tokenwin.errors import InputError, count, gist, warn
@@ -13,6 +12,7 @@ from tokenwin.files import PathLike, expanded
 from tokenwin.run import store
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.loss import Loss, loss_named
 from tokenwin.run.prompts import prompt_of_turn
 from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Rollout
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
@@ -38,11 +38,13 @@ class Run:
     def __repr__(self) -> str:
         tokens = count(sum(entry.n_tokens for entry in self.contents.index), "token")
         pairs = ", ".join(map(str, self.contents.pairs)) or "no teacher yet"
-        return f"<Run: {count(len(self), 'rollout')}, {tokens}; {pairs}>"
+        parts = [f"{count(len(self), 'rollout')}, {tokens}", pairs, self.contents.signal.label]
+        return f"<Run: {'; '.join(filter(None, parts))}>"
 
     def __reduce__(self) -> tuple[type[Run], tuple[Contents]]:
         """A pickle holds the rollouts themselves, as an open file cannot go to another process."""
-        return Run, (replace(self.contents, index=self._records),)
+        signal = self.contents.signal
+        return Run, (self.contents.only(self._records).with_signal(signal.control, signal.loss),)
 
     def __copy__(self) -> Run:
         return Run(self.contents)
@@ -66,6 +68,7 @@ class Run:
             "student": contents.provenance.student and contents.provenance.student.name,
             "teachers": ", ".join(map(str, contents.pairs))
             or "none yet; add one with tw.score(rollouts=run, student=..., teachers=[...])",
+            "shown with": contents.signal.label,
             "missing scores": sum(
                 bool(record.why_missing(pair)) for record in records for pair in contents.pairs
             ),
@@ -97,7 +100,7 @@ class Run:
         """A row per rollout, (teacher, context) and token, in that order."""
         from tokenwin.run.tables import tokens_table
 
-        return tokens_table(list(self.contents.spans(Detail.AMOUNTS)), self.contents.pairs, tie)
+        return tokens_table(self.contents, list(self.contents.spans(Detail.AMOUNTS)), tie)
 
     def top_tokens(self) -> pd.DataFrame:
         """A row per rollout, (teacher, context), position and token that either model has in its top k.
@@ -127,6 +130,20 @@ class Run:
     def last(self, k: int) -> Run:
         """Narrow tokens, statistics and charts to each rollout's last `k` tokens."""
         return Run(self.contents.last(k))
+
+    def minus(self, context: str) -> Run:
+        """Make each delta the teacher's log-prob minus the same teacher's under `context`, a control.
+
+        `run.minus("wrong_answer")` shows what being told the right answer adds to being told a wrong one.
+        """
+        return Run(self.contents.minus(context))
+
+    def with_loss(self, loss: str | Loss) -> Run:
+        """Show what a trainer's loss would do: a preset's name, such as "slime" or "trl-gkd", or a `Loss`.
+
+        `tokens()` gains `loss` and `push`. Tables, charts and the explorer then show the push, not the delta.
+        """
+        return Run(self.contents.with_loss(loss_named(loss)))
 
     def right_above(self, threshold: float) -> Run:
         """Count rewards above `threshold` as right, unless they are pass or fail or a column decides."""

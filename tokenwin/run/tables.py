@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from tokenwin.errors import InputError
-from tokenwin.run.contents import Contents
-from tokenwin.run.delta import WINNERS, delta, winner_codes
+from tokenwin.run.contents import Contents, rescoring
+from tokenwin.run.delta import WINNERS, check_tie, delta, winner_codes
 from tokenwin.run.optional import OPTIONAL, stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
-from tokenwin.run.spans import deltas_of, inner_tokens, spread
+from tokenwin.run.signal import Signal
+from tokenwin.run.spans import inner_tokens, spread
 from tokenwin.run.top_tokens import Crossed, Top
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
@@ -24,6 +25,7 @@ _BOTH_ZERO = "probability zero under both models"
 _NOT_WRITTEN = "not written by the model"
 _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
+_NO_LOSS = "the loss needs top tokens, from a teacher with the student's tokenizer"
 _TOP_COLUMNS = {
     "rollout": np.int64,
     "pair": np.int16,
@@ -31,8 +33,8 @@ _TOP_COLUMNS = {
     "token_id": np.int32,
     "student_logprob": np.float32,
     "teacher_logprob": np.float32,
-    "student_rank": np.int16,
-    "teacher_rank": np.int16,
+    "student_rank": np.int32,
+    "teacher_rank": np.int32,
     "sampled": bool,
 }
 
@@ -66,8 +68,9 @@ def rollouts_table(contents: Contents) -> pd.DataFrame:
     )
 
 
-def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], tie: float) -> pd.DataFrame:
+def tokens_table(contents: Contents, spans: Sequence[tuple[Rollout, slice]], tie: float) -> pd.DataFrame:
     """Labels are categoricals: a full run has tens of millions of rows."""
+    pairs, signal = contents.pairs, contents.signal
     blocks = [(record, span, pair) for record, span in spans for pair in pairs or [STUDENT_PAIR]]
     sizes = np.array([span.stop - span.start for _, span, _ in blocks], np.int64)
 
@@ -83,21 +86,32 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
     teacher = joined([record.logprob(pair)[span] for record, span, pair in blocks], np.float32)
     if not pairs:
         teacher[:] = np.nan
-    deltas = delta(student, teacher)
+    base = student
+    if signal.control:
+        base = joined([record.logprob(signal.baseline(pair))[span] for record, span, pair in blocks], np.float32)
+    deltas = delta(base, teacher)
     segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
 
-    reason = per_block([_reason(record, span, pair) for record, span, pair in blocks])
-    reason[~(np.isnan(student) | np.isnan(teacher))] = None
-    others = {_BOTH_ZERO: np.isneginf(student) & np.isneginf(teacher), _NOT_WRITTEN: segment == TOOL}
+    reason = per_block([_reason(record, span, pair, signal.baseline(pair)) for record, span, pair in blocks])
+    reason[~(np.isnan(base) | np.isnan(teacher))] = None
+    others = {_BOTH_ZERO: np.isneginf(base) & np.isneginf(teacher), _NOT_WRITTEN: segment == TOOL}
     others |= {name: np.zeros(len(deltas), bool) for name in (_IN_SPAN, _UNALIGNED)}
     for (record, span, pair), end in zip(blocks, np.cumsum(sizes).tolist(), strict=True):
-        if (inner := inner_tokens(record, pair)) is not None:
+        if (inner := signal.inner_tokens(record, pair)) is not None:
             rows = slice(end - (span.stop - span.start), end)
-            deltas[rows] = deltas_of(record, pair)[span]
+            deltas[rows] = signal.deltas(record, pair)[span]
             others[_IN_SPAN][rows] = inner[span]
             others[_UNALIGNED][rows] = (
-                np.isnan(spread(record.logprob(pair), inner)) & (record.segment != TOOL)
+                np.isnan(spread(record.logprob(pair), inner_tokens(record, pair))) & (record.segment != TOOL)
             )[span]
+    of_loss = {}
+    if signal.loss:
+        terms = [np.stack(signal.terms(record, pair))[:, span] for record, span, pair in blocks]
+        loss, push, unclipped, left_out = np.hstack([np.empty((4, 0), np.float32), *terms])
+        clipped = pd.arrays.BooleanArray(loss != unclipped, np.isnan(loss))
+        of_loss = {"loss": loss, "push": push, "clipped": clipped, "left_out": left_out}
+        others[_NO_LOSS] = np.isnan(push) & ~np.isnan(deltas)
+    winners = winner_codes(of_loss.get("push", deltas), check_tie(tie) * signal.scale)
     for name, where in others.items():
         if where.any():
             reason = reason.add_categories([name])
@@ -119,7 +133,7 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
         "student_logprob": student,
         "teacher_logprob": teacher,
         "delta": deltas,
-        "winner": pd.Categorical.from_codes(winner_codes(deltas, tie), pd.Index(WINNERS)),
+        "winner": pd.Categorical.from_codes(winners, pd.Index(WINNERS)),
         "reason": reason,
         "turn": joined([turns[record.rollout] for record, _, _ in blocks], np.int32),
     }
@@ -128,28 +142,26 @@ def tokens_table(spans: Sequence[tuple[Rollout, slice]], pairs: Sequence[Pair], 
             columns[name] = joined(
                 [stored_or_nan(r, name, pair)[span] for r, span, pair in blocks], np.float32
             )
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns | ({"control_logprob": base} if signal.control else {}) | of_loss, copy=False)
 
 
 def top_tokens_table(contents: Contents) -> pd.DataFrame:
     """At each position come the student's top tokens, best first, then those that only the teacher lists."""
     pairs = contents.pairs or [STUDENT_PAIR]
     if contents.index and not any(s.holds("top_ids") for entry in contents.index for s in entry.scores):
-        raise InputError(
-            "This run holds no top tokens. Add them: tokenwin score --rollouts RUN --student MODEL "
-            "--teacher MODEL --top-logprobs 20"
-        )
-    parts: dict[str, list[Any]] = {name: [np.empty(0, dtype)] for name, dtype in _TOP_COLUMNS.items()}
+        raise InputError(f"This run holds no top tokens. Add them: {rescoring()} --top-logprobs 20")
+    types = _TOP_COLUMNS | ({"push": np.float32} if contents.signal.loss else {})
+    parts: dict[str, list[Any]] = {name: [np.empty(0, dtype)] for name, dtype in types.items()}
     texts: dict[int, str] = {}
     for record in contents.records(Detail.TOP_TOKENS):
         if record.piece_ids is not None:
             texts.update(zip(record.piece_ids.tolist(), record.piece_texts or (), strict=True))
         for number, pair in enumerate(pairs):
-            if rows := _top_rows(record, pair, contents.span(record)):
+            if rows := _top_rows(record, pair, contents.span(record), contents.signal):
                 rows |= {"rollout": record.rollout, "pair": number}
-                for name, dtype in _TOP_COLUMNS.items():
+                for name, dtype in types.items():
                     parts[name].append(np.broadcast_to(np.asarray(rows[name], dtype), len(rows["position"])))
-    columns = {name: np.concatenate(parts.pop(name)) for name in _TOP_COLUMNS}
+    columns = {name: np.concatenate(parts.pop(name)) for name in types}
     ids, pair_codes = pa.array(columns["token_id"]).dictionary_encode(), columns.pop("pair")
 
     def labelled(labels: Sequence[str | None], codes: Any) -> "pd.Categorical[Any]":
@@ -168,7 +180,7 @@ def top_tokens_table(contents: Contents) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False)
 
 
-def _top_rows(record: Rollout, pair: Pair, span: slice) -> dict[str, Any] | None:
+def _top_rows(record: Rollout, pair: Pair, span: slice, signal: Signal) -> dict[str, Any] | None:
     student = Top.of(record, STUDENT_PAIR)
     teacher = None if pair == STUDENT_PAIR else Top.of(record, pair)
     if teacher is None and (student is None or pair != STUDENT_PAIR):
@@ -180,7 +192,7 @@ def _top_rows(record: Rollout, pair: Pair, span: slice) -> dict[str, Any] | None
     kept[: span.start] = kept[span.stop :] = False
 
     def own_ranks(top: Top) -> Any:
-        return np.broadcast_to(np.arange(1, top.ids.shape[1] + 1, dtype=np.int16), top.ids.shape)
+        return np.broadcast_to(np.arange(1, top.ids.shape[1] + 1, dtype=np.int32), top.ids.shape)
 
     halves = {
         "token_id": (ours.ids, theirs.ids),
@@ -190,18 +202,20 @@ def _top_rows(record: Rollout, pair: Pair, span: slice) -> dict[str, Any] | None
         "teacher_rank": (crossed.places[0] + 1, own_ranks(theirs)),
     }
     rows = {name: np.hstack(both)[kept] for name, both in halves.items()}
+    pushes = signal.pushes(record, pair)
+    rows["push"] = np.nan if pushes is None else pushes[kept]
     rows["position"] = np.nonzero(kept)[0]
     return rows | {"sampled": rows["token_id"] == _ids(record)[rows["position"]]}
 
 
-def _reason(record: Rollout, span: slice, pair: Pair) -> str | None:
+def _reason(record: Rollout, span: slice, pair: Pair, baseline: Pair) -> str | None:
     """Why tokens of this block are unscored, if any are."""
     if pair == STUDENT_PAIR:
         return "no teacher yet"
-    if not any(np.isnan(record.logprob(scorer)[span]).any() for scorer in (STUDENT_PAIR, pair)):
+    if not any(np.isnan(record.logprob(scorer)[span]).any() for scorer in (baseline, pair)):
         return None
-    student = record.why_missing(STUDENT_PAIR)
-    return record.why_missing(pair) or (f"student: {student}" if student else _NO_VALUE)
+    theirs = record.why_missing(baseline)
+    return record.why_missing(pair) or (f"{baseline.context or 'student'}: {theirs}" if theirs else _NO_VALUE)
 
 
 def _ids(record: Rollout) -> Any:

@@ -17,6 +17,7 @@ from tokenwin.run import divergence
 from tokenwin.run.records import AT_OTHERS_TOP, OVERLAPS, STUDENT_PAIR, Detail, Entry, Pair, Rollout, Score
 from tokenwin.text.arrays import Floats, Ints, Mask
 
+_LONG_LIST = 128  # up to this, comparing each token with each is quicker than sorting
 _LISTS = ("top_ids", "top_logprob")
 _AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", *OVERLAPS, *AT_OTHERS_TOP)
 
@@ -153,6 +154,8 @@ def _same(one: Ints | Floats | None, other: Ints | Floats | None) -> bool:
 
 def _places(one: Top, other: Top) -> tuple[Ints, Ints]:
     """Where each token of one list is in the other, and the reverse. -1 where it is absent."""
+    if max(one.ids.shape[1], other.ids.shape[1]) > _LONG_LIST:
+        return _searched(one.ids, other.ids), _searched(other.ids, one.ids)
     ours, theirs = (np.ascontiguousarray(top.ids.T) for top in (one, other))  # long rows compare faster
     forward, backward = np.zeros(ours.shape, np.uint8), np.zeros(theirs.shape, np.uint8)
     ranks = np.arange(1, len(ours) + 1, dtype=np.uint8)[:, None]
@@ -161,6 +164,15 @@ def _places(one: Top, other: Top) -> tuple[Ints, Ints]:
         np.maximum(forward, same * np.uint8(rank + 1), out=forward)
         backward[rank] = (same * ranks).max(0, initial=0)
     return forward.T.astype(np.int16, order="C") - 1, backward.T.astype(np.int16, order="C") - 1
+
+
+def _searched(ids: Ints, among: Ints) -> Ints:
+    if not among.size:
+        return np.full(ids.shape, -1, np.int32)
+    rows = np.arange(len(ids), dtype=np.int64)[:, None] << 32
+    order = np.argsort(keys := (rows + among).ravel())
+    found = order[np.minimum(np.searchsorted(keys[order], rows + ids), len(keys) - 1)]
+    return np.where(keys[found] == rows + ids, found % among.shape[1], -1).astype(np.int32)
 
 
 def _gathered(listed: Floats, places: Ints, rest: Floats | None) -> Floats:

@@ -40,7 +40,7 @@ class ExplorerWidget(anywidget.AnyWidget):
         run, chosen = self._explorer.run, self._selected
         if not chosen:  # not drawn yet
             spans = list(run.contents.spans(Detail.AMOUNTS))
-            return tokens_table(spans, run.contents.pairs[:1], self._explorer.tie)
+            return tokens_table(run.contents.only_pairs(run.contents.pairs[:1]), spans, self._explorer.tie)
         spans = []
         for record in (run.contents.index[row].read(Detail.AMOUNTS) for row in sorted(chosen["rows"])):
             span = slice(0, record.n_tokens)
@@ -48,9 +48,8 @@ class ExplorerWidget(anywidget.AnyWidget):
                 starts, ends = Axis(**chosen["axis"]).ranges(record.n_tokens, span)
                 span = slice(int(starts[0]), int(ends[-1]))
             spans.append((record, span))
-        table = tokens_table(
-            spans, [pair for i, pair in enumerate(run.contents.pairs) if i in chosen["pairs"]], chosen["tie"]
-        )
+        pairs = [pair for i, pair in enumerate(run.contents.pairs) if i in chosen["pairs"]]
+        table = tokens_table(run.contents.only_pairs(pairs), spans, chosen["tie"])
         return (
             table
             if chosen["segment"] == "all"

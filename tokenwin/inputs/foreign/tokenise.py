@@ -203,4 +203,8 @@ def _with_ids(
     thinks = bool(student and student.prompts and opens_thinking(student.prompts[0].text or ""))
     segment = trajectory_codes(data, byte_len, ids, written, tokenizer.stop_ids, starts_in_thinking=thinks)
     fields = {"response_base64": None, **response_fields(data)}
+    if tops := [score.top_ids for score in record.scores if score.top_ids is not None]:
+        fields["piece_ids"] = listed = np.unique(np.concatenate(tops))
+        pieces = map(tokenizer.vocabulary.piece, listed.tolist())
+        fields["piece_texts"] = [piece.decode(errors="backslashreplace") for piece in pieces]
     return replace(record, **fields, origin=origin, ids=ids, byte_len=byte_len, segment=segment)
