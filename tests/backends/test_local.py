@@ -92,6 +92,27 @@ def test_a_batch_may_mix_top_tokens_and_chosen_ids(any_model):
             assert scored.at_chosen_ids == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_student_reads_a_response_once_for_every_teachers_top_tokens(tiny_model):
+    from tokenwin.backends.engine import Engine
+
+    engine, widths = Engine(str(tiny_model), trust_remote_code=False), []
+    embeddings = engine._model.get_input_embeddings()
+    embeddings.register_forward_pre_hook(lambda _, args: widths.append(args[0].shape[1]))
+    response, chosen = np.arange(40, 43), np.array([[1, 2], [3, 4], [5, 5]])
+    own = ScoreRequest(ModelInput(PROMPTS[2]), response, VOCAB_SIZE, 3)
+
+    def passes(*requests):
+        widths.clear()
+        return engine.score(requests), sum(width > 1 for width in widths)
+
+    assert passes(own)[1] == passes(own)[1] == passes(replace(own, chosen_ids=chosen))[1] == 1
+    asked = [replace(own, top_k=0, chosen_ids=chosen, prompt=ModelInput(PROMPTS[i])) for i in (2, 1)]
+    assert passes(asked[0])[1] == 0
+    for request, values in zip(asked, passes(*asked)[0], strict=True):
+        whole = PlainForward(tiny_model).distributions(request.prompt.ids, response)
+        assert values["at_chosen_ids"] == pytest.approx(np.take_along_axis(whole, chosen, 1), abs=1e-4)
+
+
 def test_logits_are_taken_in_slices(any_model):
     from tokenwin.backends.engine import Engine
 

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from tokenwin.backends.rope import rope_of
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
+_STATES_BYTES = 256 << 20
 _GREEDY_BELOW = 1e-6  # dividing by a temperature near 0 overflows
 _CACHE_NAMES = ("cache", "cache_params", "state")  # in transformers 5, and of recurrent models in 4
 
@@ -43,6 +45,31 @@ class _Row:
         self.result = _result(self.drawn, self._request)
 
 
+class _States:
+    """The last hidden states of recent responses. The student is asked about each teacher's top tokens."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[bytes, bytes], Any] = OrderedDict()
+        self._size = 0
+
+    def keep(self, request: ScoreRequest, states: Any) -> None:
+        is_students_pass = request.top_k and request.chosen_ids is None
+        if is_students_pass and (key := self._key(request)) not in self._kept:
+            self._kept[key] = states.to("cpu", copy=True)
+            self._size += states.nbytes
+            while self._size > _STATES_BYTES:
+                self._size -= self._kept.popitem(last=False)[1].nbytes
+
+    def find(self, request: ScoreRequest) -> Any:
+        """Never for a score, so that a model against itself still takes two real passes."""
+        only_chosen = request.chosen_ids is not None and not request.top_k
+        return self._kept.get(self._key(request)) if only_chosen else None
+
+    @staticmethod
+    def _key(request: ScoreRequest) -> tuple[bytes, bytes]:
+        return request.prompt.ids.astype(np.int32).tobytes(), request.response.astype(np.int32).tobytes()
+
+
 class Engine:
     """Runs on a GPU in the model's own precision if there is one, else on the CPU in fp32."""
 
@@ -57,6 +84,7 @@ class Engine:
         self._takes = inspect.signature(self._model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), "past_key_values")
         self._max_rows = _MAX_ROWS
+        self._states = _States()
         self._batch_tokens = 32768 if gpu else 2048
         self._logit_rows = max((1 << 28 if gpu else 1 << 24) // self._head.weight.shape[0], 1)
         config = self._model.config.get_text_config()
@@ -107,6 +135,25 @@ class Engine:
 
     def _score_together(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
         """One pass through the body, then the head in slices."""
+        wanted = self._tensor(_wanted_ids(requests))
+        top_k = min(max(r.top_k for r in requests), self._head.weight.shape[0])
+        with _inference():
+            states = [self._states.find(request) for request in requests]
+            if new := [row for row, known in enumerate(states) if known is None]:
+                for row, found in zip(new, self._last_states([requests[row] for row in new]), strict=True):
+                    self._states.keep(requests[row], found)
+                    states[row] = found
+            joined = torch.cat([found.to(self._device) for found in states])
+            slices = zip(joined.split(self._logit_rows), wanted.split(self._logit_rows), strict=True)
+            parts = [_measure(self._logits(hidden).log_softmax(-1), ids, top_k) for hidden, ids in slices]
+        ends = np.cumsum([len(r.response) for r in requests])
+        columns = [
+            np.split(torch.cat(column).cpu().numpy(), ends[:-1]) for column in zip(*parts, strict=True)
+        ]
+        return [_arrays(*row) for row in zip(requests, *columns, strict=True)]
+
+    def _last_states(self, requests: Sequence[ScoreRequest]) -> Any:
+        """For each request, what the head is given at the positions that predict its response."""
         # The last token predicts nothing here, but counts towards the length that chooses the RoPE.
         inputs = [np.concatenate([r.prompt.ids, r.response]) for r in requests]
         ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
@@ -114,8 +161,6 @@ class Engine:
         for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):
             ids[row, : len(tokens)] = tokens  # padding comes last, where attention never looks
             scored[row, len(request.prompt) - 1 : len(tokens) - 1] = True
-        wanted = self._tensor(_wanted_ids(requests))
-        top_k = min(max(r.top_k for r in requests), self._head.weight.shape[0])
         # Left to itself, a vision-language model looks for the image of any image token that was sampled.
         positions = {"position_ids": self._tensor(np.indices(ids.shape)[1])} if self._is_multimodal else {}
         states = []
@@ -124,16 +169,9 @@ class Engine:
             states.append(hidden[torch.as_tensor(scored, device=self._device)])
             return hidden[:1, :1]
 
-        with _inference():
-            self._reset_rope(ids.shape[1])
-            self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False, **positions)
-            slices = zip(states[0].split(self._logit_rows), wanted.split(self._logit_rows), strict=True)
-            parts = [_measure(self._logits(hidden).log_softmax(-1), ids, top_k) for hidden, ids in slices]
-        ends = np.cumsum([len(r.response) for r in requests])
-        columns = [
-            np.split(torch.cat(column).cpu().numpy(), ends[:-1]) for column in zip(*parts, strict=True)
-        ]
-        return [_arrays(*row) for row in zip(requests, *columns, strict=True)]
+        self._reset_rope(ids.shape[1])
+        self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False, **positions)
+        return states[0].split([len(r.response) for r in requests])
 
     def _sample_together(self, rows: list[_Row], band: int) -> Iterator[dict[int, Any]]:
         """With one cache, until each row has ended or must start anew with another."""
