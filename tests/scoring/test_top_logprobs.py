@@ -129,3 +129,19 @@ def test_a_rerun_fills_the_divergences_that_a_failed_student_score_left_out(top,
     student.tamper = None
     run = top(**options)
     assert_columns(run, top_k_measures(whole(student, run), whole(teacher, run), K), DIVERGENCES | ENTROPIES)
+
+
+def test_top_tokens_added_later_follow_the_prompt_of_the_stored_scores(score, student):
+    def hint(problem):
+        return word
+
+    word = "So,"
+    first = score(dataset=["Why?"], contexts={"mine": hint})
+    word = "Well,"
+    with pytest.warns(tw.TokenwinWarning, match="had another prompt"):
+        (record,) = score(rollouts=first, dataset=None, contexts={"mine": hint}, top_logprobs=K)._records
+    stored, ids = record.scores[1], record.ids.tolist()
+    assert stored.prompts[0].text.endswith("So,")
+    prompt = stored.prompts[0].ids.tolist()
+    rows = np.array([student.engine.model.next_logprobs(prompt + ids[:i]) for i in range(len(ids))])
+    assert stored.top_ids.tolist() == np.argsort(-rows)[:, :K].ravel().tolist()

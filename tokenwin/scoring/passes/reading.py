@@ -9,7 +9,7 @@ import numpy as np
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError
 from tokenwin.run.prompts import chained, whole
-from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text import alignment
@@ -101,6 +101,16 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
         replies,
         alignment=aligned,
     )
+
+
+def stored_reading(record: Rollout, score: Score) -> Reading | None:
+    """As the pass that gave this score read it, if its prompts are known and it took the student's ids."""
+    if record.ids is None or score.span_ends is not None or any(p.ids is None for p in score.prompts):
+        return None
+    if len(score.prompts) == 1:
+        return Reading(score.prompts, [record.ids], record.segment != TOOL)
+    replies = [record.ids[turn] for turn in turn_spans(record.segment)]
+    return Reading(score.prompts, replies) if len(score.prompts) == len(replies) > 1 else None
 
 
 def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:

@@ -9,7 +9,14 @@ from tokenwin.backends.protocol import ModelInput, RequestFailed, Scored, ScoreR
 from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
 from tokenwin.run.top_tokens import Top, fields_against
-from tokenwin.scoring.passes.reading import Pass, Reading, first_prompt, reading_of, stored_prompt
+from tokenwin.scoring.passes.reading import (
+    Pass,
+    Reading,
+    first_prompt,
+    reading_of,
+    stored_prompt,
+    stored_reading,
+)
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -55,10 +62,13 @@ def _lacks_newer_values(record: Rollout, teacher: Scorer, plan: Plan) -> bool:
 async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
     """A failure becomes the score's reason. Values that an earlier pass stored are kept in any case."""
     earlier = record.score(scorer.pair)
+    kept = earlier if earlier and earlier.logprob is not None and earlier.source == "pass" else None
     prompts = []
     try:
-        prompts = [first_prompt(record, scorer)]
-        reading = reading_of(record, scorer, prompts[0])
+        # What is added to kept values must follow their prompt, which this command may no longer give.
+        if (reading := kept and stored_reading(record, kept)) is None:
+            prompts = [first_prompt(record, scorer)]
+            reading = reading_of(record, scorer, prompts[0])
         if reading.alignment is None:
             prompts = reading.prompts  # known even if the pass fails
         values, prompts = await _measure(record, reading, scorer, plan), reading.prompts
@@ -66,8 +76,8 @@ async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
         if earlier is not None and earlier.logprob is not None:
             return earlier
         values = {"reason": str(reason)}
-    if earlier is not None and earlier.logprob is not None and earlier.source == "pass":
-        values["logprob"] = earlier.logprob
+    if kept:
+        values["logprob"] = kept.logprob
     return Score(
         teacher=scorer.pair.teacher, context=scorer.pair.context, source="pass", prompts=prompts, **values
     )
