@@ -29,7 +29,7 @@ def no_probes(monkeypatch):
         return {}
 
     monkeypatch.setattr("tokenwin.scoring.output.files.probe", nothing)
-    monkeypatch.setattr("tokenwin.scoring.output.files.measure", nothing)
+    monkeypatch.setattr("tokenwin.scoring.output.earlier.measure", nothing)
 
 
 @pytest.fixture

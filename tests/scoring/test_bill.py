@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from aiohttp import web
 
@@ -121,6 +122,47 @@ def test_finished_work_is_not_billed(bill, score, job, student, teacher, monkeyp
     assert numbers(billed["scoring passes"] + billed["tokens to sample"]) == [12 if top else 6, 0]
     score(**job)
     check_against_requests(billed, student, teacher)
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".jsonl"])
+def test_values_that_an_older_run_lacks_are_billed(bill, score, job, student, teacher, suffix):
+    path = job["output"].with_suffix(suffix)
+    job |= {"top_logprobs": 3, "output": path}
+    score(**job)
+    records, newer = (
+        list(store.read(path)),
+        ("top_overlap", "teacher_at_student_top", "student_at_teacher_top"),
+    )
+    for record in records:
+        record.scores = [msgspec.structs.replace(each, **dict.fromkeys(newer)) for each in record.scores]
+    store.write(records, path)
+    assert numbers(bill(**job)["scoring passes"]) == [0]  # the same command leaves it as it is
+    job |= {"rollouts": path, "dataset": None}
+    billed = bill(**job)
+    assert numbers(billed["scoring passes"]) == [24]
+    score(**job)
+    check_against_requests(billed, student, teacher)
+
+
+def test_what_an_edited_hint_makes_again_is_billed(bill, score, job, student, teacher):
+    def hint(problem, rollout):
+        return None if problem.question == left_out else "So,"
+
+    job |= {"contexts": {"mine": hint}, "teacher_samples": 1}
+    left_out = "How?"
+    score(**job)
+    left_out = None
+    billed = bill(**job)
+    score(**job)
+    assert (
+        numbers(billed["scoring passes"])
+        == [12]
+        == [len(student.scoring_requests + teacher.scoring_requests)]
+    )
+    assert numbers(billed["teacher samples"]) == [6]
+    left_out = "Why?"
+    with pytest.raises(tw.InputError, match="was edited"):
+        bill(**job)
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".jsonl"])

@@ -344,3 +344,26 @@ def test_a_journal_from_before_fingerprints_goes_on_with_a_note(
     assert len(student.sampling_requests) == 4 - sampled < 4
     assert kept({"student": student, "teacher": teacher}) == dict.fromkeys(WHOLE, 4)
     assert "fingerprints" in json.loads(next(store.read(Path("run.parquet"))).provenance)
+
+
+def test_a_dry_run_tells_of_other_weights(models, command):
+    assert command().code == 0
+    models["teacher"].swap()
+    refused = command("--dry-run")
+    assert (refused.code, "the teacher big has changed" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("role", SALTS)
+@pytest.mark.parametrize("held_in", ["output", "rollouts"])
+def test_a_run_without_fingerprints_is_checked_by_its_own_scores(models, command, role, held_in):
+    assert command().code == 0
+    records = list(store.read(Path("run.parquet")))
+    for record in records:
+        record.provenance = json.dumps(json.loads(record.provenance) | {"fingerprints": None})
+    store.write(records[:-1], Path("run.parquet"))
+    more = ["--rollouts", "run.parquet", "--top-logprobs", 3] if held_in == "rollouts" else []
+    models[role].swap()
+    refused = command(*more)
+    assert (refused.code, f"other weights: the {role} " in refused.stderr) == (2, True)
+    models[role].swap_back()
+    assert command(*more).code == 0

@@ -17,6 +17,7 @@ from tokenwin.scoring.grading.reward_state import state_of
 from tokenwin.scoring.loop import LoopThread
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.claim import claimed, output_path
+from tokenwin.scoring.output.earlier import earlier_work
 from tokenwin.scoring.output.files import complete
 from tokenwin.scoring.output.settings import check_settings
 from tokenwin.scoring.output.tally import Tally, warn_of_gaps
@@ -106,13 +107,14 @@ class _Worker:
             print(literal("\n".join(first_prompts(plan))))
         check_settings(path, journal, plan)
         graders = await self._graders_for(options)
-        bill = bill_of(plan, path, journal)
+        earlier = await earlier_work(path, journal, plan)
+        bill = bill_of(plan, path, journal, earlier)
         warn_of_disk(bill, path, options)
         if options.dry_run:
             print(literal(await bill_text(bill, plan)))
             return None
         try:
-            return await complete(path, journal, plan, graders)
+            return await complete(path, journal, plan, earlier, graders)
         except BaseException:
             await self._close_graders()  # some may be in the middle of a response
             raise

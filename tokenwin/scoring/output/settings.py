@@ -46,8 +46,7 @@ def other_weights(holder: Path, gaps: Mapping[str, float], plan: Plan) -> InputE
 def moved(gaps: Mapping[str, float], plan: Plan) -> str:
     names = {key_of(None): f"student {plan.student.model.label}"} if plan.student else {}
     return "; ".join(
-        f"the {names.get(key, key)} has changed, by {gap:.2g} nats a token on a fixed text"
-        for key, gap in gaps.items()
+        f"the {names.get(key, key)} has changed, by {gap:.2g} nats a token" for key, gap in gaps.items()
     )
 
 

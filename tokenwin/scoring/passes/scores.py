@@ -7,8 +7,8 @@ import numpy as np
 
 from tokenwin.backends.protocol import ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.run import divergence
-from tokenwin.run.records import STUDENT_PAIR, Rollout, Score
-from tokenwin.run.top_tokens import Top, fields_against
+from tokenwin.run.records import STUDENT_PAIR, Entry, Rollout, Score
+from tokenwin.run.top_tokens import Top, fields_against, has_both_lists
 from tokenwin.scoring.passes.reading import (
     Pass,
     Reading,
@@ -26,36 +26,36 @@ from tokenwin.text.segments import TOOL
 _PER_TOKEN = ("logprob", "top_ids", "top_logprob", "at_chosen_ids", "entropy")
 
 
-def needs_pass(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
+def needs_pass(record: Entry, scorer: Scorer, plan: Plan) -> bool:
     return lacks_values(record, scorer, plan) or _lacks_newer_values(record, scorer, plan)
 
 
-def lacks_values(record: Rollout, scorer: Scorer, plan: Plan) -> bool:
+def lacks_values(record: Entry, scorer: Scorer, plan: Plan) -> bool:
     """Whether it lacks any that every version of tokenwin would have stored."""
     score = record.score(scorer.pair)
-    if score is None or score.logprob is None or score.source == "sampler":  # which is on another scale
+    if score is None or not score.holds("logprob") or score.source == "sampler":  # which is on another scale
         return True
-    if not (plan.options.top_logprobs and record.n_written) or score.span_ends is not None:
+    if not (plan.options.top_logprobs and record.outline.n_written) or score.holds("span_ends"):
         return False
+    if scorer.pair.is_student or not score.holds("top_ids"):
+        return not score.holds("top_ids")
     # A teacher lacks a KL if it went while the student's score, or the student itself, was missing.
-    can_reverse = scorer.model.info.scores_chosen_ids and _student_top(record, scorer) is not None
-    can_forward = scorer is not plan.student and _student_can_score_chosen_ids(record, plan)
-    return (
-        score.top_ids is None
-        or (can_reverse and score.reverse_kl is None)
-        or (can_forward and score.forward_kl is None)
+    can_reverse = scorer.model.info.scores_chosen_ids and has_both_lists(record, scorer.pair)
+    can_forward = _student_can_score_chosen_ids(record, plan)
+    return bool(
+        (can_reverse and not score.holds("reverse_kl")) or (can_forward and not score.holds("forward_kl"))
     )
 
 
-def _lacks_newer_values(record: Rollout, teacher: Scorer, plan: Plan) -> bool:
+def _lacks_newer_values(record: Entry, teacher: Scorer, plan: Plan) -> bool:
     """Earlier versions kept neither the lists' overlap nor each model's values at the other's top tokens."""
     score = record.score(teacher.pair)
-    if not (plan.options.top_logprobs and record.n_written and score and score.top_ids is not None):
+    if teacher.pair.is_student or not (plan.options.top_logprobs and score and record.outline.n_written):
         return False
-    return _student_top(record, teacher) is not None and (
-        score.top_overlap is None
-        or (bool(teacher.model.info.scores_chosen_ids) and score.teacher_at_student_top is None)
-        or (_student_can_score_chosen_ids(record, plan) and score.student_at_teacher_top is None)
+    return has_both_lists(record, teacher.pair) and (
+        not score.holds("top_overlap")
+        or (bool(teacher.model.info.scores_chosen_ids) and not score.holds("teacher_at_student_top"))
+        or (_student_can_score_chosen_ids(record, plan) and not score.holds("student_at_teacher_top"))
     )
 
 
@@ -119,8 +119,9 @@ def _student_top(record: Rollout, teacher: Scorer) -> Top | None:
     return None if teacher.pair.is_student else Top.of(record, STUDENT_PAIR)
 
 
-def _student_can_score_chosen_ids(record: Rollout, plan: Plan) -> bool:
-    return bool(stored_prompt(record) and plan.student and plan.student.model.info.scores_chosen_ids)
+def _student_can_score_chosen_ids(record: Entry, plan: Plan) -> bool:
+    has_prompt = not isinstance(record, Rollout) or stored_prompt(record)  # an index cannot tell
+    return bool(has_prompt and plan.student and plan.student.model.info.scores_chosen_ids)
 
 
 async def _under_student(ids: Ints, record: Rollout, plan: Plan) -> Floats | None:

@@ -18,6 +18,7 @@ from tokenwin.run.records import (
     STUDENT_PAIR,
     TOP_LISTS,
     Entry,
+    Pair,
     Rollout,
     json_text,
     problem_fields,
@@ -26,7 +27,9 @@ from tokenwin.run.records import (
 from tokenwin.run.stored import StoredRollout
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.output.claim import earlier_output
+from tokenwin.scoring.output.earlier import Earlier
+from tokenwin.scoring.output.edits import Edits
+from tokenwin.scoring.passes.scores import needs_pass
 from tokenwin.scoring.planning.plan import Job, Plan, PromptSize
 from tokenwin.scoring.prompts.scorer import Scorer
 
@@ -81,32 +84,39 @@ class Bill:
         return self.loads.setdefault(scorer.model.backend, Load(scorer))
 
 
-def bill_of(plan: Plan, path: Path, journal: Journal) -> Bill:
+def bill_of(plan: Plan, path: Path, journal: Journal, earlier: Earlier) -> Bill:
     """Leaves out the work that the output at `path` and its journal hold."""
-    output = path if earlier_output(path, plan.options) else None
-    done = {entry.rollout: entry for entry in _earlier_work(plan, output, journal)}
+    if earlier.finished:
+        return Bill(rollouts=plan.n_rollouts, finished=plan.n_rollouts)
+    done = {entry.rollout: entry for entry in _earlier_work(path, journal, earlier)}
+    edits = [
+        Edits.since(provenance, plan) for provenance in (earlier.stored, earlier.unfinished) if provenance
+    ]
+    regrades = any(edit.reward for edit in edits)
+    redone = {pair for edit in edits for pair in edit.hints}
+    redone.update(teacher.pair for teacher in plan.teachers if regrades and teacher.context.sees_grade)
     bill, stored = Bill(), Counter[str]()
     for job in plan.jobs():
-        _add_rollout(bill, stored, plan, job, done.get(job.rollout, job.given))
-    answered = teacher_samples_by_problem([*done.values(), *(plan.given or ())])
+        entry = done.get(job.rollout, job.given)
+        _add_rollout(bill, stored, plan, job, entry, _due(plan, entry, redone))
+    answered = {} if regrades else teacher_samples_by_problem([*done.values(), *(plan.given or ())])
     for row in plan.rows if plan.options.teacher_samples else ():
         kept = {s.key for s in answered.get(row, ()) if s.n_tokens and not is_gap(s.reason)}
         for teacher in plan.teachers:
             for number in range(plan.options.teacher_samples):
                 prompt = _prompt(plan, teacher, row, plan.options.max_new_tokens)
-                if prompt and (*teacher.pair, number) not in kept:
+                if prompt and (teacher.pair in redone or (*teacher.pair, number) not in kept):
                     bill.teacher_samples += 1
                     bill.add_sample(teacher, _room(plan, teacher, prompt))
-    if bill.loads or journal or not output:
-        provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
-        binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
-        resumes = journal and not plan.options.overwrite
-        bill.journal_bytes = max(binary + provenance - (journal.path.stat().st_size if resumes else 0), 0)
-        if path.suffix.lower() == ".jsonl":
-            numbers = _JSON_INT * stored["ints"] + _JSON_FLOAT * stored["floats"]
-            bill.output_bytes = numbers + stored["bytes"] + stored["pieces"] + bill.rollouts * provenance
-        else:
-            bill.output_bytes = binary + stored["pieces"] + _PARQUET_BYTES
+    provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
+    binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
+    written = journal.path.stat().st_size if earlier.unfinished else 0
+    bill.journal_bytes = max(binary + provenance - written, 0)
+    if path.suffix.lower() == ".jsonl":
+        numbers = _JSON_INT * stored["ints"] + _JSON_FLOAT * stored["floats"]
+        bill.output_bytes = numbers + stored["bytes"] + stored["pieces"] + bill.rollouts * provenance
+    else:
+        bill.output_bytes = binary + stored["pieces"] + _PARQUET_BYTES
     return bill
 
 
@@ -127,18 +137,20 @@ def warn_of_disk(bill: Bill, path: Path, options: Options) -> None:
         )
 
 
-def _earlier_work(plan: Plan, output: Path | None, journal: Journal) -> Iterator[Entry]:
+def _earlier_work(output: Path, journal: Journal, earlier: Earlier) -> Iterator[Entry]:
     """Without their tokens. The journal's come last, as they are newer."""
     sources: list[Iterable[Entry]] = []
-    if output:
+    if earlier.stored:
         sources.append(store.index(output) if output.suffix.lower() == ".parquet" else store.read(output))
-    if not plan.options.overwrite:
+    if earlier.unfinished:
         sources.append(journal)
     for source in sources:
         yield from (StoredRollout.of(e, None) if isinstance(e, Rollout) else e for e in source)
 
 
-def _add_rollout(bill: Bill, stored: Counter[str], plan: Plan, job: Job, entry: Entry | None) -> None:
+def _add_rollout(
+    bill: Bill, stored: Counter[str], plan: Plan, job: Job, entry: Entry | None, due: list[Scorer]
+) -> None:
     """`entry` is the rollout, if it exists already. `stored` counts the values that the files will hold."""
     student, k = plan.student, plan.options.top_logprobs
     own_prompt = plan.prompt_sizes.get((STUDENT_PAIR, job.problem), PromptSize(0, 0))
@@ -171,7 +183,6 @@ def _add_rollout(bill: Bill, stored: Counter[str], plan: Plan, job: Job, entry: 
             top = (plan.earlier.settings.top_logprobs or k) * score.holds("top_ids")
             add_score(prompt, sum(map(score.holds, AMOUNTS)), sum(map(score.holds, TOP_LISTS[1:])), top)
             stored["ints"] += 3 * tokens * score.holds("span_ends")
-    due = [scorer for scorer in plan.scorers if _is_due(plan, scorer, entry)]
     bill.finished += not due
     for scorer in due:
         if (size := _prompt(plan, scorer, job.problem, tokens)) is None:
@@ -190,23 +201,17 @@ def _add_rollout(bill: Bill, stored: Counter[str], plan: Plan, job: Job, entry: 
     stored["pieces"] += _PIECE_BYTES * min(listed, vocabulary)
 
 
-def _is_due(plan: Plan, scorer: Scorer, entry: Entry | None) -> bool:
-    """As the pipeline decides it, but from a run's index."""
-    score = entry.score(scorer.pair) if entry else None
-    if entry is None or score is None or not score.holds("logprob") or score.source == "sampler":
-        return True
-    if not (plan.options.top_logprobs and entry.outline.n_written) or score.holds("span_ends"):
-        return False
-    if not score.holds("top_ids") or scorer is plan.student:
-        return not score.holds("top_ids")
-    students = entry.score(STUDENT_PAIR)
-    can_reverse = scorer.model.info.scores_chosen_ids and (
-        plan.student or (students and students.holds("top_ids"))
-    )
-    can_forward = plan.student and plan.student.model.info.scores_chosen_ids
-    return bool(
-        (can_reverse and not score.holds("reverse_kl")) or (can_forward and not score.holds("forward_kl"))
-    )
+def _due(plan: Plan, entry: Entry | None, redone: set[Pair]) -> list[Scorer]:
+    """`redone` are the pairs whose stored scores may not stand, as a function was edited."""
+    if entry is None:
+        return plan.scorers
+    # The student's new top tokens are what each teacher must then be set against.
+    anew = plan.options.top_logprobs and plan.student and needs_pass(entry, plan.student, plan)
+    return [
+        scorer
+        for scorer in plan.scorers
+        if scorer.pair in redone or (anew and scorer.shares_ids) or needs_pass(entry, scorer, plan)
+    ]
 
 
 def _prompt(plan: Plan, scorer: Scorer, row: int, response_tokens: int) -> PromptSize | None:

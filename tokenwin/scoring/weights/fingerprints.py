@@ -1,7 +1,8 @@
 """Take the fingerprints of a plan's models, and set them against those of earlier work."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from tokenwin.backends.protocol import ModelInput, RequestFailed, ScoreRequest
 from tokenwin.errors import warn
 from tokenwin.run.fingerprint import BEYOND_ROUNDING, Fingerprint, Match, compare, gap, key_of
+from tokenwin.run.records import Detail, Entry, Pair
+from tokenwin.scoring.passes.reading import stored_reading
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.text.arrays import Floats
+from tokenwin.text.segments import TOOL
 
 # Stored runs hold its log-probs, so it must never change. It is of several kinds, as a model may have been
 # tuned on any, and hard to predict, as all models agree on an easy token.
@@ -66,6 +70,40 @@ def changed(known: Mapping[str, Fingerprint], now: Mapping[str, Measured | None]
             elif match is Match.NEAR:
                 warn_of_near(f"the {key}", moved)
     return gaps
+
+
+async def unlike_stored(keys: set[str], work: Iterable[Entry], plan: Plan) -> dict[str, float]:
+    """For work that has no fingerprints: those of these models that are far from one of their stored scores.
+
+    The noise of that time is unknown, so only a gap that no rounding explains counts.
+    """
+    models, untried, gaps = models_of(plan), set(keys), {}
+    for entry in work if untried else ():
+        for score in entry.scores:
+            if (key := key_of(score.teacher)) in untried and score.source == "pass":
+                moved = await _gap_to_stored(models[key], entry, score.pair)
+                if moved is not None:
+                    untried.remove(key)
+                    gaps[key] = moved
+        if not untried:
+            break
+    return {key: moved for key, moved in gaps.items() if BEYOND_ROUNDING < moved < np.inf}
+
+
+async def _gap_to_stored(model: Model, entry: Entry, pair: Pair) -> float | None:
+    """Over the score's first pass. None if it cannot be made again, and infinite if it fails."""
+    if entry.why_missing(pair) or not entry.outline.n_written:
+        return None
+    record = entry.read(Detail.LOGPROBS)
+    score = record.score(pair)
+    if (reading := score and stored_reading(record, score)) is None:
+        return None
+    one = next(reading.passes())
+    with contextlib.suppress(RequestFailed):
+        model.check_sendable(one.prompt, one.response)
+        scored = await model.backend.score(ScoreRequest(ModelInput(one.prompt), one.response, model.id_limit))
+        return gap(scored.logprob[one.written], record.logprob(pair)[record.segment != TOOL])
+    return np.inf
 
 
 def warn_of_near(name: str, moved: float) -> None:
