@@ -177,3 +177,84 @@ def test_a_hint_that_crashed_is_fixed_and_no_sample_is_lost(score, student):
     assert len(student.sampling_requests) == 5
     with pytest.raises(tw.InputError, match="another version of the context's function"):
         hinted("'Now,'", rollouts="run.parquet", dataset=None)
+
+
+REMEMBERS = """
+import time
+SEEN, LOADED = {}, time.time()
+
+def hint(problem, rollout):
+    SEEN.setdefault(problem.question, LOADED)
+    return "So,"
+"""
+
+
+@pytest.mark.parametrize("named", ["mine.py:hint", "mine:hint", None])
+def test_what_a_hint_remembers_is_no_edit(score, student, capsys, named):
+    Path("mine.py").write_text(REMEMBERS)
+    contexts = {"mine": named or find_function("mine.py:hint")}
+    for _ in range(2):
+        score(contexts=contexts, output="run.parquet")
+    assert "already complete" in capsys.readouterr().err
+    student.requests = []
+    score(contexts=contexts, rollouts="run.parquet", dataset=None, output="again.parquet")
+    assert not student.requests
+
+
+def test_a_helper_that_is_edited_but_not_loaded_anew_is_the_old_one(score, capsys):
+    Path("mine.py").write_text("from beside_mine import word\ndef hint(problem, rollout): return word()")
+    Path("beside_mine.py").write_text("def word(): return 'So,'")
+    options = {"contexts": ["mine=mine.py:hint"], "output": "run.parquet"}
+    score(**options)
+    Path("beside_mine.py").write_text("def word(): return 'Well,'")
+    score(**options)
+    assert "already complete" in capsys.readouterr().err
+    del sys.modules["beside_mine"]
+    with pytest.raises(tw.InputError, match="was edited"):
+        score(**options)
+
+
+def test_an_edited_template_in_a_hints_file_is_seen(score):
+    def hinted(text):
+        template = f"import jinja2\nTEXT = jinja2.Template({text!r})"
+        Path("hint.py").write_text(f"{template}\ndef hint(problem, rollout): return TEXT.render()")
+        score(contexts=["mine=hint.py:hint"], output="run.parquet")
+
+    hinted("So,")
+    with pytest.raises(tw.InputError, match="was edited"):
+        hinted("Well,")
+
+
+def test_a_set_of_objects_has_one_digest_in_every_process():
+    code = """
+from dataclasses import make_dataclass
+from tokenwin.scoring.function_digests import reward_digest
+Rule = make_dataclass("Rule", ["word"], frozen=True)
+RULES = {*map(Rule, "abcdef"), *map(frozenset, ["gh", "ij", "kl"])}
+print(reward_digest(lambda response, problem: len(RULES)))
+"""
+    root = str(Path(tw.__file__).parents[1])
+    environments = (os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": root} for seed in "12")
+    first, second = (subprocess.check_output([sys.executable, "-c", code], env=env) for env in environments)
+    assert first == second != b""
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "from beside_mine import amount\ndef reward(*_): return amount()",
+        "import beside_mine\ndef reward(*_): return beside_mine.AMOUNT",
+        "def reward(*_):\n    from beside_mine import AMOUNT\n    return AMOUNT",
+    ],
+)
+def test_a_session_sees_an_edit_to_a_module_that_a_notebooks_reward_uses(student, monkeypatch, cell):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.syspath_prepend(os.getcwd())
+    Path("beside_mine.py").write_text("AMOUNT = 1\ndef amount(): return AMOUNT")
+    exec(compile(cell, "<cell>", "exec"), namespace := {"__name__": "__main__"})
+    with tw.connect(student=student.url, dataset=["Why?"], reward=namespace["reward"]) as session:
+        assert session.score(output="run.parquet").rollouts().reward.tolist() == [1]
+        Path("beside_mine.py").write_text("AMOUNT = 20\ndef amount(): return AMOUNT")
+        assert session.score().rollouts().reward.tolist() == [20]
+        with pytest.raises(tw.InputError, match="the reward function was edited"):
+            session.score(output="run.parquet")

@@ -6,6 +6,7 @@ import dis
 import functools
 import hashlib
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -25,6 +26,7 @@ from tokenwin.scoring.functions import file_of
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<frozen")
 _PLAIN = (str, bytes, Number, PurePath, Enum, date, timedelta, range, type(None))
 _DEEPEST = 40
+_HINTS: dict[str, str] = {}  # by a hint's state in this process: the digest that it had before its first use
 
 
 def reward_digest(reward: str | Callable[..., Any]) -> str:
@@ -35,9 +37,34 @@ def reward_digest(reward: str | Callable[..., Any]) -> str:
     return _digest(_Walk(from_files=True).of(reward))
 
 
-def hint_digest(function: Callable[..., Any]) -> str:
-    """Of the function as it is loaded, since it runs in this process."""
-    return _digest(_Walk(from_files=False).of(function))
+def hint_digest(function: Callable[..., Any], named: str | None = None) -> str:
+    """It runs in this process, so an edit counts only once it is loaded.
+
+    One that is `named` as module:function goes by its text, as its values may differ with each load.
+    """
+    state = _state(function, named)
+    return _HINTS.setdefault(state, reward_digest(named) if named else state)
+
+
+def note_use(function: Callable[..., Any], named: str | None, digest: str) -> None:
+    """After a run: what the hint has put into its own cache or count since `digest` is no edit."""
+    if not _script_of(named):
+        _HINTS[_state(function, named)] = digest
+
+
+def _state(function: Callable[..., Any], named: str | None) -> str:
+    """With a script's own text, which shows edits to a library's objects too, such as a template."""
+    parts = [named or ""]
+    if script := _script_of(named):
+        with contextlib.suppress(OSError):
+            parts.append(script.read_text(errors="replace"))
+    return _digest(itertools.chain(parts, _Walk(from_files=False).of(function)))
+
+
+def _script_of(named: str | None) -> Path | None:
+    """A file that each call runs anew, unlike a module."""
+    module = (named or "").rpartition(":")[0]
+    return file_of(module) if module.endswith(".py") else None
 
 
 def _digest(parts: Iterator[str]) -> str:
@@ -165,18 +192,28 @@ class _Walk:
             for cell in value.__closure__ or ():
                 with contextlib.suppress(ValueError):  # it is not yet set
                     yield cell.cell_contents
-            yield from _reached(value)
+            yield from _reached(value, from_files=self._from_files)
 
 
-def _reached(function: FunctionType) -> Iterator[Any]:
+def _reached(function: FunctionType, *, from_files: bool) -> Iterator[Any]:
     """The globals that it reads, and what it may read of the user's own modules."""
     steps = list(_instructions(function.__code__))
     names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     for name in sorted(names & function.__globals__.keys() - {"__file__", "__name__"}):
         yield (value := function.__globals__[name])
-        if isinstance(value, ModuleType) and _is_own_file(getattr(value, "__file__", None)):
-            yield [vars(value)[attribute] for attribute in sorted(attributes & vars(value).keys())]
+        if isinstance(value, ModuleType) and _is_own_file(file := getattr(value, "__file__", None)):
+            yield [
+                vars(value)[attribute]
+                for attribute in sorted(attributes & vars(value).keys())
+                if not from_files or callable(vars(value)[attribute])  # it may be of a module further off
+            ]
+            if from_files:
+                yield _digest(_statements(Path(str(file)), attributes, set()))
+    imported = (step.argval for step in steps if from_files and step.opname == "IMPORT_NAME" and step.argval)
+    for path in map(file_of, imported):
+        if path and _is_own_file(str(path)):
+            yield _digest(_statements(path, None, set()))
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -187,7 +224,15 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _order(key: Any) -> str:
-    return repr(key) if isinstance(key, (*_PLAIN, tuple)) else type(key).__name__
+    """For a set's members or a dict's keys. It must not depend on an address or on a string's hash."""
+    if isinstance(key, _PLAIN):
+        return repr(key)
+    if isinstance(key, tuple | frozenset):
+        parts = list(map(_order, key))
+        return str(parts if isinstance(key, tuple) else sorted(parts))
+    fields = getattr(key, "__dict__", {}).values()
+    name = getattr(key, "__qualname__", type(key).__name__)
+    return f"{name}{[field for field in fields if isinstance(field, _PLAIN)]}"
 
 
 def _is_users(definition: Any) -> bool:

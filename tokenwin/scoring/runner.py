@@ -1,6 +1,7 @@
 """Run one job after another on models and graders that are kept between them."""
 
 import contextlib
+import os
 import sys
 import tempfile
 import threading
@@ -12,8 +13,8 @@ from tokenwin.errors import InputError
 from tokenwin.run import store
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.run import Run
+from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.grading import Graders
-from tokenwin.scoring.grading.reward_state import state_of
 from tokenwin.scoring.loop import LoopThread
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.claim import claimed, output_path
@@ -26,6 +27,7 @@ from tokenwin.scoring.planning.bill_text import bill_text
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.preflight import preflight
 from tokenwin.scoring.planning.prompt_checks import first_prompts
+from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.text.literal import literal
 
 
@@ -102,7 +104,15 @@ class _Worker:
         return "; ".join(f"{role} {', '.join(m.label for m in of)}" for role, of in roles.items() if of)
 
     async def score(self, options: Options, path: Path, journal: Journal) -> Tally | None:
-        plan = await preflight(options, self._connections, path)
+        cast = Cast.of(options)
+        with contextlib.ExitStack() as stack:
+            for context in {id(c.context): c.context for c in cast.teaching}.values():
+                if isinstance(context, FunctionContext):
+                    stack.enter_context(context.in_use())
+            return await self._score(options, cast, path, journal)
+
+    async def _score(self, options: Options, cast: Cast, path: Path, journal: Journal) -> Tally | None:
+        plan = await preflight(options, cast, self._connections, path)
         if options.dry_run:  # first, as they are worth seeing even if the output is in the way
             print(literal("\n".join(first_prompts(plan))))
         check_settings(path, journal, plan)
@@ -128,7 +138,9 @@ class _Worker:
     async def _graders_for(self, options: Options) -> Graders:
         """A process keeps the reward function that it loaded, so another or an edited one needs new ones."""
         graders = Graders(options.reward, options.grade_timeout)  # which starts no process yet
-        wanted = options.reward and state_of(options.reward), options.grade_timeout
+        # The pickle holds what the digest cannot see into, such as a library's object.
+        loads = options.reward and (graders.pickled_reward, reward_digest(options.reward), os.getcwd())
+        wanted = loads, options.grade_timeout
         if self._graders is None or self._graded_with != wanted:
             await self._close_graders()
             self._graders = graders

@@ -35,7 +35,7 @@ class Graders:
         self._seconds = seconds
         self._has_reward = reward is not None
         try:
-            self._reward = cloudpickle.dumps(reward)  # plain pickle cannot send a notebook's function
+            self.pickled_reward = cloudpickle.dumps(reward)  # plain pickle cannot send a notebook's function
         except Exception as error:
             raise InputError(
                 f"The reward function cannot be sent to a grading process ({gist(error)}). "
@@ -81,7 +81,7 @@ class Graders:
         )
         self._started.append(worker)
         assert worker.stdin and worker.stdout
-        worker.stdin.write(self._reward)
+        worker.stdin.write(self.pickled_reward)
         if not (ready := await worker.stdout.readline()):
             raise TokenwinError("The grading process did not start. Its error is above.")
         if refusal := json.loads(ready):

@@ -13,7 +13,7 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.provenance import Provenance, ScorerSettings
 from tokenwin.run.records import Detail, Entry, Pair, json_text
-from tokenwin.scoring.function_digests import hint_digest, reward_digest
+from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.models import Probed
@@ -146,21 +146,12 @@ class Plan:
             context_template=scorer.context.source,
             mask_ratio=self.options.mask_ratio if "masked_solution" in scorer.context.source else None,
             prompts_digest=self.prompt_digests.get(scorer.pair),  # notices an edited function of the problem
-            function_digest=self._hint_digests.get(scorer.pair),
+            function_digest=scorer.context.digest if isinstance(scorer.context, FunctionContext) else None,
         )
 
     @cached_property
     def reward_digest(self) -> str | None:
         return reward_digest(self.options.reward) if self.options.reward else None
-
-    @cached_property
-    def _hint_digests(self) -> dict[Pair, str]:
-        """Taken once, since a function may keep a cache or a count."""
-        return {
-            teacher.pair: hint_digest(teacher.context.function)
-            for teacher in self.teachers
-            if isinstance(teacher.context, FunctionContext) and teacher.context.sees_rollout
-        }
 
 
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:

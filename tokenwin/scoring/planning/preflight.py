@@ -23,9 +23,8 @@ from tokenwin.scoring.prompts.hints import Hints, Pool
 from tokenwin.scoring.prompts.scorer import Scorer
 
 
-async def preflight(options: Options, connections: Connections, output: Path) -> Plan:
+async def preflight(options: Options, cast: Cast, connections: Connections, output: Path) -> Plan:
     """`output` is where the run may have begun already."""
-    cast = Cast.of(options)
     teaching = cast.teaching
     plan, hints, columns = _problems(options)
     for context in {c.context.name: c.context for c in teaching}.values():

@@ -103,7 +103,7 @@ def _define(name: str, definition: Any) -> Context:
         )
     text = os.fspath(definition)
     if names_a_function(text):
-        return FunctionContext(name, find_function(text))
+        return FunctionContext(name, find_function(text), text)
     is_inline = "{{" in text or "{%" in text or "\n" in text
     return _checked(TemplateContext(name, text if is_inline else files.text(files.existing(text))))
 

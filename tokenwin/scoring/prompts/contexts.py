@@ -1,9 +1,10 @@
 """Contexts: the rules that make a teacher's prompt for a rollout. A new built-in one is an entry below."""
 
+import contextlib
 import copy
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, gist, warn
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import integers
+from tokenwin.scoring.function_digests import hint_digest, note_use
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.prompts.hints import OF_GRADE, OF_ROLLOUT, VARIABLES, Hints
 from tokenwin.text.arrays import Ints
@@ -121,6 +123,7 @@ class FunctionContext:
 
     name: str
     function: Callable[..., Any]
+    named: str | None = None  # as module:function, unless it came as a callable
 
     @property
     def source(self) -> str:
@@ -139,6 +142,21 @@ class FunctionContext:
     @property
     def sees_grade(self) -> bool:
         return self.sees_rollout
+
+    @cached_property
+    def digest(self) -> str | None:
+        """Any other function is known by its prompts."""
+        return hint_digest(self.function, self.named) if self.sees_rollout else None
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around all calls of the function, which may keep a cache or a count."""
+        digest = self.digest
+        try:
+            yield
+        finally:
+            if digest:
+                note_use(self.function, self.named, digest)
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
