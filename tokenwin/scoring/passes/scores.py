@@ -66,7 +66,8 @@ async def score_rollout(record: Rollout, scorer: Scorer, plan: Plan) -> Score:
     prompts = []
     try:
         # What is added to kept values must follow their prompt, which this command may no longer give.
-        if (reading := kept and stored_reading(record, kept)) is None:
+        reading = stored_reading(record, kept) if kept else None
+        if reading is None:
             prompts = [first_prompt(record, scorer)]
             reading = reading_of(record, scorer, prompts[0])
         if reading.alignment is None:

@@ -96,7 +96,7 @@ async def _gap_to_stored(model: Model, entry: Entry, pair: Pair) -> float | None
         return None
     record = entry.read(Detail.LOGPROBS)
     score = record.score(pair)
-    if (reading := score and stored_reading(record, score)) is None:
+    if score is None or (reading := stored_reading(record, score)) is None:
         return None
     one = next(reading.passes())
     with contextlib.suppress(RequestFailed):
