@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.analysis.values import joined_tokens, token_values
+from tokenwin.analysis.values import Measure
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.run import Run
+from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.segments import SEGMENTS, TOOL
 
@@ -105,8 +106,10 @@ def bin_values(
     tie: float,
     baseline: Pair = STUDENT_PAIR,
     segment: str | None = None,
+    signal: Signal = PLAIN,
 ) -> Grid:
     """Bins the tokens that the model wrote, or those of one segment."""
+    measure = Measure(metric, pair, tie, baseline, signal)
     rows: list[tuple[Floats, Floats, Ints, Ints]] = []
     for record, span in spans:
         (mean, extreme), (finite, total) = (
@@ -121,8 +124,8 @@ def bin_values(
         part = slice(starts[filled[0]], ends[filled[-1]])
         at, codes = starts[filled] - part.start, record.segment[part]
         kept = codes != TOOL if segment is None else codes == SEGMENTS.index(segment)
-        values = np.where(kept, token_values(record, metric, pair, tie, baseline)[part], np.float32(np.nan))
-        if (joined := joined_tokens(record, metric, pair, baseline)) is not None:
+        values = np.where(kept, measure.values(record)[part], np.float32(np.nan))
+        if (joined := measure.joined_tokens(record)) is not None:
             kept &= ~joined[part] | np.isnan(values)
         usable = np.isfinite(values) & kept
         total[filled] = np.add.reduceat(kept, at, dtype=np.int32)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tokenwin.analysis import formulas, outcome
+from tokenwin.analysis import formulas, outcome, slope
 from tokenwin.analysis.bootstrap import (
     CHANGE_OF_SHARE,
     CORRELATION,
@@ -141,13 +141,14 @@ OF_PAIRS = _by_name(
            bounds=CHANGE_OF_SHARE, judges=("student", "teacher")),
     Metric("teacher_reward", BETTER, Unit.REWARD, per("own.reward", "own.rewarded"), _GRADED_SAMPLES),
     Metric("teacher_length", BETTER, Unit.TOKENS, per("own.length", "own.n"), _SAMPLES),
-    _auroc("auroc", lambda t: outcome.auroc(t, outcome.mean_deltas(t))),
-    _auroc("auroc_within", lambda t: outcome.auroc_within(t, outcome.mean_deltas(t)), _BOTH + _WITHIN),
+    Metric("reward_slope", OUTCOME, Unit.REWARD, lambda t: slope.draws(t, t.table["step"]), _TOP),
+    _auroc("auroc", lambda t: outcome.auroc(t, outcome.means(t))),
+    _auroc("auroc_within", lambda t: outcome.auroc_within(t, outcome.means(t)), _BOTH + _WITHIN),
     _auroc("auroc_length", lambda t: outcome.auroc(t, outcome.lengths(t))),
-    _correlation("rank_correlation", lambda t: outcome.rank_correlation(t, outcome.mean_deltas(t)),
+    _correlation("rank_correlation", lambda t: outcome.rank_correlation(t, outcome.means(t)),
                  ", and whose mean deltas do"),
     _correlation("rank_correlation_within",
-                 lambda t: outcome.rank_correlation_within(t, outcome.mean_deltas(t)), _WITHIN),
+                 lambda t: outcome.rank_correlation_within(t, outcome.means(t)), _WITHIN),
     _correlation("rank_correlation_length", lambda t: outcome.rank_correlation(t, outcome.lengths(t)),
                  ", and whose lengths do"),
     Metric("first_token_delta", WHERE, Unit.SIGNED, mean("first token"), "no first token is scored"),
@@ -170,8 +171,8 @@ OF_PAIRS = _by_name(
     Metric("repeat_share", WHAT, Unit.SHARE, per("repeated.n", "identified.n"), _TEXTS),
     Metric("repeat_excess", WHAT, Unit.SIGNED, excess_of("repeated"), "no repeat was found"),
     Metric("entropy_gap", WHAT, Unit.SIGNED, mean("entropy_gap"), _TOP, "entropy_gap"),
-    Metric("clipped_share", STABLE, Unit.SHARE, per("beyond clip.n", "all.n"), _SCORED),
-    Metric("clipped_signal", STABLE, Unit.SHARE, signal_of("beyond clip"), _NO_SIGNAL),
+    Metric("clipped_share", STABLE, Unit.SHARE, per("clip.n", "all.n"), _SCORED),
+    Metric("clipped_signal", STABLE, Unit.SHARE, per("clip.abs", "unclipped"), _NO_SIGNAL),
     Metric("ess_fraction", STABLE, Unit.NUMBER, formulas.effective_sample, _SCORED),
     Metric("top_overlap", STABLE, Unit.NUMBER, per("top.overlap", "top.n"), _TOP, "top"),
     Metric("top_student_mass", STABLE, Unit.NUMBER, per("top.student_mass", "top.n"), _TOP, "top"),

@@ -81,7 +81,7 @@ def report_on(run: Run, tie: float) -> Report:
     return Report(
         sums,
         counts,
-        summary_table(sums.tables, run.contents.verdicts),
+        summary_table(sums.tables, run.contents),
         metrics,
         findings_table(sums),
         pushed_table(run, sums.tokens, 12),

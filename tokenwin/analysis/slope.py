@@ -72,7 +72,9 @@ def _moments(totals: Totals, scores: Floats) -> _Moments:
     problem = totals.problem_of_row[rows[first]]
     n_groups = np.bincount(problem, sizes > 1, totals.n_problems)
     each = (
-        np.bincount(problem, np.bincount(group, a * b, len(sizes)) / np.maximum(sizes - 1, 1), totals.n_problems)
+        np.bincount(
+            problem, np.bincount(group, a * b, len(sizes)) / np.maximum(sizes - 1, 1), totals.n_problems
+        )
         for a, b in ((rewards, own), (rewards, rewards), (own, own))
     )
     return _Moments(n_groups > 0, *(sums / np.maximum(n_groups, 1) for sums in each))

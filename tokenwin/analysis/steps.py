@@ -127,7 +127,11 @@ def steps_of(contents: Contents) -> Steps:
     for _, entry in rewarded:
         rewards.setdefault((entry.step, entry.problem), set()).add(entry.reward or 0.0)
     loss = contents.signal.loss
-    if any(len(own) > 1 for own in rewards.values()) and steps.sampling.temperature and not (loss and loss.discount):
+    if (
+        any(len(own) > 1 for own in rewards.values())
+        and steps.sampling.temperature
+        and not (loss and loss.discount)
+    ):
         for row, entry in rewarded:
             steps.add(row, entry)
     return steps

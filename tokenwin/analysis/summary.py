@@ -81,7 +81,9 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
 def summary_table(tables: dict[Pair, Table], contents: Contents) -> pd.DataFrame:
     verdicts, signal = contents.verdicts, contents.signal
     sampled = any(table["own.n"].any() for table in tables.values())
-    rows = [{"teacher": pair[0], "context": pair[1], **_pooled(table, signal)} for pair, table in tables.items()]
+    rows = [
+        {"teacher": pair[0], "context": pair[1], **_pooled(table, signal)} for pair, table in tables.items()
+    ]
     own = ("teacher_accuracy", "teacher_length") if sampled else ()
     spans = ("n_joined", "coverage") if any(table["spanned"].any() for table in tables.values()) else ()
     of_loss = ("mean_push", "mean_push_low", "mean_push_high", "mean_loss") if signal.loss else ()
@@ -125,7 +127,11 @@ def tables_of(
         )
         sums.append(
             [
-                (*_sums(record, span, pair, signal, tie, floor), _is_scored(record, pair, signal), _has_spans(record, pair))
+                (
+                    *_sums(record, span, pair, signal, tie, floor),
+                    _is_scored(record, pair, signal),
+                    _has_spans(record, pair),
+                )
                 for pair in pairs
             ]
         )

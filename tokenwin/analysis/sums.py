@@ -139,7 +139,9 @@ class RunSums:
         d = np.where(known, values, np.float32(0))
         size = np.abs(d)
         yield "all.abs", batch.per_rollout(size)
-        yield from self._of_deltas(batch, pair, np.nan_to_num(batch.deltas(pair)) * known if self.signal.loss else d, known)
+        yield from self._of_deltas(
+            batch, pair, np.nan_to_num(batch.deltas(pair)) * known if self.signal.loss else d, known
+        )
         groups = batch.marks(pair) | {"above top percent": size > extent.top_percent}
         yield from self._clips(batch, pair, size, known)
         yield from self._leaks(batch, pair, values, groups["leaked"])
@@ -160,7 +162,9 @@ class RunSums:
         yield "identified.n", counts * batch.identified
         yield from _by_code(batch, [f"segment {name}" for name in SEGMENTS], batch.segment, known, d)
         yield from _by_code(batch, [f"class {name}" for name in CLASSES], batch.classes, known, d)
-        student = batch.joined(lambda r: r.logprob(STUDENT_PAIR)) if self.signal.control else batch.baseline(pair)
+        student = (
+            batch.joined(lambda r: r.logprob(STUDENT_PAIR)) if self.signal.control else batch.baseline(pair)
+        )
         like = np.searchsorted(LIKE_PROBABILITY, student) + groups["hesitation"] * (len(LIKE_PROBABILITY) + 1)
         names = [f"{kind} {i}" for kind in ("plain", "hesitant") for i in range(len(LIKE_PROBABILITY) + 1)]
         yield from _by_code(batch, names, like, known, d)
@@ -185,7 +189,10 @@ class RunSums:
         binds = size > CLIP
         if self.signal.loss:
             loss, _, unclipped, left_out = np.hstack([self.signal.terms(r, pair) for r in batch.records])
-            binds, size = known & (loss != unclipped), np.where(known & np.isfinite(unclipped), np.abs(unclipped), 0)
+            binds, size = (
+                known & (loss != unclipped),
+                np.where(known & np.isfinite(unclipped), np.abs(unclipped), 0),
+            )
             yield "left out.n", batch.per_rollout(known & (left_out > 0))
             yield "left out.sum", batch.per_rollout(np.where(known, left_out, 0))
         yield "clip.n", batch.per_rollout(binds)
@@ -196,7 +203,10 @@ class RunSums:
         """A teacher may like those words anyway, so they are measured against no hint where the run has it."""
         if NO_HINT in self.controls_of(pair):
             values = values - batch.values(Pair(pair.teacher, NO_HINT))
-        for name, where in (("hinted", ~np.isnan(values) & leaked), ("unhinted", ~np.isnan(values) & ~leaked)):
+        for name, where in (
+            ("hinted", ~np.isnan(values) & leaked),
+            ("unhinted", ~np.isnan(values) & ~leaked),
+        ):
             yield f"{name}.n", batch.per_rollout(where)
             yield f"{name}.sum", batch.per_rollout(np.where(where, values, 0))
 
@@ -232,7 +242,11 @@ class RunSums:
                 ("n", shared, shared),
                 ("sum", shared, contrast),
                 ("abs", shared, np.abs(contrast)),
-                ("moved", shared, np.abs(contrast) > max(self.tie, self.noise_floor or 0) * self.signal.scale),
+                (
+                    "moved",
+                    shared,
+                    np.abs(contrast) > max(self.tie, self.noise_floor or 0) * self.signal.scale,
+                ),
                 ("own", with_base, np.abs(own - base)),
                 ("theirs", with_base, np.abs(theirs - base)),
             ):

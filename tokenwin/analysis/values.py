@@ -13,7 +13,7 @@ from tokenwin.text.arrays import Floats, Mask
 
 SIGNED = ("delta", "winner", "gap")
 OF_LOSS = ("push", "loss")
-METRICS = (*OF_LOSS, *SIGNED, "student_logprob", "teacher_logprob", *OPTIONAL)
+METRICS = (*SIGNED, "student_logprob", "teacher_logprob", *OPTIONAL)
 
 
 @dataclass(frozen=True)

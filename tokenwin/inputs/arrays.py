@@ -65,7 +65,9 @@ def from_arrays(
     if not isinstance(tokenizer, str | os.PathLike | None):
         raise InputError("tokenizer must be a Hugging Face name, a path or a tokenizer of transformers.")
     imported = {"format": "arrays", "tokenizer": tokenizer and os.fspath(tokenizer)}
-    sampling = {name: float(v) for name, v in (("temperature", temperature), ("top_p", top_p)) if v is not None}
+    sampling = {
+        name: float(v) for name, v in (("temperature", temperature), ("top_p", top_p)) if v is not None
+    }
     provenance = provenance_of(imported, **({"settings": sampling} if sampling else {}))
     records, samples = [], Counter[int]()
     for i, problem in enumerate(numbers):
@@ -217,7 +219,9 @@ def _scores(given: Mapping[str | None, Any], ids: Ints, written: Mask, k: int) -
             reduced = _reduced(teacher, Logits(values, written), ids, k)
             fields = score_fields(reduced, student, ids)
             student = reduced if teacher is None else student
-        scores.append(Score(teacher=teacher, context=None if teacher is None else "unknown", source="import", **fields))
+        scores.append(
+            Score(teacher=teacher, context=None if teacher is None else "unknown", source="import", **fields)
+        )
     return scores
 
 

@@ -133,7 +133,9 @@ def divergence(loss: Loss, listed: Listed) -> Gradient:
     unclipped = whole = total(parts)
     if loss.entry_cap is not None:
         over = parts > loss.entry_cap
-        over[:, -1] &= bool(bucket and listed.top)  # otherwise it is many entries, each too small to be capped
+        over[:, -1] &= bool(
+            bucket and listed.top
+        )  # otherwise it is many entries, each too small to be capped
         slopes[over], parts[over] = 0, loss.entry_cap
         whole = total(parts)
     term, expected = _bounded(loss, whole), dot(p.plain, slopes)

@@ -61,7 +61,9 @@ class Loss:
         unused += _OF_DIVERGENCES if self.kind != "divergence" else [] if self.top_k else ["top_of", "tail"]
         for name in unused:
             if name in _given(self):
-                why = "without top_k" if self.kind == "divergence" and name != "discount" else f"on {self.kind}"
+                why = (
+                    "without top_k" if self.kind == "divergence" and name != "discount" else f"on {self.kind}"
+                )
                 raise InputError(f"A loss's {name} has no effect {why}. Leave it out.")
 
     def __repr__(self) -> str:

@@ -63,7 +63,9 @@ def _advantages(loss: Loss, record: Rollout, pair: Pair) -> tuple[Floats, Floats
 
     # A tool's tokens add nothing. Any other unknown delta leaves the advantages before it unknown.
     backwards = np.where(record.segment == TOOL, 0, [term, unclipped])[:, ::-1]
-    term, unclipped = np.where(np.isnan(deltas), np.nan, lfilter([1], [1, -loss.discount], backwards)[:, ::-1])
+    term, unclipped = np.where(
+        np.isnan(deltas), np.nan, lfilter([1], [1, -loss.discount], backwards)[:, ::-1]
+    )
     return term, unclipped, -term
 
 
@@ -104,9 +106,15 @@ class Positions:
         own, other = self.sampled_column, self.sampled_teachers_column
         other = np.where(other < 0, -1, k + other)
         if of_teacher := loss.top_of == "teacher":
-            halves[0], column = np.where(crossed.in_teachers, np.nan, halves[0]), np.where(other < 0, own, other)
+            halves[0], column = (
+                np.where(crossed.in_teachers, np.nan, halves[0]),
+                np.where(other < 0, own, other),
+            )
         else:
-            halves[1], column = np.where(crossed.in_students, np.nan, halves[1]), np.where(own < 0, other, own)
+            halves[1], column = (
+                np.where(crossed.in_students, np.nan, halves[1]),
+                np.where(own < 0, other, own),
+            )
         start, stored = (k, crossed.teacher.ids.shape[1]) if of_teacher else (0, k)
         top = slice(start, start + loss.top_k) if loss.top_k and loss.top_k <= stored else None
         student = np.hstack([crossed.student.logprob, halves[1]])
@@ -139,10 +147,14 @@ class Positions:
     def at_students_top(self, steps: Floats, loss: Loss) -> Floats:
         """Of steps that `terms` gave. A token that the teacher has not scored moves with all the others."""
         k = self.crossed.student.ids.shape[1]
-        own = np.where(np.isnan(self.crossed.student.logprob + self.teacher_at_students), steps[:, -1:], steps[:, :k])
+        own = np.where(
+            np.isnan(self.crossed.student.logprob + self.teacher_at_students), steps[:, -1:], steps[:, :k]
+        )
         if loss.top_of == "student":
             return own
-        return np.where(self.crossed.in_teachers, np.take_along_axis(steps[:, k:], self.crossed.places[0], 1), own)
+        return np.where(
+            self.crossed.in_teachers, np.take_along_axis(steps[:, k:], self.crossed.places[0], 1), own
+        )
 
     def pushes(self, loss: Loss) -> Floats:
         """On each token of the student's list and then of the teacher's. NaN where a log-prob is missing."""
@@ -171,5 +183,9 @@ class Positions:
 
 
 def _fill(terms: Terms, rows: Ints | slice, found: gradients.Gradient, column: Ints) -> None:
-    terms.loss[rows], terms.unclipped[rows], terms.left_out[rows] = found.loss, found.unclipped, found.left_out
+    terms.loss[rows], terms.unclipped[rows], terms.left_out[rows] = (
+        found.loss,
+        found.unclipped,
+        found.left_out,
+    )
     terms.push[rows] = found.pushes[np.arange(len(column)), column]

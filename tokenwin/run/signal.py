@@ -101,7 +101,9 @@ class Signal:
         if terms := self._terms.find(record.rollout, pair):
             return terms
         entry = self._entries[record.rollout]
-        if not has_both_lists(entry, pair) or not (positions := Positions.of(entry.read(Detail.TOP_TOKENS), pair)):
+        if not has_both_lists(entry, pair) or not (
+            positions := Positions.of(entry.read(Detail.TOP_TOKENS), pair)
+        ):
             return unknown_terms(record.n_tokens)
         terms = positions.terms(self.loss)[0]
         self._terms.keep(record.rollout, pair, terms)

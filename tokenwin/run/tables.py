@@ -88,7 +88,9 @@ def tokens_table(contents: Contents, spans: Sequence[tuple[Rollout, slice]], tie
         teacher[:] = np.nan
     base = student
     if signal.control:
-        base = joined([record.logprob(signal.baseline(pair))[span] for record, span, pair in blocks], np.float32)
+        base = joined(
+            [record.logprob(signal.baseline(pair))[span] for record, span, pair in blocks], np.float32
+        )
     deltas = delta(base, teacher)
     segment = joined([record.segment[span] for record, span, _ in blocks], np.int8)
 

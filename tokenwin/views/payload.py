@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenwin.analysis.values import METRICS, SIGNED, token_values
+from tokenwin.analysis.values import METRICS, SIGNED, Measure
 from tokenwin.run.delta import delta
 from tokenwin.run.optional import OPTIONAL, is_stored, stored
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
@@ -92,7 +92,7 @@ def tokens(records: Sequence[Rollout], pairs: Sequence[Pair]) -> dict[str, Any]:
         "inner": [_inner(records, pair) for pair in pairs],
         "optional": {
             f"{metric}:{0 if of_student else i}": np.concatenate(
-                [token_values(r, metric, pair, 0) for r in records]
+                [Measure(metric, pair, 0).values(r) for r in records]
             )
             for metric, (of_student, _) in OPTIONAL.items()
             for i, pair in enumerate([STUDENT_PAIR] if of_student else pairs)
