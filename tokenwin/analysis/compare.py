@@ -125,7 +125,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
             *(change.value, change.low, change.high, n_shared),
-            metric.note(own, side.sums.run.contents.verdicts) or (_note_on(change) if base else None),
+            metric.note(own, side.sums, pair or STUDENT_PAIR) or (_note_on(change) if base else None),
         ]
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.analysis import outcome
+from tokenwin.analysis import outcome, slope
 from tokenwin.analysis.bootstrap import Totals, ratio
 from tokenwin.analysis.outcome import Draws
 from tokenwin.analysis.sums import LIKE_PROBABILITY
 from tokenwin.text.arrays import Floats
 
 Formula = Callable[[Totals], Draws]
+Ranking = Callable[[Totals, Floats], Draws]
 
 
 def per(top: str, bottom: str, factor: float = 1) -> Formula:
@@ -84,6 +85,35 @@ def net_means(t: Totals, group: str) -> Floats:
     """Each rollout's mean contrast. Unknown if the contrasts are only rounding."""
     means = ratio(t.table[f"{group}.sum"], t.table[f"{group}.n"])
     return means if np.any(t.table[f"{group}.moved"]) else means + np.nan
+
+
+def over_free(measure: Ranking, chance: float) -> Formula:
+    """Less the better of what needs no teacher: the student's own log-prob, and length in either direction."""
+
+    def draws(t: Totals) -> Draws:
+        (own, n), (student, _), (length, _) = (
+            measure(t, scores(t)) for scores in (outcome.means, outcome.confidences, outcome.lengths)
+        )
+        length = length if length[0] >= chance else 2 * chance - length
+        free = max((student, length), key=lambda draws: np.nan_to_num(draws[0], nan=-np.inf))
+        return own - np.fmax(free, chance), n
+
+    return draws
+
+
+def step_in(*parts: str) -> Callable[[Totals], Floats]:
+    """Each rollout's step over those segments. Unknown if no rollout has any of them."""
+
+    def scores(t: Totals) -> Floats:
+        steps: Floats = np.sum([t.table[f"step {part}"] for part in parts], axis=0)
+        return steps if any(np.any(t.table[f"segment {part}.n"]) for part in parts) else steps + np.nan
+
+    return scores
+
+
+def alignment(t: Totals) -> Draws:
+    """Unknown if all tokens are ties, as rounding would decide it."""
+    return slope.alignment(t, t.table["step"] + (0 if outcome.has_signal(t) else np.nan))
 
 
 def effective_sample(t: Totals) -> Draws:

@@ -1,6 +1,7 @@
 """Every pooled metric, as a function of the run's sums. docs/metrics.md defines each."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache, partial
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tokenwin.analysis import formulas, outcome, slope
+from tokenwin.analysis import caveats, formulas, outcome, slope
 from tokenwin.analysis.bootstrap import (
     CHANGE_OF_SHARE,
     CORRELATION,
@@ -19,13 +20,19 @@ from tokenwin.analysis.bootstrap import (
     Estimate,
     Totals,
 )
-from tokenwin.analysis.formulas import excess_of, mean, per, signal_of
+from tokenwin.analysis.formulas import excess_of, less, mean, over_free, per, signal_of, step_in
+from tokenwin.analysis.steps import PARTS
 from tokenwin.analysis.sums import RunSums
 from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.loss import Loss
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
-from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
+from tokenwin.run.signal import Signal
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
+from tokenwin.text.arrays import Floats
 
+REWARD = "Would a step towards it raise the reward?"
+STUDENT = "How does the student do?"
 SIGNAL = "Is there signal, or only noise?"
 BETTER = "Is the teacher any better?"
 OUTCOME = "Does it favour right answers?"
@@ -33,7 +40,7 @@ HINT = "Is it the hint, or would any text do?"
 WHERE = "Where is the signal?"
 WHAT = "What would it teach?"
 STABLE = "Would training be stable?"
-QUESTIONS = (SIGNAL, BETTER, OUTCOME, HINT, WHERE, WHAT, STABLE)
+QUESTIONS = (REWARD, STUDENT, SIGNAL, BETTER, OUTCOME, HINT, WHERE, WHAT, STABLE)
 
 _COLUMNS = [
     "teacher",
@@ -48,7 +55,7 @@ _COLUMNS = [
     "note",
 ]
 _SCORED = "no token has both log-probs"
-_REWARDS = "needs rewards: score problems that have answers, or give --reward"
+_REWARDS = caveats.NO_REWARDS
 _BOTH = "needs scored rollouts with right and wrong rewards"
 _VARIED = "needs scored rollouts whose rewards differ"
 _TEXTS = "needs the tokens' ids or texts: give --tokenizer"
@@ -67,6 +74,7 @@ class Unit(Enum):
     SIGNED = auto()  # nats or probability, whose sign is the point
     TOKENS = auto()
     REWARD = auto()
+    SLOPE = auto()  # reward per unit of step
     AUROC = auto()
     CORRELATION = auto()
     NUMBER = auto()
@@ -82,12 +90,17 @@ class Metric:
     needs: str | None = None  # a group of sums that only some runs have
     bounds: Bounds | None = None  # for one that counts outcomes, on which a few problems may agree by chance
     judges: tuple[Literal["student", "teacher"], ...] = ()  # whose answers it counts as right or wrong
+    scores: Callable[[Totals], Floats] | None = None  # for a reward slope: each rollout's step
 
     def is_held_by(self, totals: Totals) -> bool:
         return totals.n_problems > 0 and (self.needs is None or f"{self.needs}.n" in totals)
 
     def estimate(self, totals: Totals) -> Estimate:
-        return Estimate.of(*self.formula(totals)).within(self.bounds) if self.is_held_by(totals) else UNKNOWN
+        if not self.is_held_by(totals):
+            return UNKNOWN
+        if self.scores:
+            return slope.estimate(totals, self.scores(totals))
+        return Estimate.of(*self.formula(totals)).within(self.bounds)
 
     def difference(self, ours: Totals, theirs: Totals) -> Estimate:
         if not (self.is_held_by(ours) and self.is_held_by(theirs)):
@@ -96,13 +109,22 @@ class Metric:
         change = Estimate.of(a - b, min(a_problems, b_problems))
         return change.within(CHANGE_OF_SHARE if self.bounds == SHARE else None)
 
-    def note(self, estimate: Estimate, verdicts: Verdicts) -> str | None:
+    def note(self, estimate: Estimate, sums: RunSums, pair: Pair) -> str | None:
+        """Why the figure or its interval is absent."""
+        verdicts, of_steps = sums.run.contents.verdicts, self.scores or self.question == REWARD
         if not np.isnan(estimate.value):
-            return _TOO_FEW if np.isnan(estimate.low) else None
+            too_few = _TOO_FEW + (" whose rollouts differ in reward" if of_steps else "")
+            return too_few if np.isnan(estimate.low) else None
+        if of_steps:
+            return caveats.why_no_slope(sums, pair) or self.without
         if self.unit is Unit.CORRELATION and verdicts.has_rewards and verdicts.pass_or_fail:
             return "the rewards are pass or fail, for which AUROC answers this"
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
-        return NOT_PASS_OR_FAIL if any(unjudged[who] for who in self.judges) else self.without
+        if any(unjudged[who] for who in self.judges):
+            return NOT_PASS_OR_FAIL
+        if self.question == OUTCOME and not verdicts.has_rewards and not verdicts.has_column:
+            return _REWARDS
+        return (self.question == OUTCOME and caveats.why_no_signal(sums, pair)) or self.without
 
 
 def _by_name(*metrics: Metric) -> dict[str, Metric]:
@@ -117,18 +139,31 @@ def _correlation(name: str, formula: formulas.Formula, without: str) -> Metric:
     return Metric(name, OUTCOME, Unit.CORRELATION, formula, f"{_VARIED}{without}", bounds=CORRELATION)
 
 
+def _slope(
+    name: str, scores: Callable[[Totals], Floats], without: str = _SCORED, question: str = REWARD
+) -> Metric:
+    return Metric(name, question, Unit.SLOPE, lambda t: slope.draws(t, scores(t)), without, scores=scores)
+
+
 # fmt: off
 OF_ROLLOUTS = _by_name(
-    Metric("accuracy", BETTER, Unit.SHARE, per("right", "graded"), _REWARDS, None, SHARE, ("student",)),
-    Metric("mean_reward", BETTER, Unit.REWARD, per("reward", "rewarded"), _REWARDS),
-    Metric("length", BETTER, Unit.TOKENS, per("length", "length_known"), _TEXTS),
-    Metric("cut_share", WHAT, Unit.SHARE, per("cut", "finish_known"), "the finish reasons are unknown",
+    Metric("accuracy", STUDENT, Unit.SHARE, per("right", "graded"), _REWARDS, None, SHARE, ("student",)),
+    Metric("mean_reward", STUDENT, Unit.REWARD, per("reward", "rewarded"), _REWARDS),
+    Metric("length", STUDENT, Unit.TOKENS, per("length", "length_known"), _TEXTS),
+    Metric("cut_share", STUDENT, Unit.SHARE, per("cut", "finish_known"), "the finish reasons are unknown",
            bounds=SHARE),
+    _slope("sharpening_slope", lambda t: t.table["sharpening"]),
+    Metric("sharpening_alignment", REWARD, Unit.CORRELATION,
+           lambda t: slope.alignment(t, t.table["sharpening"]), _SCORED),
 )
 OF_PAIRS = _by_name(
+    _slope("reward_slope", lambda t: t.table["step"]),
+    Metric("reward_alignment", REWARD, Unit.CORRELATION, formulas.alignment, _NO_SIGNAL),
+    _slope("reward_slope_reasoning", step_in("think", "response")),
+    *(_slope(f"reward_slope_{part}", step_in(part), f"no rollout has the segment {part}") for part in PARTS),
     Metric("mean_delta", SIGNAL, Unit.SIGNED, mean("all"), _SCORED),
     Metric("mean_abs_delta", SIGNAL, Unit.SIGNED, per("all.abs", "all.n"), _SCORED),
-    Metric("k1", SIGNAL, Unit.NATS, per("all.sum", "all.n", -1), _SCORED),
+    Metric("k1", SIGNAL, Unit.NATS, per("delta.sum", "all.n", -1), _SCORED),
     Metric("k2", SIGNAL, Unit.NATS, per("square", "all.n", 0.5), _SCORED),
     Metric("k3", SIGNAL, Unit.NATS, per("k3", "all.n"), _SCORED),
     Metric("probability_gap", SIGNAL, Unit.SIGNED, per("gap", "all.n"), _SCORED),
@@ -141,16 +176,22 @@ OF_PAIRS = _by_name(
            bounds=CHANGE_OF_SHARE, judges=("student", "teacher")),
     Metric("teacher_reward", BETTER, Unit.REWARD, per("own.reward", "own.rewarded"), _GRADED_SAMPLES),
     Metric("teacher_length", BETTER, Unit.TOKENS, per("own.length", "own.n"), _SAMPLES),
-    Metric("reward_slope", OUTCOME, Unit.REWARD, lambda t: slope.draws(t, t.table["step"]), _TOP),
     _auroc("auroc", lambda t: outcome.auroc(t, outcome.means(t))),
     _auroc("auroc_within", lambda t: outcome.auroc_within(t, outcome.means(t)), _BOTH + _WITHIN),
     _auroc("auroc_length", lambda t: outcome.auroc(t, outcome.lengths(t))),
+    _auroc("auroc_student", lambda t: outcome.auroc(t, outcome.confidences(t))),
+    Metric("auroc_gain", OUTCOME, Unit.AUROC, over_free(outcome.auroc, 0.5), _BOTH, judges=("student",)),
+    _auroc("auroc_finished", lambda t: outcome.auroc(t, formulas.finished(t))),
     _correlation("rank_correlation", lambda t: outcome.rank_correlation(t, outcome.means(t)),
                  ", and whose mean deltas do"),
     _correlation("rank_correlation_within",
                  lambda t: outcome.rank_correlation_within(t, outcome.means(t)), _WITHIN),
     _correlation("rank_correlation_length", lambda t: outcome.rank_correlation(t, outcome.lengths(t)),
                  ", and whose lengths do"),
+    _correlation("rank_correlation_student", lambda t: outcome.rank_correlation(t, outcome.confidences(t)),
+                 ", and whose log-probs do"),
+    Metric("rank_correlation_gain", OUTCOME, Unit.CORRELATION, over_free(outcome.rank_correlation, 0),
+           _VARIED),
     Metric("first_token_delta", WHERE, Unit.SIGNED, mean("first token"), "no first token is scored"),
     Metric("mean_delta_after_first", WHERE, Unit.NATS, formulas.mean_outside("first token"), _SCORED),
     Metric("first_token_signal", WHERE, Unit.SHARE, signal_of("first token"), _NO_SIGNAL),
@@ -166,7 +207,7 @@ OF_PAIRS = _by_name(
     Metric("think_end_delta", WHAT, Unit.SIGNED, mean("end of thinking"), "no rollout ends a think block"),
     Metric("hesitation_excess", WHAT, Unit.SIGNED, formulas.hesitation,
            "no hesitation word was found beside others of like probability"),
-    Metric("leak_excess", WHAT, Unit.SIGNED, excess_of("leaked"),
+    Metric("leak_excess", WHAT, Unit.SIGNED, less(mean("hinted"), mean("unhinted")),
            "no rollout repeats words that only the teacher's prompt holds"),
     Metric("repeat_share", WHAT, Unit.SHARE, per("repeated.n", "identified.n"), _TEXTS),
     Metric("repeat_excess", WHAT, Unit.SIGNED, excess_of("repeated"), "no repeat was found"),
@@ -185,67 +226,84 @@ OF_PAIRS = _by_name(
 METRICS = OF_ROLLOUTS | OF_PAIRS
 
 
+# These compare the teacher with the student, so they mean nothing once a control is the baseline.
+_OF_PLAIN_DELTAS = ("k1", "k2", "k3", "ess_fraction")
+
+
+def of_pairs(signal: Signal) -> dict[str, Metric]:
+    """Under a loss, those of the delta are of the push, and are named so."""
+    kept = [m for m in OF_PAIRS.values() if signal.control is None or m.name not in _OF_PLAIN_DELTAS]
+    kept = [replace(metric, name=signal.named(metric.name)) for metric in kept]
+    if loss := signal.loss:
+        kept += [
+            Metric("mean_delta", SIGNAL, Unit.SIGNED, per("delta.sum", "all.n"), _SCORED),
+            Metric("mean_loss", SIGNAL, Unit.NATS, partial(outcome.mean_loss, loss=loss), _SCORED),
+            Metric("approximate_share", SIGNAL, Unit.SHARE, per("left out.n", "all.n"), _SCORED),
+            Metric("left_out", SIGNAL, Unit.SHARE, mean("left out"), "every term is exact"),
+        ]
+    return _by_name(*kept)
+
+
 def against(control: str) -> dict[str, Metric]:
     """The metrics that set a context against a control, on the tokens that both have scored."""
     group, without = f"against {control}", "the two share no scored token"
-    moved = per(f"{group}.theirs", f"{group}.own")
+    moved, apart = (per(f"{group}.{name}", f"{group}.own") for name in ("theirs", "apart"))
+    ranked = _auroc("net_auroc", lambda t: outcome.auroc(t, formulas.net_means(t, group)))
+    net = _slope("net_reward_slope", lambda t: t.table[f"{group}.step"], without, HINT)
     return _by_name(
+        replace(net, needs=group),
+        replace(ranked, question=HINT, needs=group, without=f"{_BOTH}, on which the two contexts differ"),
         Metric("contrast", HINT, Unit.SIGNED, mean(group), without, group),
         Metric("abs_contrast", HINT, Unit.SIGNED, per(f"{group}.abs", f"{group}.n"), without, group),
         Metric("control_ratio", HINT, Unit.SHARE, moved, "the hint moves no shared token", group),
+        Metric("control_gap", HINT, Unit.SHARE, apart, "the hint moves no shared token", group),
     )
+
+
+def lead_over(steps: Floats) -> Metric:
+    """A pair's reward slope less that of the pair with those steps, problem by problem."""
+    return _slope("reward_slope_difference", lambda t: t.table["step"] - steps, "the two share no rollout")
 
 
 def pass_at(k: int) -> Metric:
     formula, without = partial(formulas.pass_at, k=k), f"needs {k} rewards for a problem"
-    return Metric(f"pass@{k}", BETTER, Unit.SHARE, formula, without, bounds=SHARE, judges=("student",))
+    return Metric(f"pass@{k}", STUDENT, Unit.SHARE, formula, without, bounds=SHARE, judges=("student",))
 
 
 @cache
+def metric_named(name: str) -> Metric | None:
+    """For any name in the tables of `metrics` and `compare`, but the noise floor and the percentiles."""
+    if name.startswith("pass@"):
+        return pass_at(1)
+    every = METRICS | of_pairs(Signal(loss=Loss())) | against("") | _by_name(lead_over(np.zeros(0)))
+    return every.get(name)
+
+
 def unit_of(name: str) -> Unit:
-    """Of any name in the tables of `metrics` and `compare`. The noise floor and percentiles are nats."""
-    metric = pass_at(1) if name.startswith("pass@") else (METRICS | against("")).get(name)
-    return metric.unit if metric else Unit.NATS
+    return metric.unit if (metric := metric_named(name)) else Unit.NATS
 
 
 def metrics(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
     """A row per metric and (teacher, context), with its 95% interval.
 
     `note` says why a figure or its interval is absent, or else what biases it.
-    `control` names the context that a contrast is against. Rows with no teacher describe the rollouts.
+    `control` names the context, or the other pair, that a difference is from.
+    Rows with no teacher describe the rollouts.
     """
     return metrics_table(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie))
 
 
-def _caveats(sums: RunSums, pair: Pair) -> dict[str, str]:
-    """For the metrics that have a value, but not quite the one that their name promises."""
-    if pair.is_student:
-        return {}
-    caveats: dict[str, str] = {}
-    contents = sums.run.contents
-    settings, truncated = contents.provenance.settings, contents.provenance.imported.top_p_truncated
-    if truncated or {settings.temperature, settings.top_p} - {None, 1}:
-        caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: not sampled at temperature 1 and top-p 1")
-    elif sums.tables[pair]["n_zero"].any():
-        caveats |= dict.fromkeys(("k1", "k2", "k3"), "biased: leaves out tokens of probability zero")
-    for scorer, names in (
-        (STUDENT_PAIR, ("fork_signal", "fork_delta", "entropy_gap")),
-        (pair, ("entropy_gap",)),
-    ):
-        scores = (record.score(scorer) for record in contents.index)
-        if any(score and score.entropy_exact is False for score in scores):
-            caveats |= dict.fromkeys(names, "entropy is estimated from the top tokens")
-    return caveats
-
-
 def metrics_table(sums: RunSums) -> pd.DataFrame:
     rows: list[list[Any]] = []
+    pairs = sums.run.contents.pairs
+    biases = {pair: caveats.of_metrics(sums, pair) for pair in (STUDENT_PAIR, *pairs)}
+    of_slopes = {pair: "; ".join(caveats.of_slope(sums, pair)) or None for pair in biases}
+    sloped = [pair for pair in pairs if np.isfinite(sums.tables[pair]["step"]).any()]
 
     def add(pair: Pair, control: str | None, totals: Totals, chosen: dict[str, Metric]) -> None:
-        caveats = _caveats(sums, pair)
         for name, metric in chosen.items():
-            e = metric.estimate(totals)
-            note = metric.note(e, sums.run.contents.verdicts) or caveats.get(name)
+            e, of_steps = metric.estimate(totals), metric.scores or metric.question == REWARD
+            note = metric.note(e, sums, pair) or (of_slopes[pair] if of_steps else biases[pair].get(name))
             rows.append([*pair, metric.question, name, control, e.value, e.low, e.high, e.n_problems, note])
 
     def add_plain(pair: Pair, question: str, name: str, value: float | None, without: str) -> None:
@@ -255,11 +313,14 @@ def metrics_table(sums: RunSums) -> pd.DataFrame:
 
     add(STUDENT_PAIR, None, sums.totals(None), OF_ROLLOUTS)
     add_plain(STUDENT_PAIR, SIGNAL, "noise_floor", sums.noise_floor, "measured only by tokenwin score")
-    for pair in sums.run.contents.pairs:
+    for pair in pairs:
         totals = sums.totals(pair)
-        add(pair, None, totals, OF_PAIRS)
+        add(pair, None, totals, of_pairs(sums.signal))
+        for other in sloped if pair in sloped else ():
+            if other != pair:
+                add(pair, str(other), totals, _by_name(lead_over(sums.tables[other]["step"])))
         for control in sums.controls_of(pair):
             add(pair, control, totals, against(control))
         for share, value in sums.tails(pair).items():
-            add_plain(pair, STABLE, f"delta_p{100 * share:g}", value, _SCORED)
+            add_plain(pair, STABLE, f"{sums.signal.word}_p{100 * share:g}", value, _SCORED)
     return pd.DataFrame(rows, columns=_COLUMNS)

@@ -38,6 +38,12 @@ def estimate(totals: Totals, scores: Floats) -> Estimate:
     return Estimate(found.value if moments.n_mixed else np.nan, np.nan, np.nan, np.nan, moments.n_mixed)
 
 
+def per_problem(totals: Totals, scores: Floats) -> Floats:
+    """NaN for a problem without two rollouts that count."""
+    moments = _moments(totals, scores)
+    return np.where(moments.usable, moments.covariance, np.nan)
+
+
 def draws(totals: Totals, scores: Floats) -> Draws:
     moments = _moments(totals, scores)
     means = ratio(totals.resampled(moments.covariance), totals.resampled(moments.usable.astype(np.float64)))

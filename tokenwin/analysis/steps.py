@@ -69,6 +69,10 @@ class Steps:
         self.by_part = {pair: np.full((n, len(SEGMENTS)), np.nan) for pair in contents.pairs}
         self.sharpening = np.full(n, np.nan)  # of a step that only makes the student surer of itself
         self._unlisted, self._n_tokens = 0.0, 0
+        rewards = dict[object, set[float | None]]()
+        for entry in filter(_is_rewarded, contents.index):
+            rewards.setdefault((entry.step, entry.problem), set()).add(entry.reward)
+        self.has_varied_rewards = any(len(own) > 1 for own in rewards.values())  # within some problem
 
     @property
     def unlisted_share(self) -> float:
@@ -122,19 +126,16 @@ class Steps:
 
 def steps_of(contents: Contents) -> Steps:
     """Reads the top tokens only if rewards differ within some problem, as there is no slope otherwise."""
-    steps, rewards = Steps(contents), dict[object, set[float]]()
-    rewarded = [(row, e) for row, e in enumerate(contents.index) if e.reward is not None and not e.misaligned]
-    for _, entry in rewarded:
-        rewards.setdefault((entry.step, entry.problem), set()).add(entry.reward or 0.0)
-    loss = contents.signal.loss
-    if (
-        any(len(own) > 1 for own in rewards.values())
-        and steps.sampling.temperature
-        and not (loss and loss.discount)
-    ):
-        for row, entry in rewarded:
-            steps.add(row, entry)
+    steps, loss = Steps(contents), contents.signal.loss
+    if steps.has_varied_rewards and steps.sampling.temperature and not (loss and loss.discount):
+        for row, entry in enumerate(contents.index):
+            if _is_rewarded(entry):
+                steps.add(row, entry)
     return steps
+
+
+def _is_rewarded(entry: Entry) -> bool:
+    return entry.reward is not None and not entry.misaligned
 
 
 def _direction(record: Rollout, pair: Pair, signal: Signal, sampling: Sampling) -> _Direction | None:

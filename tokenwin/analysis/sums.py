@@ -134,6 +134,13 @@ class RunSums:
         wanted = () if pair.context == NO_HINT else (NO_HINT,) if pair.context in DECOYS else CONTROLS
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
+    def is_decoy(self, pair: Pair) -> bool:
+        """Is it only there to check a real context of the same teacher?"""
+        pairs = self.run.contents.pairs
+        return pair.context in DECOYS and any(
+            other.teacher == pair.teacher and other.context not in CONTROLS for other in pairs
+        )
+
     def _columns(self, batch: Batch, pair: Pair, values: Floats) -> Columns:
         known, extent = ~np.isnan(values), self._extents[pair]
         d = np.where(known, values, np.float32(0))
@@ -185,7 +192,7 @@ class RunSums:
         yield "weight_square", batch.per_rollout(weights * weights)
 
     def _clips(self, batch: Batch, pair: Pair, size: Floats, known: Mask) -> Columns:
-        """`clip.abs` and `unclipped` are sizes of the loss without its clip or, with no loss, of deltas."""
+        """`clip.abs` and `unclipped` are sizes of the unclipped loss or, with no loss, of deltas."""
         binds = size > CLIP
         if self.signal.loss:
             loss, _, unclipped, left_out = np.hstack([self.signal.terms(r, pair) for r in batch.records])
@@ -249,6 +256,7 @@ class RunSums:
                 ),
                 ("own", with_base, np.abs(own - base)),
                 ("theirs", with_base, np.abs(theirs - base)),
+                ("apart", with_base, np.abs(contrast)),
             ):
                 yield f"against {control}.{name}", batch.per_rollout(np.where(where, values, 0))
 
