@@ -56,7 +56,7 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
     if np.isfinite(sums.rollouts["sharpening"] if pair.is_student else sums.tables[pair]["step"]).any():
         return None
     if loss and loss.discount:
-        return "not computed for a loss with a discount"
+        return "needs a loss without a discount"
     if not sums.steps.sampling.temperature:
         return "needs sampled rollouts, and these are greedy"
     if pairs and all(sums.tables[p]["spanned"].any() for p in pairs):
@@ -74,19 +74,16 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
 
 def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
     steps, loss, provenance = sums.steps, sums.signal.loss, sums.run.contents.provenance
+    sampling = f"temperature {steps.sampling.temperature:g} and top-p {steps.sampling.top_p:g}"
     if provenance.imported.top_p_truncated and steps.sampling.top_p == 1:
         yield "biased: sampled with a top-p below 1 that the run does not record"
-    elif not _looks_sampled(sums):
-        yield (
-            "biased: the rollouts do not look sampled from the student's stored log-probs at temperature "
-            f"{steps.sampling.temperature:g} and top-p {steps.sampling.top_p:g}"
-        )
     elif not steps.sampling.is_plain:
         yield (
-            f"approximate: centred at temperature {steps.sampling.temperature:g} and top-p "
-            f"{steps.sampling.top_p:g} from the stored top tokens, which miss {steps.unlisted_share:.1%} of "
-            "the probability"
+            f"{'approximate' if _looks_sampled(sums) else 'biased'}: centred for sampling at {sampling} from "
+            f"the stored top tokens, which miss about {steps.unlisted_share:.1%} of the probability"
         )
+    elif not _looks_sampled(sums):
+        yield f"biased: the rollouts do not look sampled from the student's log-probs at {sampling}"
     if loss and not follows_delta(loss) and (loss.kind == "k3" or loss.beta == 0) and not pair.is_student:
         yield "the interval can be too narrow, as this loss raises tokens that the student seldom samples"
 

@@ -7,16 +7,18 @@ from typing import Any
 
 import pandas as pd
 
+from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, ratio
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
-from tokenwin.analysis.findings import findings_table
+from tokenwin.analysis.findings import Findings
 from tokenwin.analysis.metrics import metrics_table
 from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.sums import CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import Failure, count
-from tokenwin.run.contents import no_teacher
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.contents import no_teacher, rescoring
+from tokenwin.run.loss import name_of
+from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 
@@ -39,6 +41,8 @@ NO_ACCURACY = f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
 class Report:
     sums: RunSums
     counts: dict[str, int]
+    answer: list[str]
+    effects: dict[Pair, Effect]
     summary: pd.DataFrame
     metrics: pd.DataFrame
     findings: pd.DataFrame
@@ -57,13 +61,20 @@ class Report:
             name: getattr(self, name).to_dict("records")
             for name in ("summary", "findings", "metrics", "pushed_tokens")
         }
-        verdicts = self.sums.run.contents.verdicts
+        verdicts, signal = self.sums.run.contents.verdicts, self.sums.signal
         return {
+            "answer": self.answer,
             **self.counts,
             **({"n_right": None} if verdicts.rewards_only else {}),  # unknown, not 0
             "right_is": verdicts.meaning,
             "mean_reward": self.mean_reward,
             "tie": self.sums.tie,
+            "loss": name_of(signal.loss) if signal.loss else None,
+            "minus": signal.control,
+            "effects": [
+                {**pair._asdict(), "effect": None if effect is Effect.UNKNOWN else effect.value}
+                for pair, effect in self.effects.items()
+            ],
             **tables,
             "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
             "cautions": self.cautions,
@@ -78,15 +89,19 @@ def report_on(run: Run, tie: float) -> Report:
     counts = {"n_rollouts": len(run), "n_problems": len(set(rollouts["problem"].tolist()))}
     graded = rollouts["rewarded" if run.contents.verdicts.rewards_only else "graded"]
     counts |= {"n_graded": int(graded.sum()), "n_right": int(rollouts["right"].sum())}
+    findings = Findings(sums)
+    answer = Answer(findings)
     return Report(
         sums,
         counts,
+        answer.sentences(),
+        answer.effects,
         summary_table(sums.tables, run.contents),
         metrics,
-        findings_table(sums),
+        findings.table(),
         pushed_table(run, sums.tokens, 12),
         {by: breakdown_table(sums, by) for by in WAYS},
-        list(cautions(run)),
+        [*_loss_cautions(sums), *cautions(run)],
         list(_unanswered(run, metrics, counts)),
     )
 
@@ -116,6 +131,35 @@ def cautions(run: Run) -> Iterator[str]:
     yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
         yield "Entropies are estimates from the top tokens."
+
+
+def _loss_cautions(sums: RunSums) -> Iterator[str]:
+    contents = sums.run.contents
+    if not (loss := contents.signal.loss):
+        return
+    name = f"The loss {name_of(loss)}"
+    yield from dict.fromkeys(
+        f"{pair} is left out. {name} {why}"
+        for pair in contents.pairs
+        if (why := contents.why_no_loss(loss, pair))
+    )
+    n, approximate, left_out = (
+        sum(table[column].sum() for table in sums.tables.values())
+        for column in ("all.n", "left out.n", "left out.sum")
+    )
+    if approximate:
+        more = f"{rescoring()} --top-logprobs {loss.top_k}" if loss.top_k else ""
+        yield (
+            f"{name} is approximate on {approximate / n:.0%} of tokens, where the stored top tokens leave out "
+            f"{left_out / approximate:.2%} of the probability on average."
+            + (
+                f" To make it exact, store its top {loss.top_k}: {more}"
+                if more and loss.temperature == 1
+                else ""
+            )
+        )
+    elif n:
+        yield f"{name} is exact on every token."
 
 
 def _verdict_cautions(run: Run) -> Iterator[str]:
@@ -203,7 +247,7 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             sampled = any(record.teacher_samples for record in run.contents.index)
             note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
-    contexts = {context for _, context in run.contents.pairs}
+    contexts = {run.contents.signal.control, *(context for _, context in run.contents.pairs)} - {None}
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
         yield f"Cannot tell whether any text would do as the hint: needs {wanted}."

@@ -2,12 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
-from tokenwin.analysis.sums import CLIP
+from tokenwin.analysis.bootstrap import Estimate
+from tokenwin.analysis.sums import CLIP, NO_HINT
+from tokenwin.run.records import Pair
+from tokenwin.run.signal import Signal
 
-Figures = Callable[[str], float]
-"""The value of any metric of the same teacher and context."""
+_ANY = 1e-9  # a slope needs no minimum, as rewards come on any scale
+_LEAST_HINT_EFFECT = 0.05  # on the size of deltas, as a share of that with the hint
+
+
+class Figures(Protocol):
+    """Any metric of the same teacher and context, by the name that it has without a loss."""
+
+    pair: Pair
+    signal: Signal
+
+    def __call__(self, name: str, control: str | None = None) -> Estimate: ...
+
+    def is_clear(self, name: str, null: float, control: str | None = None) -> bool:
+        """Does it differ from `null`, after the correction for all that is tried?"""
 
 
 @dataclass(frozen=True)
@@ -21,33 +36,73 @@ class Rule:
     least: float
     says: str  # {figure} is the metric with its interval, and any other metric may be named in braces
     advice: str
-    shown_by: str  # which rollouts and tokens show it: a group of tokens, or a case in findings.py
+    shown_by: str  # which rollouts and tokens show it: a group of tokens, or a case in examples.py
     form: str = ".0%"  # of the figure
-    # A null pair is the student against itself. A lead is any other, except a control beside other contexts.
+    # A null pair is the student against itself. A lead is any other, except no hint beside a hint.
     applies_to: Literal["null pairs", "teachers", "leads"] = "teachers"
     rewards_only: bool = False  # tried only where no rollout is right or wrong, in place of a rule on AUROC
     needs_signal: bool = True  # shares of pure noise say nothing
     direction: int = 0  # its examples are the tokens most raised (1), most lowered (-1) or most moved (0)
     control: str | None = None
     only_if: Callable[[Figures], bool] = lambda _: True
+    if_another_model: str = ""  # more advice, where the teacher is not the student's own model
 
     def reached_by(self, value: float) -> bool:
         return value >= self.least if self.least > self.null else value <= self.least
 
 
-def _control_rule(control: str, what: str) -> Rule:
+def _gains_only_on_the_answer(of: Figures) -> bool:
+    """With no hint there is nothing to copy, so a teacher that raises right answers knows them."""
+    answer = of("reward_slope_answer").value
+    return (
+        of.pair.context != NO_HINT
+        and answer > max(abs(of("reward_slope").value) / 2, 0)
+        and of.is_clear("reward_slope_answer", 0)
+        and not of("reward_slope_reasoning").low > 0
+    )
+
+
+def _against_reward(measure: str, chance: float) -> Callable[[Figures], bool]:
+    """Hard problems alone can put the pooled figure below chance."""
+    return lambda of: not (of(f"{measure}_within").value > chance or of("reward_slope").low > 0)
+
+
+def _control_rules(control: str, what: str) -> tuple[Rule, Rule]:
+    def does_the_same(of: Figures) -> bool:
+        """A teacher that believes what it is told moves tokens as far for any answer, but other ways."""
+        no_hint = of("control_ratio", NO_HINT).value
+        if abs(no_hint - 1) <= _LEAST_HINT_EFFECT or (
+            no_hint == no_hint and not of.is_clear("control_ratio", 1, NO_HINT)
+        ):
+            return False  # the hint itself does nothing
+        informs = of("net_reward_slope", control).low > 0 or of("net_auroc", control).low > 0.5
+        return of("control_gap", control).value <= 0.5 and not informs
+
     return Rule(
         "control_matches", "problem", "control_ratio", 0.7, 0.8,
-        f"{what} moves tokens {{figure}} as far as the real hint does.",
-        "The teacher may react to having any hint. Train against that control, or subtract its log-probs.",
-        "control", control=control,
+        f"{what.capitalize()} moves tokens {{figure}} as far as the real hint does, and the same way: the two "
+        "differ by only {control_gap:.0%} of that.",
+        f"The teacher reacts to having any hint. --minus {control} shows what is left.",
+        "control", control=control, only_if=does_the_same,
+    ), Rule(
+        "hint_informs", "note", "net_auroc", 0.5, 0.55,
+        f"The hint minus {what} tells right rollouts from wrong ones: AUROC {{figure}} (the student's own "
+        "log-prob {auroc_student:.2f}).",
+        f"The teacher reads what the hint says. --minus {control} shows that part alone.",
+        "right raised", ".2f", direction=1, control=control,
     )  # fmt: skip
 
 
+_WRONG_MATCHES, _BEATS_WRONG = _control_rules("wrong_answer", "a wrong answer")
+_OTHER_MATCHES, _BEATS_OTHER = _control_rules("other_solution", "another problem's solution")
 _ACCURACIES = "{teacher_accuracy:.0%} right against {accuracy:.0%}, or {figure} problem by problem."
+_AUROCS = (
+    "AUROC {figure} (within a problem {auroc_within:.2f}, the student's own log-prob {auroc_student:.2f}, "
+    "length alone {auroc_length:.2f})."
+)
 _CORRELATIONS = (
-    "rank correlation {figure} (within a problem {rank_correlation_within:+.2f}, "
-    "length alone {rank_correlation_length:+.2f})."
+    "rank correlation {figure} (within a problem {rank_correlation_within:+.2f}, the student's own "
+    "log-prob {rank_correlation_student:+.2f}, length alone {rank_correlation_length:+.2f})."
 )
 
 # fmt: off
@@ -57,59 +112,76 @@ RULES = (
          "Check that both servers hold the same weights and precision; other deltas are no better than "
          "these.",
          "all", applies_to="null pairs", needs_signal=False),
+    Rule("reward_falls", "problem", "reward_slope", 0, -_ANY,
+         "{step} changes expected reward by {figure}.",
+         "See what it raises in rollouts that do worse than their siblings, or try another teacher.",
+         "step down", direction=1),
+    Rule("hint_hurts", "problem", "net_reward_slope", 0, -_ANY,
+         "The hint makes the teacher worse: it changes the gain from a 10% step by {figure}.",
+         "Read the teacher's prompt with --dry-run, or train without the hint.",
+         "step down", direction=1, control=NO_HINT),
     Rule("first_token", "problem", "first_token_signal", 0.05, 0.1,
-         "The first token holds {figure} of the signal: the mean delta is {mean_delta:+.3f} "
+         "The first token holds {figure} of the signal: the mean {delta} is {mean_delta:+.3f} "
          "with it and {mean_delta_after_first:+.3f} without.",
          "Check the thinking modes of student and teacher with --dry-run, or mask that token in training.",
-         "first token", only_if=lambda of: of("first_token_signal") >= 3 * of("first_token_share")),
+         "first token", only_if=lambda of: of("first_token_signal").value >= 3 * of("first_token_share").value),
     Rule("no_signal", "problem", "beyond_noise_share", 0.02, 0.01,
          "Only {figure} of tokens move by more than the tie and the noise floor.",
          "There is little to learn. Try a stronger teacher or a fuller hint.",
          "all", ".1%", applies_to="leads", needs_signal=False),
     Rule("favours_wrong", "problem", "auroc", 0.5, 0.45,
-         "The teacher favours wrong rollouts: AUROC {figure} (within a problem {auroc_within:.2f}, "
-         "length alone {auroc_length:.2f}).",
+         "The teacher favours wrong rollouts: " + _AUROCS,
          "See what it raises in the wrong ones. Weighting by reward, or another context, may help.",
-         "wrong raised", ".2f", direction=1),
+         "wrong raised", ".2f", direction=1, only_if=_against_reward("auroc", 0.5)),
     Rule("favours_low_reward", "problem", "rank_correlation", 0, -0.1,
          "The teacher favours rollouts with a low reward: " + _CORRELATIONS,
          "See what it raises in those. Weighting by reward, or another context, may help.",
-         "low reward", "+.2f", direction=1, rewards_only=True),
+         "low reward", "+.2f", direction=1, rewards_only=True, only_if=_against_reward("rank_correlation", 0)),
     Rule("teacher_worse", "problem", "accuracy_gain", 0, -0.05,
          "The teacher answers worse than the student: " + _ACCURACIES,
          "Read its prompt with --dry-run, and check that its answers are not cut or in another format.",
          "teacher behind", "+.0%", needs_signal=False),
-    _control_rule("wrong_answer", "A wrong answer"),
-    _control_rule("other_solution", "Another problem's solution"),
+    _WRONG_MATCHES,
+    _OTHER_MATCHES,
+    Rule("copies_answer", "caution", "reward_slope_answer", 0, _ANY,
+         "Its gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
+         "{reward_slope_reasoning} in the reasoning.",
+         "A teacher that is told the answer gets this by copying it, which the student cannot learn to do.",
+         "answer step", direction=1, only_if=_gains_only_on_the_answer),
     Rule("cut_off", "caution", "cut_share", 0.05, 0.1,
          "{figure} of the rollouts were cut at the length limit.",
-         "Their answers and stops are missing from every figure. Raise --max-new-tokens.",
+         "They are graded as they stand, so mostly wrong, and count in every figure but auroc_finished. "
+         "Raise --max-new-tokens.",
          "cut", needs_signal=False),
     Rule("repetition", "caution", "repeat_share", 0.1, 0.2,
-         "{figure} of tokens repeat earlier text, and their delta is {repeat_excess:+.3f} "
+         "{figure} of tokens repeat earlier text, and their {delta} is {repeat_excess:+.3f} "
          "against the rest.",
          "A teacher rarely objects to a loop, so training can feed it. Mask repeats, or cut such rollouts.",
          "repeated"),
     Rule("leakage", "caution", "leak_excess", 0, 0.2,
-         "Words copied from the hint get {figure} nats against other tokens.",
+         "Words copied from the hint get {figure} {nats} against other tokens.",
          "The student may learn to cite a hint that it will not have. Try hidden_think, or a shorter hint.",
          "leaked", "+.2f", direction=1),
     Rule("hesitation_lowered", "caution", "hesitation_excess", 0, -0.2,
-         "The teacher lowers words such as \"wait\": they get {figure} nats against tokens as likely.",
+         "The teacher lowers words such as \"wait\": they get {figure} {nats} against tokens as likely.",
          "Training may remove self-checks. Watch accuracy on hard problems, or mask these words.",
          "hesitation", "+.2f", direction=-1),
     Rule("stop_lowered", "caution", "stop_excess", 0, -0.5,
-         "The teacher resists stopping: EOS gets {figure} nats against other tokens.",
-         "Responses may grow longer. Check that both models have the same EOS, or mask it.",
-         "stop", "+.2f", direction=-1),
+         "The teacher resists stopping: EOS gets {figure} {nats} against other tokens.",
+         "Responses may grow longer. Watch their length, or mask EOS.",
+         "stop", "+.2f", direction=-1, if_another_model=" Check that both models have the same EOS."),
     Rule("stop_raised", "caution", "stop_excess", 0, 0.5,
-         "The teacher presses to stop: EOS gets {figure} nats against other tokens.",
+         "The teacher presses to stop: EOS gets {figure} {nats} against other tokens.",
          "Responses may grow shorter. Watch their length, and accuracy on hard problems.",
          "stop", "+.2f", direction=1),
     Rule("heavy_tails", "caution", "clipped_signal", 0.25, 0.4,
          f"Deltas beyond {CLIP:g} nats are {{clipped_share:.1%}} of tokens but {{figure}} of the signal.",
          "A few tokens would set the gradient. Clip the per-token loss.",
-         "beyond clip"),
+         "clip", only_if=lambda of: not of.signal.loss),
+    Rule("clip_binds", "caution", "clipped_signal", 0.25, 0.4,
+         "The loss's clip binds on {clipped_share:.1%} of tokens, which hold {figure} of the unclipped loss.",
+         "The clip decides what is taught where the teacher disagrees most. Compare a loss without it.",
+         "clip", only_if=lambda of: bool(of.signal.loss)),
     Rule("low_ess", "caution", "ess_fraction", 0.1, 0.05,
          "Importance weights would leave an effective {figure} of the tokens.",
          "Truncate the weights, or use a loss over the top-k tokens.",
@@ -118,18 +190,28 @@ RULES = (
          "Student and teacher share only {figure} of their top tokens.",
          "They write differently. Try a closer teacher, or first fine-tune the student on its answers.",
          "overlap"),
+    Rule("reward_rises", "note", "reward_slope", 0, _ANY,
+         "{step} changes expected reward by {figure}.",
+         "This is the slope where the student stands now, not a forecast of training.",
+         "step up", direction=1, only_if=lambda of: not _gains_only_on_the_answer(of)),
+    Rule("hint_helps", "note", "net_reward_slope", 0, _ANY,
+         "The hint adds {figure} to the gain in expected reward from a 10% step.",
+         f"--minus {NO_HINT} shows where. If that is the final answer, the teacher may only copy it.",
+         "step up", direction=1, control=NO_HINT),
+    _BEATS_WRONG,
+    _BEATS_OTHER,
     Rule("favours_right", "note", "auroc", 0.5, 0.55,
-         "The teacher favours right rollouts: AUROC {figure} (within a problem {auroc_within:.2f}, "
-         "length alone {auroc_length:.2f}).",
-         "Trust it as far as it holds within problems, and is further from 0.5 than length alone.",
-         "right raised", ".2f", direction=1),
+         "The teacher favours right rollouts: " + _AUROCS,
+         "Trust it as far as it holds within problems.",
+         "right raised", ".2f", direction=1, only_if=lambda of: of("auroc_gain").low > 0),
     Rule("favours_high_reward", "note", "rank_correlation", 0, 0.1,
          "The teacher favours rollouts with a high reward: " + _CORRELATIONS,
-         "Trust it as far as it holds within problems, and is further from 0 than length alone.",
-         "high reward", "+.2f", direction=1, rewards_only=True),
+         "Trust it as far as it holds within problems.",
+         "high reward", "+.2f", direction=1, rewards_only=True,
+         only_if=lambda of: of("rank_correlation_gain").low > 0),
     Rule("teacher_better", "note", "accuracy_gain", 0, 0.05,
          "The teacher answers better than the student: " + _ACCURACIES,
-         "A teacher that sees the answer can copy it, so look at the AUROC too.",
+         "A teacher that sees the answer can copy it, so look at the reward slope too.",
          "teacher ahead", "+.0%", needs_signal=False),
 )
 # fmt: on

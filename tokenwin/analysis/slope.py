@@ -14,6 +14,7 @@ from tokenwin.text.arrays import Floats, Mask
 
 STEP = 0.1  # the size of step that sentences speak of
 _POWER = 0.8
+_ROUNDING = 1e-6
 
 
 class _Moments(NamedTuple):
@@ -55,6 +56,18 @@ def alignment(totals: Totals, scores: Floats) -> Draws:
     moments = _moments(totals, scores)
     covariance, of_rewards, of_scores = map(totals.resampled, moments[1:])
     return ratio(covariance, np.sqrt(of_rewards * of_scores)), moments.n_mixed
+
+
+def per_step(found: Estimate) -> str:
+    """The change in reward from one STEP, to the digits that its 95% interval allows."""
+    change, margin = STEP * found.value, STEP * (found.high - found.value)
+    if np.isnan(change):
+        return "-"
+    size = margin if margin > _ROUNDING else abs(change)
+    digits = max(1 - int(np.floor(np.log10(size))), 0) if size > _ROUNDING else 3
+    return f"{round(change, digits) + 0:+.{digits}f}" + (
+        "" if np.isnan(margin) else f" \u00b1 {margin:.{digits}f}"
+    )
 
 
 def times_more_needed(found: Estimate, tests: int) -> float:
