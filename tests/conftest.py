@@ -67,3 +67,13 @@ def page(browser: Browser) -> Iterator[Page]:
         page.evaluate("0")  # events are delivered only during a call
     page.context.close()
     assert not errors, "The page reported errors:\n" + "\n".join(errors)
+
+
+@pytest.fixture
+def no_fingerprints(monkeypatch):
+    """For tests whose server acts on the order of its requests."""
+
+    async def nothing(plan):
+        return {}
+
+    monkeypatch.setattr("tokenwin.scoring.output.earlier.measure", nothing)

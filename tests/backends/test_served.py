@@ -184,7 +184,7 @@ def test_an_adapter_as_teacher_takes_the_padded_ids_of_its_base(start, tmp_path)
     assert run.tokens().teacher_logprob.tolist() == expected(server, "tuned", run)
 
 
-def test_an_adapter_that_leaks_into_its_base_is_noticed(start):
+def test_an_adapter_that_leaks_into_its_base_is_noticed(start, no_fingerprints):
     """As on vLLM 0.32's CPU build, where it takes a shared batch; here, any earlier request."""
 
     def leak(choice):

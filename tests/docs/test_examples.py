@@ -50,7 +50,8 @@ def write_inputs(tokenizer, text):
     run = tw.load(ROOT / "sample_data/360M.parquet").where("problem < 2")
     for name in ("step_100.parquet", "step_200.parquet"):
         run.save(name)
-    if "run.parquet" in text and "tokenwin score" not in text:  # else the page makes its own
+    code = "".join(code for _, code in blocks(text))
+    if "run.parquet" in code and "tokenwin score" not in code:  # else the page makes its own
         run.save("run.parquet")
         run.save("run.jsonl")
 

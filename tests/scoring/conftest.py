@@ -22,14 +22,13 @@ def serve(tiny_tokenizer):
 
 
 @pytest.fixture
-def no_probes(monkeypatch):
+def no_probes(monkeypatch, no_fingerprints):
     """For tests that count or break requests: none is sent for the noise floor or a fingerprint."""
 
     async def nothing(plan):
         return {}
 
     monkeypatch.setattr("tokenwin.scoring.output.files.probe", nothing)
-    monkeypatch.setattr("tokenwin.scoring.output.earlier.measure", nothing)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import _thread
 import asyncio
 import gc
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -182,7 +183,10 @@ def test_an_edited_reward_function_is_loaded_anew(connect, tmp_path, monkeypatch
     assert reward_of(session.score(reward=lambda response, problem: 3)) == 3
 
 
-def test_ctrl_c_leaves_it_usable(connect, student, tmp_path):
+def test_ctrl_c_leaves_it_usable(connect, student, tmp_path, request):
+    # A shell ignores Ctrl-C for the jobs that it runs in the background.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     session = connect(output=tmp_path / "run.parquet")
 
     async def interrupt(request, reply):

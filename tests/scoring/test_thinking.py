@@ -118,7 +118,7 @@ def test_a_different_eos_is_warned_of_before_scoring_and_reported_apart(warned, 
 
 
 @pytest.mark.parametrize("noise", [0, 0.02, 0.25])
-def test_the_noise_floor_is_kept_and_warned_of_above_the_tie(warned, serve, noise):
+def test_the_noise_floor_is_kept_and_warned_of_above_the_tie(warned, serve, noise, no_fingerprints):
     def noisy_after_the_first_pass(request, reply):
         if is_scoring(request) and len(teacher.requests) > 1:
             for entry in reply["meta_info"]["input_token_logprobs"][1:]:

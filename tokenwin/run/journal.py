@@ -169,7 +169,7 @@ class Journal:
 
         Unless `scored`, it has only the scores that it was added with, and is far quicker to read.
         """
-        assert self._file is not None and self.provenance is not None
+        assert self._file is not None
         offsets = [at for at in self._offsets[rollout] if scored or not _holds_score(self._file, at)]
         first, *later = map(self._entry_at, offsets)
         record = first.record
