@@ -78,11 +78,14 @@ FLAGS = {
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "
-        "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above"
+        "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above --loss "
+        "--minus"
     ),
     "report": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
     "compare": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
-    "show": "--rollout --teacher --context --tie --tokenizer --response-key --right-above",
+    "show": (
+        "--rollout --teacher --context --tie --tokenizer --response-key --right-above --sample --loss --minus"
+    ),
     "convert": "--tokenizer --to --response-key --overwrite",
     "demo": "--output --overwrite",
 }

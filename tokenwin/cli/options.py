@@ -1,11 +1,15 @@
 """What several commands take alike."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenwin.run.loss import PRESETS, loss_named
 from tokenwin.scoring.options import DEFAULT_RUN as DEFAULT_RUN
 from tokenwin.scoring.options import READABLE as READABLE
+
+if TYPE_CHECKING:
+    from tokenwin.run.run import Run
 
 DEFAULT_TIE = 0.05  # as run/delta.py's, which would cost `--help` the import of numpy
 
@@ -33,3 +37,41 @@ RightAbove = Annotated[
         show_default=False,
     ),
 ]
+
+
+def _checked_loss(name: str | None) -> str | None:
+    """Runs as the command line is parsed, so a typing slip does not wait for a large run to load."""
+    if name is not None:
+        loss_named(name)
+    return name
+
+
+LossName = Annotated[
+    str | None,
+    typer.Option(
+        "--loss",
+        metavar="NAME",
+        help=f"Show this trainer's push on each token, in place of the delta: {', '.join(PRESETS)}.",
+        show_default=False,
+        callback=_checked_loss,
+    ),
+]
+Minus = Annotated[
+    str | None,
+    typer.Option(
+        "--minus",
+        metavar="CONTEXT",
+        help="Set each teacher against itself under this context, such as wrong_answer, not the student.",
+        show_default=False,
+    ),
+]
+UseSample = Annotated[
+    bool, typer.Option("--sample", help="Use the real run that comes with tokenwin.", show_default=False)
+]
+
+
+def viewed(run: "Run", *, right_above: float | None, minus: str | None, loss: str | None) -> "Run":
+    """`run` as --right-above, --minus and --loss ask to see it."""
+    run = run if right_above is None else run.right_above(right_above)
+    run = run if minus is None else run.minus(minus)
+    return run if loss is None else run.with_loss(loss)

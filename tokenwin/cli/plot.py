@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, ResponseKey, RightAbove, Tie, Tokenizer
+from tokenwin.cli.options import (
+    DEFAULT_RUN,
+    DEFAULT_TIE,
+    READABLE,
+    LossName,
+    Minus,
+    ResponseKey,
+    RightAbove,
+    Tie,
+    Tokenizer,
+    UseSample,
+    viewed,
+)
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import check_writable, expanded
 from tokenwin.text.literal import literal
@@ -29,10 +41,12 @@ def plot(
         typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False),
     ] = None,
     input: Annotated[Path | None, _option("The same as RUN.")] = None,
-    use_sample: Annotated[bool, _option("Show the real run that comes with tokenwin.", "--sample")] = False,
+    use_sample: UseSample = False,
     output: Annotated[
         Path | None, _option(f"The page, or a .png, .svg or .pdf of the heatmap. Default: {DEFAULT_PAGE}.")
     ] = None,
+    loss: LossName = None,
+    minus: Minus = None,
     n_bins: Annotated[int, typer.Option(min=1, help="Columns of the heatmap.")] = 200,
     align: Annotated[str | None, _option("relative, start or end. Default: relative.", metavar="HOW")] = None,
     show_last_k_tokens: Annotated[
@@ -76,7 +90,7 @@ def plot(
         _check_output(target)
     with Server(port or 0) if serving else contextlib.nullcontext() as server:
         run = sample() if use_sample else load(source, tokenizer, response_key=response_key)
-        run, notes = run if right_above is None else run.right_above(right_above), []
+        run, notes = viewed(run, right_above=right_above, minus=minus, loss=loss), []
         if max_requests and max_requests < len(run):
             notes.append(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
