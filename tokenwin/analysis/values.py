@@ -1,5 +1,6 @@
 """The per-token quantities that a picture can be coloured by. static/values.js mirrors this."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ METRICS = (*SIGNED, "student_logprob", "teacher_logprob", *OPTIONAL)
 
 @dataclass(frozen=True)
 class Measure:
-    """With another teacher as `baseline`, the signed metrics compare the two."""
+    """With another teacher as `baseline`, the signed metrics and the push are this pair's less that one's."""
 
     metric: str
     pair: Pair
@@ -40,27 +41,33 @@ class Measure:
     def joined_tokens(self, record: Rollout) -> Mask | None:
         """The tokens that only repeat the value of their span, which must count once."""
         if self.metric in SIGNED:
-            return inner_tokens(record, self.pair, self.baseline)
+            return inner_tokens(record, *itertools.chain(*self._sides))
         return inner_tokens(record, self.pair) if self.metric == "teacher_logprob" else None
 
     def _of_spans(self, record: Rollout) -> Floats:
         if self.metric == "teacher_logprob":
             return compared(record, self.pair, self.pair)[1]
-        if self.metric == "gap":
-            base, own = compared(record, self.pair, self._start)
-            return np.exp(own) - np.exp(base)
-        if self.metric == "delta" or not self.signal.loss:
-            values = delta(*compared(record, self.pair, self._start))
-        else:
+        if self.signal.loss and self.metric in ("push", "winner"):
             values = self.signal.values(record, self.pair)
             if not self.baseline.is_student:
                 values = delta(self.signal.values(record, self.baseline), values)
+        else:
+            values, *of_controls = (self._difference(record, *side) for side in self._sides)
+            values = delta(of_controls[0], values) if of_controls else values
         if self.metric != "winner":
             return values
         # +1, 0 or -1, whose mean is the winners' balance. Probability zero stays infinite, and out of it.
         codes = winner_codes(values, self.tie * self.signal.scale)
         return np.where(np.isfinite(values), codes - TIE, values).astype(np.float32)
 
+    def _difference(self, record: Rollout, pair: Pair, baseline: Pair) -> Floats:
+        base, own = compared(record, pair, baseline)
+        return np.exp(own) - np.exp(base) if self.metric == "gap" else delta(base, own)
+
     @property
-    def _start(self) -> Pair:
-        return self.signal.baseline(self.pair) if self.baseline.is_student else self.baseline
+    def _sides(self) -> list[tuple[Pair, Pair]]:
+        """Whom to set against whom. Two pairs differ by what they do, less what their controls do."""
+        if self.baseline.is_student:
+            return [(self.pair, self.signal.baseline(self.pair))]
+        controls = self.signal.baseline(self.pair), self.signal.baseline(self.baseline)
+        return [(self.pair, self.baseline), *([controls] if self.signal.control else [])]

@@ -53,4 +53,4 @@ def show(
     run = viewed(run, right_above=right_above, minus=minus, loss=loss)
     record = (run.contents.index[0] if rollout is None else run.contents.entry(rollout)).read(Detail.LOGPROBS)
     pair = run.contents.matching(teacher, context)[0] if run.contents.pairs or teacher or context else None
-    print_rollout(record, pair, tie, run.contents.verdicts.of(record))
+    print_rollout(run.contents, record, pair, tie)

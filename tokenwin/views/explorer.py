@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 
 from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
-from tokenwin.analysis.values import METRICS
+from tokenwin.analysis.values import METRICS, OF_LOSS
 from tokenwin.errors import InputError, missing_extra
 from tokenwin.run.contents import no_teacher
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
+from tokenwin.run.loss import name_of
 from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import payload
-from tokenwin.views.wire import pack
+from tokenwin.views.wire import InUnits, pack
 
 if TYPE_CHECKING:
     from tokenwin.views.widget import ExplorerWidget
@@ -45,7 +46,11 @@ class SearchQuestion(msgspec.Struct, tag="search"):
     text: str
 
 
-Question = GridQuestion | RolloutQuestion | SearchQuestion
+class OutlineQuestion(msgspec.Struct, tag="outline"):
+    pair: Annotated[int, msgspec.Meta(ge=0)]
+
+
+Question = GridQuestion | RolloutQuestion | SearchQuestion | OutlineQuestion
 
 
 class Explorer:
@@ -73,13 +78,16 @@ class Explorer:
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)
         self._notes = notes if run.contents.pairs else [*notes, no_teacher()]
+        if loss := run.contents.signal.loss:
+            reasons = ((pair, run.contents.why_no_loss(loss, pair)) for pair in run.contents.pairs)
+            self._notes = [*notes, *(f"{p}: the loss {name_of(loss)} {why}" for p, why in reasons if why)]
 
-    def opening(self) -> bytes:
-        """All that the first picture needs."""
+    def opening(self, *, can_ask: bool = False) -> bytes:
+        """All that the first picture needs. A page that can ask gets another pair's loss once it shows it."""
         axis, metric = self._axis, payload.metrics_of(self.run)[0]
         first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
         outlines = [payload.PairOutline(*pair) for pair in self.run.contents.pairs]
-        grid = self._grid(first, outlines)
+        grid = self._grid(first, outlines[:1] if can_ask and self.run.contents.signal.loss else outlines)
         extras = {"title": self.title, "notes": self._notes, "view": self._view}
         return pack(
             {"manifest": payload.manifest(self.run, outlines) | extras, "question": first, "grid": grid}
@@ -87,27 +95,35 @@ class Explorer:
 
     def answer(self, asked: Any) -> bytes:
         """Raises InputError for anything that the page would not ask."""
+        contents = self.run.contents
         try:
             question = msgspec.convert(asked, Question)
             if isinstance(question, GridQuestion):
                 return pack(self._grid(question))
             if isinstance(question, SearchQuestion):
                 text = question.text.lower()
-                records = self.run.contents.records(Detail.LOGPROBS)
+                records = contents.records(Detail.LOGPROBS)
                 return pack([row for row, r in enumerate(records) if text in r.response.lower()])
-            entry, pairs = self.run.contents.index[question.row], self.run.contents.pairs
+            if isinstance(question, OutlineQuestion):
+                outline = payload.PairOutline(*contents.pairs[question.pair])
+                for record in contents.records(Detail.LOGPROBS):
+                    outline.add(record, contents.signal)
+                return pack(outline)
+            entry = contents.index[question.row]
         except (msgspec.ValidationError, IndexError) as error:
             raise InputError(f"Not a question about this run: {error}") from error
         if question.part == "tokens":
-            return pack(payload.tokens([entry.read(Detail.AMOUNTS)], pairs))
+            return pack(payload.tokens([entry.read(Detail.AMOUNTS)], contents))
         if question.part == "details":
-            return pack(payload.details(entry.read(Detail.LOGPROBS), pairs))
-        return pack(payload.alternatives(entry.read(Detail.TOP_TOKENS), pairs))
+            return pack(payload.details(entry.read(Detail.LOGPROBS), contents))
+        return pack(payload.alternatives(entry.read(Detail.TOP_TOKENS), contents))
 
     def _grid(self, asked: GridQuestion, outlines: Sequence[payload.PairOutline] = ()) -> dict[str, Any]:
         """Fills `outlines` on the way, which spares a second scan of the run."""
         within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
-        if asked.metric not in METRICS or asked.segment not in (None, *SEGMENTS) or not within:
+        signal = self.run.contents.signal
+        metrics = (*METRICS, *OF_LOSS) if signal.loss else METRICS
+        if asked.metric not in metrics or asked.segment not in (None, *SEGMENTS) or not within:
             raise InputError("Not a question about this run: unknown metric, segment or range")
         pairs = [*self.run.contents.pairs, STUDENT_PAIR]
         pair, baseline = pairs[asked.pair], pairs[asked.baseline]
@@ -115,7 +131,7 @@ class Explorer:
         def whole_rollouts() -> Iterator[tuple[Rollout, slice]]:
             for record in self.run.contents.records(detail_for(asked.metric)):
                 for outline in outlines:
-                    outline.add(record)
+                    outline.add(record, signal)
                 yield record, slice(0, record.n_tokens)
 
         grid = bin_values(
@@ -123,8 +139,10 @@ class Explorer:
             Axis(asked.align, asked.lo, asked.hi, asked.bins),
             *(asked.metric, pair, asked.tie, baseline),
             asked.segment,
+            signal,
         )
-        return vars(grid)
+        unit = signal.scale if asked.metric in OF_LOSS else 1
+        return vars(grid) | {"mean": InUnits(grid.mean, unit), "extreme": InUnits(grid.extreme, unit)}
 
 
 def explore(

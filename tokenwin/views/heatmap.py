@@ -10,9 +10,10 @@ from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Detail
 from tokenwin.run.run import Run
+from tokenwin.run.signal import Signal
 from tokenwin.text.pieces import token_texts
 from tokenwin.views.style import X_TITLES, plotly_text, styled
-from tokenwin.views.theme import LIGHT, TOKEN_SCALE, diverging, scale_for
+from tokenwin.views.theme import LIGHT, TOKEN_SCALE, directions, diverging, places_for, scale_for
 
 _TEXT_ROWS, _TEXT_COLUMNS = 40, 32  # up to this size, a cell has room for its token
 
@@ -30,35 +31,45 @@ def heatmap(
 
     Shows the first (teacher, context) that fits. `align` is "relative", "start" or "end"; a run narrowed by
     `first` or `last` aligns at that end by default, one token a cell. Unscored or misaligned is grey.
+    After `with_loss` it shows the push, and after `minus` what is left beyond the control's.
     """
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
     pair, axis = run.contents.matching(teacher, context)[0], axis_of(run, n_bins, align)
-    records = run.contents.index
-    grid = bin_values(run.contents.spans(Detail.LOGPROBS), axis, "delta", pair, tie)
+    records, signal = run.contents.index, run.contents.signal
+    word, tie = signal.word, check_tie(tie) * signal.scale
+    grid = bin_values(run.contents.spans(Detail.LOGPROBS), axis, word, pair, 0, signal=signal)
     grid.mean[[record.misaligned for record in records]] = np.nan
     single = axis.align != "relative" and axis.width == 1
-    scale = max(TOKEN_SCALE, 2 * check_tie(tie)) if single else scale_for(grid.mean, check_tie(tie))
+    scale = max(TOKEN_SCALE * signal.scale, 2 * tie) if single else scale_for(grid.mean, tie, signal.scale)
     place = {"x": axis.centres(), "y": [str(record.rollout) for record in records], "hoverongaps": False}
     where = "rollout %{y}, position %{x}"
     words = _cell_texts(run, axis, grid) if single else {"customdata": grid.finite}
-    detail = "%{customdata}<br>delta" if single else "%{customdata} tokens<br>mean delta"
+    detail = f"%{{customdata}}<br>{word}" if single else f"%{{customdata}} tokens<br>mean {word}"
     figure = go.Figure(
         go.Heatmap(
             z=np.where(np.isfinite(grid.mean), grid.mean, np.nan),
             zmin=-scale,
             zmax=scale,
             colorscale=diverging(tie, scale),
-            colorbar=_colorbar(scale, "delta" if single else "mean delta"),
-            hovertemplate=f"{where}<br>{detail} %{{z:+.3f}}<extra></extra>",
+            colorbar=_colorbar(scale, word if single else f"mean {word}", signal),
+            hovertemplate=f"{where}<br>{detail} %{{z:+.{places_for(signal.scale)}f}}<extra></extra>",
             **place,
             **words,
         )
     )
+    lowest, highest = (
+        ("infinite push down", "infinite push up")
+        if signal.loss
+        else (
+            f"probability zero for the {who}"
+            for who in ("teacher", "control" if signal.control else "student")
+        )
+    )
     others = {
         "unscored or misaligned": ((grid.total > 0) & np.isnan(grid.mean), LIGHT["unscored"]),
-        "probability zero for the teacher": (np.isneginf(grid.mean), LIGHT["lowers"][-1]),
-        "probability zero for the student": (np.isposinf(grid.mean), LIGHT["raises"][-1]),
+        lowest: (np.isneginf(grid.mean), LIGHT["lowers"][-1]),
+        highest: (np.isposinf(grid.mean), LIGHT["raises"][-1]),
     }
     for name, (cells, colour) in others.items():
         if cells.any():
@@ -71,17 +82,20 @@ def heatmap(
                 hovertemplate=f"{where}<br>{name}<extra></extra>",
                 **place,
             )
-    return styled(figure, f"Teacher: {pair}", X_TITLES[axis.align], "rollout").update_layout(
+    title = f"Teacher: {pair}" + (f" ({signal.label})" if signal.label else "")
+    return styled(figure, title, X_TITLES[axis.align], "rollout").update_layout(
         xaxis={"ticksuffix": "%" if axis.align == "relative" else ""},
         yaxis={"type": "category", "autorange": "reversed", "nticks": 25},
         height=int(np.clip(130 + 20 * len(records), 320, max(700, min(130 + len(records), 1200)))),
     )
 
 
-def _colorbar(scale: float, title: str) -> dict[str, Any]:
-    labels = [f"\u2212{scale:g} teacher lowers", "0", f"+{scale:g} teacher raises"]
+def _colorbar(scale: float, title: str, signal: Signal) -> dict[str, Any]:
+    lowers, raises = directions(signal)
+    labels = [f"\u2212{scale:g} {plotly_text(lowers)}", "0", f"+{scale:g} {plotly_text(raises)}"]
+    unit = "" if signal.loss else ", nats"
     return {
-        "title": f"{title}, nats<br>\u00a0",  # the blank line keeps it off the top label
+        "title": f"{title}{unit}<br>\u00a0",  # the blank line keeps it off the top label
         "tickvals": [-scale, 0, scale],
         "ticktext": labels,
         "thickness": 14,

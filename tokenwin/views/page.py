@@ -43,7 +43,7 @@ def head(explorer: Explorer, *, served: bool, above: str = "") -> bytes:
     parts = [
         opening_tags(explorer.title, served=served),
         start.encode(errors="replace"),
-        _block("opening", explorer.opening()),
+        _block("opening", explorer.opening(can_ask=served)),
     ]
     return b"".join(
         [*parts, b"<script>", bundle.plotly_js(), b"</script>\n<script>", code.encode(), b"</script>\n"]
@@ -58,28 +58,32 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
 
     def blocks(number: int) -> bytes:
         records = [entry.read(Detail.AMOUNTS) for entry in groups[number]]
-        details = pack([payload.details(record, run.contents.pairs) for record in records], mostly_text=True)
-        tokens = pack(payload.tokens(records, run.contents.pairs))
+        details = pack([payload.details(record, run.contents) for record in records], mostly_text=True)
+        tokens = pack(payload.tokens(records, run.contents))
         return _block(f"tokens-{number}", tokens, len(records)) + _block(f"details-{number}", details)
 
     # zlib, numpy and Arrow release the interpreter's lock, so threads do help.
     with files.replacing(path) as file, ThreadPoolExecutor(4) as threads:
+        # The head works out every loss. Blocks that started beside it would do that again.
+        start = head(explorer, served=False, above=above) if run.contents.signal.loss else None
         body = threads.map(blocks, range(len(groups)))
-        file.write(head(explorer, served=False, above=above))
+        file.write(start or head(explorer, served=False, above=above))
         file.writelines(body)
         file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
         file.write(b'<i id="tw-end"></i>\n')
 
 
 def foreseen_bytes(run: Run) -> float:
-    values, pairs = 0, run.contents.pairs
+    values, pairs, signal = 0, run.contents.pairs, run.contents.signal
+    per_pair = 1 + bool(signal.control) + 3 * bool(signal.loss)  # its net delta; its push, loss and rest
+    columns = 2 + len(pairs) * per_pair + len(payload.controls_of(run.contents))
     for entry in run.contents.index:
         optional = sum(
             is_stored(entry, name, pair)
             for name, (of_student, _) in OPTIONAL.items()
             for pair in (pairs[:1] if of_student else pairs)
         )
-        values += entry.n_tokens * (2 + len(pairs) + optional)
+        values += entry.n_tokens * (columns + optional)
     return values * _BYTES_PER_VALUE
 
 
@@ -99,7 +103,7 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
     blocks = []
     for row, entry in enumerate(run.contents.index):
         has_lists = any(score.holds("top_ids") for score in entry.scores)
-        if has_lists and (lists := payload.alternatives(entry.read(Detail.TOP_TOKENS), run.contents.pairs)):
+        if has_lists and (lists := payload.alternatives(entry.read(Detail.TOP_TOKENS), run.contents)):
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:

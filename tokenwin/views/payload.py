@@ -3,47 +3,64 @@
 import difflib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenwin.analysis.values import METRICS, SIGNED, Measure
+from tokenwin.analysis.values import METRICS, OF_LOSS, SIGNED, Measure
+from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
+from tokenwin.run.loss import Loss, has_clip, name_of
 from tokenwin.run.optional import OPTIONAL, is_stored, stored
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.run.run import Run
-from tokenwin.run.spans import deltas_of, inner_tokens, spread, summed
+from tokenwin.run.signal import Signal
+from tokenwin.run.spans import inner_tokens, spread, summed
+from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
 from tokenwin.views.grades import grades, reward_note
-from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE
+from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
+from tokenwin.views.wire import InUnits
 
 _PREVIEW_CHARACTERS = 100
+_LISTED = 10  # alternatives on a token's card
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long
 
 
 @dataclass
 class PairOutline:
-    """For each rollout, the mean delta and the largest, which the page sorts by."""
+    """For each rollout, the mean delta or push and the largest, which the page sorts by."""
 
     teacher: str | None
     context: str | None
-    mean: list[float | None] = field(default_factory=list)
+    mean: list[float | None] = field(default_factory=list)  # empty until the run is scanned for this pair
     peak: list[float | None] = field(default_factory=list)
     unscored: int = 0
+    scored: int = 0
+    omitted: float = 0  # the probability that the loss leaves out, summed over the scored tokens
 
-    def add(self, record: Rollout) -> None:
+    def add(self, record: Rollout, signal: Signal) -> None:
         pair = Pair(self.teacher, self.context)
-        written, deltas = record.segment != TOOL, deltas_of(record, pair)
-        self.unscored += int(np.isnan(spread(deltas, inner_tokens(record, pair))[written]).sum())
-        finite = deltas[written & np.isfinite(deltas)]
+        written, values = record.segment != TOOL, signal.values(record, pair)
+        self.unscored += int(np.isnan(spread(values, signal.inner_tokens(record, pair))[written]).sum())
+        finite = values[written & np.isfinite(values)]
         known = len(finite) > 0 and not record.misaligned
         self.mean.append(float(finite.mean(dtype=np.float64)) if known else None)
         self.peak.append(float(np.abs(finite).max()) if known else None)
+        if signal.loss and known:
+            left_out = signal.terms(record, pair).left_out[written & ~np.isnan(values)]
+            self.scored += len(left_out)
+            self.omitted += float(left_out.sum(dtype=np.float64))
+
+
+def controls_of(contents: Contents) -> list[Pair]:
+    """What the pairs are set against after `minus`. The page numbers them on from the pairs."""
+    return [p for p in dict.fromkeys(map(contents.signal.baseline, contents.pairs)) if not p.is_student]
 
 
 def metrics_of(run: Run) -> list[str]:
@@ -52,7 +69,7 @@ def metrics_of(run: Run) -> list[str]:
     optional = [
         m for m in OPTIONAL if any(is_stored(e, m, p) for e in entries for p in pairs or [STUDENT_PAIR])
     ]
-    basic = [m for m in METRICS if m not in OPTIONAL]
+    basic = [*(OF_LOSS if run.contents.signal.loss else ()), *(m for m in METRICS if m not in OPTIONAL)]
     return [m for m in (*basic, *optional) if pairs or (m not in SIGNED and m.startswith("student"))]
 
 
@@ -62,6 +79,8 @@ def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
     return {
         "student": student and student.label,
         "pairs": outlines,
+        "controls": [pair._asdict() for pair in controls_of(run.contents)],
+        "signal": _signal(run.contents),
         "metrics": metrics_of(run),
         "segments": SEGMENTS,
         "rollouts": {
@@ -79,8 +98,9 @@ def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
     }
 
 
-def tokens(records: Sequence[Rollout], pairs: Sequence[Pair]) -> dict[str, Any]:
+def tokens(records: Sequence[Rollout], contents: Contents) -> dict[str, Any]:
     """The per-token columns of some rollouts, end to end."""
+    pairs = [*contents.pairs, *controls_of(contents)]
     student = np.concatenate([record.logprob(STUDENT_PAIR) for record in records])
     return {
         "lengths": [record.n_tokens for record in records],
@@ -96,15 +116,17 @@ def tokens(records: Sequence[Rollout], pairs: Sequence[Pair]) -> dict[str, Any]:
             )
             for metric, (of_student, _) in OPTIONAL.items()
             for i, pair in enumerate([STUDENT_PAIR] if of_student else pairs)
-            if any(stored(record, metric, pair) is not None for record in records)
-        },
+            if (metric.endswith("entropy") or pair in contents.pairs)
+            and any(stored(record, metric, pair) is not None for record in records)
+        }
+        | dict(_signal_columns(records, contents)),
         "plainTexts": [record.response if record.byte_len is None else None for record in records],
     }
 
 
-def details(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any]:
+def details(record: Rollout, contents: Contents) -> dict[str, Any]:
     """What is needed only when the rollout is opened. Scores are listed with the student's first."""
-    own = _prompt_text(record.score(STUDENT_PAIR))
+    own, signal = _prompt_text(record.score(STUDENT_PAIR)), contents.signal
     return {
         "question": record.as_problem().question,
         "answer": record.answer,
@@ -122,15 +144,17 @@ def details(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any]:
                 if (text := _prompt_text(score)) is None
                 else _marked(text, text if own is None else own),
             }
-            for pair in (STUDENT_PAIR, *pairs)
+            for pair in (STUDENT_PAIR, *contents.pairs, *controls_of(contents))
             for score in [record.score(pair)]
         ],
+        **({"terms": [_terms(record, pair, signal) for pair in contents.pairs]} if signal.loss else {}),
     }
 
 
-def alternatives(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any] | None:
+def alternatives(record: Rollout, contents: Contents) -> dict[str, Any] | None:
     """Each model's top tokens at every position, if any were stored."""
-    scores = [record.score(pair) for pair in (STUDENT_PAIR, *pairs)]
+    signal = contents.signal
+    scores = [record.score(pair) for pair in (STUDENT_PAIR, *contents.pairs, *controls_of(contents))]
     if record.piece_ids is None or all(score is None or score.top_ids is None for score in scores):
         return None
     return {
@@ -145,6 +169,66 @@ def alternatives(record: Rollout, pairs: Sequence[Pair]) -> dict[str, Any] | Non
             }
             for score in scores
         ],
+        **({"pushes": [_pushes(record, pair, signal) for pair in contents.pairs]} if signal.loss else {}),
+    }
+
+
+def _signal(contents: Contents) -> dict[str, Any]:
+    signal, scorers = contents.signal, [*contents.pairs, *controls_of(contents)]
+    loss = signal.loss
+    return {
+        "word": signal.word,
+        "label": signal.label,
+        "scale": signal.scale,
+        "places": places_for(signal.scale),
+        "control": signal.control,
+        "baselines": [scorers.index(signal.baseline(p)) if signal.control else -1 for p in contents.pairs],
+        "loss": loss
+        and {
+            "name": name_of(loss),
+            "clips": has_clip(loss),
+            "signed": bool(signal.control) or _is_signed(loss),
+        },
+    }
+
+
+def _is_signed(loss: Loss) -> bool:
+    """Can a position's term be below 0? A whole divergence cannot, but a part of one can."""
+    partial = loss.kind == "k1" or loss.tail == "drop" or loss.entry_cap is not None
+    return (partial or (loss.cap or 0) < 0) and (loss.floor is None or loss.floor < 0)
+
+
+def _signal_columns(records: Sequence[Rollout], contents: Contents) -> Iterator[tuple[str, Any]]:
+    """What `minus` and a loss make of each pair. The page could only round the first, and knows no loss."""
+    signal = contents.signal
+    for i, pair in enumerate(contents.pairs):
+        if signal.control:
+            deltas = np.concatenate([signal.deltas(record, pair) for record in records])
+            if (inner := _inner(records, pair)) is not None:
+                deltas[inner] = 0  # so that a span adds up to its value
+            yield f"delta:{i}", deltas
+        if signal.loss:
+            terms = [signal.terms(record, pair) for record in records]
+            for name in OF_LOSS:
+                yield f"{name}:{i}", InUnits(np.concatenate([getattr(t, name) for t in terms]), signal.scale)
+
+
+def _terms(record: Rollout, pair: Pair, signal: Signal) -> dict[str, Any]:
+    terms = signal.terms(record, pair)
+    binds = (terms.loss != terms.unclipped) & ~np.isnan(terms.loss)
+    # As its very bits, since it can be far larger than the other floats may be.
+    unclipped = np.where(binds, terms.unclipped, np.nan).astype(np.float32).view(np.uint32)
+    return {"leftOut": terms.left_out, "unclipped": unclipped if binds.any() else None}
+
+
+def _pushes(record: Rollout, pair: Pair, signal: Signal) -> dict[str, InUnits] | None:
+    """On the first tokens of the student's list, and of the teacher's."""
+    if (pushes := signal.pushes(record, pair)) is None or (top := Top.of(record, STUDENT_PAIR)) is None:
+        return None
+    halves = np.hsplit(pushes, [top.ids.shape[1]])
+    return {
+        name: InUnits(half[:, :_LISTED], signal.scale)
+        for name, half in zip(("student", "teacher"), halves, strict=True)
     }
 
 

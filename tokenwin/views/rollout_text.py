@@ -11,17 +11,21 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from tokenwin.analysis.values import OF_LOSS
 from tokenwin.errors import count
-from tokenwin.run.contents import no_teacher
+from tokenwin.run.contents import Contents, no_teacher
 from tokenwin.run.delta import TIE, delta, winner_codes
+from tokenwin.run.gradients import Terms
+from tokenwin.run.loss import Loss, has_clip, name_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
-from tokenwin.run.spans import compared, inner_tokens
+from tokenwin.run.signal import Signal
+from tokenwin.run.spans import compared
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.literal import literal
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import TOOL
 from tokenwin.views.grades import reward_note
-from tokenwin.views.theme import LIGHT, TOKEN_SCALE
+from tokenwin.views.theme import LIGHT, TOKEN_SCALE, directions, places_for
 
 _LARGEST = 5
 _UNSCORED, _NOT_WRITTEN = 5, 6  # beside the levels from -4, lowered most, to 4
@@ -37,57 +41,73 @@ _STYLES = {
 }
 
 
-def print_rollout(record: Rollout, pair: Pair | None, tie: float, right: bool | None) -> None:
+def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: float) -> None:
     """`pair` is None if the run has no teacher. Without colour, the table still shows the main points."""
     console = Console(highlight=False)
     if console.no_color:  # rich would still send bold and dim
         console = Console(highlight=False, color_system=None)
-    for line in _heading(record, pair, right):
+    signal = contents.signal
+    for line in _heading(contents, record, pair):
         console.print(Text(literal(line)), soft_wrap=True)
     if pair is None or record.byte_len is None or not record.n_tokens:
         console.print(Segments([Segment(f"\n{literal(record.response)}\n")]), soft_wrap=True)
         return
-    # A split character, or a span across tokenizers, is one unit, coloured by the sum of its deltas.
+    # A split character, or a span across tokenizers, is one unit, coloured by the sum of its values.
     texts = token_texts(record.data, record.byte_len).to_pylist()
-    inner = inner_tokens(record, pair)
+    inner = signal.inner_tokens(record, pair)
     inner = np.zeros(len(texts), bool) if inner is None else inner
     starts = np.flatnonzero(np.append(True, (np.array([text != "" for text in texts]) & ~inner)[:-1]))
     ends = np.append(starts[1:], len(texts))
-    student, teacher = (
-        np.add.reduceat(np.where(inner, 0, values), starts) for values in compared(record, pair)
-    )
-    deltas = np.full(len(starts), np.nan, np.float32) if record.misaligned else delta(student, teacher)
+
+    def of_units(values: Floats) -> Floats:
+        return np.add.reduceat(np.where(inner, 0, values), starts)
+
+    base, teacher = map(of_units, signal.compared(record, pair))
+    columns = {"student": of_units(compared(record, pair)[0]), "teacher": teacher}
+    columns |= ({"control": base} if signal.control else {}) | {"delta": delta(base, teacher)}
+    terms = signal.terms(record, pair) if signal.loss else None
+    if terms:
+        columns |= {"loss": of_units(terms.loss), "push": of_units(terms.push)}
     tool = record.segment[starts] == TOOL
-    deltas[tool] = np.nan
+    values = np.where(tool | record.misaligned, np.float32(np.nan), columns[signal.word])
     units = [literal("".join(texts[start:end])) for start, end in zip(starts, ends, strict=True)]
     if console.color_system:
-        key = [("teacher lowers", -4), *((" ", level) for level in (-3, -2, -1)), (" tie ", 0)]
+        lowers, raises = map(literal, directions(signal))
+        key = [(lowers, -4), *((" ", level) for level in (-3, -2, -1)), (" tie ", 0)]
         key += [
             *((" ", level) for level in (1, 2, 3)),
-            ("teacher raises", 4),
+            (raises, 4),
             ("  ", 0),
             ("unscored", _UNSCORED),
         ]
         console.print(Segments([*(Segment(text, _STYLES[level]) for text, level in key), Segment("\n")]))
-    levels = np.where(tool, _NOT_WRITTEN, _levels(deltas, tie))
+    levels = np.where(tool, _NOT_WRITTEN, _levels(values, tie, signal.scale))
     console.print(Segments([Segment("\n"), *_coloured(units, levels), Segment("\n")]), soft_wrap=True)
 
     largest = [
         i
-        for i in np.argsort(-np.abs(deltas), kind="stable")[:_LARGEST]
+        for i in np.argsort(-np.abs(values), kind="stable")[:_LARGEST]
         if levels[i] not in (0, _UNSCORED, _NOT_WRITTEN)
     ]
     if largest:
-        table = Table("position", "token", "student", "teacher", "delta", box=box.SIMPLE_HEAD, pad_edge=False)
+        table = Table(
+            "position", "token", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=bool(terms)
+        )
         for i in largest:
             token = Text(units[i].replace("\n", "\\n").replace("\t", "\\t"), _STYLES[levels[i]])
             table.add_row(
-                str(starts[i]), token, f"{student[i]:.3f}", f"{teacher[i]:.3f}", f"{deltas[i]:+.3f}"
+                str(starts[i]), token, *(_figure(name, of[i], signal) for name, of in columns.items())
             )
-        console.print("\nThe largest disagreements, in nats:", table)
+        console.print("\nThe largest pushes:" if terms else "\nThe largest disagreements, in nats:", table)
 
 
-def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator[str]:
+def _figure(column: str, value: float, signal: Signal) -> str:
+    places = places_for(signal.scale) if column in OF_LOSS else 3
+    return f"{value:{'+' if column in ('delta', 'push') else ''}.{places}f}"
+
+
+def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator[str]:
+    signal, right = contents.signal, contents.verdicts.of(record)
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
     length = count(record.n_tokens, "token") + (", cut off" if record.finish == "length" else "")
     verdict = "" if right is None or right == record.reward else ", right" if right else ", wrong"
@@ -103,7 +123,17 @@ def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator
     if note := reward_note(record):
         yield note
     yield no_teacher() if pair is None else f"Teacher: {pair}"
-    for scorer in () if pair is None else (STUDENT_PAIR, pair):
+    if pair and signal.control:
+        shown = "push" if signal.loss else "log-prob"
+        yield f"Control: {signal.baseline(pair)}. The colour is the teacher's {shown} minus the control's."
+    if pair and signal.loss:
+        why_not = contents.why_no_loss(signal.loss, pair)
+        yield (
+            f"Loss: {name_of(signal.loss)} {why_not}"
+            if why_not
+            else _about(signal.loss, signal.terms(record, pair))
+        )
+    for scorer in () if pair is None else dict.fromkeys((STUDENT_PAIR, pair, signal.baseline(pair))):
         if reason := record.why_missing(scorer):
             yield f"No scores from {scorer}: {reason}"
     if record.misaligned:
@@ -112,10 +142,22 @@ def _heading(record: Rollout, pair: Pair | None, right: bool | None) -> Iterator
         yield "The text of each token is unknown, so it is not coloured. Give a matching --tokenizer."
 
 
-def _levels(deltas: Floats, tie: float) -> Ints:
-    strength = np.sqrt(np.clip(np.nan_to_num(np.abs(deltas) / TOKEN_SCALE, posinf=1), 0, 1))
-    levels: Ints = (winner_codes(deltas, tie) - TIE) * (1 + np.floor(3 * strength).astype(np.int8))
-    levels[np.isnan(deltas)] = _UNSCORED
+def _about(loss: Loss, terms: Terms) -> str:
+    known = ~np.isnan(terms.loss)
+    if not known.any():
+        return f"Loss: {name_of(loss)}, which is unknown for this rollout."
+    share = terms.left_out[known].mean()
+    rest = f"{share:.2%}" if share >= 1e-4 else "under 0.01%"
+    accuracy = f"Approximate: on average it leaves out {rest} of the probability." if share else "Exact."
+    clipped = int((terms.loss != terms.unclipped)[known].sum())
+    clips = f" A clip binds on {clipped:,} of {count(int(known.sum()), 'token')}." if has_clip(loss) else ""
+    return f"Loss: {name_of(loss)}. {accuracy}{clips}"
+
+
+def _levels(values: Floats, tie: float, unit: float) -> Ints:
+    strength = np.sqrt(np.clip(np.nan_to_num(np.abs(values) / (TOKEN_SCALE * unit), posinf=1), 0, 1))
+    levels: Ints = (winner_codes(values, tie * unit) - TIE) * (1 + np.floor(3 * strength).astype(np.int8))
+    levels[np.isnan(values)] = _UNSCORED
     return levels
 
 

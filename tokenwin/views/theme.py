@@ -1,15 +1,19 @@
 """The colours of every view. Red raises and blue lowers, a pair that colour-blind readers can tell apart."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-# Each ramp goes from faint to strong. The light ones are ColorBrewer's RdBu and Purples.
+from tokenwin.run.signal import Signal
+
+# Each ramp goes from faint to strong. The light ones are ColorBrewer's RdBu, Purples and PRGn.
 THEMES: dict[str, dict[str, Any]] = {
     "light": {
         "raises": ["#fddbc7", "#f4a582", "#d6604d", "#b2182b"],
         "lowers": ["#d1e5f0", "#92c5de", "#4393c3", "#2166ac"],
         "amount": ["#efedf5", "#bcbddc", "#807dba", "#54278f"],
+        "negative": ["#e7f4e2", "#a6dba0", "#5aae61", "#1b7837"],
         "tie": "#efeeea",
         "unscored": "#8d8d8d",
         "paper": "#ffffff",
@@ -23,6 +27,7 @@ THEMES: dict[str, dict[str, Any]] = {
         "raises": ["#543330", "#8c4136", "#cf5a45", "#ff9877"],
         "lowers": ["#283e55", "#2c5d8c", "#3d8bd0", "#86c5ff"],
         "amount": ["#2b2a35", "#51467e", "#8470cc", "#cdbcff"],
+        "negative": ["#25332a", "#2f5c3b", "#4a9c5d", "#a6e8ad"],
         "tie": "#2b2d31",
         "unscored": "#8d8d8d",
         "paper": "#15171a",
@@ -50,9 +55,22 @@ def diverging(tie: float, scale: float) -> list[tuple[float, str]]:
     return [(round(at, 9), colour) for at, colour in stops]
 
 
-def scale_for(values: Any, tie: float) -> float:
-    """A round scale that all but the top 2% of `values` fit in."""
+def directions(signal: Signal) -> tuple[str, str]:
+    """What blue means, and red."""
+    if signal.control:
+        return f"below {signal.control}", f"above {signal.control}"
+    who = "training" if signal.loss else "teacher"
+    return f"{who} lowers", f"{who} raises"
+
+
+def places_for(unit: float) -> int:
+    """Decimals enough for values of which `unit` counts as much as a nat does."""
+    return 3 + round(-math.log10(unit))
+
+
+def scale_for(values: Any, tie: float, unit: float = 1) -> float:
+    """A round scale that all but the top 2% of `values` fit in. `unit` is their size for a nat."""
     sizes = np.abs(values[np.isfinite(values)])
-    wanted = max(float(np.quantile(sizes, 0.98)) if len(sizes) else 0, 4 * tie, 0.01)
-    unit = 10.0 ** np.floor(np.log10(wanted))
-    return float(next(step * unit for step in (1, 2, 5, 10) if step * unit >= wanted * 0.999))
+    wanted = max(float(np.quantile(sizes, 0.98)) if len(sizes) else 0, 4 * tie, 0.01 * unit)
+    power = 10.0 ** np.floor(np.log10(wanted))
+    return float(next(step * power for step in (1, 2, 5, 10) if step * power >= wanted * 0.999))

@@ -28,7 +28,7 @@ class ExplorerWidget(anywidget.AnyWidget):
     _selected = traitlets.Dict().tag(sync=True)  # written by the page
 
     def __init__(self, explorer: Explorer) -> None:
-        super().__init__(_opening=explorer.opening())
+        super().__init__(_opening=explorer.opening(can_ask=True))
         self._explorer = explorer
         self.on_msg(self._answer)
 

@@ -3,6 +3,7 @@
 An array is stored as byte planes, lowest first, since like bytes side by side compress well. A float
 becomes a whole number of steps of 0.0001, and which side of that step it lay on. So the page is off by
 less than 0.0001, and finds the very winners that Python does for any tie of up to four decimals.
+Values far smaller than nats go as `InUnits`, which scales those steps.
 """
 
 import struct
@@ -18,16 +19,27 @@ _STEPS_PER_UNIT = 10_000
 _LARGEST = 30_000.0  # keeps a code within 31 bits
 
 
+class InUnits:
+    """Floats to be stored in steps of 0.0001 times `unit`."""
+
+    def __init__(self, values: Floats, unit: float) -> None:
+        self.values, self.unit = values, unit
+
+
 def pack(value: Any, *, mostly_text: bool = False) -> bytes:
     planes: list[bytes] = []
 
     def store(array: Any) -> dict[str, Any]:
-        floats = array.dtype.kind == "f"
-        codes = (_float_codes(array.ravel()) if floats else array.ravel()).astype("<u4", copy=False)
+        if isinstance(array, InUnits):
+            with np.errstate(over="ignore"):
+                unit, array = array.unit, array.values / np.float32(array.unit)
+        else:
+            unit = int(array.dtype.kind == "f")  # 0 marks whole numbers
+        codes = (_float_codes(array.ravel()) if unit else array.ravel()).astype("<u4", copy=False)
         n_planes = (int(codes.max(initial=0)).bit_length() + 7) // 8
         offset = sum(map(len, planes))
         planes.extend(codes.view(np.uint8)[plane::4].tobytes() for plane in range(n_planes))
-        return {"$array": [offset, len(codes), n_planes, floats]}
+        return {"$array": [offset, len(codes), n_planes, unit]}
 
     header = msgspec.json.encode(value, enc_hook=store)
     # Numbers hold no repeats worth seeking, and not seeking them is three times as fast.

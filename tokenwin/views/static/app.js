@@ -1,6 +1,7 @@
 // The explorer: holds the view, and keeps the controls, the overview and the reader in step with it.
 
 import { axisOf } from "./bins.js";
+import { accuracyOf } from "./card.js";
 import { Controls } from "./controls.js";
 import { count, element, number, tooltipIn, visible } from "./dom.js";
 import { Overview } from "./overview.js";
@@ -35,6 +36,7 @@ export class App {
     this.grid = cached(KEPT_GRIDS, async (/** @type {string} */ key) =>
       key === first ? opening.grid : source.grid(JSON.parse(key)),
     );
+    this.source = source;
     this.found = cached(4, async (/** @type {string} */ text) => (text ? source.search(text) : null));
 
     const change = (/** @type {Partial<View>} */ changes) => void this.change(changes);
@@ -51,6 +53,7 @@ export class App {
         "header",
         "",
         element("h1", "", visible(manifest.title)),
+        manifest.signal.label && element("b", "tw-signal", visible(manifest.signal.label)),
         this.totals,
         this.controls.search,
         this.controls.theme,
@@ -128,6 +131,11 @@ export class App {
     const opens = row >= 0 && this.reader.pane.hidden;
     await this.reader.show(row, view, theme);
     if (opens) await painted(); // show the text first; the heatmap then narrows beside it
+    if (manifest.pairs[view.pair]?.mean.length === 0) {
+      // Not beside the grid, or Python would work out this pair's loss twice.
+      manifest.pairs[view.pair] = await this.source.outline(view.pair);
+      this.totals.textContent = totalsOf(manifest, view);
+    }
     const axis = axisOf(view, manifest);
     const [grid, found] = await Promise.all([this.gridOf(view), this.found(view.search)]);
     this.ordered = orderRows(view, manifest, found);
@@ -223,9 +231,10 @@ function keyOf(question) {
 /** @param {Manifest} manifest @param {View} view */
 function totalsOf(manifest, view) {
   const { length, misaligned } = manifest.rollouts;
-  const unscored = manifest.pairs[view.pair]?.unscored;
+  const { unscored, scored, omitted } = manifest.pairs[view.pair] ?? {};
   const shifted = misaligned.filter(Boolean).length;
   return [
+    scored && accuracyOf(omitted / scored) + (omitted ? " on average" : ""),
     manifest.student && `student ${visible(manifest.student)}`,
     count(length.length, "rollout"),
     manifest.grades.total,

@@ -2,18 +2,23 @@
 
 import { TOOL } from "./bins.js";
 import { count, decimals, element, number, escaped } from "./dom.js";
+import { figureOf } from "./palette.js";
 import { turnAt, turnStarts } from "./turns.js";
 import {
-  METRIC_NAMES,
-  deltaAt,
+  DIVERGENCES,
   isInner,
   jointValue,
   logprobAt,
+  nameOf,
   optional,
   textOf,
+  tieOf,
+  tokenValues,
   unitAround,
 } from "./values.js";
-import { pairName } from "./view.js";
+import { pairName, pairsIn, scorersIn } from "./view.js";
+
+const LISTED = 10; // alternatives. Python sends the pushes on as many
 
 /** @param {Manifest} manifest @param {number} row */
 export function describeRollout(manifest, row) {
@@ -59,69 +64,100 @@ export function tokenCard(open, position, view, manifest) {
   if (tokens.segment[start] === TOOL)
     return [head, element("div", "tw-muted", "The model did not write this token, so it is not scored.")];
 
-  const pairs = [
-    -1,
-    ...(manifest.pairs.length ? new Set([view.pair, ...(view.versus >= 0 ? [view.versus] : [])]) : []),
-  ];
-  const sum = (/** @type {(i: number) => number} */ of) => positions.reduce((total, i) => total + of(i), 0);
-  const entropy = (/** @type {number} */ pair) =>
-    optional(tokens, pair < 0 ? "student_entropy" : "teacher_entropy", pair)?.[start] ?? NaN;
-  const withEntropy = pairs.some((pair) => !Number.isNaN(entropy(pair)));
-  const line = (/** @type {"th" | "td"} */ tag, /** @type {(Node | string | false)[]} */ cells) =>
-    element("tr", "", ...cells.map((cell) => cell !== false && element(tag, "", cell)));
-  const table = element(
-    "table",
-    "",
-    line("th", ["", "log-prob", "prob.", withEntropy && "entropy", pairs.length > 1 && "delta"]),
-  );
-  for (const pair of pairs) {
-    const logprob = sum((i) => logprobAt(tokens, pair, i));
-    const estimate = open.details.scores[pair + 1].entropyExact === false ? "≈ " : "";
-    const delta =
-      pair < 0
-        ? ""
-        : verdictOf(
-            jointValue(tokens, { pair, baseline: -1, metric: "delta", tie: 0 }, start, end),
-            view.tie,
-          );
-    const name = pair < 0 ? "student" : pairName(manifest, pair);
-    table.append(
-      line("td", [
-        name,
-        decimals(logprob),
-        percent(logprob),
-        withEntropy && (Number.isNaN(entropy(pair)) ? "" : estimate + decimals(entropy(pair))),
-        pairs.length > 1 && delta,
-      ]),
-    );
-  }
-  const more = ["reverse_kl", "forward_kl", "jsd"].flatMap((metric) => {
-    const value = sum((i) => optional(tokens, metric, view.pair)?.[i] ?? NaN);
-    return Number.isNaN(value) ? [] : [`${METRIC_NAMES[metric]} ${decimals(value)}`];
+  const [{ signal }, pairs] = [manifest, pairsIn(view, manifest)];
+  const ofSignal = (/** @type {number} */ value) => figureOf(value, signal.word, signal);
+  const measure = { pair: view.pair, baseline: -1, metric: signal.word, tie: 0 };
+  const more = DIVERGENCES.flatMap((metric) => {
+    const value = jointValue(tokens, { ...measure, metric }, start, end);
+    return Number.isNaN(value) ? [] : [`${nameOf(metric, signal)} ${decimals(value)}`];
   });
-  if (pairs.length > 2)
-    more.unshift(
-      `difference ${decimals(
-        sum((i) => deltaAt(tokens, view.pair, view.versus, i)),
-        true,
-      )}`,
-    );
+  if (pairs.length > 1) {
+    const difference = jointValue(tokens, { ...measure, baseline: view.versus }, start, end);
+    more.unshift(`difference ${signal.loss ? "in push " : ""}${ofSignal(difference)}`);
+  }
   if (positions.some((i) => isInner(tokens, [view.pair], i)))
     more.unshift("one span, as the teacher's tokenizer cuts this text elsewhere");
-  else if (pairs.length > 1 && end - start > 1)
-    more.unshift(
-      `deltas ${positions.map((i) => decimals(deltaAt(tokens, view.pair, -1, i), true)).join(", ")}`,
-    );
+  else if (pairs.length && end - start > 1) {
+    const each = Array.from(tokenValues(tokens, measure, start, end), ofSignal);
+    more.unshift(`${signal.loss ? "pushes" : "deltas"} ${each.join(", ")}`);
+  }
+  const net = signal.loss ? "Delta, loss and push are" : "Delta is";
   return [
     head,
-    table,
+    scoresOf(open, start, end, view, manifest),
+    ...(signal.control ? [element("div", "tw-muted", `${net} the teacher's minus the control's.`)] : []),
+    ...pairs.flatMap((pair) => {
+      const notes = termNotes(open, pair, start, end);
+      const whose = pairs.length > 1 ? `${pairName(manifest, pair)}: ` : "";
+      return notes.length ? [element("div", "tw-term", whose, ...notes)] : [];
+    }),
     element("div", "tw-muted", more.join(" · ")),
-    alternativesAt(open, start, pairs, manifest),
+    alternativesAt(open, start, view, manifest),
   ];
 }
 
-/** @param {OpenRollout} open @param {number} position @param {number[]} pairs @param {Manifest} manifest */
-function alternativesAt({ tokens, alternatives }, position, pairs, manifest) {
+/** Whether a loss is exact, given the probability that it leaves out. @param {number} leftOut */
+export function accuracyOf(leftOut) {
+  if (!leftOut) return "exact";
+  const share = leftOut < 1e-4 ? "under 0.01" : (100 * leftOut).toFixed(leftOut < 0.01 ? 2 : 1);
+  return `approximate: leaves out ${share}% of the probability`;
+}
+
+/** A row for the student, each pair and each control. @param {OpenRollout} open @param {number} start @param {number} end @param {View} view @param {Manifest} manifest */
+function scoresOf({ tokens, details }, start, end, view, manifest) {
+  const [{ signal }, scorers, pairs] = [manifest, scorersIn(view, manifest), pairsIn(view, manifest)];
+  const entropy = (/** @type {number} */ pair) =>
+    optional(tokens, pair < 0 ? "student_entropy" : "teacher_entropy", pair)?.[start] ?? NaN;
+  const withEntropy = scorers.some((pair) => !Number.isNaN(entropy(pair)));
+  const metrics = !pairs.length ? [] : signal.loss ? ["delta", "loss", "push"] : ["delta"];
+  const figure = (/** @type {number} */ pair, /** @type {string} */ metric) => {
+    const value = jointValue(tokens, { pair, baseline: -1, metric, tie: 0 }, start, end);
+    if (metric === signal.word) return verdictOf(value, view, signal);
+    return metric === "loss" ? decimals(value, false, signal.places) : decimals(value, true);
+  };
+  const line = (/** @type {"th" | "td"} */ tag, /** @type {(Node | string | false)[]} */ cells) =>
+    element("tr", "", ...cells.map((cell) => cell !== false && element(tag, "", cell)));
+  const rows = scorers.map((pair) => {
+    let logprob = 0;
+    for (let i = start; i < end; i++) logprob += logprobAt(tokens, pair, i);
+    const estimate = details.scores[pair + 1].entropyExact === false ? "≈ " : "";
+    const isPair = pairs.includes(pair);
+    return line("td", [
+      pair < 0 ? "student" : pairName(manifest, pair) + (isPair ? "" : " (control)"),
+      decimals(logprob),
+      percent(logprob),
+      withEntropy && (Number.isNaN(entropy(pair)) ? "" : estimate + decimals(entropy(pair))),
+      ...metrics.map((metric) => (isPair ? figure(pair, metric) : "")),
+    ]);
+  });
+  return element(
+    "table",
+    "",
+    line("th", ["", "log-prob", "prob.", withEntropy && "entropy", ...metrics]),
+    ...rows,
+  );
+}
+
+/** Whether the loss is exact here, and whether a clip binds. @param {OpenRollout} open @param {number} pair @param {number} start @param {number} end */
+function termNotes({ tokens, details }, pair, start, end) {
+  const [{ signal }, terms] = [tokens, details.terms?.[pair]];
+  const losses = optional(tokens, "loss", pair)?.subarray(start, end);
+  if (!terms || !losses || losses.some(Number.isNaN)) return [];
+  const accuracy = accuracyOf(Math.max(...terms.leftOut.subarray(start, end)));
+  if (!signal.loss?.clips) return [accuracy];
+  const unclipped = new Float32Array(terms.unclipped?.slice(start, end).buffer ?? new ArrayBuffer(0));
+  if (unclipped.every(Number.isNaN)) return [accuracy, " · no clip binds"];
+  const whole = unclipped.reduce((sum, value, i) => sum + (Number.isNaN(value) ? losses[i] : value), 0);
+  const where = signal.control ? " for the teacher or the control" : "";
+  return [
+    `${accuracy} · `,
+    element("b", "", "a clip binds"),
+    `${where}: unclipped, the loss is ${decimals(whole, false, signal.places)}`,
+  ];
+}
+
+/** @param {OpenRollout} open @param {number} position @param {View} view @param {Manifest} manifest */
+function alternativesAt({ tokens, alternatives }, position, view, manifest) {
   if (alternatives === "left out")
     return element(
       "div",
@@ -129,41 +165,58 @@ function alternativesAt({ tokens, alternatives }, position, pairs, manifest) {
       "The top alternatives did not fit in this file; plot --serve shows them.",
     );
   const sampled = tokens.pieceIds[tokens.piece[position]];
-  const lists = pairs.map((pair) => {
-    const top = alternatives?.scores[pair + 1];
-    if (!alternatives || !top) return null;
-    const k = top.piece.length / tokens.length;
-    const entries = Array.from(
-      top.piece.subarray(position * k, position * k + Math.min(k, 10)),
-      (piece, rank) => {
-        const chosen = alternatives.ids[piece] === sampled;
-        return element(
+  const pairs = pairsIn(view, manifest);
+  // Three lists fill the card, so a second pair takes the control's place.
+  const lists = scorersIn(view, manifest)
+    .slice(0, 3)
+    .map((pair) => {
+      const top = alternatives?.scores[pair + 1];
+      if (!alternatives || !top) return null;
+      const k = top.piece.length / tokens.length;
+      const listed = Math.min(k, LISTED);
+      const pushes =
+        pair < 0 ? alternatives.pushes?.[view.pair]?.student : alternatives.pushes?.[pair]?.teacher;
+      const entries = Array.from(top.piece.subarray(position * k, position * k + listed), (piece, rank) =>
+        element(
           "div",
-          chosen ? "tw-sampled" : "",
+          alternatives.ids[piece] === sampled ? "tw-sampled" : "",
           element("code", "", escaped(alternatives.texts[piece])),
-          percent(top.logprob[position * k + rank]),
-        );
-      },
-    );
-    return element(
-      "div",
-      "",
-      element(
-        "span",
-        "tw-muted tw-clipped",
-        pair < 0 ? "student's top" : pairs.length > 2 ? pairName(manifest, pair) : "teacher's top",
-      ),
-      ...entries,
-    );
-  });
+          element("span", "", percent(top.logprob[position * k + rank])),
+          pushes ? pushOn(pushes[position * listed + rank], view, manifest.signal) : null,
+        ),
+      );
+      const role = pair < 0 ? "student" : pairs.includes(pair) ? "teacher" : "control";
+      const name = pair >= 0 && pairs.length > 1 ? pairName(manifest, pair) : `${role}'s top`;
+      const heading = element("span", "tw-muted tw-clipped", name);
+      return element(
+        "div",
+        "",
+        pushes ? element("div", "", heading, element("span", "tw-muted tw-push", "push")) : heading,
+        ...entries,
+      );
+    });
   return element("div", "tw-alternatives", ...lists);
 }
 
-/** @param {number} delta @param {number} tie */
-function verdictOf(delta, tie) {
-  if (Number.isNaN(delta)) return "unscored";
-  const winner = Math.abs(delta) <= Math.fround(tie) ? "tie" : delta > 0 ? "raises" : "lowers";
-  return element("b", `tw-${winner}`, `${decimals(delta, true)} ${winner}`);
+/** @param {number} value a delta or, under a loss, a push @param {View} view @param {Signal} signal */
+function winnerWord(value, view, signal) {
+  const tie = Math.fround(tieOf({ ...view, metric: signal.word }, signal));
+  return Math.abs(value) <= tie ? "tie" : value > 0 ? "raises" : "lowers";
+}
+
+/** @param {number} value @param {View} view @param {Signal} signal */
+function verdictOf(value, view, signal) {
+  if (Number.isNaN(value)) return "unscored";
+  const winner = winnerWord(value, view, signal);
+  // A push that is above the control's may still lower its token.
+  const word = signal.control ? { tie: "tie", raises: "above", lowers: "below" }[winner] : winner;
+  return element("b", `tw-${winner}`, `${figureOf(value, signal.word, signal)} ${word}`);
+}
+
+/** @param {number} push @param {View} view @param {Signal} signal */
+function pushOn(push, view, signal) {
+  if (Number.isNaN(push)) return element("span", "tw-push tw-muted", "unknown");
+  return element("span", `tw-push tw-${winnerWord(push, view, signal)}`, figureOf(push, "push", signal));
 }
 
 /** @param {number} logprob */

@@ -1,6 +1,6 @@
 // The bar of controls. Each is named after the field of the view that it sets.
 
-import { element } from "./dom.js";
+import { element, number } from "./dom.js";
 import { isSigned } from "./values.js";
 import { RANGES, choicesOf, isValid } from "./view.js";
 
@@ -14,13 +14,13 @@ const GROUPS = [
     ["compare", "Showing", "How the two are compared", (view) => view.versus >= 0 && isSigned(view.metric)],
   ],
   [
-    ["metric", "Colour by", "Delta is the teacher's log-prob minus the student's"],
+    ["metric", "Colour by", ""],
     ["stat", "A bin shows", "The most extreme token keeps a spike from being averaged away"],
     [
       "tie",
       "Tie",
       "Deltas within this many nats of 0 are neutral",
-      (view) => ["delta", "winner"].includes(view.metric),
+      (view) => ["delta", "push", "winner"].includes(view.metric),
     ],
     ["scale", "Scale", "The value with the strongest colour; empty is automatic"],
   ],
@@ -50,6 +50,19 @@ const GROUPS = [
   ],
 ];
 
+/** The hints that depend on the loss and the control. @param {Signal} signal @returns {Record<string, string>} */
+function hintsFor({ control, loss, scale }) {
+  const base = control ? `its own under ${control}` : "the student's";
+  const push = `Push is minus the gradient of ${loss?.name} on the token's logit${control ? `, less that under ${control}` : ""}. `;
+  return {
+    ...(control && { pair: `Whose log-probs are set against the same teacher's under ${control}` }),
+    metric: `${loss ? push : ""}Delta is the teacher's log-prob minus ${base}`,
+    ...(loss && {
+      tie: `Deltas within this many nats of 0 are neutral, and pushes within ${number(scale)} times this`,
+    }),
+  };
+}
+
 export class Controls {
   /** @param {Manifest} manifest @param {Change} change */
   constructor(manifest, change) {
@@ -57,8 +70,9 @@ export class Controls {
     this.change = change;
     /** @type {Map<keyof View, HTMLInputElement | HTMLSelectElement>} */
     this.inputs = new Map();
+    const hints = hintsFor(manifest.signal);
     const labelled = (/** @type {Control} */ [name, label, hint]) =>
-      element("label", "", element("span", "", label), this.input(name, hint));
+      element("label", "", element("span", "", label), this.input(name, hints[name] ?? hint));
     this.bar = element(
       "div",
       "tw-controls",

@@ -35,14 +35,14 @@ export function escaped(text) {
 
 /** @param {number} value */
 export function number(value) {
-  return value.toLocaleString("en-US", { maximumFractionDigits: 4 }).replace("-", "−");
+  return value.toLocaleString("en-US", { maximumFractionDigits: 8 }).replace("-", "−");
 }
 
 /** @param {number} value @param {boolean} signed */
-export function decimals(value, signed = false) {
+export function decimals(value, signed = false, places = 3) {
   if (Number.isNaN(value)) return "unscored";
-  const size = Number.isFinite(value) ? Math.abs(value).toFixed(3) : "∞";
-  return (size === "0.000" ? "" : value < 0 ? "−" : signed ? "+" : "") + size;
+  const size = Number.isFinite(value) ? Math.abs(value).toFixed(places) : "∞";
+  return (Number(size) === 0 ? "" : value < 0 ? "−" : signed ? "+" : "") + size;
 }
 
 /** @param {number} n @param {string} noun */

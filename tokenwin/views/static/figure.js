@@ -2,6 +2,7 @@
 // No text from the run goes in here, since Plotly would read it as markup.
 
 import { WHOLE, clamp, layoutOf } from "./bins.js";
+import { tieOf, unitOf } from "./values.js";
 
 export const MARGIN = { l: 58, r: 10, t: 4, b: 47 };
 export const PROFILE_HEIGHT = 66; // pixels above the heatmap
@@ -205,7 +206,7 @@ export function layoutFor(picture, view, theme, manifest, size) {
       ...above,
       overlaying: "y2",
       tickmode: "auto",
-      ...profileRange(picture, view),
+      ...profileRange(picture, view, manifest.signal),
       title: { text: "mean", standoff: 2, font: { size: 10 } },
     },
     xaxis2: {
@@ -271,9 +272,9 @@ function wholeTicks(axis, spread) {
   return { tickvals: axis.hi === 0 && step > 1 ? [...tickvals, -1] : tickvals };
 }
 
-/** Always holds 0, and at least the tie, so that noise looks flat. @param {Picture} picture @param {View} view */
-function profileRange(picture, view) {
-  const least = view.metric === "delta" ? Math.max(view.tie, 0.001) : 0.001;
+/** Always holds 0, and at least the tie, so that noise looks flat. @param {Picture} picture @param {View} view @param {Signal} signal */
+function profileRange(picture, view, signal) {
+  const least = Math.max(tieOf(view, signal), 0.001 * unitOf(view.metric, signal));
   const known = picture.profile.mean.filter(Number.isFinite);
   const [low, high] = [
     known.reduce((a, b) => Math.min(a, b), -least),

@@ -2,9 +2,9 @@
 
 import { TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
 import { describeRollout } from "./card.js";
-import { button, count, decimals, element, number, escaped, tooltipIn, visible } from "./dom.js";
+import { button, count, element, number, escaped, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
-import { binScale, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
+import { binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
 import { measureOf, textAt, shownValues } from "./values.js";
 
@@ -56,8 +56,9 @@ export class Overview {
     const perToken = single && picture.pooled === 1;
     const palette = paletteOf(
       view,
-      perToken ? tokenScale(view, manifest) : binScale(picture.values, view),
+      perToken ? tokenScale(view, manifest) : binScale(picture.values, view, manifest.signal),
       theme,
+      manifest.signal,
     );
     this.legend.replaceChildren(
       ...legendOf(palette, view, manifest, perToken ? "" : view.stat === "mean" ? "mean " : "most extreme "),
@@ -172,7 +173,8 @@ export class Overview {
     const [cell, turn] = [this.cellAt(event), ++this.hovers];
     if (!cell) return this.tooltip.hide();
     const { row, view, start, end } = cell;
-    const [name, length] = [quantityOf(view), this.manifest.rollouts.length[row]];
+    const { signal } = this.manifest;
+    const [name, length] = [quantityOf(view, signal), this.manifest.rollouts.length[row]];
     const lines = [
       describeRollout(this.manifest, row),
       element("div", "tw-muted tw-clipped", visible(this.manifest.rollouts.question[row])),
@@ -193,7 +195,7 @@ export class Overview {
           "div",
           "",
           `positions ${number(start)} to ${number(end - 1)}: ${mean} `,
-          element("b", "", decimals(cell.mean, true)),
+          element("b", "", figureOf(cell.mean, view.metric, signal)),
           skipped,
         ),
       );
@@ -204,7 +206,7 @@ export class Overview {
     const tokens = await this.source.tokens(row);
     if (turn !== this.hovers) return;
     const [at, value] = this.extremeIn(tokens, view, start, end);
-    const text = textAt(tokens, at);
+    const [text, sized] = [textAt(tokens, at), sizedBy(view, signal)];
     const what = `${end - start > 1 ? "most extreme: " : ""}position ${number(at)} (${number(at - length)}) `;
     const token = text !== null && element("code", "", escaped(text) || "part of a character");
     lines.push(
@@ -213,8 +215,8 @@ export class Overview {
         "",
         what,
         token,
-        ` ${view.metric === "winner" ? quantityOf({ ...view, metric: "delta" }) : name} `,
-        element("b", "", decimals(value, true)),
+        ` ${quantityOf(sized, signal)} `,
+        element("b", "", figureOf(value, sized.metric, signal)),
       ),
     );
     this.tooltip.show(event.event, lines);
@@ -237,12 +239,7 @@ export class Overview {
 
   /** @param {Tokens} tokens @param {View} view @param {number} start @param {number} end */
   extremeIn(tokens, view, start, end) {
-    const values = shownValues(
-      tokens,
-      measureOf(view.metric === "winner" ? { ...view, metric: "delta" } : view),
-      start,
-      end,
-    );
+    const values = shownValues(tokens, measureOf(sizedBy(view, tokens.signal)), start, end);
     const only = this.manifest.segments.indexOf(view.segment);
     let [best, size] = [0, -2];
     values.forEach((value, i) => {
@@ -274,6 +271,11 @@ export class Overview {
     this.zooms++;
     this.change(changes);
   }
+}
+
+/** Winners are all of one size, so the most extreme is found by what made them. @param {View} view @param {Signal} signal */
+function sizedBy(view, signal) {
+  return view.metric === "winner" ? { ...view, metric: signal.word } : view;
 }
 
 /** @param {Picture} picture @param {Manifest} manifest */

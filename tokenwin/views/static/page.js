@@ -12,7 +12,7 @@ export async function start(served) {
   /** @type {Opening} */
   const opening = await readBlock("opening");
   const { manifest } = opening;
-  const source = served ? remoteSource(askServer) : fileSource(manifest);
+  const source = served ? remoteSource(manifest, askServer) : fileSource(manifest);
   const dark = matchMedia("(prefers-color-scheme: dark)");
   const root = /** @type {HTMLElement} */ (document.getElementById("tokenwin"));
   const app = new App(root, opening, source, fromHash(location.hash, manifest), {

@@ -1,25 +1,27 @@
 // From values to colours, and the legend that explains them.
 
-import { element, number } from "./dom.js";
-import { METRIC_NAMES, isSigned, measureOf } from "./values.js";
+import { decimals, element, number, visible } from "./dom.js";
+import { isOfLoss, isSigned, measureOf, nameOf, tieOf, unitOf } from "./values.js";
 import { pairName } from "./view.js";
 
 /** The scale for single tokens: fixed, so that pictures can be compared. @param {View} view @param {Manifest} manifest */
 export function tokenScale(view, manifest) {
   if (view.metric === "winner") return 1;
+  const ofDelta = Math.max(manifest.tokenScale, 2 * view.tie);
   /** @type {Record<string, number>} */
   const usual = {
-    delta: Math.max(manifest.tokenScale, 2 * view.tie),
+    delta: ofDelta,
+    push: ofDelta,
     gap: 0.5,
     jsd: 0.2,
     reverse_kl: 1,
     forward_kl: 1,
   };
-  return view.scale || (usual[view.metric] ?? 4);
+  return view.scale || (usual[view.metric] ?? 4) * unitOf(view.metric, manifest.signal);
 }
 
-/** A round scale that all but the top 2% of the cells fit in. @param {Float32Array[]} lines @param {View} view */
-export function binScale(lines, view) {
+/** A round scale that all but the top 2% of the cells fit in. @param {Float32Array[]} lines @param {View} view @param {Signal} signal */
+export function binScale(lines, view, signal) {
   if (view.scale) return view.scale;
   const columns = lines[0]?.length ?? 0;
   const sizes = [];
@@ -29,15 +31,18 @@ export function binScale(lines, view) {
     if (Number.isFinite(value)) sizes.push(Math.abs(value));
   }
   const high = Float32Array.from(sizes).sort()[Math.floor(sizes.length * 0.98)] ?? 0;
-  const wanted = Math.max(high, view.metric === "delta" ? 4 * view.tie : 0, 0.01);
+  const wanted = Math.max(high, 4 * tieOf(view, signal), 0.01 * unitOf(view.metric, signal));
   const unit = 10 ** Math.floor(Math.log10(wanted));
   return unit * ([1, 2, 5].find((step) => step * unit >= wanted * 0.999) ?? 10);
 }
 
-/** @param {View} view @param {number} scale @param {Theme} theme @returns {Palette} */
-export function paletteOf(view, scale, theme) {
-  const signed = isSigned(view.metric);
-  const tie = view.metric === "delta" ? Math.fround(view.tie) : view.metric === "gap" ? scale / 50 : 0;
+/** @param {View} view @param {number} scale @param {Theme} theme @param {Signal} signal @returns {Palette} */
+export function paletteOf(view, scale, theme, signal) {
+  // A loss below 0 neither raises nor lowers its token, so it is not red or blue.
+  const signedLoss = view.metric === "loss" && Boolean(signal.loss?.signed);
+  const [below, above] = signedLoss ? [theme.negative, theme.amount] : [theme.lowers, theme.raises];
+  const signed = signedLoss || isSigned(view.metric);
+  const tie = view.metric === "gap" ? scale / 50 : Math.fround(tieOf(view, signal));
   const edge = Math.min(tie / scale, 0.99);
   // The square root spreads the small values, which are most of them.
   const strength = (/** @type {number} */ value) =>
@@ -52,7 +57,7 @@ export function paletteOf(view, scale, theme) {
   const negative = view.metric.endsWith("logprob");
   let stops = negative ? stopsOf(theme.amount, 1, -1).reverse() : stopsOf(theme.amount, 0, 1);
   if (signed) {
-    const [lowers, raises] = [stopsOf(theme.lowers, 0.5, -0.5), stopsOf(theme.raises, 0.5, 0.5)];
+    const [lowers, raises] = [stopsOf(below, 0.5, -0.5), stopsOf(above, 0.5, 0.5)];
     const [low, high] = [lowers[0][0], raises[0][0]];
     stops = [...lowers.reverse(), [low, theme.tie], [high, theme.tie], ...raises];
   }
@@ -65,25 +70,41 @@ export function paletteOf(view, scale, theme) {
     stops,
     colour(value) {
       if (!signed) return blend(theme.amount, shade(value));
-      return Math.abs(value) <= tie ? null : blend(value > 0 ? theme.raises : theme.lowers, shade(value));
+      return Math.abs(value) <= tie ? null : blend(value > 0 ? above : below, shade(value));
     },
     ink: (value) => (shade(value) > 0.72 ? theme.paper : theme.ink),
   };
 }
 
-/** The name of what `view` colours by. @param {View} view */
-export function quantityOf(view) {
-  return view.metric === "delta" && measureOf(view).baseline >= 0 ? "difference" : METRIC_NAMES[view.metric];
+/** The name of what `view` colours by. @param {View} view @param {Signal} signal */
+export function quantityOf(view, signal) {
+  if (measureOf(view).baseline < 0 || !["delta", "push"].includes(view.metric))
+    return nameOf(view.metric, signal);
+  return view.metric === "push" ? "difference in push" : "difference";
+}
+
+/** A value of `metric`, with its sign. @param {number} value @param {string} metric @param {Signal} signal */
+export function figureOf(value, metric, signal) {
+  return decimals(value, true, isOfLoss(metric) ? signal.places : 3);
+}
+
+/** What the two ends of a signed scale mean. @param {View} view @param {Signal} signal */
+function directionsOf(view, { control, loss }) {
+  if (measureOf(view).baseline >= 0) return ["lower", "higher"];
+  if (control) return [`below ${visible(control)}`, "above"];
+  if (view.metric === "loss") return ["", ""];
+  return [loss && ["push", "winner"].includes(view.metric) ? "training lowers" : "teacher lowers", "raises"];
 }
 
 /** @param {Palette} palette @param {View} view @param {Manifest} manifest @param {string} prefix such as "mean " */
 export function legendOf(palette, view, manifest, prefix) {
+  const { signal } = manifest;
   const bar = element("span", "tw-ramp");
   bar.style.background = `linear-gradient(to right, ${palette.stops.map(([at, colour]) => `${colour} ${100 * at}%`).join(", ")})`;
   const name =
-    view.metric === "winner" && prefix === "mean " ? "winners' balance" : prefix + quantityOf(view);
+    view.metric === "winner" && prefix === "mean " ? "winners' balance" : prefix + quantityOf(view, signal);
   const differences = measureOf(view).baseline >= 0;
-  const words = differences ? ["lower", "higher"] : ["teacher lowers", "raises"];
+  const words = directionsOf(view, signal);
   const grey =
     !view.misaligned && manifest.rollouts.misaligned.includes(true) ? "unscored or misaligned" : "unscored";
   const [low, high] = [number(palette.min), (palette.signed ? "+" : "") + number(palette.max)];
@@ -96,6 +117,9 @@ export function legendOf(palette, view, manifest, prefix) {
       bar,
       palette.signed ? `${high} ${words[1]}` : high,
     ),
+    ...(view.metric === "push" && signal.scale !== 1
+      ? [element("span", "", `tie ±${number(Number(tieOf(view, signal).toPrecision(2)))}`)]
+      : []),
     element("span", "tw-scale", element("span", "tw-swatch"), grey),
     ...(differences
       ? [element("span", "", `${pairName(manifest, view.pair)} against ${pairName(manifest, view.versus)}`)]

@@ -7,7 +7,7 @@ import { findMatches, rankTokens } from "./seek.js";
 import { ColouredText } from "./text.js";
 import { turnAt, turnStarts } from "./turns.js";
 import { measureOf, unitAround } from "./values.js";
-import { pairName } from "./view.js";
+import { pairName, scorersIn, sizeWord } from "./view.js";
 
 export class Reader {
   /**
@@ -36,7 +36,9 @@ export class Reader {
       "tw-buttons",
       button("↑", "Previous rollout (k)", () => stepRollout(-1)),
       button("↓", "Next rollout (j)", () => stepRollout(1)),
-      button("Next largest", "Next largest disagreement (n; p goes back)", () => this.stepDisagreement(1)),
+      button("Next largest", `Next largest ${sizeWord(manifest)} (n; p goes back)`, () =>
+        this.stepDisagreement(1),
+      ),
       button("✕", "Close (Esc)", () => change({ rollout: -1 })),
     );
     this.pane = element(
@@ -99,7 +101,8 @@ export class Reader {
     this.turns.hidden = turns < 2;
     this.turn.textContent =
       token < 0 ? count(turns, "turn") : `turn ${turnAt(open.tokens, token)} (0 to ${turns - 1})`;
-    const hint = "Click a token to pin it. j, k: rollouts · n, p: disagreements · ←, →: tokens";
+    const largest = this.manifest.signal.loss ? "pushes" : "disagreements";
+    const hint = `Click a token to pin it. j, k: rollouts · n, p: ${largest} · ←, →: tokens`;
     this.card.replaceChildren(
       ...(token < 0 ? [element("span", "tw-muted", hint)] : tokenCard(open, token, view, this.manifest)),
     );
@@ -121,7 +124,7 @@ export class Reader {
     const { manifest } = this;
     const measure = measureOf(view);
     const both = view.versus >= 0 && measure.baseline < 0 && !view.metric.startsWith("student");
-    const palette = paletteOf(view, tokenScale(view, manifest), theme);
+    const palette = paletteOf(view, tokenScale(view, manifest), theme, manifest.signal);
     const { matched, starts } = findMatches(open.tokens, view.search);
     const paint = {
       measures: both ? [measure, { ...measure, pair: view.versus }] : [measure],
@@ -184,7 +187,8 @@ export class Reader {
   stepDisagreement(by) {
     if (!this.shown) return;
     const { open, view } = this.shown;
-    const measure = measureOf({ ...view, metric: this.manifest.pairs.length ? "delta" : view.metric });
+    const { pairs, signal } = this.manifest;
+    const measure = measureOf({ ...view, metric: pairs.length ? signal.word : view.metric });
     const key = JSON.stringify([measure, view.segment]);
     if (this.ranking?.key !== key) {
       const positions = rankTokens(open.tokens, measure, this.manifest.segments.indexOf(view.segment));
@@ -210,11 +214,11 @@ export class Reader {
 
 /** The problem, the prompts, and whatever the reader should know before trusting the colours. @param {OpenRollout} open @param {View} view @param {Manifest} manifest */
 function introOf({ row, tokens, details }, view, manifest) {
-  const pairs = [
-    -1,
-    ...(manifest.pairs.length ? new Set([view.pair, ...(view.versus >= 0 ? [view.versus] : [])]) : []),
-  ];
-  const nameOf = (/** @type {number} */ pair) => (pair < 0 ? "the student" : pairName(manifest, pair));
+  const pairs = scorersIn(view, manifest);
+  const nameOf = (/** @type {number} */ pair) =>
+    pair < 0
+      ? "the student"
+      : (pair < manifest.pairs.length ? "" : "the control, ") + pairName(manifest, pair);
   const prompts = pairs.map((pair) => {
     const parts = details.scores[pair + 1].prompt;
     const own = parts?.some((part, i) => i % 2 && part);

@@ -21,7 +21,9 @@ export function fileSource(manifest) {
     );
   });
   places.catch(() => {}); // whoever needs the tokens reports it
-  const tokenBlock = cached(Infinity, async (block) => splitBlock(await readBlock(`tokens-${block}`)));
+  const tokenBlock = cached(Infinity, async (block) =>
+    splitBlock(await readBlock(`tokens-${block}`), manifest.signal),
+  );
   const detailBlock = cached(8, (block) => readBlock(`details-${block}`));
   const tokens = async (/** @type {number} */ row) => {
     const { block, index } = (await places)[row];
@@ -37,6 +39,7 @@ export function fileSource(manifest) {
   );
   return {
     tokens,
+    outline: async (pair) => manifest.pairs[pair],
     grid: async (question) => binValues(await everything(0), question, manifest.segments),
     async details(row) {
       const { block, index } = (await places)[row];
@@ -52,12 +55,16 @@ export function fileSource(manifest) {
   };
 }
 
-/** @param {(question: object) => Promise<BlobPart>} send @returns {Source} */
-export function remoteSource(send) {
+/** @param {Manifest} manifest @param {(question: object) => Promise<BlobPart>} send @returns {Source} */
+export function remoteSource(manifest, send) {
   const ask = async (/** @type {object} */ question) => unpack(await send(question));
   return {
     grid: ask,
-    tokens: cached(128, async (row) => splitBlock(await ask({ type: "rollout", row, part: "tokens" }))[0]),
+    outline: (pair) => ask({ type: "outline", pair }),
+    tokens: cached(
+      128,
+      async (row) => splitBlock(await ask({ type: "rollout", row, part: "tokens" }), manifest.signal)[0],
+    ),
     details: (row) => ask({ type: "rollout", row, part: "details" }),
     alternatives: (row) => ask({ type: "rollout", row, part: "alternatives" }),
     search: (text) => ask({ type: "search", text }),
@@ -87,14 +94,15 @@ function parsed() {
   });
 }
 
-/** @param {Block} block @returns {Tokens[]} */
-function splitBlock(block) {
+/** @param {Block} block @param {Signal} signal @returns {Tokens[]} */
+function splitBlock(block, signal) {
   let end = 0;
   return block.lengths.map((length, index) => {
     const start = end;
     end += length;
     return {
       length,
+      signal,
       plainText: block.plainTexts[index],
       studentIsFinite: block.studentIsFinite,
       pieceIds: block.pieceIds,

@@ -9,6 +9,7 @@ interface Theme {
   raises: string[];
   lowers: string[];
   amount: string[];
+  negative: string[];
   tie: string;
   unscored: string;
   paper: string;
@@ -19,18 +20,35 @@ interface Theme {
   wrong: string;
 }
 
+interface Outline {
+  teacher: string;
+  context: string;
+  mean: (number | null)[]; // per row; empty if Python has yet to be asked for this outline
+  peak: (number | null)[];
+  unscored: number;
+  scored: number; // under a loss, the tokens that have one
+  omitted: number; // and the probability that it leaves out, summed over them
+}
+
+/** The signed value that the page opens with, sorts by and finds winners from. */
+interface Signal {
+  word: "delta" | "push";
+  label: string; // empty for the plain delta
+  scale: number; // its size for a nat of delta, by which ties and colours are scaled
+  places: number; // the decimals of a push or a loss
+  control: string | null; // a context
+  baselines: number[]; // per pair: its control, or -1 for the student
+  loss: { name: string; clips: boolean; signed: boolean } | null;
+}
+
 interface Manifest {
   title: string;
   notes: string[];
   view: Partial<View>;
   student: string | null;
-  pairs: {
-    teacher: string;
-    context: string;
-    mean: (number | null)[];
-    peak: (number | null)[];
-    unscored: number;
-  }[];
+  pairs: Outline[];
+  controls: { teacher: string; context: string }[]; // numbered on from the pairs
+  signal: Signal;
   metrics: string[];
   segments: string[];
   rollouts: {
@@ -128,10 +146,10 @@ interface Columns {
   pieceTexts: (string | null)[];
   segment: Uint32Array;
   student: Float32Array;
-  over: Float32Array[]; // per pair: the delta, or the teacher's log-prob where the student has none
+  over: Float32Array[]; // per pair and control: its log-prob less the student's, or its own if that is unknown
   inner: (Uint32Array | null)[]; // per pair with another tokenizer: 1 for a token that does not end its span
-  studentIsFinite: boolean; // then `over` is the delta throughout
-  optional: Record<string, Float32Array>;
+  studentIsFinite: boolean; // then `over` is that difference throughout
+  optional: Record<string, Float32Array>; // by "metric:pair". Also the push, the loss and a net delta
 }
 
 interface Block extends Columns {
@@ -140,6 +158,7 @@ interface Block extends Columns {
 }
 
 interface Tokens extends Columns {
+  signal: Signal;
   length: number;
   plainText: string | null; // the whole response, if the text of its tokens is unknown
 }
@@ -158,16 +177,19 @@ interface Details {
     entropyExact: boolean | null;
     prompt: string[] | null;
   }[];
+  terms?: { leftOut: Float32Array; unclipped: Uint32Array | null }[]; // per pair. The bits of a float, or of NaN
 }
 
 interface Alternatives {
   ids: Uint32Array;
   texts: string[];
   scores: ({ piece: Uint32Array; logprob: Float32Array } | null)[];
+  pushes?: ({ student: Float32Array; teacher: Float32Array } | null)[]; // per pair, on the first of each list
 }
 
 interface Source {
   grid(question: GridQuestion): Promise<Grid>;
+  outline(pair: number): Promise<Outline>;
   tokens(row: number): Promise<Tokens>;
   details(row: number): Promise<Details>;
   alternatives(row: number): Promise<Alternatives | "left out" | null>;

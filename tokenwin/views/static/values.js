@@ -2,6 +2,8 @@
 
 /** @type {Record<string, string>} */
 export const METRIC_NAMES = {
+  push: "push",
+  loss: "loss",
   delta: "delta",
   winner: "winner",
   gap: "probability gap",
@@ -14,9 +16,31 @@ export const METRIC_NAMES = {
   jsd: "JSD",
 };
 
+export const DIVERGENCES = ["reverse_kl", "forward_kl", "jsd"];
+
+/** No control changes a stored divergence, so its name says what it is from. @param {string} metric @param {Signal} signal */
+export function nameOf(metric, signal) {
+  return METRIC_NAMES[metric] + (signal.control && DIVERGENCES.includes(metric) ? " to the student" : "");
+}
+
+/** @param {string} metric */
+export function isOfLoss(metric) {
+  return metric === "push" || metric === "loss";
+}
+
+/** The size of this metric for a nat of delta. @param {string} metric @param {Signal} signal */
+export function unitOf(metric, signal) {
+  return isOfLoss(metric) ? signal.scale : 1;
+}
+
+/** The values that are drawn as neutral. @param {View} view @param {Signal} signal */
+export function tieOf({ metric, tie }, signal) {
+  return metric === "delta" || metric === "push" ? tie * unitOf(metric, signal) : 0;
+}
+
 /** @param {string} metric */
 export function isSigned(metric) {
-  return metric === "delta" || metric === "winner" || metric === "gap";
+  return metric === "delta" || metric === "push" || metric === "winner" || metric === "gap";
 }
 
 /** What `view` colours by. @param {View} view @returns {Measure} */
@@ -40,10 +64,23 @@ export function logprobAt(tokens, pair, i) {
 }
 
 /** @param {Tokens} tokens @param {number} pair @param {number} baseline @param {number} i */
-export function deltaAt(tokens, pair, baseline, i) {
+function deltaAt(tokens, pair, baseline, i) {
   const over = tokens.over[pair][i];
   if (baseline >= 0) return Math.fround(over - tokens.over[baseline][i]);
   return Number.isFinite(tokens.student[i]) ? over : over - tokens.student[i];
+}
+
+/**
+ * Whom to set against whom; the differences add up. Two pairs differ by what they do, less what their controls do.
+ * @param {Signal} signal @param {number} pair @param {number} baseline
+ */
+function sidesOf({ control, baselines }, pair, baseline) {
+  if (!control) return [[pair, baseline]];
+  if (baseline < 0) return [[pair, baselines[pair]]];
+  return [
+    [pair, baseline],
+    [baselines[baseline], baselines[pair]],
+  ];
 }
 
 /** +1, 0 or -1; NaN and the infinities stay. @param {number} delta @param {number} tie */
@@ -58,10 +95,12 @@ export function optional(tokens, metric, pair) {
   return tokens.optional[`${metric}:${metric.startsWith("student") ? 0 : pair}`];
 }
 
-/** The values of tokens `start` up to `end`. @param {Tokens} tokens @param {Measure} measure */
+/** The values of tokens `start` up to `end`. @param {Tokens} tokens @param {Measure} measure @returns {Float32Array} */
 export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, end = tokens.length) {
   if (metric === "student_logprob") return tokens.student.subarray(start, end);
   const stored = optional(tokens, metric, pair);
+  const other = stored && isSigned(metric) && optional(tokens, metric, baseline);
+  if (other) return stored.subarray(start, end).map((value, i) => value - other[start + i]);
   if (stored) return stored.subarray(start, end);
   if (metric === "delta" && baseline < 0 && tokens.studentIsFinite)
     return tokens.over[pair].subarray(start, end);
@@ -69,10 +108,13 @@ export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, 
   if (metric === "delta") {
     for (let i = start; i < end; i++) values[i - start] = deltaAt(tokens, pair, baseline, i);
   } else if (metric === "winner") {
-    for (let i = start; i < end; i++) values[i - start] = winnerOf(deltaAt(tokens, pair, baseline, i), tie);
+    const { word, scale } = tokens.signal;
+    const signed = tokenValues(tokens, { pair, baseline, metric: word, tie }, start, end);
+    for (let i = 0; i < values.length; i++) values[i] = winnerOf(signed[i], tie * scale);
   } else if (metric === "gap") {
-    for (let i = start; i < end; i++)
-      values[i - start] = Math.exp(logprobAt(tokens, pair, i)) - Math.exp(logprobAt(tokens, baseline, i));
+    for (const [own, base] of sidesOf(tokens.signal, pair, baseline))
+      for (let i = start; i < end; i++)
+        values[i - start] += Math.exp(logprobAt(tokens, own, i)) - Math.exp(logprobAt(tokens, base, i));
   } else if (metric === "teacher_logprob") {
     for (let i = start; i < end; i++) values[i - start] = logprobAt(tokens, pair, i);
   } else {
@@ -88,11 +130,13 @@ export function tokenValues(tokens, { pair, baseline, metric, tie }, start = 0, 
 export function jointValue(tokens, measure, start, end) {
   const sum = (/** @type {Partial<Measure>} */ changes) =>
     tokenValues(tokens, { ...measure, ...changes }, start, end).reduce((total, value) => total + value, 0);
-  if (measure.metric === "winner") return winnerOf(sum({ metric: "delta" }), measure.tie);
+  const { signal } = tokens;
+  if (measure.metric === "winner") return winnerOf(sum({ metric: signal.word }), measure.tie * signal.scale);
   if (measure.metric !== "gap") return sum({});
   const chance = (/** @type {number} */ pair) =>
     Math.exp(sum({ pair, metric: pair < 0 ? "student_logprob" : "teacher_logprob" }));
-  return chance(measure.pair) - chance(measure.baseline);
+  const sides = sidesOf(signal, measure.pair, measure.baseline);
+  return sides.reduce((total, [own, base]) => total + chance(own) - chance(base), 0);
 }
 
 /** @param {Tokens} tokens @param {number} i */

@@ -1,7 +1,7 @@
 // The state of the view: its defaults, the values that it may take, and its form in the URL.
 
 import { MAX_BINS } from "./bins.js";
-import { METRIC_NAMES } from "./values.js";
+import { nameOf } from "./values.js";
 
 /** @param {Manifest} manifest @returns {View} */
 export function defaultView(manifest) {
@@ -26,12 +26,12 @@ export function defaultView(manifest) {
 export function choicesOf(manifest) {
   /** @type {[number, string][]} */
   const pairs = manifest.pairs.map((_, i) => [i, pairName(manifest, i)]);
-  const byDelta = { lowered: "most lowered", raised: "most raised", peak: "largest disagreement" };
+  const bySignal = { lowered: "most lowered", raised: "most raised", peak: `largest ${sizeWord(manifest)}` };
   return {
     pair: pairs.length ? pairs : [[0, "none yet"]],
     versus: [[-1, "nothing"], ...pairs],
     compare: Object.entries({ both: "both in the text", difference: "their difference" }),
-    metric: manifest.metrics.map((metric) => [metric, METRIC_NAMES[metric]]),
+    metric: manifest.metrics.map((metric) => [metric, nameOf(metric, manifest.signal)]),
     stat: Object.entries({ mean: "mean", extreme: "most extreme token" }),
     window: Object.entries({ all: "all tokens", first: "first k", last: "last k" }),
     align: Object.entries({ relative: "relative", start: "at the start", end: "at the end" }),
@@ -40,7 +40,7 @@ export function choicesOf(manifest) {
       reward: "reward",
       longest: "longest",
       shortest: "shortest",
-      ...(pairs.length ? byDelta : {}),
+      ...(pairs.length ? bySignal : {}),
     }),
     reward: [["all", "any"], ...manifest.grades.groups, ["unknown", "unknown"]],
     finish: Object.entries({ all: "any", stop: "stopped", length: "cut off", unknown: "unknown" }),
@@ -103,7 +103,24 @@ export function changed(view, changes) {
   };
 }
 
-/** @param {Manifest} manifest @param {number} pair */
-export function pairName(manifest, pair) {
-  return `${manifest.pairs[pair].teacher} / ${manifest.pairs[pair].context}`;
+/** @param {Manifest} manifest @param {number} pair or a control */
+export function pairName({ pairs, controls }, pair) {
+  const { teacher, context } = pairs[pair] ?? controls[pair - pairs.length];
+  return `${teacher} / ${context}`;
+}
+
+/** What a large value of either sign is called. @param {Manifest} manifest */
+export function sizeWord({ signal }) {
+  return signal.loss ? "push" : "disagreement";
+}
+
+/** The one or two pairs that `view` shows. @param {View} view @param {Manifest} manifest */
+export function pairsIn(view, manifest) {
+  return manifest.pairs.length ? [...new Set([view.pair, view.versus])].filter((pair) => pair >= 0) : [];
+}
+
+/** The student, as -1, those pairs and their controls. @param {View} view @param {Manifest} manifest */
+export function scorersIn(view, manifest) {
+  const pairs = pairsIn(view, manifest);
+  return [...new Set([-1, ...pairs, ...pairs.map((pair) => manifest.signal.baselines[pair])])];
 }

@@ -24,6 +24,7 @@ export async function render({ model, el }) {
   };
   model.on("msg:custom", receive);
   const source = remoteSource(
+    opening.manifest,
     (question) =>
       new Promise((resolve, reject) => {
         const id = String(Math.random()); // every view of the widget hears every answer

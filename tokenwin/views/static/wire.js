@@ -30,14 +30,14 @@ export function fromBase64(text) {
   return bytes;
 }
 
-/** @param {Uint8Array} planes @param {[number, number, number, boolean]} place */
-function readArray(planes, [offset, length, count, floats]) {
+/** @param {Uint8Array} planes @param {[number, number, number, number]} place its unit is 0 for whole numbers */
+function readArray(planes, [offset, length, count, unit]) {
   const codes = new Uint32Array(length);
   for (let plane = 0; plane < count; plane++) {
     const start = offset + plane * length;
     for (let i = 0; i < length; i++) codes[i] |= planes[start + i] << (8 * plane);
   }
-  if (!floats) return codes;
+  if (!unit) return codes;
   const values = new Float32Array(codes.buffer);
   for (let i = 0; i < length; i++) {
     const code = codes[i] - 3;
@@ -46,7 +46,7 @@ function readArray(planes, [offset, length, count, floats]) {
     } else {
       const signed = (code >>> 1) ^ -(code & 1);
       const steps = Math.round(signed / 3);
-      values[i] = steps / STEPS_PER_UNIT + (signed - 3 * steps) * SIDE;
+      values[i] = (steps / STEPS_PER_UNIT + (signed - 3 * steps) * SIDE) * unit;
     }
   }
   return values;
