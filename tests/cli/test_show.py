@@ -2,11 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.builders import MISSING_REASON, PAIR, rollout, run
 from tests.cli.in_process import run_command
-from tests.views.examples import INF, NAN, with_deltas
+from tests.views.examples import INF, NAN, with_controls, with_deltas
 
 # Background colours, as a terminal is told them.
 RED, BLUE, GREY = "48;2;178;24;43m", "48;2;33;102;172m", "48;2;141;141;141m"
@@ -84,9 +85,63 @@ def test_what_cannot_be_coloured_is_explained(show, fields, note):
         (["--rollout", 9], "no rollout 9"),
         (["--teacher", "x"], "teacher / context"),
         (["--tie", "inf"], "tie"),
+        (["--minus", "wrong_answer"], "--context wrong_answer"),
+        (["--loss", "trl-gkd"], "--top-logprobs 20"),
+        (["--sample"], "Name the run once"),
     ],
 )
 def test_bad_input_is_named(show, arguments, message):
     done = show([rollout()], *arguments)
     assert (done.code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_under_a_control_the_colours_and_the_table_are_net_of_it(show, monkeypatch):
+    teachers = {PAIR: [-4, -1], ("teacher", "wrong"): [-7, -0.5]}
+    record = rollout(0, ["up", "down"], [-1, -2], teachers)  # against the student, the signs are the others
+    assert f"{RED}up" in show([record], "--minus", "wrong").stdout
+    monkeypatch.setenv("NO_COLOR", "1")
+    output = show([record], "--minus", "wrong").stdout
+    assert "Control: teacher / wrong." in output
+    assert [line.split() for line in output.strip().splitlines()[-2:]] == [
+        ["0", "up", "-1.000", "-4.000", "-7.000", "+3.000"],
+        ["1", "down", "-2.000", "-1.000", "-0.500", "-0.500"],
+    ]
+
+
+def test_under_a_loss_the_largest_are_pushes_and_a_clip_is_counted(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    # k3 is e^delta - 1 - delta, and pushes by (e^delta - 1)(1 - p). Past 10 it is capped, and silent.
+    record = rollout(0, ["capped", "twice"], np.log([0.01, 0.25]), {PAIR: np.log([0.5, 0.5])})
+    output = show([record], "--loss", "verl").stdout
+    assert "Loss: verl. Exact. A clip binds on 1 of 2 tokens." in output
+    assert "capped" not in output.partition("The largest pushes:")[2]
+    assert output.strip().splitlines()[-1].split() == ["1", "twice", "-1.386", "-0.693", "0.307", "+0.750"]
+
+
+def test_under_both_the_table_holds_the_runs_values_and_what_they_leave_out(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    whole = with_controls()
+    output = show(whole._records, "--loss", "trl-gkd", "--minus", "control", "--teacher", "big").stdout
+    table = whole.minus("control").with_loss("trl-gkd").tokens().query("rollout == 0 and teacher == 'big'")
+    top = table.loc[table["push"].abs().idxmax()]
+    assert f"leaves out {table['left_out'].mean():.2%} of the probability" in output
+    first = output.strip().splitlines()[-5].split()
+    assert [first[0], *first[-3:]] == [
+        str(top.position),
+        f"{top.loss:.4f}",
+        f"{top.push:+.4f}",
+        f"{top.left_out:.1%}",
+    ]
+
+
+def test_the_sample_needs_no_file(capsys):
+    done = run_command(capsys, "show", "--sample", "--minus", "wrong_answer", "--loss", "sdpo")
+    assert (done.code, "Loss: sdpo." in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("command", ["show", "plot"])
+def test_an_unknown_loss_is_refused_before_the_run_is_read(capsys, tmp_path, command):
+    done = run_command(capsys, command, tmp_path / "absent.parquet", "--loss", "gkd")
+    assert done.code == 2
+    assert "There is no loss 'gkd'. Choose one of slime," in done.stderr

@@ -4,9 +4,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from tests.builders import PAIR, rollout, run
+from tokenwin.inputs.logits import Logits, Reduced, score_fields
 
 NAN, INF = float("nan"), float("inf")
 OTHER = ("big", "full")
+CONTROLS = [("teacher", "control"), ("big", "control")]
 # (align, lo, hi, bins): whole and zoomed, with more tokens than bins and with fewer.
 AXES = [
     ("relative", 0, 1_000_000, 7),
@@ -66,4 +68,24 @@ def seeded_run():
         record = rollout(number, None, logprobs(n), teachers, segment=random.integers(0, 5, n))
         stored = amounts(n, "entropy", "reverse_kl", "forward_kl", "jsd") if n != 50 else {}
         records.append(with_scores(record, amounts(n, "entropy"), stored, {}))
+    return run(*records)
+
+
+def with_controls(lengths=(9, 40, 1, 23), top=4):
+    """PAIR, OTHER and their controls, from logits over 12 tokens. Rollout 3 lacks PAIR's control."""
+    random, records = np.random.default_rng(1), []
+    for number, n in enumerate(lengths):
+        logits = random.normal(0, 2, (n, 12))
+        ids = (logits + random.gumbel(size=logits.shape)).argmax(1)
+        student, *teachers = (
+            Reduced.of(Logits(logits + random.normal(0, spread, logits.shape), np.ones(n, bool)), top)
+            for spread in (0, 1.5, 1, 1, 0.3)
+        )
+        fields = [score_fields(student, None, ids), *(score_fields(t, student, ids) for t in teachers)]
+        scores = dict.fromkeys([PAIR, OTHER, *CONTROLS], [-1] * n)
+        if number == 3:
+            scores[CONTROLS[0]], fields[3] = None, {}
+        record = rollout(number, [f" w{i}" for i in ids], [-1] * n, scores, ids=ids, reward=number % 2)
+        pieces = {"piece_ids": np.arange(12, dtype=np.int32), "piece_texts": [f" w{i}" for i in range(12)]}
+        records.append(with_scores(record, *fields, **pieces))
     return run(*records)

@@ -6,6 +6,7 @@ import pytest
 
 import tokenwin as tw
 from tests.builders import PAIR, rollout, run
+from tests.views.examples import with_controls
 
 NAN, INF = float("nan"), float("inf")
 OTHER = ("big", "full")
@@ -54,6 +55,27 @@ def test_unscored_misaligned_and_probability_zero_are_set_apart():
 def test_a_wrong_option_is_named(two, options, message):
     with pytest.raises(tw.InputError, match=message):
         tw.heatmap(two, **options)
+
+
+def test_under_a_control_it_shows_the_teacher_minus_the_control():
+    hinted = run(rollout(student=[-9, -9], teachers={PAIR: [-1, -4], ("teacher", "<wrong>"): [-3, -3]}))
+    figure = tw.heatmap(hinted.minus("<wrong>").first(2))
+    assert figure.data[0].z.tolist() == [[2, -1]]
+    assert figure.data[0].colorbar.ticktext[2] == "+2 above &#60;wrong&#62;"
+    assert figure.layout.title.text == "Teacher: teacher / context (minus &#60;wrong&#62;)"
+
+
+def test_under_a_loss_it_shows_the_push_on_that_scale():
+    shown = with_controls().with_loss("trl-gkd")
+    pushes = shown.tokens().query("teacher == 'big' and context == 'full'").groupby("rollout")["push"]
+    means = tw.heatmap(shown, 1, teacher="big").data[0]
+    np.testing.assert_allclose(means.z[:, 0], pushes.mean(), atol=1e-7)
+    assert means.colorbar.title.text.startswith("mean push<br>")
+    single = tw.heatmap(shown.first(40), teacher="big").data[0]
+    np.testing.assert_array_equal(single.z[1], pushes.get_group(1))
+    # The JSD pushes by a sixteenth of a small delta at most: 2 nats become 0.125, and the tie 0.003125.
+    assert single.colorbar.ticktext[2] == "+0.125 training raises"
+    assert single.colorscale[5][0] == pytest.approx(0.5 + 0.003125 / 0.25)
 
 
 def test_plotly_draws_markup_literally(page):

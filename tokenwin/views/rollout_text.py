@@ -64,10 +64,14 @@ def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: f
 
     base, teacher = map(of_units, signal.compared(record, pair))
     columns = {"student": of_units(compared(record, pair)[0]), "teacher": teacher}
-    columns |= ({"control": base} if signal.control else {}) | {"delta": delta(base, teacher)}
+    columns |= {"control": base} if signal.control else {}
     terms = signal.terms(record, pair) if signal.loss else None
     if terms:
         columns |= {"loss": of_units(terms.loss), "push": of_units(terms.push)}
+        if (terms.left_out > 0).any():
+            columns["left out"] = np.maximum.reduceat(terms.left_out, starts)
+    else:
+        columns["delta"] = delta(base, teacher)
     tool = record.segment[starts] == TOOL
     values = np.where(tool | record.misaligned, np.float32(np.nan), columns[signal.word])
     units = [literal("".join(texts[start:end])) for start, end in zip(starts, ends, strict=True)]
@@ -102,6 +106,8 @@ def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: f
 
 
 def _figure(column: str, value: float, signal: Signal) -> str:
+    if column == "left out":
+        return f"{value:.1%}"
     places = places_for(signal.scale) if column in OF_LOSS else 3
     return f"{value:{'+' if column in ('delta', 'push') else ''}.{places}f}"
 

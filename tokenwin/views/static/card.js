@@ -6,10 +6,10 @@ import { figureOf } from "./palette.js";
 import { turnAt, turnStarts } from "./turns.js";
 import {
   DIVERGENCES,
+  METRIC_NAMES,
   isInner,
   jointValue,
   logprobAt,
-  nameOf,
   optional,
   textOf,
   tieOf,
@@ -19,6 +19,7 @@ import {
 import { pairName, pairsIn, scorersIn } from "./view.js";
 
 const LISTED = 10; // alternatives. Python sends the pushes on as many
+const ROUGH = 0.1; // a loss that leaves out this much probability is marked
 
 /** @param {Manifest} manifest @param {number} row */
 export function describeRollout(manifest, row) {
@@ -69,8 +70,9 @@ export function tokenCard(open, position, view, manifest) {
   const measure = { pair: view.pair, baseline: -1, metric: signal.word, tie: 0 };
   const more = DIVERGENCES.flatMap((metric) => {
     const value = jointValue(tokens, { ...measure, metric }, start, end);
-    return Number.isNaN(value) ? [] : [`${nameOf(metric, signal)} ${decimals(value)}`];
+    return Number.isNaN(value) ? [] : [`${METRIC_NAMES[metric]} ${decimals(value)}`];
   });
+  if (signal.control && more.length) more[0] = `against the student: ${more[0]}`;
   if (pairs.length > 1) {
     const difference = jointValue(tokens, { ...measure, baseline: view.versus }, start, end);
     more.unshift(`difference ${signal.loss ? "in push " : ""}${ofSignal(difference)}`);
@@ -81,15 +83,16 @@ export function tokenCard(open, position, view, manifest) {
     const each = Array.from(tokenValues(tokens, measure, start, end), ofSignal);
     more.unshift(`${signal.loss ? "pushes" : "deltas"} ${each.join(", ")}`);
   }
+  const notes = pairs.map((pair) => termNotes(open, pair, start, end));
+  const alike = pairs.length < 2 || notes.every((note) => note.join("") === "exact");
   const net = signal.loss ? "Delta, loss and push are" : "Delta is";
   return [
     head,
     scoresOf(open, start, end, view, manifest),
     ...(signal.control ? [element("div", "tw-muted", `${net} the teacher's minus the control's.`)] : []),
-    ...pairs.flatMap((pair) => {
-      const notes = termNotes(open, pair, start, end);
-      const whose = pairs.length > 1 ? `${pairName(manifest, pair)}: ` : "";
-      return notes.length ? [element("div", "tw-term", whose, ...notes)] : [];
+    ...notes.slice(0, alike ? 1 : 2).flatMap((note, i) => {
+      const whose = alike ? "" : `${pairName(manifest, pairs[i])}: `;
+      return note.length ? [element("div", "tw-term", whose, ...note)] : [];
     }),
     element("div", "tw-muted", more.join(" · ")),
     alternativesAt(open, start, view, manifest),
@@ -143,14 +146,16 @@ function termNotes({ tokens, details }, pair, start, end) {
   const [{ signal }, terms] = [tokens, details.terms?.[pair]];
   const losses = optional(tokens, "loss", pair)?.subarray(start, end);
   if (!terms || !losses || losses.some(Number.isNaN)) return [];
-  const accuracy = accuracyOf(Math.max(...terms.leftOut.subarray(start, end)));
+  const leftOut = Math.max(...terms.leftOut.subarray(start, end));
+  const accuracy = leftOut < ROUGH ? accuracyOf(leftOut) : element("mark", "", accuracyOf(leftOut));
   if (!signal.loss?.clips) return [accuracy];
   const unclipped = new Float32Array(terms.unclipped?.slice(start, end).buffer ?? new ArrayBuffer(0));
   if (unclipped.every(Number.isNaN)) return [accuracy, " · no clip binds"];
   const whole = unclipped.reduce((sum, value, i) => sum + (Number.isNaN(value) ? losses[i] : value), 0);
   const where = signal.control ? " for the teacher or the control" : "";
   return [
-    `${accuracy} · `,
+    accuracy,
+    " · ",
     element("b", "", "a clip binds"),
     `${where}: unclipped, the loss is ${decimals(whole, false, signal.places)}`,
   ];
@@ -187,11 +192,12 @@ function alternativesAt({ tokens, alternatives }, position, view, manifest) {
       );
       const role = pair < 0 ? "student" : pairs.includes(pair) ? "teacher" : "control";
       const name = pair >= 0 && pairs.length > 1 ? pairName(manifest, pair) : `${role}'s top`;
+      const whose = pair < 0 && pairs.length > 1 ? "1st push" : "push";
       const heading = element("span", "tw-muted tw-clipped", name);
       return element(
         "div",
         "",
-        pushes ? element("div", "", heading, element("span", "tw-muted tw-push", "push")) : heading,
+        pushes ? element("div", "tw-heading", heading, element("span", "tw-muted tw-push", whose)) : heading,
         ...entries,
       );
     });

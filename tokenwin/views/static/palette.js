@@ -42,7 +42,7 @@ export function paletteOf(view, scale, theme, signal) {
   const signedLoss = view.metric === "loss" && Boolean(signal.loss?.signed);
   const [below, above] = signedLoss ? [theme.negative, theme.amount] : [theme.lowers, theme.raises];
   const signed = signedLoss || isSigned(view.metric);
-  const tie = view.metric === "gap" ? scale / 50 : Math.fround(tieOf(view, signal));
+  const tie = view.metric === "gap" || signedLoss ? scale / 50 : Math.fround(tieOf(view, signal));
   const edge = Math.min(tie / scale, 0.99);
   // The square root spreads the small values, which are most of them.
   const strength = (/** @type {number} */ value) =>

@@ -20,7 +20,9 @@ export const DIVERGENCES = ["reverse_kl", "forward_kl", "jsd"];
 
 /** No control changes a stored divergence, so its name says what it is from. @param {string} metric @param {Signal} signal */
 export function nameOf(metric, signal) {
-  return METRIC_NAMES[metric] + (signal.control && DIVERGENCES.includes(metric) ? " to the student" : "");
+  return (
+    METRIC_NAMES[metric] + (signal.control && DIVERGENCES.includes(metric) ? " (against the student)" : "")
+  );
 }
 
 /** @param {string} metric */
