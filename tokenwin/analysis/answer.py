@@ -43,20 +43,19 @@ class Answer:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._sums, self._of = findings, findings.sums, findings.figures
         self.effects = {pair: self._effect(pair) for pair in self._sums.run.contents.pairs}
+        self.leads = self._ranked(
+            Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN
+        )
 
     def sentences(self) -> list[str]:
         """A paragraph for each thing that is said."""
         if not self.effects:
             return []
-        leads = [
-            *self._ranked(Effect.HELPS),
-            *self._ranked(Effect.COPIES, Effect.UNCLEAR, Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN),
-        ]
         parts = [
             self._best() if self._ranked(Effect.HELPS) else self._without_slope(),
             self._copies(),
             self._harms(),
-            self._hint(next((pair for pair in leads if self._sums.controls_of(pair)), None)),
+            self._hint(next((pair for pair in self.leads if self._sums.controls_of(pair)), None)),
             self._undecided(),
             self._limits(),
         ]
@@ -95,7 +94,7 @@ class Answer:
         best, *others = self._ranked(Effect.HELPS)
         of, tests = self._of[best], len(others) * (len(others) + 1) // 2
         rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
-        alone = len(self._ranked(*set(Effect) - {Effect.CONTROL})) == 1
+        alone = len(self.leads) == 1
         yield f"{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
         if best.context != NO_HINT:
             if np.isnan(of("reward_slope_answer").value):
@@ -130,10 +129,8 @@ class Answer:
 
     def _without_slope(self) -> Iterator[str]:
         """Where no slope is positive, or none is known and only the weaker evidence is left."""
-        if quiet := self._ranked(Effect.NO_SIGNAL):
-            if len(quiet) == len(self._ranked(*set(Effect) - {Effect.CONTROL})):
-                yield f"There is nothing to learn from {_listed(quiet)}: every token is a tie."
-                return
+        if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
+            yield f"There is nothing to learn from {_listed(quiet)}: every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
             if len(self._ranked(Effect.COPIES, Effect.HARMS, Effect.LITTLE, Effect.UNCLEAR)) > 1:
                 beyond = ", other than on the final answer" if self._ranked(Effect.COPIES) else ""
@@ -174,20 +171,26 @@ class Answer:
 
     def _hint(self, pair: Pair | None) -> Iterator[str]:
         """Of the first pair that has controls. The table has the others."""
-        for control in self._sums.controls_of(pair) if pair else ():
-            assert pair
-            net, auroc = (self._of[pair](name, control) for name in ("net_reward_slope", "net_auroc"))
-            if is_null(Pair(pair.teacher, control), self._sums.run) or np.isnan([net.low, auroc.low]).all():
-                continue  # against the student itself, all that was said is the hint's doing
-            claims = []
-            if not np.isnan(net.low):
-                doubt = (
-                    "" if self._of[pair].is_clear("net_reward_slope", 0, control) else " (not clearly any)"
-                )
-                claims.append(f"adds {slope.per_step(net)} to a 10% step{doubt}")
-            if not np.isnan(auroc.low):
-                claims.append(f"tells right from wrong with AUROC {_bracketed(auroc)}")
-            yield f"Against {_CONTROL_WORDS[control]}, the hint of {pair} {', and '.join(claims)}."
+        if pair is None:
+            return
+        of = self._of[pair]
+        # Against the student itself, all that was said is the hint's doing.
+        controls = [c for c in self._sums.controls_of(pair) if not is_null(Pair(pair.teacher, c), self._sums.run)]
+        gains = [
+            f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}"
+            + ("" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)")
+            for control in controls
+            if not np.isnan((net := of("net_reward_slope", control)).low)
+        ]
+        aurocs = [
+            f"{_bracketed(auroc)} against {_CONTROL_WORDS[control]}"
+            for control in controls
+            if not np.isnan((auroc := of("net_auroc", control)).low)
+        ]
+        if gains:
+            yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
+        elif aurocs:
+            yield f"What the hint of {pair} changes tells right from wrong with AUROC {', and '.join(aurocs)}."
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):
@@ -222,9 +225,10 @@ class Answer:
             "it" if len(pairs) == 1 else str(pair),
         )
         needed = float(f"{n * np.clip(times[pair], 1.5, _MOST_TIMES_MORE):.2g}")
-        measured = self._change(pair, whose)
+        found = self._of[pair]("reward_slope")
+        among = ", which may be chance among so many figures" if found.low > 0 or found.high < 0 else ""
         return (
-            f"As measured, {measured}; to confirm an effect of that size would take "
+            f"As measured, {self._change(pair, whose)}{among}. To confirm an effect of that size would take "
             f"{'over' if times[pair] > _MOST_TIMES_MORE else 'about'} {needed:,.0f} rollouts, not {n:,}."
         )
 

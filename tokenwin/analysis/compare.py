@@ -1,15 +1,16 @@
 """Runs side by side, each set against the first: paired by problem where they share problems."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
-from tokenwin.analysis.metrics import OF_PAIRS, OF_ROLLOUTS, Metric, against, pass_at
+from tokenwin.analysis.metrics import MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
 from tokenwin.analysis.pairing import Pairing
 from tokenwin.analysis.sums import RunSums
 from tokenwin.errors import InputError, count, warn
@@ -26,16 +27,26 @@ _COLUMNS = [
     *("value", "low", "high", "n_problems"),
     *("difference", "difference_low", "difference_high", "n_shared", "note"),
 ]
+_NUMBER = r"(\d+(?:\.\d+(?=k))?)(k(?![a-z]))?"
 # The first that fits gives the step: "step_200_epoch_1" is step 200.
 _STEPS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"(?:step|checkpoint|ckpt|(?<![a-z])iter(?:ation)?)[-_ =]?(\d+)",
-        r"epoch[-_ =]?(\d+)",
-        r"^(\d+)$",
+        r"(?:step|checkpoint|ckpt|(?<![a-z])iter(?:ation)?)[-_ =]?" + _NUMBER,
+        r"epoch[-_ =]?" + _NUMBER,
+        f"^{_NUMBER}$",
     )
 ]
+_FIRST = re.compile(r"(?<![a-z])(?:base|baseline|init|initial|start|before)(?![a-z])", re.IGNORECASE)
+_LAST = re.compile(r"(?<![a-z])(?:final|last|latest|best|end|after)(?![a-z])", re.IGNORECASE)
+_ROUNDING = 1e-6
 _NAMED = 3
+
+
+class _Row(NamedTuple):
+    cells: list[Any]
+    change: Estimate
+    is_main: bool
 
 
 @dataclass
@@ -64,6 +75,7 @@ def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = 
     `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
     A single run that holds several steps of training is split by step.
     The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
+    `changed` says whether a difference is clear of chance, allowing for their number; null if it cannot tell.
     """
     table, cautions = comparison(runs, tie, include_misaligned)
     for caution in cautions:
@@ -87,16 +99,34 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
         sources = np.array([record.source or ALL for record in run.contents.index])
         sums = RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         sides.append(_Side(str(name), _step(str(name), run), sums, pairing.problems(name, run), sources))
-    if all(side.step is not None for side in sides):
-        sides.sort(key=lambda side: side.step or 0)
+    if any(side.step is not None for side in sides) and not np.isnan(list(map(_place, sides))).any():
+        sides.sort(key=_place)
     several = any(len(set(side.sources)) > 1 for side in sides)
     k = min(int(np.unique(side.problems, return_counts=True)[1].min()) for side in sides)
-    rows: list[list[Any]] = []
+    rows: list[_Row] = []
     for side in sides:
         for source in (ALL, *sorted(set(side.sources.tolist()) - {ALL})) if several else (ALL,):
             for pair in (None, *side.sums.run.contents.pairs):
                 rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
-    return pd.DataFrame(rows, columns=_COLUMNS), list(dict.fromkeys(_cautions(sides, pairing)))
+    table = pd.DataFrame([row.cells for row in rows], columns=_COLUMNS).assign(changed=_changed(rows))
+    return table, list(dict.fromkeys(_cautions(sides, pairing)))
+
+
+def _place(side: _Side) -> float:
+    """NaN if neither a step nor the name says where in training the run belongs."""
+    if side.step is not None:
+        return side.step
+    return np.inf if _LAST.search(side.name) else -1 if _FIRST.search(side.name) else np.nan
+
+
+def _changed(rows: list[_Row]) -> Any:
+    """By Bonferroni's correction. The main metrics are counted apart, or the many others would drown them."""
+    tests = Counter(row.is_main for row in rows if not np.isnan(row.change.low))
+    clear = [
+        None if np.isnan(change.low) else abs(change.value) > _ROUNDING and change.differs_from(0, tests[main])
+        for _, change, main in rows
+    ]
+    return pd.array(clear, "boolean")
 
 
 def _by_step(run: Run) -> dict[str, Run]:
@@ -109,9 +139,9 @@ def _by_step(run: Run) -> dict[str, Run]:
     }
 
 
-def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[list[Any]]:
+def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[_Row]:
     chosen: dict[tuple[str, str | None], Metric] = {
-        (name, None): m for name, m in (OF_PAIRS if pair else OF_ROLLOUTS).items()
+        (name, None): m for name, m in (of_pairs(side.sums.signal) if pair else OF_ROLLOUTS).items()
     }
     if pair is None and k > 1:
         chosen[pass_at(k).name, None] = pass_at(k)
@@ -121,12 +151,13 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
     totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
         own, change = metric.estimate(totals), metric.difference(*both) if both else UNKNOWN
-        yield [
+        cells = [
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
             *(change.value, change.low, change.high, n_shared),
             metric.note(own, side.sums, pair or STUDENT_PAIR) or (_note_on(change) if base else None),
         ]
+        yield _Row(cells, change, source == ALL and (name in MAIN or name.startswith("pass@")))
 
 
 def _matched(
@@ -135,7 +166,8 @@ def _matched(
     """The two tables that a difference is taken between, and how many problems they share."""
     ours, theirs = side.rows_of(source), base.rows_of(source)
     base_pair = _counterpart(pair, side, base) if pair else None
-    if not theirs.any() or (pair and not base_pair):
+    alike = side.sums.signal.label == base.sums.signal.label
+    if not theirs.any() or (pair and not (base_pair and alike)):
         return None, 0
     shared = np.intersect1d(side.problems_of(pair, ours), base.problems_of(base_pair, theirs))
     if not len(shared):  # another seed, so that the two are resampled independently
@@ -169,7 +201,8 @@ def _step(name: str, run: Run) -> int | None:
     for text in (name, student.name, student.label, student.weight_version):
         for pattern in _STEPS:
             if found := pattern.findall(str(text)):
-                return int(found[-1])
+                number, thousands = found[-1]
+                return round(float(number) * 1000) if thousands else int(number)
     return None
 
 
@@ -186,6 +219,9 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
                 f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
                 "tools. They are paired all the same."
             )
+        yield from _teacher_cautions(base, side)
+        if len(labels := dict.fromkeys(run.contents.signal.label or "the plain delta" for run in runs)) > 1:
+            yield f"{these} show different things, {' and '.join(labels)}, so only the rollouts compare."
         if runs[0].contents.windows != runs[1].contents.windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({s.student and s.student.tokenizer_fingerprint for s in (ours, theirs)} - {None}) > 1:
@@ -202,6 +238,20 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
             yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
     yield from _template_cautions(sides)
     yield from _verdict_cautions(sides)
+
+
+def _teacher_cautions(base: _Side, side: _Side) -> Iterator[str]:
+    ours, theirs = (s.sums.run.contents.provenance.settings for s in (side, base))
+    for pair in side.sums.run.contents.pairs:
+        if (other := _counterpart(pair, side, base)) is None:
+            continue
+        if other != pair:
+            yield f"{pair} of {side.name} is set against {other} of {base.name}, which has none of its name."
+            continue
+        own, its = (facts and facts.model for facts in (ours.of_pair(pair), theirs.of_pair(other)))
+        is_student = ours.student and theirs.student and (own, its) == (ours.student.model, theirs.student.model)
+        if own and its and own != its and not is_student:  # a student that teaches itself is meant to change
+            yield f"The teacher {pair.teacher} is {its} in {base.name}, but {own} in {side.name}."
 
 
 def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:

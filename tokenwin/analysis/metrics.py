@@ -122,6 +122,8 @@ class Metric:
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
         if any(unjudged[who] for who in self.judges):
             return NOT_PASS_OR_FAIL
+        if self.without == _GRADED_SAMPLES and verdicts.has_rewards:
+            return _SAMPLES if not sums.tables[pair]["own.n"].any() else "none of its own answers was graded"
         if self.question == OUTCOME and not verdicts.has_rewards and not verdicts.has_column:
             return _REWARDS
         return (self.question == OUTCOME and caveats.why_no_signal(sums, pair)) or self.without
@@ -224,7 +226,11 @@ OF_PAIRS = _by_name(
 )
 # fmt: on
 METRICS = OF_ROLLOUTS | OF_PAIRS
-
+# What a comparison leads with.
+MAIN = (
+    *("accuracy", "mean_reward", "length", "cut_share", "reward_slope", "mean_delta", "mean_push"),
+    *("teacher_share", "auroc", "auroc_within", "rank_correlation", "rank_correlation_within", "reverse_kl"),
+)
 
 # These compare the teacher with the student, so they mean nothing once a control is the baseline.
 _OF_PLAIN_DELTAS = ("k1", "k2", "k3", "ess_fraction")

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from tokenwin.analysis.answer import Answer, Effect
-from tokenwin.analysis.bootstrap import MIN_PROBLEMS, ratio
+from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, ratio
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
-from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import metrics_table
 from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.sums import CONTROLS, RunSums
@@ -43,6 +43,8 @@ class Report:
     counts: dict[str, int]
     answer: list[str]
     effects: dict[Pair, Effect]
+    leads: list[Pair]
+    figures: dict[Pair, PairFigures]
     summary: pd.DataFrame
     metrics: pd.DataFrame
     findings: pd.DataFrame
@@ -55,6 +57,17 @@ class Report:
     def mean_reward(self) -> float:
         rollouts = self.sums.rollouts
         return float(ratio(rollouts["reward"].sum(), rollouts["rewarded"].sum()))
+
+    @property
+    def pushing_pairs(self) -> list[Pair]:
+        """Those that push some token, other than by noise or as a control. The most promising is first."""
+        tokens = self.pushed_tokens
+        pushing = set(zip(tokens["teacher"], tokens["context"], strict=True))
+        return [pair for pair in self.leads if pair in pushing]
+
+    def estimate(self, pair: Pair, metric: str, control: str | None = None) -> Estimate:
+        """`metric` is named as without a loss."""
+        return self.figures[pair](metric, control)
 
     def as_json(self) -> dict[str, Any]:
         tables = {
@@ -96,6 +109,8 @@ def report_on(run: Run, tie: float) -> Report:
         counts,
         answer.sentences(),
         answer.effects,
+        answer.leads,
+        findings.figures,
         summary_table(sums.tables, run.contents),
         metrics,
         findings.table(),
@@ -148,15 +163,11 @@ def _loss_cautions(sums: RunSums) -> Iterator[str]:
         for column in ("all.n", "left out.n", "left out.sum")
     )
     if approximate:
-        more = f"{rescoring()} --top-logprobs {loss.top_k}" if loss.top_k else ""
+        more = f"{rescoring()} --top-logprobs {loss.top_k}"
         yield (
-            f"{name} is approximate on {approximate / n:.0%} of tokens, where the stored top tokens leave out "
-            f"{left_out / approximate:.2%} of the probability on average."
-            + (
-                f" To make it exact, store its top {loss.top_k}: {more}"
-                if more and loss.temperature == 1
-                else ""
-            )
+            f"{name} is approximate on {approximate / n:.0%} of tokens, where the stored top tokens leave "
+            f"out {left_out / approximate:.2%} of the probability on average."
+            + (f" To make it exact: {more}" if loss.top_k and loss.temperature == 1 else "")
         )
     elif n:
         yield f"{name} is exact on every token."

@@ -58,16 +58,22 @@ def alignment(totals: Totals, scores: Floats) -> Draws:
     return ratio(covariance, np.sqrt(of_rewards * of_scores)), moments.n_mixed
 
 
-def per_step(found: Estimate) -> str:
-    """The change in reward from one STEP, to the digits that its 95% interval allows."""
+def per_step(found: Estimate, digits: int | None = None) -> str:
+    """The change in reward from one STEP, with its 95% margin."""
     change, margin = STEP * found.value, STEP * (found.high - found.value)
     if np.isnan(change):
         return "-"
-    size = margin if margin > _ROUNDING else abs(change)
-    digits = max(1 - int(np.floor(np.log10(size))), 0) if size > _ROUNDING else 3
-    return f"{round(change, digits) + 0:+.{digits}f}" + (
-        "" if np.isnan(margin) else f" \u00b1 {margin:.{digits}f}"
-    )
+    digits = digits_for(found) if digits is None else digits
+    text = f"{round(change, digits) + 0:+.{digits}f}"
+    return text if np.isnan(margin) else f"{text} \u00b1 {margin:.{digits}f}"
+
+
+def digits_for(*found: Estimate) -> int:
+    """Two of the widest margin, or of the largest figure where none has a margin."""
+    for sizes in ([e.high - e.value for e in found], [abs(e.value) for e in found]):
+        if (size := STEP * np.nan_to_num(sizes).max(initial=0)) > _ROUNDING:
+            return max(1 - int(np.floor(np.log10(size))), 0)
+    return 3
 
 
 def times_more_needed(found: Estimate, tests: int) -> float:

@@ -7,7 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-from tokenwin.cli.options import DEFAULT_RUN, DEFAULT_TIE, READABLE, ResponseKey, RightAbove, Tie, Tokenizer
+from tokenwin.cli.options import (
+    DEFAULT_RUN,
+    DEFAULT_TIE,
+    READABLE,
+    LossName,
+    Minus,
+    ResponseKey,
+    RightAbove,
+    Tie,
+    Tokenizer,
+    UseSample,
+    viewed,
+)
 from tokenwin.errors import InputError, warn
 from tokenwin.files import check_writable, expanded, replacing
 from tokenwin.text.literal import literal
@@ -38,13 +50,18 @@ def report(
     tokenizer: Tokenizer = None,
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
+    loss: LossName = None,
+    minus: Minus = None,
+    sample: UseSample = False,
 ) -> None:
-    """Say what each teacher would teach, with intervals, and what looks wrong."""
+    """Say which teacher points towards reward, what each would teach, and what looks wrong."""
     from tokenwin.analysis.report import report_on
     from tokenwin.inputs.load import load
+    from tokenwin.inputs.sample import sample_file
     from tokenwin.run.run import Run
 
-    paths = run_files or [DEFAULT_RUN]
+    _refuse_both(run_files, sample)
+    paths = [sample_file("run")] if sample else run_files or [DEFAULT_RUN]
     output = _checked(output, paths)
     page = output if output and output.suffix.lower() != ".json" else None
     if page and len(paths) > 1:
@@ -55,18 +72,19 @@ def report(
     for path in paths:
         run = load(path, tokenizer, response_key=response_key)
         run = run if right_above is None else Run(run.contents.with_threshold(right_above))
+        run = viewed(run, right_above=None, minus=minus, loss=loss)  # the report says if a threshold is unused
         found = report_on(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         if not json:
             from tokenwin.views.report_text import print_report
 
             if contents:
                 print()
-            print_report(found, str(path))
+            print_report(found, "The sample" if sample else str(path))
         contents.append({"run": str(path), **found.as_json()})
         if page:
             from tokenwin.views.report_page import write_report
 
-            write_report(found, path.name, page)
+            write_report(found, "The sample" if sample else path.name, page)
         del run, found  # so that one run is in memory at a time
     _write_json(contents if len(paths) > 1 else contents[0], json, output)
     _say_written(output)
@@ -74,13 +92,13 @@ def report(
 
 def compare(
     run_files: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
             metavar="RUN",
             help="Two or more, or one folder, of runs or of a trainer's steps.",
             show_default=False,
         ),
-    ],
+    ] = None,
     json: Json = False,
     output: Output = None,
     tie: Tie = DEFAULT_TIE,
@@ -88,21 +106,35 @@ def compare(
     tokenizer: Tokenizer = None,
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
+    loss: LossName = None,
+    minus: Minus = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Compare the two real runs that come with tokenwin.")
+    ] = False,
 ) -> None:
     """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
     from tokenwin.analysis.compare import comparison
     from tokenwin.analysis.report import cautions_of_runs
     from tokenwin.inputs.load import load_each, read_run
     from tokenwin.inputs.rows.columns import Keys
+    from tokenwin.inputs.sample import sample_file
     from tokenwin.run.records import Detail
     from tokenwin.run.run import Run
 
+    _refuse_both(run_files, sample)
+    run_files = [sample_file("run"), sample_file("360M")] if sample else run_files or []
     output, keys = _checked(output, run_files), Keys(response=response_key)
     if len(run_files) == 1 and os.path.isdir(folder := expanded(run_files[0])):
         found = list(load_each(folder, tokenizer, keys).items())
     else:
         found = [(path, read_run(path, tokenizer, keys)) for path in run_files]
-    runs = dict(zip(_names([path for path, _ in found]), (run for _, run in found), strict=True))
+    names = ["135M", "360M"] if sample else _names([path for path, _ in found])
+    runs = {}
+    for name, (_, run) in zip(names, found, strict=True):
+        try:
+            runs[name] = viewed(run, right_above=None, minus=minus, loss=loss)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
     if right_above is not None:  # the cautions name the runs where it decides nothing
         runs = {name: Run(run.contents.with_threshold(right_above)) for name, run in runs.items()}
     table, cautions = comparison(runs, tie, include_misaligned)
@@ -129,6 +161,11 @@ def compare(
 
         write_comparison(table, cautions, output)
     _say_written(output)
+
+
+def _refuse_both(run_files: list[Path] | None, sample: bool) -> None:
+    if sample and run_files:
+        raise InputError("Give a run or --sample, not both.")
 
 
 def _names(paths: list[Path]) -> list[str]:

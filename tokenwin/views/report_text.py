@@ -12,9 +12,10 @@ from rich.text import Text
 from tokenwin.analysis.report import Report
 from tokenwin.errors import count
 from tokenwin.text.literal import literal
-from tokenwin.views import wording
+from tokenwin.views import comparison_wording, wording
 
-_MAX_FINDINGS, _MAX_PUSHED_PAIRS = 5, 2  # so that it stays about one screen
+_MAX_FINDINGS, _MAX_PUSHED_PAIRS = 5, 2  # so that it stays short
+_IN_THE_ANSWER = ("reward_rises", "reward_falls", "copies_answer", "hint_helps", "hint_informs")
 _GAP = 2  # between a table's columns
 _COLOURS = {"problem": "bold red", "caution": "bold yellow", "note": "bold green"}
 
@@ -22,43 +23,51 @@ _COLOURS = {"problem": "bold red", "caution": "bold yellow", "note": "bold green
 def print_report(report: Report, title: str) -> None:
     console = _console()
     _say(console, f"{title}: {wording.headline(report)}", style="bold")
+    if report.answer:
+        console.print()
+    for paragraph in report.answer:
+        _say(console, paragraph)
     _print_table(console, wording.summary_cells(report))
-    pushed = report.pushed_tokens.groupby(["teacher", "context"], sort=False)
-    for (teacher, context), rows in list(pushed)[:_MAX_PUSHED_PAIRS]:
+    if baselines := wording.free_baselines(report):
+        _say(console, baselines)
+    for pair in report.pushing_pairs[:_MAX_PUSHED_PAIRS]:
+        rows = report.pushed_tokens
+        rows = rows[(rows["teacher"] == pair.teacher) & (rows["context"] == pair.context)]
         sides = (
             f"{verb} {' '.join(map(_quoted, texts[:5]))}"
             for verb, side in (("raises", "raised"), ("lowers", "lowered"))
             if (texts := rows[rows["direction"] == side]["text"].tolist())
         )
-        _say(console, f"{teacher} / {context} {'; '.join(sides)}")
+        _say(console, f"{pair} {'; '.join(sides)}")
 
-    findings = wording.grouped_findings(report)
-    console.print()
-    for finding in findings[:_MAX_FINDINGS]:
-        row, examples = finding.row, ", ".join(str(example["rollout"]) for example in finding.row["examples"])
-        _say(console, f"{finding.who}: {row['text']}" if finding.who else row["text"], row["severity"])
-        also = f" Also under {', '.join(finding.also)}." if finding.also else ""
-        _say(console, f"{row['advice']}{examples and f' See rollouts {examples}.'}{also}", " ", "dim")
-    if len(findings) > _MAX_FINDINGS:
-        names = ", ".join(finding.row["finding"] for finding in findings[_MAX_FINDINGS:])
-        _say(
-            console,
-            f"And {count(len(findings) - _MAX_FINDINGS, 'more finding')}: {names}. See --output report.html.",
-        )
-    if not findings:
-        _say(console, "No findings.")
-    if report.cautions or report.unanswered:
+    findings = [finding for finding in wording.grouped_findings(report) if finding.name not in _IN_THE_ANSWER]
+    if findings:
         console.print()
-    for line in (*report.cautions, *report.unanswered):
+    for finding in findings[:_MAX_FINDINGS]:
+        _print_finding(console, finding)
+    if rest := [finding.name for finding in findings[_MAX_FINDINGS:]]:
+        _say(console, f"And {count(len(rest), 'more finding')}: {', '.join(rest)}. See --output report.html.")
+    if last := [*wording.no_findings(report), *report.cautions, *report.unanswered]:
+        console.print()
+    for line in last:
         _say(console, line)
+
+
+def _print_finding(console: Console, finding: wording.Finding) -> None:
+    first, *others = finding.cases
+    _say(console, first.text if first.pair.is_student else f"{first.pair}: {first.text}", finding.severity)
+    examples = ", ".join(str(example["rollout"]) for example in first.examples)
+    also = ", ".join(f"{case.pair} ({case.figure})" for case in others)
+    more = (examples and f" See rollouts {examples}.") + (also and f" Also under {also}.")
+    _say(console, finding.advice + more, " ", "dim")
 
 
 def print_comparison(table: pd.DataFrame) -> None:
     console = _console()
-    _say(console, f"Changes are from {table['run'].iloc[0]}. Brackets hold 95% intervals.", style="bold")
-    for cells in wording.comparison_cells(table, wording.main_metrics(table)):
+    _say(console, comparison_wording.legend(table), style="bold")
+    for cells in comparison_wording.tables(table, comparison_wording.main_metrics(table)):
         _print_table(console, cells)
-    for note in wording.comparison_notes(table):
+    for note in comparison_wording.notes(table):
         _say(console, note)
 
 
@@ -92,7 +101,9 @@ def _print_table(console: Console, cells: wording.Cells) -> None:
     if not cells:
         return
     labels, *columns = ([literal(cell) for cell in column] for column in zip(*cells, strict=True))
-    label_width, *widths = (max(map(cell_len, column)) for column in (labels, *columns))
+    label_width, *widths = (
+        max(map(cell_len, "\n".join(column).split("\n"))) for column in (labels, *columns)
+    )
     needed = sum(widths) + _GAP * len(widths)
     label_width = min(label_width, max(console.width - needed, console.width * 2 // 5))
     groups: list[list[list[str]]] = []

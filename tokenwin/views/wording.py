@@ -1,45 +1,41 @@
-"""A report and a comparison as rows of text, which the terminal and the page both show."""
+"""A report as rows of text, which the terminal and the page both show."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from tokenwin.analysis.compare import ALL
+from tokenwin.analysis import slope
+from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
 from tokenwin.analysis.metrics import Unit, unit_of
-from tokenwin.analysis.report import NO_ACCURACY, Report
+from tokenwin.analysis.report import Report
+from tokenwin.analysis.sums import CONTROLS, NO_HINT
 from tokenwin.errors import count
-from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
+from tokenwin.run.records import STUDENT_PAIR, Pair
 
 Cells = list[list[str]]
 """A table, its heading first."""
 
-_MAIN = (
-    "accuracy",
-    "length",
-    "cut_share",
-    "mean_delta",
-    "teacher_share",
-    "auroc",
-    "auroc_within",
-    "reverse_kl",
-)
-# Each is a main metric where the one beside it is missing.
-_STAND_INS = {
-    "mean_reward": "accuracy",
-    "rank_correlation": "auroc",
-    "rank_correlation_within": "auroc_within",
-}
+_MINUS = {NO_HINT: "no hint", "wrong_answer": "wrong answer", "other_solution": "other solution"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A finding as it holds for one pair, or for the student's rollouts."""
+
+    pair: Pair
+    text: str
+    figure: str
+    examples: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One finding, told for the first pair that has it."""
-
-    row: dict[Any, Any]
-    who: str | None
-    also: list[str]
+    name: str
+    severity: str
+    advice: str
+    cases: list[Case]
 
 
 def figure(value: float, metric: str, *, signed: bool = False) -> str:
@@ -50,13 +46,16 @@ def figure(value: float, metric: str, *, signed: bool = False) -> str:
         return f"{value:{sign}.0%}" if abs(value) >= 0.1 or not value else f"{value:{sign}.1%}"
     if unit is Unit.CORRELATION:
         return f"{round(value, 2) + 0:+.2f}"
-    if unit is Unit.REWARD and 0 < abs(value) < 0.1:  # rewards come on any scale
+    sign = "+" if unit in (Unit.SIGNED, Unit.SLOPE) else sign
+    if unit in (Unit.REWARD, Unit.SLOPE) and 0 < abs(value) < 0.1:  # rewards come on any scale
         return f"{value:{sign}#.3g}" if abs(value) > 1e-12 else f"{0:{sign}.3f}"
+    if ("push" in metric or metric == "mean_loss") and 1e-6 < abs(value) < 0.01:  # and so do losses
+        return f"{value:{sign}.{1 - int(np.floor(np.log10(abs(value))))}f}"
     if unit is Unit.TOKENS:
         return f"{value:{sign},.0f}"
     if unit is Unit.AUROC:
         return f"{value:{sign}.2f}"
-    return f"{round(value, 3) + 0:{'+' if unit is Unit.SIGNED else sign}.3f}"
+    return f"{round(value, 3) + 0:{sign}.3f}"
 
 
 def with_interval(value: float, low: float, high: float, metric: str, *, signed: bool = False) -> str:
@@ -70,7 +69,7 @@ def headline(report: Report) -> str:
     parts += _grades(report) or ["no rewards"]
     lengths = report.sums.rollouts["length"][report.sums.rollouts["length_known"]]
     parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
-    parts += [f"tie {report.sums.tie:g}"]
+    parts += filter(None, [report.sums.signal.label, f"tie {report.sums.tie:g}"])
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
 
 
@@ -86,109 +85,114 @@ def _grades(report: Report) -> list[str]:
 
 
 def summary_cells(report: Report) -> Cells:
-    table = report.summary
-    title, ranking = (
-        ("reward rank correlation", "rank_correlation") if "rank_correlation" in table else ("AUROC", "auroc")
-    )
-    plain = ("teacher_share", "student_share", f"{ranking}_within", f"{ranking}_length")
-    cells = [["teacher / context", "tokens", "mean delta", "raises", "lowers", title, "within", "by length"]]
-    for row in table.to_dict("records"):
-        mean, ranked = (
-            with_interval(row[m], row[f"{m}_low"], row[f"{m}_high"], m) for m in ("mean_delta", ranking)
-        )
-        raises, lowers, within, length = (figure(row[name], name) for name in plain)
-        who = f"{row['teacher']} / {row['context']}"
-        cells.append([who, f"{row['n_tokens']:,}", mean, raises, lowers, ranked, within, length])
-    for name, heading in (("teacher_accuracy", "own answers"), ("teacher_reward", "own reward")):
-        if name in table:
-            _add_column(cells, heading, [figure(value, name) for value in table[name]])
-    if "n_shared" in table:
-        means = [figure(value, "mean_delta") for value in table["shared_mean_delta"]]
-        _add_column(cells, f"on {table['n_shared'].iloc[0]} shared", means)
+    """A row per pair. The reward slope leads where there is one, as it is the better evidence."""
+    table, figures = report.summary, _Figures(report)
+    sloped = any(np.isfinite(e.value) for e in figures.estimates("reward_slope"))
+    columns = {"teacher / context": list(map(str, report.effects))}
+    columns |= _slope_columns(report, figures) if sloped else _ranking_columns(report, figures)
+    for name, heading in (("teacher_accuracy", "own\nanswers"), ("teacher_reward", "own\nreward")):
+        columns[heading] = figures.plain(name)
+    if (shared := report.sums.signal.named("shared_mean_delta")) in table:
+        columns[f"on {table['n_shared'].iloc[0]} shared"] = [figure(value, shared) for value in table[shared]]
     if "coverage" in table:
-        _add_column(
-            cells, "coverage", ["-" if share != share else f"{share:.1%}" for share in table["coverage"]]
-        )
+        columns["coverage"] = ["-" if share != share else f"{share:.1%}" for share in table["coverage"]]
     left_out = table[["n_unscored", "n_zero", "n_misaligned"]].sum(axis=1) - table.get("n_joined", 0)
     if left_out.any():
-        _add_column(cells, "left out", [f"{n:,}" for n in left_out])
-    return _without_empty_columns(cells)
+        columns["left out"] = [f"{n:,}" for n in left_out]
+    filled = [[heading, *cells] for heading, cells in columns.items() if set(cells) - {"-"}]
+    return list(map(list, zip(*filled, strict=True)))
+
+
+class _Figures:
+    """A metric of each pair in turn, by the name that it has without a loss."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def estimates(self, name: str, control: str | None = None) -> list[Estimate]:
+        return [self._report.estimate(pair, name, control) for pair in self._report.effects]
+
+    def plain(self, name: str, control: str | None = None) -> list[str]:
+        return [figure(e.value, self._report.sums.signal.named(name)) for e in self.estimates(name, control)]
+
+    def bracketed(self, name: str) -> list[str]:
+        named = self._report.sums.signal.named(name)
+        return [with_interval(e.value, e.low, e.high, named) for e in self.estimates(name)]
+
+
+def _slope_columns(report: Report, figures: _Figures) -> dict[str, list[str]]:
+    steps = {
+        "reward after\na 10% step": figures.estimates("reward_slope"),
+        "of that, on\nthe answer": figures.estimates("reward_slope_answer"),
+        **{f"minus\n{_MINUS[c]}": figures.estimates("net_reward_slope", c) for c in CONTROLS},
+    }
+    digits = slope.digits_for(*steps["reward after\na 10% step"])
+    title, ranking = _ranking(report)
+    return {
+        "verdict": [effect.value for effect in report.effects.values()],
+        **{
+            heading: [slope.per_step(e, digits).replace(" ", "") for e in estimates]
+            for heading, estimates in steps.items()
+        },
+        title: figures.plain(ranking),
+        f"mean\n{report.sums.signal.word}": figures.plain("mean_delta"),
+    }
+
+
+def _ranking_columns(report: Report, figures: _Figures) -> dict[str, list[str]]:
+    title, ranking = _ranking(report)
+    return {
+        "tokens": [f"{n:,}" for n in report.summary["n_tokens"]],
+        f"mean {report.sums.signal.word}": figures.bracketed("mean_delta"),
+        "raises": figures.plain("teacher_share"),
+        "lowers": figures.plain("student_share"),
+        title: figures.bracketed(ranking),
+        "within a\nproblem": figures.plain(f"{ranking}_within"),
+        **{f"AUROC minus\n{_MINUS[c]}": figures.plain("net_auroc", c) for c in CONTROLS},
+    }
+
+
+def _ranking(report: Report) -> tuple[str, str]:
+    by_reward = report.sums.run.contents.verdicts.rewards_only
+    return ("reward rank\ncorrelation", "rank_correlation") if by_reward else ("AUROC", "auroc")
+
+
+def free_baselines(report: Report) -> str | None:
+    """What is known of a rollout with no teacher, which a teacher has to beat."""
+    title, ranking = _ranking(report)
+    parts = list(_free_rankings(report, title.replace("\n", " "), ranking))
+    if not np.isnan((sharper := report.estimate(STUDENT_PAIR, "sharpening_slope")).value):
+        parts.append(f"lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}")
+    return f"With no teacher: {'; '.join(parts)}." if parts else None
+
+
+def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
+    for pair in report.effects:
+        own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
+        if not np.isnan(own + length):
+            yield (
+                f"the student's own log-prob gives {title} {figure(own, ranking)}, "
+                f"and length {figure(length, ranking)}"
+            )
+            return
 
 
 def grouped_findings(report: Report) -> list[Finding]:
-    found: dict[tuple[str, str], Finding] = {}
+    """Each pair keeps its own figure and examples."""
+    found: dict[tuple[str, object, str], Finding] = {}
     for row in report.findings.to_dict("records"):
-        who = f"{row['teacher']} / {row['context']}" if isinstance(row["teacher"], str) else None
-        first = found.setdefault((row["finding"], row["text"][:9]), Finding(row, who, []))
-        if first.row is not row and who:
-            first.also.append(who)
+        pair = Pair(row["teacher"], row["context"]) if isinstance(row["teacher"], str) else STUDENT_PAIR
+        control = row["control"] if isinstance(row["control"], str) else None
+        new = Finding(row["finding"], row["severity"], row["advice"], [])
+        finding = found.setdefault((new.name, control, new.advice), new)
+        own = Estimate(row["value"], row["low"], row["high"], np.nan, 0)
+        is_slope = unit_of(row["metric"]) is Unit.SLOPE
+        brief = slope.per_step(own) if is_slope else figure(own.value, row["metric"])
+        finding.cases.append(Case(pair, row["text"], brief, row["examples"]))
     return list(found.values())
 
 
-def main_metrics(comparison: pd.DataFrame) -> set[str]:
-    """Those that the terminal shows, and that the page draws."""
-    unjudged = set(comparison["metric"][comparison["note"] == NOT_PASS_OR_FAIL])
-    stand_ins = {metric for metric, missing in _STAND_INS.items() if missing in unjudged}
-    return {*_MAIN, *stand_ins, *(metric for metric in comparison["metric"] if metric.startswith("pass@"))}
-
-
-def comparison_notes(comparison: pd.DataFrame) -> list[str]:
-    rows = comparison[comparison["metric"] == "accuracy"]
-    lacking = rows["run"][rows["note"] == NOT_PASS_OR_FAIL].unique()
-    which = "" if len(lacking) == rows["run"].nunique() else f"{', '.join(lacking)}: "
-    return [which + NO_ACCURACY] if len(lacking) else []
-
-
-def comparison_cells(table: pd.DataFrame, wanted: set[str]) -> list[Cells]:
-    """A table for the rollouts, and one for the teachers. Under each figure stands its change."""
-    tables, table = [], table.fillna({"control": ""})
-    for rows in (table[table["teacher"].isna()], table[table["teacher"].notna()]):
-        known = rows[rows["value"].notna() & rows["metric"].isin(wanted)]
-        metrics = list(dict.fromkeys(zip(known["metric"], known["control"], strict=True)))
-        cells = [
-            ["run", *(m.replace("_", " ") + (control and f" against {control}") for m, control in metrics)]
-        ]
-        keys = rows.fillna({"teacher": "", "context": ""}).groupby(
-            ["source", "context", "run", "teacher"], sort=False
-        )
-        order = {key: i for i, key in enumerate(dict.fromkeys(name[:2] for name, _ in keys))}
-        for (source, context, run, teacher), group in sorted(keys, key=lambda item: order[item[0][:2]]):
-            by_metric = {(row["metric"], row["control"]): row for row in group.to_dict("records")}
-            label = (
-                f"{run}"
-                + (f": {teacher} / {context}" if teacher else "")
-                + ("" if source == ALL else f" on {source}")
-            )
-            chosen = [by_metric.get(m) for m in metrics]
-            cells.append(
-                [
-                    label,
-                    *(
-                        with_interval(r["value"], r["low"], r["high"], r["metric"]) if r else "-"
-                        for r in chosen
-                    ),
-                ]
-            )
-            changes = [
-                with_interval(
-                    r["difference"], r["difference_low"], r["difference_high"], r["metric"], signed=True
-                )
-                if r
-                else "-"
-                for r in chosen
-            ]
-            if set(changes) - {"-"}:
-                shared = group["n_shared"].iloc[0]
-                cells.append([f"  change, on {shared} shared" if shared else "  change, unpaired", *changes])
-        tables += [cells] if metrics else []
-    return tables
-
-
-def _add_column(cells: Cells, name: str, values: list[str]) -> None:
-    for line, value in zip(cells, [name, *values], strict=True):
-        line.append(value)
-
-
-def _without_empty_columns(cells: Cells) -> Cells:
-    kept = [i for i, column in enumerate(zip(*cells, strict=True)) if set(column[1:]) - {"-"}]
-    return [[line[i] for i in kept] for line in cells] if kept else []
+def no_findings(report: Report) -> Sequence[str]:
+    """From too few problems nothing is tried, which another line says."""
+    tried = report.counts["n_problems"] >= MIN_PROBLEMS and report.effects
+    return ["No finding is clear of chance in this run."] if tried and report.findings.empty else []
