@@ -23,7 +23,8 @@ def test_the_wheel_holds_the_data_files_and_nothing_but_the_package(wheel):
     static = {f"tokenwin/views/static/{path.name}" for path in (CHECKOUT / "tokenwin/views/static").iterdir()}
     data = {
         "tokenwin/py.typed",
-        "tokenwin/inputs/sample.parquet",
+        "tokenwin/inputs/sample_data/run.parquet",
+        "tokenwin/inputs/sample_data/360M.parquet",
         "tokenwin/inputs/problem_sets/bundled.jsonl",
     }
     assert {name for name in names if not name.endswith(".py")} == static | data

@@ -27,7 +27,7 @@ class Effect(Enum):
     """Of a step towards one teacher and context on the reward."""
 
     HELPS = "helps"
-    COPIES = "answer only"
+    COPIES = "copies answer"
     HARMS = "harms"
     LITTLE = "little effect"
     UNCLEAR = "cannot tell"
@@ -175,7 +175,9 @@ class Answer:
             return
         of = self._of[pair]
         # Against the student itself, all that was said is the hint's doing.
-        controls = [c for c in self._sums.controls_of(pair) if not is_null(Pair(pair.teacher, c), self._sums.run)]
+        controls = [
+            c for c in self._sums.controls_of(pair) if not is_null(Pair(pair.teacher, c), self._sums.run)
+        ]
         gains = [
             f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}"
             + ("" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)")

@@ -123,7 +123,9 @@ def _changed(rows: list[_Row]) -> Any:
     """By Bonferroni's correction. The main metrics are counted apart, or the many others would drown them."""
     tests = Counter(row.is_main for row in rows if not np.isnan(row.change.low))
     clear = [
-        None if np.isnan(change.low) else abs(change.value) > _ROUNDING and change.differs_from(0, tests[main])
+        None
+        if np.isnan(change.low)
+        else abs(change.value) > _ROUNDING and change.differs_from(0, tests[main])
         for _, change, main in rows
     ]
     return pd.array(clear, "boolean")
@@ -249,7 +251,9 @@ def _teacher_cautions(base: _Side, side: _Side) -> Iterator[str]:
             yield f"{pair} of {side.name} is set against {other} of {base.name}, which has none of its name."
             continue
         own, its = (facts and facts.model for facts in (ours.of_pair(pair), theirs.of_pair(other)))
-        is_student = ours.student and theirs.student and (own, its) == (ours.student.model, theirs.student.model)
+        is_student = (
+            ours.student and theirs.student and (own, its) == (ours.student.model, theirs.student.model)
+        )
         if own and its and own != its and not is_student:  # a student that teaches itself is meant to change
             yield f"The teacher {pair.teacher} is {its} in {base.name}, but {own} in {side.name}."
 

@@ -72,7 +72,9 @@ def report(
     for path in paths:
         run = load(path, tokenizer, response_key=response_key)
         run = run if right_above is None else Run(run.contents.with_threshold(right_above))
-        run = viewed(run, right_above=None, minus=minus, loss=loss)  # the report says if a threshold is unused
+        run = viewed(
+            run, right_above=None, minus=minus, loss=loss
+        )  # the report says if a threshold is unused
         found = report_on(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         if not json:
             from tokenwin.views.report_text import print_report

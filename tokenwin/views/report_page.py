@@ -1,6 +1,7 @@
 """A report or a comparison as one offline page. A report ends in the explorer, where its examples open."""
 
 import html
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,23 @@ from tokenwin.errors import count
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 from tokenwin.text.literal import literal
-from tokenwin.views import bundle, charts, page, wording
+from tokenwin.views import bundle, charts, comparison_wording, glossary, page, wording
 from tokenwin.views.explorer import Explorer
 
-_MAX_PUSHED_CHARTS = 4
+_OPEN_PUSHED_CHARTS = 4
+_TERM = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, glossary.IN_PROSE))})(?![\w-])")
+_HOW_TO_READ = {
+    metrics.REWARD: "A dot to the right of 0 means that a small step raises the reward. The reasoning and the "
+    "final answer add up to all tokens, but for the EOS. In the tables, a slope is per whole step.",
+    metrics.SIGNAL: "Tokens in the middle are ties. Mass far out on either side is what training would act on.",
+    metrics.OUTCOME: "A teacher favours right answers if its right rollouts lie to the right of its wrong ones.",
+    metrics.HINT: "A teacher that believes what it is told moves tokens as far for a false hint as for the true "
+    "one, so 100% is no fault. What counts is whether it moves them another way, as the net figures say.",
+    metrics.WHERE: "Above 0 the teacher raises tokens, and below 0 it lowers them. Entropy is how unsure the "
+    "student is at a position.",
+    metrics.WHAT: "Tokens by their summed effect over the run, so common ones lead. Leaked tokens repeat words "
+    "that only the teacher's prompt holds.",
+}
 _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 
 
@@ -39,19 +53,18 @@ def write_report(report: Report, title: str, path: Path) -> None:
 
 def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> None:
     known = table[table["value"].notna()]["metric"].unique()
-    main = wording.main_metrics(table)
+    main, every = comparison_wording.main_metrics(table), table["metric"].unique()
     parts = [
-        _tag("p", f"Changes are from {table['run'].iloc[0]}. Brackets and bars are 95% intervals.", "muted"),
-        *(_tag("p", caution, "caution") for caution in cautions),
-        *map(_table, wording.comparison_cells(table, main)),
-        *(_tag("p", note, "muted") for note in wording.comparison_notes(table)),
+        _tag("p", comparison_wording.legend(table), "muted"),
+        *(_prose(caution, "caution") for caution in cautions),
+        *map(_table, comparison_wording.tables(table, main)),
+        *(_prose(note, "muted") for note in comparison_wording.notes(table)),
         _charts([charts.compare_chart(table, metric) for metric in known if metric in main]),
     ]
-    every = metrics.METRICS | metrics.against("")
     for question in metrics.QUESTIONS:
-        names = {name for name, metric in every.items() if metric.question == question}
-        if tables := "".join(map(_table, wording.comparison_cells(table, names))):
-            parts.append(f"<details>{_tag('summary', question)}{tables}</details>")
+        names = {name for name in every if (m := metrics.metric_named(name)) and m.question == question}
+        if tables := "".join(map(_table, comparison_wording.tables(table, names))):
+            parts.append(_folded(question, tables))
     with files.replacing(path) as file:
         file.write(
             page.opening_tags("Comparison", served=False)
@@ -61,63 +74,78 @@ def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> No
 
 
 def _report_parts(report: Report) -> Iterator[str]:
-    run, table = report.sums.run, report.metrics
-    yield _tag("p", f"{wording.headline(report)}. Brackets and bars are 95% intervals.", "muted")
+    pairs, table = report.sums.run.contents.pairs, report.metrics
+    legend = "Brackets, bars and \u00b1 are 95% intervals. Dotted words explain themselves on hover."
+    yield _prose(f"{wording.headline(report)}. {legend}", "muted")
+    if report.answer:
+        yield f'<div class="answer">{"".join(map(_prose, report.answer))}</div>'
     yield _table(wording.summary_cells(report))
+    if baselines := wording.free_baselines(report):
+        yield _prose(baselines, "muted")
     yield "<h2>Findings</h2>"
-    for finding in wording.grouped_findings(report):
-        yield _finding(finding, run.contents.pairs)
-    if report.findings.empty:
-        yield _tag("p", "No findings.")
-    yield from (_tag("p", line, "muted") for line in (*report.cautions, *report.unanswered))
-    if not run.contents.pairs:
+    yield from (_finding(finding, pairs) for finding in wording.grouped_findings(report))
+    yield from map(_prose, wording.no_findings(report))
+    yield from (_prose(line, "muted") for line in (*report.cautions, *report.unanswered))
+    if not pairs:
         return
-
-    def breakdowns(*ways: str) -> list[Any]:
-        return [charts.draw_breakdown(report.breakdowns[by], by) for by in ways if len(report.breakdowns[by])]
-
-    pushing = list(
-        dict.fromkeys(zip(report.pushed_tokens["teacher"], report.pushed_tokens["context"], strict=True))
-    )
-    contrasts = charts.draw_contrasts(table)
-    figures = {
-        metrics.SIGNAL: [charts.delta_chart(run, report.sums.tie)],
-        metrics.BETTER: [],
-        metrics.OUTCOME: [charts.draw_outcome(report.sums.tables, run.contents.verdicts)],
-        metrics.HINT: [contrasts] if len(contrasts.data[0].x) else [],
-        metrics.WHERE: [
-            charts.profile_chart(run),
-            charts.profile_chart(run.last(64)),
-            *breakdowns("segment", "entropy"),
-        ],
-        metrics.WHAT: [
-            *(charts.draw_pushed(report.pushed_tokens, Pair(*pair)) for pair in pushing[:_MAX_PUSHED_CHARTS]),
-            *breakdowns("class", "landmark"),
-        ],
-        metrics.STABLE: [charts.weights_chart(run)],
-    }
-    for question, drawn in figures.items():
+    drawn = _drawings(report)
+    for question in metrics.QUESTIONS:
         if len(rows := table[table["question"] == question]):
-            yield _tag("h2", question) + _charts(drawn) + _metrics(rows, folded=bool(drawn))
+            yield _tag("h2", question)
+            if drawing := drawn.get(question):
+                yield (
+                    _prose(_HOW_TO_READ[question], "muted") + drawing + _folded("All figures", _metrics(rows))
+                )
+            else:
+                yield _metrics(rows)
     yield "<h2>Every token</h2>"
 
 
-def _finding(finding: wording.Finding, pairs: list[Any]) -> str:
-    row = finding.row
-    pair = next((i for i, pair in enumerate(pairs) if str(pair) == finding.who), 0)
+def _drawings(report: Report) -> dict[str, str]:
+    run, table, signal = report.sums.run, report.metrics, report.sums.signal
+
+    def breakdowns(*ways: str) -> list[Any]:
+        tables = ((report.breakdowns[by], by) for by in ways)
+        return [charts.draw_breakdown(rows, by, signal) for rows, by in tables if len(rows)]
+
+    slopes, contrasts = charts.draw_slopes(table, signal), charts.draw_contrasts(table)
+    pushed = [charts.draw_pushed(report.pushed_tokens, pair, signal) for pair in report.pushing_pairs]
+    shown, more = pushed[:_OPEN_PUSHED_CHARTS], pushed[_OPEN_PUSHED_CHARTS:]
+    profiles = [charts.profile_chart(run), charts.profile_chart(run.last(64), align="end")]
+    if profiles[0].layout.title == profiles[1].layout.title:  # the run itself is narrowed to its end
+        profiles.pop()
+    return {
+        metrics.REWARD: _charts([slopes] if slopes.data else []),
+        metrics.SIGNAL: _charts([charts.delta_chart(run, report.sums.tie)]),
+        metrics.OUTCOME: _charts([charts.draw_outcome(report.sums.tables, run.contents)]),
+        metrics.HINT: _charts([contrasts] if len(contrasts.data[0].x) else []),
+        metrics.WHERE: _charts([*profiles, *breakdowns("segment", "entropy")]),
+        metrics.WHAT: _charts([*breakdowns("class", "landmark"), *shown])
+        + (_folded("What the other teachers and contexts push", _charts(more)) if more else ""),
+    }
+
+
+def _finding(finding: wording.Finding, pairs: list[Pair]) -> str:
+    first, *others = (_case(case, pairs) for case in finding.cases)
+    also = ", ".join(f"{case.pair} ({case.figure})" for case in finding.cases[1:])
+    more = _folded(f"Also under {also}", "".join(others)) if others else ""
+    body = _tag("b", finding.severity) + first + _prose(finding.advice, "muted") + more
+    return f'<div class="finding {finding.severity}">{body}</div>'
+
+
+def _case(case: wording.Case, pairs: list[Pair]) -> str:
+    pair = 0 if case.pair.is_student else pairs.index(case.pair)
     links = "".join(
         f'<li><a href="#pair={pair}&amp;rollout={e["rollout"]}&amp;token={e["position"]}">'
         f"rollout {e['rollout']}, position {e['position']}</a> "
         f"{_tag('code', e['text'].replace(chr(10), '↵')) if e['text'] else ''}</li>"
-        for e in row["examples"]
+        for e in case.examples
     )
-    who = ", ".join(filter(None, [finding.who, *(f"also {other}" for other in finding.also)]))
-    head = _tag("b", row["severity"]) + _tag("span", who, "muted")
-    body = _tag("p", row["text"]) + _tag("p", row["advice"], "muted")
-    return f'<div class="finding {row["severity"]}">{head}{body}<ul>{links}</ul></div>'
+    who = "" if case.pair.is_student else _tag("span", str(case.pair), "muted")
+    return f"{who}{_prose(case.text)}<ul>{links}</ul>"
 
 
-def _metrics(rows: pd.DataFrame, *, folded: bool) -> str:
+def _metrics(rows: pd.DataFrame) -> str:
     """A line per metric and a column per pair. Under them, why a figure is absent or needs care."""
     lines: dict[str, dict[str, str]] = {}
     notes: dict[str, dict[str, None]] = {}
@@ -125,7 +153,7 @@ def _metrics(rows: pd.DataFrame, *, folded: bool) -> str:
         name = r["metric"] + (f" against {r['control']}" if isinstance(r["control"], str) else "")
         who = f"{r['teacher']} / {r['context']}" if isinstance(r["teacher"], str) else "student"
         if isinstance(r["note"], str):
-            notes.setdefault(r["note"], {})[name] = None
+            notes.setdefault(r["note"], {})[r["metric"]] = None
         if not pd.isna(r["value"]):
             lines.setdefault(name, {})[who] = wording.with_interval(
                 r["value"], r["low"], r["high"], r["metric"]
@@ -135,9 +163,8 @@ def _metrics(rows: pd.DataFrame, *, folded: bool) -> str:
         ["", *columns],
         *([name, *(line.get(who, "") for who in columns)] for name, line in lines.items()),
     ]
-    remarks = (_tag("p", f"{', '.join(names)}: {note}.", "muted") for note, names in notes.items())
-    body = _table(cells if lines else []) + "".join(remarks)
-    return f"<details><summary>All figures</summary>{body}</details>" if folded else body
+    remarks = (_prose(f"{', '.join(names)}: {note}.", "muted") for note, names in notes.items())
+    return _table(cells if lines else []) + "".join(remarks)
 
 
 def _article(title: str, parts: Iterator[str] | list[str]) -> str:
@@ -147,11 +174,32 @@ def _article(title: str, parts: Iterator[str] | list[str]) -> str:
 
 
 def _table(cells: wording.Cells) -> str:
+    def cell(name: str, text: str) -> str:
+        meaning = glossary.meaning(text)
+        return f"<{name}>{_explained(text, meaning)}</{name}>" if meaning else _tag(name, text)
+
     lines = (
-        "<tr>" + "".join(_tag("td" if i else "th", cell) for cell in line) + "</tr>"
-        for i, line in enumerate(cells)
+        f"<tr>{''.join(cell('td' if i else 'th', t) for t in line)}</tr>" for i, line in enumerate(cells)
     )
     return f'<div class="scroll"><table>{"".join(lines)}</table></div>'
+
+
+def _prose(text: str, kind: str = "") -> str:
+    """A paragraph in which each term is explained where it first stands."""
+    parts, seen = _TERM.split(text), set()
+    for i, part in enumerate(parts):
+        is_new_term = i % 2 and part not in seen
+        parts[i] = _explained(part, glossary.IN_PROSE[part]) if is_new_term else html.escape(literal(part))
+        seen.add(part)
+    return f'<p class="{kind}">{"".join(parts)}</p>'
+
+
+def _explained(text: str, meaning: str) -> str:
+    return f'<abbr title="{html.escape(meaning)}">{html.escape(literal(text))}</abbr>'
+
+
+def _folded(summary: str, body: str) -> str:
+    return f"<details>{_tag('summary', summary)}{body}</details>"
 
 
 def _charts(figures: Sequence[Any]) -> str:
@@ -160,7 +208,7 @@ def _charts(figures: Sequence[Any]) -> str:
         f'data-figure="{html.escape(f.to_json())}"></div>'
         for f in figures
     )
-    return f'<div class="charts">{"".join(boxes)}</div>'
+    return f'<div class="charts">{"".join(boxes)}</div>' if figures else ""
 
 
 def _tag(name: str, text: str, kind: str = "") -> str:

@@ -122,11 +122,11 @@ class _Figures:
 
 def _slope_columns(report: Report, figures: _Figures) -> dict[str, list[str]]:
     steps = {
-        "reward after\na 10% step": figures.estimates("reward_slope"),
+        "reward gain,\n10% step": (whole := figures.estimates("reward_slope")),
         "of that, on\nthe answer": figures.estimates("reward_slope_answer"),
         **{f"minus\n{_MINUS[c]}": figures.estimates("net_reward_slope", c) for c in CONTROLS},
     }
-    digits = slope.digits_for(*steps["reward after\na 10% step"])
+    digits = slope.digits_for(*whole)
     title, ranking = _ranking(report)
     return {
         "verdict": [effect.value for effect in report.effects.values()],

@@ -1,0 +1,159 @@
+"""What each term on a report's page means, for its hover. docs/metrics.md has the full definitions."""
+
+import re
+
+from tokenwin.analysis.sums import CLIP
+
+# These are also explained where they stand in a sentence.
+IN_PROSE = {
+    "10% step": "The student's next-token log-probs move a tenth of the way to the teacher's, at every "
+    "position. Under a loss, they move a tenth of the way that the loss asks for.",
+    "expected reward": "The mean reward of the student's samples. For pass or fail, 0.01 is one point of "
+    "accuracy.",
+    "reward slope": "The change in expected reward per unit of step towards the teacher, from how a rollout's "
+    "reward varies with the teacher's push among the rollouts of one problem.",
+    "alignment": "The correlation, within a problem, of reward with the push on a rollout. 1 is the best "
+    "direction for reward, and the size of the step does not enter.",
+    "AUROC": "The chance that a right rollout ranks above a wrong one, by its mean delta or push. 0.5 is chance.",
+    "rank correlation": "Spearman's correlation of a rollout's mean delta or push with its reward.",
+    "delta": "The teacher's log-prob of the sampled token, minus the student's (or the control's).",
+    "push": "Minus the loss's gradient on the sampled token's logit. Training raises the token if positive.",
+    "signal": "The summed size of the deltas, or of the pushes.",
+    "nats": "The unit of log-probs. One nat is a factor of 2.7 in probability.",
+    "rollouts": "Responses sampled from the student.",
+    "context": "What the teacher is told beside the question, such as the answer.",
+    "hint": "What the teacher is told and the student is not.",
+    "control": "The same teacher with no hint, or with a false one. It is there to check the real hint.",
+    "tie": "A token whose delta is within this many nats of 0 is neither raised nor lowered.",
+    "noise floor": "How far two passes of one model over the same tokens differ, in nats.",
+    "log-prob": "The natural logarithm of the probability that a model gives a token.",
+    "EOS": "The token that ends a response.",
+    "KL": "The Kullback-Leibler divergence between the two models' next-token distributions.",
+    "top tokens": "Each model's likeliest tokens at a position, as stored by --top-logprobs.",
+    "misaligned": "A rollout whose log-probs seem shifted against its tokens.",
+}
+_NET = "The gain from a 10% step, less that with the same teacher given "
+_HEADINGS = {
+    "teacher / context": "The model that scores the student's tokens, and what it is told beside the question.",
+    "verdict": "What a small step towards this teacher does to the reward, allowing for chance.",
+    "helps": "A small step raises the expected reward, and not only by way of the final answer.",
+    "harms": "A small step lowers the expected reward.",
+    "copies answer": "The gain is on the final answer alone, which a teacher can copy from its hint.",
+    "little effect": "The whole interval is close to no change in reward.",
+    "cannot tell": "The change in reward is not clear of chance. More rollouts would tell.",
+    "no signal": "Every token is a tie.",
+    "reward gain, 10% step": f"The change in expected reward, with its 95% margin. {IN_PROSE['10% step']}",
+    "of that, on the answer": "The part of the gain that comes from the tokens of the final answer.",
+    "minus no hint": f"{_NET}no hint.",
+    "minus wrong answer": f"{_NET}a wrong answer.",
+    "minus other solution": f"{_NET}another problem's solution.",
+    "tokens": "How many tokens both models have scored.",
+    "coverage": "The share of tokens that could be matched across the two tokenizers.",
+    "left out": "Tokens with no score, with probability zero, or in misaligned rollouts.",
+    "shared": "The mean over only those rollouts that every teacher and context has scored.",
+    "run": "Each run's figures, and under them its change from the first run.",
+}
+# Under a loss, read push for delta.
+_METRICS = {
+    "accuracy": "The share of the student's graded rollouts that are right.",
+    "mean_reward": "The mean reward of the student's rollouts.",
+    "length": "The mean number of tokens in a rollout.",
+    "cut_share": "The share of rollouts that were cut at the length limit.",
+    "pass@k": "The chance that at least one of that many rollouts of a problem is right.",
+    "sharpening_slope": "The reward slope of only making the student surer of itself, with no teacher.",
+    "sharpening_alignment": "The alignment with reward of only making the student surer of itself.",
+    "reward_slope": IN_PROSE["reward slope"],
+    "reward_alignment": IN_PROSE["alignment"],
+    "reward_slope_reasoning": "The part of the reward slope from all but the final answer and the EOS.",
+    "reward_slope_think": "The part of the reward slope from inside the think block.",
+    "reward_slope_response": "The part of the reward slope from the visible text, less the final answer.",
+    "reward_slope_answer": "The part of the reward slope from the final answer.",
+    "reward_slope_stop": "The part of the reward slope from the EOS.",
+    "reward_slope_difference": "This reward slope minus that of the other pair, problem by problem.",
+    "net_reward_slope": "The reward slope, minus that of the same teacher under the control.",
+    "net_auroc": "The AUROC of the hint's log-probs minus the control's. 0.5 is chance.",
+    "mean_delta": "The mean delta per token.",
+    "mean_abs_delta": "The mean size of the delta, whatever its sign.",
+    "mean_loss": "The loss, averaged as its trainer would report it.",
+    "approximate_share": "The share of tokens whose loss needs more than the stored top tokens to be exact.",
+    "left_out": "At those tokens, the mean probability outside the stored top tokens.",
+    "k1": "An estimate of the reverse KL per token: the mean of minus delta.",
+    "k2": "An estimate of the KL for close models: the mean of half the squared delta.",
+    "k3": "An estimate of the reverse KL that is never negative: the mean of exp(delta) - 1 - delta.",
+    "probability_gap": "The teacher's probability of the sampled token minus the student's, on average.",
+    "teacher_share": "The share of tokens that the teacher raises by more than a tie.",
+    "student_share": "The share of tokens that the teacher lowers by more than a tie.",
+    "tie_share": "The share of tokens that are neither raised nor lowered.",
+    "beyond_noise_share": "The share of tokens that move by more than both a tie and the noise floor.",
+    "noise_floor": IN_PROSE["noise floor"],
+    "teacher_accuracy": "The share of the teacher's own answers that are right. It may copy a hint.",
+    "accuracy_gain": "The teacher's accuracy minus the student's, problem by problem.",
+    "teacher_reward": "The mean reward of the teacher's own answers.",
+    "teacher_length": "The mean number of tokens in the teacher's own answers.",
+    "auroc": IN_PROSE["AUROC"],
+    "auroc_within": "The AUROC among the rollouts of one problem, so that difficulty cannot produce it.",
+    "auroc_length": "The AUROC of length alone. Below 0.5 if right answers are shorter.",
+    "auroc_student": "The AUROC of the student's own mean log-prob, which needs no teacher.",
+    "auroc_gain": "The AUROC, minus the better of those of length and of the student's own log-prob.",
+    "auroc_finished": "The AUROC without the rollouts that were cut at the length limit.",
+    "rank_correlation": IN_PROSE["rank correlation"],
+    "rank_correlation_within": "The rank correlation with reward among the rollouts of one problem.",
+    "rank_correlation_length": "The rank correlation of length alone with reward.",
+    "rank_correlation_student": "The rank correlation of the student's own mean log-prob with reward.",
+    "rank_correlation_gain": "The rank correlation, minus the better of those that need no teacher.",
+    "contrast": "The mean log-prob under the hint, minus that under the control.",
+    "abs_contrast": "The mean size of the difference between the hint and the control.",
+    "control_ratio": "How far the control moves tokens, as a share of how far the hint does, in any direction.",
+    "control_gap": "How far the hint and the control differ, as a share of how far the hint moves tokens.",
+    "first_token_delta": "The mean delta on the first token of a response.",
+    "mean_delta_after_first": "The mean delta on every token but the first.",
+    "first_token_signal": "The first token's share of the summed size of the deltas.",
+    "first_token_share": "The share of tokens that are the first of a response.",
+    "think_delta": "The mean delta inside the think block.",
+    "answer_delta": "The mean delta on the final answer.",
+    "stop_signal": "The EOS's share of the summed size of the deltas.",
+    "top_percent_signal": "The share of the summed size of the deltas that the largest 1% hold.",
+    "fork_signal": "The share of the summed size of the deltas at the student's 20% least sure positions.",
+    "fork_delta": "The mean delta at the 20% of positions where the student is least sure.",
+    "stop_delta": "The mean delta on the EOS.",
+    "stop_excess": "The mean delta on the EOS, minus that on other tokens.",
+    "think_end_delta": "The mean delta on the token that ends the think block.",
+    "hesitation_excess": "The mean delta on words such as wait, minus that on other tokens as likely.",
+    "leak_excess": "How much more the hint raises words copied from it than other tokens.",
+    "repeat_share": "The share of tokens that repeat earlier text of the same rollout.",
+    "repeat_excess": "The mean delta on repeated text, minus that on other tokens.",
+    "entropy_gap": "The teacher's entropy minus the student's. Negative if the teacher is surer.",
+    "clipped_share": f"The share of tokens where the loss's clip binds or, with no loss, beyond {CLIP:g} nats.",
+    "clipped_signal": "The clipped tokens' share of the unclipped loss or, with no loss, of the signal.",
+    "ess_fraction": "The effective share of tokens that is left under importance weights. 1 is no loss.",
+    "top_overlap": "The share of their top tokens that student and teacher have in common.",
+    "top_student_mass": "The student's probability on the top tokens that both have.",
+    "top_teacher_mass": "The teacher's probability on the top tokens that both have.",
+    "top1_agreement": "The share of positions where both have the same likeliest token.",
+    "reverse_kl": "KL(student, teacher) per token over the stored top tokens, which is a lower bound.",
+    "forward_kl": "KL(teacher, student) per token over the stored top tokens, which is a lower bound.",
+    "jsd": "The Jensen-Shannon divergence per token over the stored top tokens, which is a lower bound.",
+    "delta_p": "That percentile of the deltas.",
+}
+_SHORT_FOR = {
+    "raises": "teacher_share",
+    "lowers": "student_share",
+    "own answers": "teacher_accuracy",
+    "own reward": "teacher_reward",
+    "within a problem": "auroc_within",
+    "reward rank correlation": "rank_correlation",
+}
+# Labels that hold a number or a context.
+_PATTERNS = {r"pass@\d+": "pass@k", r"delta_p[\d.]+": "delta_p", r"AUROC minus .*": "net_auroc"}
+
+
+def meaning(label: str) -> str | None:
+    """Of a table's heading, a verdict or a metric's name."""
+    label = " ".join(label.split()).partition(" against ")[0]
+    label = "shared" if re.fullmatch(r"on \d+ shared", label) else label
+    if known := _HEADINGS.get(label) or IN_PROSE.get(label):
+        return known
+    name = label.replace("push", "delta")
+    name = next((key for pattern, key in _PATTERNS.items() if re.fullmatch(pattern, name)), name)
+    text = _METRICS.get(_SHORT_FOR.get(name, name.replace(" ", "_")))
+    return text.replace("deltas", "pushes").replace("delta", "push") if text and "push" in label else text
