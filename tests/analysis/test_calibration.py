@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from tests.builders import rollout, run, score
-from tokenwin.analysis.findings import findings_table
+from tokenwin.analysis.findings import Findings
 from tokenwin.analysis.metrics import METRICS
 from tokenwin.analysis.sums import RunSums
 from tokenwin.run.delta import DEFAULT_TIE
@@ -38,10 +38,10 @@ def test_false_findings_are_rare_and_intervals_cover():
     with_finding, covered = 0, dict.fromkeys(TRUTH, 0)
     for seed in range(RUNS):
         sums = RunSums(run_with_no_effect(seed, blanks), DEFAULT_TIE)
-        with_finding += not findings_table(sums).empty
+        with_finding += bool(Findings(sums).held)
         for name, truth in TRUTH.items():
             estimate = METRICS[name].estimate(sums.totals(PAIRS[0]))
             covered[name] += estimate.low <= truth <= estimate.high
     print(f"Of {RUNS} runs, {with_finding} show a finding. Covered: {covered}")
-    assert with_finding <= 16
+    assert with_finding <= 0.05 * RUNS
     assert all(0.9 <= n / RUNS <= 0.99 for n in covered.values())

@@ -87,16 +87,23 @@ class Toy:
         random = np.random.default_rng(seed)
         picked = random.choice(len(RESPONSES), problems * samples, p=self.chances)
         given = rewards(random, len(picked)) if rewards else [self.records[i].reward for i in picked]
+        return self._run(picked, given, samples)
+
+    def every_response(self):
+        """Each once, in the order of `chances`."""
+        return self._run(range(len(RESPONSES)), map(reward, RESPONSES), len(RESPONSES))
+
+    def _run(self, picked, rewards, samples):
         return Run(
             msgspec.structs.replace(
                 self.records[i],
                 rollout=n,
                 problem=n // samples,
                 sample=n % samples,
-                reward=float(given[n]),
+                reward=float(given),
                 messages=json.dumps([{"role": "user", "content": f"Question {n // samples}?"}]),
             )
-            for n, i in enumerate(picked)
+            for n, (i, given) in enumerate(zip(picked, rewards, strict=True))
         )
 
 

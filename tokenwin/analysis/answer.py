@@ -55,7 +55,7 @@ class Answer:
             self._best() if self._ranked(Effect.HELPS) else self._without_slope(),
             self._copies(),
             self._harms(),
-            self._hint(next((pair for pair in self.leads if self._sums.controls_of(pair)), None)),
+            self._hint(),
             self._undecided(),
             self._limits(),
         ]
@@ -100,11 +100,12 @@ class Answer:
             if np.isnan(of("reward_slope_answer").value):
                 yield "No rollout marks a final answer, so this may include copying one from a hint."
             else:
-                yield f"Of that, {slope.per_step(of('reward_slope_reasoning'))} comes before the final answer."
+                before = slope.per_step(of("reward_slope_reasoning"))
+                yield f"Of that, {before} comes before the final answer."
         if rivals:
             yield f"It cannot be told apart from {_listed(rivals)}."
             if (fresh := self._picked_on_half([best, *rivals])) is not None:
-                yield f"The best of these on half of the problems gives {slope.per_step(fresh)} on the others."
+                yield f"Picked on half of the problems, the best gives {slope.per_step(fresh)} on the rest."
         elif others:
             lead = slope.per_step(self._lead(best, others[0]))
             yield f"It leads {others[0]}, which helps too, by {lead}."
@@ -150,7 +151,7 @@ class Answer:
                 f"{length.value:.2f} for length. That is weaker evidence than a reward slope."
             )
         elif any(not np.isnan(self._of[pair](measure).low) for pair in unknown):
-            yield "No teacher is shown to rank the rollouts better than their length or their own log-prob do."
+            yield "No teacher is shown to rank the rollouts better than their length or their log-prob do."
 
     def _copies(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.COPIES):
@@ -169,30 +170,33 @@ class Answer:
             if pairs[1:]:
                 yield f"The same holds for {_listed(pairs[1:])}."
 
-    def _hint(self, pair: Pair | None) -> Iterator[str]:
-        """Of the first pair that has controls. The table has the others."""
-        if pair is None:
-            return
+    def _hint(self) -> Iterator[str]:
+        """Of the most promising pair that has controls, and of the one whose hint tells the most."""
+        for pair in self.leads:
+            if gains := list(self._net_gains(pair)):
+                yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
+                break
+        aurocs = {
+            (pair, rule.control): self._of[pair]("net_auroc", rule.control)
+            for rule, pair in self._findings.held
+            if rule.name == "hint_informs" and rule.control
+        }
+        if aurocs:
+            pair, control = max(aurocs, key=lambda key: aurocs[key].value)
+            yield (
+                f"The teacher reads its hint: {pair} minus {_CONTROL_WORDS[control]} tells right from wrong "
+                f"with AUROC {_bracketed(aurocs[pair, control])}, against "
+                f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
+            )
+
+    def _net_gains(self, pair: Pair) -> Iterator[str]:
         of = self._of[pair]
-        # Against the student itself, all that was said is the hint's doing.
-        controls = [
-            c for c in self._sums.controls_of(pair) if not is_null(Pair(pair.teacher, c), self._sums.run)
-        ]
-        gains = [
-            f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}"
-            + ("" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)")
-            for control in controls
-            if not np.isnan((net := of("net_reward_slope", control)).low)
-        ]
-        aurocs = [
-            f"{_bracketed(auroc)} against {_CONTROL_WORDS[control]}"
-            for control in controls
-            if not np.isnan((auroc := of("net_auroc", control)).low)
-        ]
-        if gains:
-            yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
-        elif aurocs:
-            yield f"What the hint of {pair} changes tells right from wrong with AUROC {', and '.join(aurocs)}."
+        for control in self._sums.controls_of(pair):
+            # Against the student itself, all that was said of the pair is the hint's doing.
+            is_student = is_null(Pair(pair.teacher, control), self._sums.run)
+            if not (is_student or np.isnan((net := of("net_reward_slope", control)).low)):
+                doubt = "" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)"
+                yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):
@@ -206,10 +210,9 @@ class Answer:
             yield f"Cannot tell whether {_listed(unclear, 'or')} helps or harms. {self._needed(unclear)}"
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
-            yield (
-                f"Cannot tell whether a step towards {_listed(unknown, 'or') if some else 'a teacher'} raises "
-                f"the reward: the reward slope {caveats.why_no_slope(self._sums, unknown[0]) or 'is unknown'}."
-            )
+            whom = _listed(unknown, "or") if some else "a teacher"
+            why = caveats.why_no_slope(self._sums, unknown[0]) or "is unknown"
+            yield f"Cannot tell whether a step towards {whom} raises the reward: the reward slope {why}."
 
     def _needed(self, pairs: Sequence[Pair]) -> str:
         """For the one that is nearest to being told."""
@@ -220,7 +223,7 @@ class Answer:
         }
         if not times:
             mixed = self._of[pairs[0]]("reward_slope").n_problems
-            return f"That needs {MIN_PROBLEMS} problems whose rollouts differ in reward, and this run has {mixed}."
+            return f"That needs {MIN_PROBLEMS} problems whose rollouts differ in reward, not {mixed}."
         pair = min(times, key=times.__getitem__)
         n, whose = (
             int(np.isfinite(self._sums.tables[pair]["step"]).sum()),
@@ -241,8 +244,9 @@ class Answer:
         yield "A slope holds where the student stands now. It is no forecast of training."
         for caveat in caveats.of_slope(self._sums, sloped[0]):
             yield f"Here it is {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
-        if (n := self._of[sloped[0]]("reward_slope").n_problems) < caveats.ENOUGH_PROBLEMS:
-            yield f"From {count(n, 'problem')} its interval can be too narrow: use {caveats.ENOUGH_PROBLEMS} or more."
+        n, enough = self._of[sloped[0]]("reward_slope").n_problems, caveats.ENOUGH_PROBLEMS
+        if n < enough:
+            yield f"From {count(n, 'problem')} its interval can be too narrow: use {enough} or more."
 
 
 def _bracketed(e: Estimate) -> str:

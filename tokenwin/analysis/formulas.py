@@ -88,7 +88,7 @@ def net_means(t: Totals, group: str) -> Floats:
 
 
 def over_free(measure: Ranking, chance: float) -> Formula:
-    """Less the better of what needs no teacher: the student's own log-prob, and length in either direction."""
+    """Less the better of what needs no teacher: the student's own log-prob, and length either way."""
 
     def draws(t: Totals) -> Draws:
         (own, n), (student, _), (length, _) = (

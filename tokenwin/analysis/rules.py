@@ -80,8 +80,8 @@ def _control_rules(control: str, what: str) -> tuple[Rule, Rule]:
 
     return Rule(
         "control_matches", "problem", "control_ratio", 0.7, 0.8,
-        f"{what.capitalize()} moves tokens {{figure}} as far as the real hint does, and the same way: the two "
-        "differ by only {control_gap:.0%} of that.",
+        f"{what.capitalize()} moves tokens {{figure}} as far as the real hint does, and the same way: the "
+        "two differ by only {control_gap:.0%} of that.",
         f"The teacher reacts to having any hint. --minus {control} shows what is left.",
         "control", control=control, only_if=does_the_same,
     ), Rule(
@@ -124,7 +124,8 @@ RULES = (
          "The first token holds {figure} of the signal: the mean {delta} is {mean_delta:+.3f} "
          "with it and {mean_delta_after_first:+.3f} without.",
          "Check the thinking modes of student and teacher with --dry-run, or mask that token in training.",
-         "first token", only_if=lambda of: of("first_token_signal").value >= 3 * of("first_token_share").value),
+         "first token",
+         only_if=lambda of: of("first_token_signal").value >= 3 * of("first_token_share").value),
     Rule("no_signal", "problem", "beyond_noise_share", 0.02, 0.01,
          "Only {figure} of tokens move by more than the tie and the noise floor.",
          "There is little to learn. Try a stronger teacher or a fuller hint.",
@@ -136,7 +137,8 @@ RULES = (
     Rule("favours_low_reward", "problem", "rank_correlation", 0, -0.1,
          "The teacher favours rollouts with a low reward: " + _CORRELATIONS,
          "See what it raises in those. Weighting by reward, or another context, may help.",
-         "low reward", "+.2f", direction=1, rewards_only=True, only_if=_against_reward("rank_correlation", 0)),
+         "low reward", "+.2f", direction=1, rewards_only=True,
+         only_if=_against_reward("rank_correlation", 0)),
     Rule("teacher_worse", "problem", "accuracy_gain", 0, -0.05,
          "The teacher answers worse than the student: " + _ACCURACIES,
          "Read its prompt with --dry-run, and check that its answers are not cut or in another format.",

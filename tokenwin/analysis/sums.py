@@ -207,7 +207,7 @@ class RunSums:
         yield "unclipped", batch.per_rollout(size)
 
     def _leaks(self, batch: Batch, pair: Pair, values: Floats, leaked: Mask) -> Columns:
-        """A teacher may like those words anyway, so they are measured against no hint where the run has it."""
+        """A teacher may like those words anyway, so they are set against no hint where the run has it."""
         if NO_HINT in self.controls_of(pair):
             values = values - batch.values(Pair(pair.teacher, NO_HINT))
         for name, where in (

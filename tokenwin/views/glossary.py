@@ -10,11 +10,11 @@ IN_PROSE = {
     "position. Under a loss, they move a tenth of the way that the loss asks for.",
     "expected reward": "The mean reward of the student's samples. For pass or fail, 0.01 is one point of "
     "accuracy.",
-    "reward slope": "The change in expected reward per unit of step towards the teacher, from how a rollout's "
+    "reward slope": "The change in expected reward per unit of step towards the teacher, from how "
     "reward varies with the teacher's push among the rollouts of one problem.",
     "alignment": "The correlation, within a problem, of reward with the push on a rollout. 1 is the best "
     "direction for reward, and the size of the step does not enter.",
-    "AUROC": "The chance that a right rollout ranks above a wrong one, by its mean delta or push. 0.5 is chance.",
+    "AUROC": "How often a right rollout has a higher mean delta or push than a wrong one. 0.5 is chance.",
     "rank correlation": "Spearman's correlation of a rollout's mean delta or push with its reward.",
     "delta": "The teacher's log-prob of the sampled token, minus the student's (or the control's).",
     "push": "Minus the loss's gradient on the sampled token's logit. Training raises the token if positive.",
@@ -34,7 +34,7 @@ IN_PROSE = {
 }
 _NET = "The gain from a 10% step, less that with the same teacher given "
 _HEADINGS = {
-    "teacher / context": "The model that scores the student's tokens, and what it is told beside the question.",
+    "teacher / context": "The model that scores the student's tokens, and what else it is told.",
     "verdict": "What a small step towards this teacher does to the reward, allowing for chance.",
     "helps": "A small step raises the expected reward, and not only by way of the final answer.",
     "harms": "A small step lowers the expected reward.",
@@ -103,7 +103,7 @@ _METRICS = {
     "rank_correlation_gain": "The rank correlation, minus the better of those that need no teacher.",
     "contrast": "The mean log-prob under the hint, minus that under the control.",
     "abs_contrast": "The mean size of the difference between the hint and the control.",
-    "control_ratio": "How far the control moves tokens, as a share of how far the hint does, in any direction.",
+    "control_ratio": "How far the control moves tokens, in any direction, as a share of what the hint does.",
     "control_gap": "How far the hint and the control differ, as a share of how far the hint moves tokens.",
     "first_token_delta": "The mean delta on the first token of a response.",
     "mean_delta_after_first": "The mean delta on every token but the first.",
@@ -123,7 +123,7 @@ _METRICS = {
     "repeat_share": "The share of tokens that repeat earlier text of the same rollout.",
     "repeat_excess": "The mean delta on repeated text, minus that on other tokens.",
     "entropy_gap": "The teacher's entropy minus the student's. Negative if the teacher is surer.",
-    "clipped_share": f"The share of tokens where the loss's clip binds or, with no loss, beyond {CLIP:g} nats.",
+    "clipped_share": f"The share of tokens that the loss clips or, with no loss, beyond {CLIP:g} nats.",
     "clipped_signal": "The clipped tokens' share of the unclipped loss or, with no loss, of the signal.",
     "ess_fraction": "The effective share of tokens that is left under importance weights. 1 is no loss.",
     "top_overlap": "The share of their top tokens that student and teacher have in common.",

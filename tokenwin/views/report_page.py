@@ -21,16 +21,16 @@ from tokenwin.views.explorer import Explorer
 _OPEN_PUSHED_CHARTS = 4
 _TERM = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, glossary.IN_PROSE))})(?![\w-])")
 _HOW_TO_READ = {
-    metrics.REWARD: "A dot to the right of 0 means that a small step raises the reward. The reasoning and the "
-    "final answer add up to all tokens, but for the EOS. In the tables, a slope is per whole step.",
-    metrics.SIGNAL: "Tokens in the middle are ties. Mass far out on either side is what training would act on.",
-    metrics.OUTCOME: "A teacher favours right answers if its right rollouts lie to the right of its wrong ones.",
-    metrics.HINT: "A teacher that believes what it is told moves tokens as far for a false hint as for the true "
-    "one, so 100% is no fault. What counts is whether it moves them another way, as the net figures say.",
+    metrics.REWARD: "A dot to the right of 0 means that a small step raises the reward. The reasoning, the "
+    "final answer and the EOS add up to all tokens. Under All figures, a slope is per whole step.",
+    metrics.SIGNAL: "Tokens in the middle are ties. Training would act on those far out on either side.",
+    metrics.OUTCOME: "A teacher favours right answers if its right rollouts lie further to the right.",
+    metrics.HINT: "A teacher that believes what it is told moves tokens as far for a false hint as for the "
+    "true one, so 100% is no fault. What counts is whether it moves them another way: see the net figures.",
     metrics.WHERE: "Above 0 the teacher raises tokens, and below 0 it lowers them. Entropy is how unsure the "
     "student is at a position.",
-    metrics.WHAT: "Tokens by their summed effect over the run, so common ones lead. Leaked tokens repeat words "
-    "that only the teacher's prompt holds.",
+    metrics.WHAT: "The most pushed tokens are ranked by their sum over the run, so common ones lead. Leaked "
+    "tokens repeat words that only the teacher's prompt holds.",
 }
 _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 

@@ -1,0 +1,114 @@
+"""The sentences that open a report, on synthetic teachers whose true effect is known."""
+
+import re
+
+import pytest
+
+import tokenwin as tw
+from tests.analysis.toys import COPYING, DIFFERENT, HARMFUL, HELPFUL, STUDENT, Model, Toy, towards, true_slope
+from tokenwin.analysis.answer import Answer, Effect
+from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.sums import RunSums
+
+HINT, NO_HINT, WRONG = (("t", context) for context in ("answer_only", "same_as_student", "wrong_answer"))
+
+
+def answer(run):
+    return Answer(Findings(RunSums(run, 0.05)))
+
+
+def said(run):
+    return " ".join(answer(run).sentences())
+
+
+@pytest.mark.parametrize(
+    ("teacher", "effect", "opening"),
+    [
+        (HELPFUL, Effect.HELPS, "t / hint points towards reward"),
+        (HARMFUL, Effect.HARMS, "t / hint points away from reward"),
+        (DIFFERENT, Effect.LITTLE, "t / hint differs from the student in ways that hardly bear on reward"),
+        (COPYING, Effect.COPIES, "t / hint gains only on the final answer"),
+    ],
+)
+def test_each_kind_of_teacher_gets_its_sentence_and_its_figure(teacher, effect, opening):
+    toy = Toy({"t": teacher})
+    answers = [answer(toy.run(seed)) for seed in range(5)]
+    assert [list(found.effects.values()) for found in answers] == [[effect]] * 5
+    first, *_, last = answers[0].sentences()
+    assert first.startswith(opening)
+    change, margin = map(float, re.search(r"reward by (\S+) ± ([\d.]*\d)", first).groups())
+    assert change == pytest.approx(0.1 * true_slope(towards(teacher)), abs=margin)
+    assert "no forecast of training" in last
+
+
+def test_a_teacher_with_no_hint_has_nothing_to_copy():
+    assert list(answer(Toy({NO_HINT: COPYING}).run()).effects.values()) == [Effect.HELPS]
+
+
+def test_the_best_is_the_one_that_helps_most_and_not_the_one_that_copies():
+    text = said(Toy({"weak": Model(0.6), "copying": COPYING, "strong": HELPFUL, "bad": HARMFUL}).run())
+    assert text.startswith("strong / hint looks best")
+    assert "It leads weak / hint" in text
+
+
+def test_two_equal_teachers_cannot_be_told_apart():
+    text = said(Toy({"a": Model(0.7, 0.7), "b": Model(0.7, 0.3)}).run())
+    assert "cannot be told apart" in text
+
+
+def test_the_rollouts_that_it_asks_for_are_enough():
+    toy = Toy({"t": Model(0.62, 0.9)})
+    text = said(toy.run(seed=1))
+    assert "Cannot tell whether t / hint helps or harms" in text
+    needed = int(re.search(r"about ([\d,]+) rollouts, not 512", text)[1].replace(",", ""))
+    assert list(answer(toy.run(seed=2, problems=needed // 8)).effects.values()) == [Effect.HELPS]
+
+
+def test_a_teacher_that_believes_any_hint_is_no_problem():
+    """A wrong answer moves tokens exactly as far as the right one, but the other way."""
+    run = Toy({HINT: Model(first=0.7), WRONG: Model(first=0.3), NO_HINT: STUDENT}).run()
+    assert "problem" not in set(tw.findings(run)["severity"])
+    assert re.search(
+        r"adds \+0\.01\d+ ± \S+ over no hint, and \+0\.02\d+ ± \S+ over a wrong answer\.", said(run)
+    )
+    assert "t / answer_only minus a wrong answer tells right from wrong" in said(run)
+
+
+def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
+    run = Toy({HINT: Model(0.7, 0.6), WRONG: Model(0.7, 0.6), NO_HINT: Model(0.7)}).run()
+    assert said(run).count("may be chance") == 2
+    found = set(tw.findings(run)["finding"])
+    assert "control_matches" in found
+    assert not found & {"hint_helps", "hint_informs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "planted", "clean", "rewards"),
+    [
+        ("reward_rises", {HINT: HELPFUL}, {HINT: COPYING}, 1),
+        ("reward_falls", {HINT: HARMFUL}, {HINT: DIFFERENT}, 0),
+        ("copies_answer", {HINT: COPYING}, {HINT: HELPFUL}, 1),
+        ("hint_helps", {HINT: HELPFUL, NO_HINT: Model(0.55)}, {HINT: HELPFUL, NO_HINT: HELPFUL}, 1),
+        ("hint_hurts", {HINT: Model(0.55), NO_HINT: HELPFUL}, {HINT: HELPFUL, NO_HINT: Model(0.55)}, 0),
+        ("hint_informs", {HINT: HELPFUL, WRONG: HARMFUL}, {HINT: HELPFUL, WRONG: HELPFUL}, 1),
+        ("hint_informs", {HINT: HELPFUL, ("t", "other_solution"): HARMFUL}, {HINT: HELPFUL}, 1),
+    ],
+)
+def test_a_finding_is_raised_only_where_it_is_true_and_its_examples_show_it(name, planted, clean, rewards):
+    run = Toy(planted).run()
+    [row] = tw.findings(run).query("finding == @name and context == 'answer_only'").itertuples()
+    assert {run.rollouts()["reward"][example["rollout"]] for example in row.examples} == {rewards}
+    assert name not in tw.findings(Toy(clean).run())["finding"].tolist()
+
+
+def test_rewards_that_no_token_bears_on_seldom_give_a_finding():
+    toy, runs = Toy({HINT: HELPFUL, NO_HINT: Model(0.4, 0.6), WRONG: HARMFUL}), 200
+
+    def by_problem_alone(random, n):
+        return random.random(n) < random.beta(1, 1, n // 4).repeat(4)
+
+    found = [Findings(RunSums(toy.run(seed, 50, 4, by_problem_alone), 0.05)).held for seed in range(runs)]
+    # The first token does hold much of the signal here, whatever the rewards.
+    false = sum(any(rule.name != "first_token" for rule, _ in held) for held in found)
+    print(f"Of {runs} runs, {false} show a false finding.")
+    assert false <= 0.05 * runs
