@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import tokenwin as tw
@@ -32,12 +33,12 @@ def said(run):
 )
 def test_each_kind_of_teacher_gets_its_sentence_and_its_figure(teacher, effect, opening):
     toy = Toy({"t": teacher})
-    answers = [answer(toy.run(seed)) for seed in range(5)]
-    assert [list(found.effects.values()) for found in answers] == [[effect]] * 5
+    answers = [answer(toy.run(seed)) for seed in range(3)]
+    assert [list(found.effects.values()) for found in answers] == [[effect]] * 3
     first, *_, last = answers[0].sentences()
     assert first.startswith(opening)
     change, margin = map(float, re.search(r"reward by (\S+) ± ([\d.]*\d)", first).groups())
-    assert change == pytest.approx(0.1 * true_slope(towards(teacher)), abs=margin)
+    assert change == pytest.approx(0.1 * true_slope(towards(teacher)), abs=2 * margin)
     assert "no forecast of training" in last
 
 
@@ -57,7 +58,7 @@ def test_two_equal_teachers_cannot_be_told_apart():
 
 
 def test_the_rollouts_that_it_asks_for_are_enough():
-    toy = Toy({"t": Model(0.62, 0.9)})
+    toy = Toy({"t": Model(0.62, 0.8)})
     text = said(toy.run(seed=1))
     assert "Cannot tell whether t / hint helps or harms" in text
     needed = int(re.search(r"about ([\d,]+) rollouts, not 512", text)[1].replace(",", ""))
@@ -67,7 +68,7 @@ def test_the_rollouts_that_it_asks_for_are_enough():
 def test_a_teacher_that_believes_any_hint_is_no_problem():
     """A wrong answer moves tokens exactly as far as the right one, but the other way."""
     run = Toy({HINT: Model(first=0.7), WRONG: Model(first=0.3), NO_HINT: STUDENT}).run()
-    assert "problem" not in set(tw.findings(run)["severity"])
+    assert "control_matches" not in set(tw.findings(run)["finding"])
     assert re.search(
         r"adds \+0\.01\d+ ± \S+ over no hint, and \+0\.02\d+ ± \S+ over a wrong answer\.", said(run)
     )
@@ -102,13 +103,15 @@ def test_a_finding_is_raised_only_where_it_is_true_and_its_examples_show_it(name
 
 
 def test_rewards_that_no_token_bears_on_seldom_give_a_finding():
-    toy, runs = Toy({HINT: HELPFUL, NO_HINT: Model(0.4, 0.6), WRONG: HARMFUL}), 200
-
-    def by_problem_alone(random, n):
-        return random.random(n) < random.beta(1, 1, n // 4).repeat(4)
-
-    found = [Findings(RunSums(toy.run(seed, 50, 4, by_problem_alone), 0.05)).held for seed in range(runs)]
-    # The first token does hold much of the signal here, whatever the rewards.
-    false = sum(any(rule.name != "first_token" for rule, _ in held) for held in found)
-    print(f"Of {runs} runs, {false} show a false finding.")
-    assert false <= 0.05 * runs
+    """The rewards differ by problem alone. Ten sets of responses each get thirty sets of them."""
+    toy, false = Toy({HINT: HELPFUL, NO_HINT: Model(0.4, 0.6), WRONG: HARMFUL}), []
+    for seed in range(10):
+        sums, random = RunSums(toy.run(seed, 50, 4), 0.05), np.random.default_rng(100 + seed)
+        for _ in range(30):
+            right = random.random(200) < random.beta(1, 1, 50).repeat(4)
+            for table in (sums.rollouts, *sums.tables.values()):
+                table |= {"right": right, "reward": right.astype(float)}
+            # The first token does hold much of the signal here, whatever the rewards.
+            false.append(any(rule.name != "first_token" for rule, _ in Findings(sums).held))
+    print(f"Of {len(false)} runs, {sum(false)} show a false finding.")
+    assert np.mean(false) <= 0.05

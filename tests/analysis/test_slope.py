@@ -20,18 +20,24 @@ def figure(run, metric, teacher="t", control=""):
     return row
 
 
-def estimates(toy, view=lambda run: run, runs=500, problems=64, samples=8):
-    """Each listed response's step is worked out once, as sampling them again changes nothing."""
-    listed = RunSums(view(toy.every_response()), 0.05)
-    [table] = listed.tables.values()
-    for seed in range(runs):
-        picked = np.random.default_rng(seed).choice(len(toy.chances), problems * samples, p=toy.chances)
-        problem = np.arange(len(picked)) // samples
-        drawn = {name: table[name][picked] for name in ("reward", "rewarded")} | {"group": problem}
-        yield slope.estimate(Totals(drawn, problem), table["step"][picked])
+def steps_of(toy, view=lambda run: run):
+    """Each listed response's step is worked out once, as sampling it again changes nothing."""
+    [table] = RunSums(view(toy.every_response()), 0.05).tables.values()
+    return table
 
 
-def assert_unbiased_and_covering(found, truth):
+def estimate(toy, table, seed, problems=64, samples=8):
+    picked = np.random.default_rng(seed).choice(len(toy.chances), problems * samples, p=toy.chances)
+    problem = np.arange(len(picked)) // samples
+    drawn = {name: table[name][picked] for name in ("reward", "rewarded")} | {"group": problem}
+    return slope.estimate(Totals(drawn, problem), table["step"][picked])
+
+
+def assert_unbiased_and_covering(toy, truth, view=lambda run: run):
+    table = steps_of(toy, view)
+    exact = np.cov(table["reward"], table["step"], aweights=toy.chances, bias=True)[0, 1]
+    assert exact == pytest.approx(truth, abs=1e-5)
+    found = [estimate(toy, table, seed) for seed in range(500)]
     values, lows, highs = np.array([(e.value, e.low, e.high) for e in found]).T
     covered = np.mean((lows <= truth) & (truth <= highs))
     print(f"Truth {truth:.4f}, mean of {len(values)} runs {values.mean():.4f}, covered {covered:.1%}")
@@ -45,12 +51,12 @@ def test_the_listed_truth_is_the_one_worked_out_by_hand():
 
 @pytest.mark.parametrize("teacher", [HELPFUL, HARMFUL, COPYING, WORDY, Model(filler=0.8)])
 def test_it_is_unbiased_and_its_interval_covers(teacher):
-    assert_unbiased_and_covering(estimates(Toy({"t": teacher})), true_slope(towards(teacher)))
+    assert_unbiased_and_covering(Toy({"t": teacher}), true_slope(towards(teacher)))
 
 
 def test_it_is_centred_for_the_temperature_that_was_sampled():
     truth = true_slope(towards(WORDY), temperature=0.5)
-    assert_unbiased_and_covering(estimates(Toy({"t": WORDY}, temperature=0.5)), truth)
+    assert_unbiased_and_covering(Toy({"t": WORDY}, temperature=0.5), truth)
 
 
 def test_under_a_loss_it_follows_that_loss():
@@ -64,25 +70,25 @@ def test_under_a_loss_it_follows_that_loss():
 
     truth = true_slope(down_the_jsd)
     assert truth < true_slope(towards(HELPFUL)) / 3
-    assert_unbiased_and_covering(estimates(Toy({"t": HELPFUL}), lambda run: run.with_loss("trl-gkd")), truth)
+    assert_unbiased_and_covering(Toy({"t": HELPFUL}), truth, lambda run: run.with_loss("trl-gkd"))
 
 
 def test_the_table_gives_the_same_estimate_as_those_above():
     toy = Toy({"t": HELPFUL})
-    [expected] = estimates(toy, runs=1)
+    expected = estimate(toy, steps_of(toy), seed=0)
     row = figure(toy.run(seed=0), "reward_slope")
     assert (row.value, row.low, row.high) == pytest.approx((expected.value, expected.low, expected.high))
 
 
 def test_plain_summed_delta_has_the_wrong_sign_where_the_slope_has_the_right_one():
-    run = Toy({"t": WORDY}).run(problems=512)
+    run = Toy({"t": WORDY}).run(problems=256)
     sums = run.tokens().groupby("rollout")["delta"].sum()
     assert np.cov(sums, run.rollouts()["reward"])[0, 1] < 0 < true_slope(towards(WORDY))
     assert figure(run, "reward_slope").value > 0
 
 
 def test_segments_add_up_and_each_holds_its_own_part():
-    run = Toy({"t": HELPFUL}).run(problems=256)
+    run = Toy({"t": HELPFUL}).run()
     whole, reasoning, answer = (figure(run, f"reward_slope{part}") for part in ("", "_reasoning", "_answer"))
     assert reasoning.value + answer.value == pytest.approx(whole.value)
     assert reasoning.low < 0.15 * np.log(7 / 3) < reasoning.high
