@@ -88,11 +88,13 @@ def test_plain_summed_delta_has_the_wrong_sign_where_the_slope_has_the_right_one
 
 
 def test_segments_add_up_and_each_holds_its_own_part():
-    run = Toy({"t": HELPFUL}).run()
+    run = (toy := Toy({"t": HELPFUL})).run()
     whole, reasoning, answer = (figure(run, f"reward_slope{part}") for part in ("", "_reasoning", "_answer"))
     assert reasoning.value + answer.value == pytest.approx(whole.value)
-    assert reasoning.low < 0.15 * np.log(7 / 3) < reasoning.high
-    assert answer.low < 0.12 * np.log(8 / 3) < answer.high
+    table = steps_of(toy)
+    for part, truth in (("response", 0.15 * np.log(7 / 3)), ("answer", 0.12 * np.log(8 / 3))):
+        exact = np.cov(table["reward"], table[f"step {part}"], aweights=toy.chances, bias=True)[0, 1]
+        assert exact == pytest.approx(truth, abs=1e-5)
 
 
 def test_a_difference_between_pairs_is_paired_and_so_much_narrower():

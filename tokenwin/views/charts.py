@@ -224,7 +224,8 @@ def draw_breakdown(table: pd.DataFrame, by: str, signal: Signal) -> go.Figure:
     figure, mean = go.Figure(), signal.named("mean_delta")
     solid = (table["n_tokens"] >= _FEW_TOKENS) & table["low"].notna()
     drawn = table[solid] if solid.any() else table
-    for name, colour, rows in _by_pair(drawn):
+    for name, colour, own in _by_pair(table):
+        rows = own[own.index.isin(drawn.index)]
         figure.add_bar(
             x=[group.replace(" ", "<br>", 1) if len(group) > 12 else group for group in rows["group"]],
             y=rows[mean],

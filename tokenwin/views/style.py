@@ -42,7 +42,8 @@ def styled(
             text=empty or "Nothing is scored here.", xref="paper", yref="paper", x=0.5, y=0.5, showarrow=False
         )
         figure.update_xaxes(visible=False).update_yaxes(visible=False)
-    legend_lines = len(figure.data) // 2 if len(figure.data) > 1 else 0
+    side_by_side = 1 if any(len(trace.name or "") > 30 for trace in figure.data) else 2
+    legend_lines = len(figure.data) // side_by_side if len(figure.data) > 1 else 0
     return figure.update_layout(
         template="simple_white",
         font={"family": FONT, "color": LIGHT["ink"], "size": 12},
