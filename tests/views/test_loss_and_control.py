@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from scipy.special import rel_entr, softmax
 
 import tokenwin as tw
 from tests.builders import MISSING_REASON, PAIR, rollout, run
@@ -88,11 +89,7 @@ def test_the_heatmap_and_the_card_hold_the_runs_numbers(opened, page, control, l
         assert explorer.selected() == token.position
         assert explorer.colour(token.position) == ("red" if getattr(token, word) > 0 else "blue")
         card = explorer.card()
-        assert [row[0] for row in card] == [
-            "student",
-            "big / full",
-            *["big / control (control)"] * bool(control),
-        ]
+        assert [row[0] for row in card] == ["student", "big / full", *["minus control"] * bool(control)]
         logprobs = [
             token.student_logprob,
             token.teacher_logprob,
@@ -113,6 +110,49 @@ def test_the_heatmap_and_the_card_hold_the_runs_numbers(opened, page, control, l
             listed = tops[tops["position"] == token.position].dropna(subset=rank).sort_values(rank)
             assert [entry[0].replace("·", " ") for entry in entries] == listed["text"].tolist()
             assert [figure(entry[2]) for entry in entries] == pytest.approx(listed["push"].tolist(), **near)
+
+
+def jsd(student_logits, teacher_logits):
+    p, q = softmax(student_logits), softmax(teacher_logits)
+    return (rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)).sum() / 2
+
+
+def test_the_card_holds_the_gradient_of_the_loss_on_every_stored_token(opened, page):
+    student, teacher = np.random.default_rng(3).normal(0, 1.5, (2, 3, 14))
+    ids = [5, 0, 9]
+    made = tw.from_arrays([ids], [student], [teacher], top_logprobs=14)
+    explorer = opened(made.with_loss("trl-gkd"))
+    for at, sampled in enumerate(ids):
+        explorer.go(f"rollout=0&token={at}")
+        own, other = student[at], teacher[at]
+        pushes = np.array([jsd(own - h, other) - jsd(own + h, other) for h in 1e-5 * np.eye(14)]) / 2e-5
+        shown = [figure(cell) for cell in explorer.card()[1][-2:]]
+        assert shown == pytest.approx([jsd(own, other), pushes[sampled]], abs=8e-5)
+        assert explorer.colour(at) == ("red" if pushes[sampled] > 0 else "blue")
+        assert explorer.text(".tw-card .tw-term") == "exact"
+        lists = page.locator(".tw-card .tw-alternatives > div").evaluate_all(ALTERNATIVES)
+        for entries, logits in zip(lists, (own, other), strict=True):
+            assert [figure(entry[2]) for entry in entries] == pytest.approx(
+                pushes[np.argsort(-logits)], abs=8e-5
+            )
+    explorer.token(0).hover()
+    expect(page.locator(".tw-tooltip .tw-alternatives code")).to_have_count(2 * 10)
+
+
+def test_the_card_says_what_a_short_list_leaves_out_and_why_a_push_is_unknown(page, tmp_path):
+    student, teacher = np.log([[[0.5, 0.3, 0.15, 0.05]], [[0.6, 0.1, 0.05, 0.25]]])
+    made = tw.from_arrays([[0]], [student], [teacher], top_logprobs=1)
+    explorer = Driver(page, write(made.with_loss("trl-gkd"), tmp_path / "page.html"))
+    explorer.press("j", "n")
+    assert explorer.text(".tw-card .tw-term mark") == "approximate: leaves out 50.0% of the probability"
+    assert "unknown" not in explorer.text(".tw-card")
+
+    # The control is known only at the student's tokens, so the teacher's others have no net push.
+    shown = with_controls([9]).minus("control").with_loss("trl-gkd")
+    tops = rows_of(shown.top_tokens(), PAIR)
+    explorer = Driver(page, write(shown, tmp_path / "net.html"))
+    explorer.go(f"rollout=0&token={tops[tops['student_rank'].isna()]['position'].iloc[0]}")
+    assert explorer.text(".tw-card").endswith("unknown: the run lacks a log-prob that this push needs")
 
 
 def test_a_clip_shows_what_it_cut_off_however_large(opened, page):
@@ -146,7 +186,7 @@ def test_the_wording_names_the_control_as_text_and_says_why_it_is_missing(page, 
     explorer.press("Escape", "j", "n")
     assert explorer.card()[1:] == [
         ["teacher / context", "−0.500", "60.7%", "+1.500 above"],
-        ["teacher / <b>x</b> (control)", "−2.000", "13.5%", ""],
+        ["minus <b>x</b>", "−2.000", "13.5%", ""],
     ]
     explorer.press("j")
     assert f"No scores from the control, teacher / <b>x</b>: {MISSING_REASON}" in explorer.text(".tw-intro")

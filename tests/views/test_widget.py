@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -16,6 +17,7 @@ from tests.views.examples import with_deltas
 CELLS = [
     "import tokenwin as tw\nwidget = tw.explore(tw.load('run.parquet'), n_bins=2)\nwidget",
     "table = widget.selection()\nprint('selected', list(zip(table.rollout, table.position, table.context)))",
+    "widget.close()\ntw.explore(tw.load('run.parquet').with_loss('slime').first(4))",
 ]
 
 
@@ -95,6 +97,12 @@ def test_the_widget_in_jupyterlab(browser, lab):
 
         page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
         expect(page.locator(".tw")).to_have_css("background-color", "rgb(21, 23, 26)", timeout=30_000)
+
+        run_cell(2).locator(".tw-signal").wait_for()
+        explorer.set(pair=1, sort="lowered")  # which asks the kernel for this pair's pushes
+        assert (explorer.text(".tw-overview .tw-legend b"), explorer.rows()) == ("push", [7, 3])
+        student = two.tokens().query("rollout == 3 and context == 'full'")["student_logprob"]
+        assert_cells(explorer.trace()[1], 1 - np.exp(student))  # delta times (1 - p)
 
 
 def test_before_it_is_drawn_the_selection_is_what_it_will_open_on(two):

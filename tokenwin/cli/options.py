@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 DEFAULT_TIE = 0.05  # as run/delta.py's, which would cost `--help` the import of numpy
 
-Tie = Annotated[float, typer.Option(min=0, help="Deltas within this many nats of 0 are ties.")]
+Tie = Annotated[
+    float, typer.Option(min=0, help="Deltas within this many nats of 0 are ties. --loss scales it to pushes.")
+]
 Tokenizer = Annotated[
     str | None,
     typer.Option(

@@ -39,7 +39,7 @@ def show(
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
 ) -> None:
-    """Print one rollout, coloured by what the teacher raises and lowers."""
+    """Print one rollout, coloured by what the teacher, or a trainer's loss, raises and lowers."""
     from tokenwin.inputs.load import load
     from tokenwin.inputs.sample import sample
     from tokenwin.run.delta import check_tie

@@ -28,7 +28,6 @@ from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
 from tokenwin.views.wire import InUnits
 
 _PREVIEW_CHARACTERS = 100
-_LISTED = 10  # alternatives on a token's card
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long
 
 
@@ -222,14 +221,11 @@ def _terms(record: Rollout, pair: Pair, signal: Signal) -> dict[str, Any]:
 
 
 def _pushes(record: Rollout, pair: Pair, signal: Signal) -> dict[str, InUnits] | None:
-    """On the first tokens of the student's list, and of the teacher's."""
+    """On each token of the student's list, and of the teacher's."""
     if (pushes := signal.pushes(record, pair)) is None or (top := Top.of(record, STUDENT_PAIR)) is None:
         return None
-    halves = np.hsplit(pushes, [top.ids.shape[1]])
-    return {
-        name: InUnits(half[:, :_LISTED], signal.scale)
-        for name, half in zip(("student", "teacher"), halves, strict=True)
-    }
+    students, teachers = np.hsplit(pushes, [top.ids.shape[1]])
+    return {"student": InUnits(students, signal.scale), "teacher": InUnits(teachers, signal.scale)}
 
 
 def _over(record: Rollout, pair: Pair) -> Floats:

@@ -156,8 +156,10 @@ def _about(loss: Loss, terms: Terms) -> str:
     rest = f"{share:.2%}" if share >= 1e-4 else "under 0.01%"
     accuracy = f"Approximate: on average it leaves out {rest} of the probability." if share else "Exact."
     clipped = int((terms.loss != terms.unclipped)[known].sum())
-    clips = f" A clip binds on {clipped:,} of {count(int(known.sum()), 'token')}." if has_clip(loss) else ""
-    return f"Loss: {name_of(loss)}. {accuracy}{clips}"
+    clips = (
+        f"A clip binds on {clipped:,} of {count(int(known.sum()), 'token')}" if clipped else "No clip binds"
+    )
+    return f"Loss: {name_of(loss)}. {accuracy}" + (f" {clips}." if has_clip(loss) else "")
 
 
 def _levels(values: Floats, tie: float, unit: float) -> Ints:

@@ -18,7 +18,7 @@ import {
 } from "./values.js";
 import { pairName, pairsIn, scorersIn } from "./view.js";
 
-const LISTED = 10; // alternatives. Python sends the pushes on as many
+const LISTED = 10; // alternatives. Under a loss the pinned card, which can scroll, lists them all
 const ROUGH = 0.1; // a loss that leaves out this much probability is marked
 
 /** @param {Manifest} manifest @param {number} row */
@@ -41,7 +41,7 @@ export function describeRollout(manifest, row) {
 }
 
 /** Everything known about the token at `position`. @param {OpenRollout} open @param {number} position @param {View} view @param {Manifest} manifest */
-export function tokenCard(open, position, view, manifest) {
+export function tokenCard(open, position, view, manifest, pinned = false) {
   const { tokens } = open;
   const [start, end] = unitAround(tokens, position, [view.pair, view.versus]);
   const positions = Array.from({ length: end - start }, (_, i) => start + i);
@@ -95,7 +95,7 @@ export function tokenCard(open, position, view, manifest) {
       return note.length ? [element("div", "tw-term", whose, ...note)] : [];
     }),
     element("div", "tw-muted", more.join(" · ")),
-    alternativesAt(open, start, view, manifest),
+    ...alternativesAt(open, start, pinned && signal.loss ? Infinity : LISTED, view, manifest),
   ];
 }
 
@@ -106,7 +106,7 @@ export function accuracyOf(leftOut) {
   return `approximate: leaves out ${share}% of the probability`;
 }
 
-/** A row for the student, each pair and each control. @param {OpenRollout} open @param {number} start @param {number} end @param {View} view @param {Manifest} manifest */
+/** A row for the student, and for each pair with its control below. @param {OpenRollout} open @param {number} start @param {number} end @param {View} view @param {Manifest} manifest */
 function scoresOf({ tokens, details }, start, end, view, manifest) {
   const [{ signal }, scorers, pairs] = [manifest, scorersIn(view, manifest), pairsIn(view, manifest)];
   const entropy = (/** @type {number} */ pair) =>
@@ -120,13 +120,15 @@ function scoresOf({ tokens, details }, start, end, view, manifest) {
   };
   const line = (/** @type {"th" | "td"} */ tag, /** @type {(Node | string | false)[]} */ cells) =>
     element("tr", "", ...cells.map((cell) => cell !== false && element(tag, "", cell)));
-  const rows = scorers.map((pair) => {
+  const inOrder = [-1, ...pairs.flatMap((pair) => (signal.control ? [pair, signal.baselines[pair]] : pair))];
+  const rows = inOrder.map((pair) => {
     let logprob = 0;
     for (let i = start; i < end; i++) logprob += logprobAt(tokens, pair, i);
     const estimate = details.scores[pair + 1].entropyExact === false ? "≈ " : "";
     const isPair = pairs.includes(pair);
+    const name = isPair ? pairName(manifest, pair) : element("span", "tw-control", `minus ${signal.control}`);
     return line("td", [
-      pair < 0 ? "student" : pairName(manifest, pair) + (isPair ? "" : " (control)"),
+      pair < 0 ? "student" : name,
       decimals(logprob),
       percent(logprob),
       withEntropy && (Number.isNaN(entropy(pair)) ? "" : estimate + decimals(entropy(pair))),
@@ -161,14 +163,11 @@ function termNotes({ tokens, details }, pair, start, end) {
   ];
 }
 
-/** @param {OpenRollout} open @param {number} position @param {View} view @param {Manifest} manifest */
-function alternativesAt({ tokens, alternatives }, position, view, manifest) {
+/** @param {OpenRollout} open @param {number} position @param {number} most @param {View} view @param {Manifest} manifest */
+function alternativesAt({ tokens, alternatives }, position, most, view, manifest) {
+  const note = (/** @type {string} */ text) => element("div", "tw-muted", text);
   if (alternatives === "left out")
-    return element(
-      "div",
-      "tw-muted",
-      "The top alternatives did not fit in this file; plot --serve shows them.",
-    );
+    return [note("The top alternatives did not fit in this file; plot --serve shows them.")];
   const sampled = tokens.pieceIds[tokens.piece[position]];
   const pairs = pairsIn(view, manifest);
   // Three lists fill the card, so a second pair takes the control's place.
@@ -178,7 +177,7 @@ function alternativesAt({ tokens, alternatives }, position, view, manifest) {
       const top = alternatives?.scores[pair + 1];
       if (!alternatives || !top) return null;
       const k = top.piece.length / tokens.length;
-      const listed = Math.min(k, LISTED);
+      const listed = Math.min(k, most);
       const pushes =
         pair < 0 ? alternatives.pushes?.[view.pair]?.student : alternatives.pushes?.[pair]?.teacher;
       const entries = Array.from(top.piece.subarray(position * k, position * k + listed), (piece, rank) =>
@@ -187,7 +186,7 @@ function alternativesAt({ tokens, alternatives }, position, view, manifest) {
           alternatives.ids[piece] === sampled ? "tw-sampled" : "",
           element("code", "", escaped(alternatives.texts[piece])),
           element("span", "", percent(top.logprob[position * k + rank])),
-          pushes ? pushOn(pushes[position * listed + rank], view, manifest.signal) : null,
+          pushes ? pushOn(pushes[position * k + rank], view, manifest.signal) : null,
         ),
       );
       const role = pair < 0 ? "student" : pairs.includes(pair) ? "teacher" : "control";
@@ -201,7 +200,9 @@ function alternativesAt({ tokens, alternatives }, position, view, manifest) {
         ...entries,
       );
     });
-  return element("div", "tw-alternatives", ...lists);
+  const all = element("div", "tw-alternatives", ...lists);
+  if (!all.querySelector(".tw-no-push")) return [all];
+  return [all, note("unknown: the run lacks a log-prob that this push needs")];
 }
 
 /** @param {number} value a delta or, under a loss, a push @param {View} view @param {Signal} signal */
@@ -221,7 +222,7 @@ function verdictOf(value, view, signal) {
 
 /** @param {number} push @param {View} view @param {Signal} signal */
 function pushOn(push, view, signal) {
-  if (Number.isNaN(push)) return element("span", "tw-push tw-muted", "unknown");
+  if (Number.isNaN(push)) return element("span", "tw-push tw-no-push tw-muted", "unknown");
   return element("span", `tw-push tw-${winnerWord(push, view, signal)}`, figureOf(push, "push", signal));
 }
 

@@ -51,12 +51,13 @@ const GROUPS = [
 ];
 
 /** The hints that depend on the loss and the control. @param {Signal} signal @returns {Record<string, string>} */
-function hintsFor({ control, loss, scale }) {
+function hintsFor({ control, loss, scale, word, label }) {
   const base = control ? `its own under ${control}` : "the student's";
   const push = `Push is minus the gradient of ${loss?.name} on the token's logit${control ? `, less that under ${control}` : ""}. `;
   return {
     ...(control && { pair: `Whose log-probs are set against the same teacher's under ${control}` }),
     metric: `${loss ? push : ""}Delta is the teacher's log-prob minus ${base}`,
+    ...(label && { sort: `The order of the rollouts. Most lowered and most raised go by the mean ${word}` }),
     ...(loss && {
       tie: `Deltas within this many nats of 0 are neutral, and pushes within ${number(scale)} times this`,
     }),

@@ -104,7 +104,9 @@ export class Reader {
     const largest = this.manifest.signal.loss ? "pushes" : "disagreements";
     const hint = `Click a token to pin it. j, k: rollouts · n, p: ${largest} · ←, →: tokens`;
     this.card.replaceChildren(
-      ...(token < 0 ? [element("span", "tw-muted", hint)] : tokenCard(open, token, view, this.manifest)),
+      ...(token < 0
+        ? [element("span", "tw-muted", hint)]
+        : tokenCard(open, token, view, this.manifest, true)),
     );
     if (same?.view.token !== view.token) this.shown.text.select(token);
   }

@@ -184,7 +184,7 @@ interface Alternatives {
   ids: Uint32Array;
   texts: string[];
   scores: ({ piece: Uint32Array; logprob: Float32Array } | null)[];
-  pushes?: ({ student: Float32Array; teacher: Float32Array } | null)[]; // per pair, on the first of each list
+  pushes?: ({ student: Float32Array; teacher: Float32Array } | null)[]; // per pair, on each token of the two lists
 }
 
 interface Source {
