@@ -132,6 +132,7 @@ def test_the_card_holds_the_gradient_of_the_loss_on_every_stored_token(opened, p
         assert explorer.text(".tw-card .tw-term") == "exact"
         lists = page.locator(".tw-card .tw-alternatives > div").evaluate_all(ALTERNATIVES)
         for entries, logits in zip(lists, (own, other), strict=True):
+            assert [entry[0] for entry in entries] == [f"#{i}" for i in np.argsort(-logits)]
             assert [figure(entry[2]) for entry in entries] == pytest.approx(
                 pushes[np.argsort(-logits)], abs=8e-5
             )
@@ -145,7 +146,7 @@ def test_the_card_says_what_a_short_list_leaves_out_and_why_a_push_is_unknown(pa
     explorer = Driver(page, write(made.with_loss("trl-gkd"), tmp_path / "page.html"))
     explorer.press("j", "n")
     assert explorer.text(".tw-card .tw-term mark") == "approximate: leaves out 50.0% of the probability"
-    assert "unknown" not in explorer.text(".tw-card")
+    assert "lacks" not in explorer.text(".tw-card")
 
     # The control is known only at the student's tokens, so the teacher's others have no net push.
     shown = with_controls([9]).minus("control").with_loss("trl-gkd")

@@ -154,16 +154,21 @@ def alternatives(record: Rollout, contents: Contents) -> dict[str, Any] | None:
     """Each model's top tokens at every position, if any were stored."""
     signal = contents.signal
     scores = [record.score(pair) for pair in (STUDENT_PAIR, *contents.pairs, *controls_of(contents))]
-    if record.piece_ids is None or all(score is None or score.top_ids is None for score in scores):
+    listed = [score.top_ids for score in scores if score and score.top_ids is not None]
+    if not listed:
         return None
+    ids, texts = record.piece_ids, record.piece_texts
+    if ids is None:  # logits came without a tokenizer
+        ids = np.unique(np.concatenate(listed))
+        texts = [f"#{i}" for i in ids]
     return {
-        "ids": record.piece_ids,
-        "texts": record.piece_texts,
+        "ids": ids,
+        "texts": texts,
         "scores": [
             None
             if score is None or score.top_ids is None
             else {
-                "piece": np.searchsorted(record.piece_ids, score.top_ids).astype(np.int32),
+                "piece": np.searchsorted(ids, score.top_ids).astype(np.int32),
                 "logprob": score.top_logprob,
             }
             for score in scores
