@@ -10,10 +10,10 @@ from tests.views.driver import Driver, write
 from tests.views.examples import AXES, CONTROLS, OTHER, seeded_run, with_controls, with_scores
 from tokenwin.analysis.bins import Axis, bin_values
 from tokenwin.analysis.values import METRICS, OF_LOSS
-from tokenwin.run.records import STUDENT_PAIR
+from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.signal import PLAIN
 
-PAIRS = {0: PAIR, 1: OTHER, -1: STUDENT_PAIR}
+PAIRS = {0: Pair(*PAIR), 1: Pair(*OTHER), -1: STUDENT_PAIR}
 FIELDS = ["mean", "extreme", "finite", "total"]
 # As text, since Playwright hands over a long list slowly.
 ASK = """async ([questions, fields]) => {
@@ -62,9 +62,8 @@ def with_gaps():
     for record in seeded_run()._records:
         n = record.n_tokens
         values = random.choice([-0.1, -0.7, -2, -4, -np.inf, np.nan], (2, n), p=[0.23] * 4 + [0.04] * 2)
-        record.scores += rollout(student=[-1] * n, teachers=dict(zip(CONTROLS, values, strict=True))).scores[
-            1:
-        ]
+        controls = rollout(student=[-1] * n, teachers=dict(zip(CONTROLS, values, strict=True)))
+        record.scores += controls.scores[1:]
         if n == 12:
             ends = np.array([1, 3, 4, 8, 9, 12], np.int32)
             sums = np.full((2, n), np.nan)
