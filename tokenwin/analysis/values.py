@@ -49,7 +49,7 @@ class Measure:
             return compared(record, self.pair, self.pair)[1]
         if self.signal.loss and self.metric in ("push", "winner"):
             values = self.signal.values(record, self.pair)
-            if not self.baseline.is_student:
+            if self.baseline != STUDENT_PAIR:
                 values = delta(self.signal.values(record, self.baseline), values)
         else:
             values, *of_controls = (self._difference(record, *side) for side in self._sides)
@@ -67,7 +67,7 @@ class Measure:
     @property
     def _sides(self) -> list[tuple[Pair, Pair]]:
         """Whom to set against whom. Two pairs differ by what they do, less what their controls do."""
-        if self.baseline.is_student:
+        if self.baseline == STUDENT_PAIR:
             return [(self.pair, self.signal.baseline(self.pair))]
         controls = self.signal.baseline(self.pair), self.signal.baseline(self.baseline)
         return [(self.pair, self.baseline), *([controls] if self.signal.control else [])]
