@@ -68,7 +68,8 @@ def with_gaps():
             ends = np.array([1, 3, 4, 8, 9, 12], np.int32)
             sums = np.full((2, n), np.nan)
             sums[:, ends - 1] = -random.exponential(3, (2, len(ends)))
-            big, control = ({"span_ends": ends, "logprob": row} for row in sums)
+            own = {"span_ends": ends, "own_ids": [0] * len(ends), "own_span_ends": range(1, len(ends) + 1)}
+            big, control = (own | {"logprob": row} for row in sums)
             record = with_scores(record, {}, {}, big, {}, control)
         records.append(record)
     return run(*records)
