@@ -28,7 +28,6 @@ from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
 from tokenwin.views.wire import InUnits
 
 _PREVIEW_CHARACTERS = 100
-_LISTED = 10  # alternatives on a token's card
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long
 
 
@@ -155,16 +154,21 @@ def alternatives(record: Rollout, contents: Contents) -> dict[str, Any] | None:
     """Each model's top tokens at every position, if any were stored."""
     signal = contents.signal
     scores = [record.score(pair) for pair in (STUDENT_PAIR, *contents.pairs, *controls_of(contents))]
-    if record.piece_ids is None or all(score is None or score.top_ids is None for score in scores):
+    listed = [score.top_ids for score in scores if score and score.top_ids is not None]
+    if not listed:
         return None
+    ids, texts = record.piece_ids, record.piece_texts
+    if ids is None:  # logits came without a tokenizer
+        ids = np.unique(np.concatenate(listed))
+        texts = [f"#{i}" for i in ids]
     return {
-        "ids": record.piece_ids,
-        "texts": record.piece_texts,
+        "ids": ids,
+        "texts": texts,
         "scores": [
             None
             if score is None or score.top_ids is None
             else {
-                "piece": np.searchsorted(record.piece_ids, score.top_ids).astype(np.int32),
+                "piece": np.searchsorted(ids, score.top_ids).astype(np.int32),
                 "logprob": score.top_logprob,
             }
             for score in scores
@@ -222,14 +226,11 @@ def _terms(record: Rollout, pair: Pair, signal: Signal) -> dict[str, Any]:
 
 
 def _pushes(record: Rollout, pair: Pair, signal: Signal) -> dict[str, InUnits] | None:
-    """On the first tokens of the student's list, and of the teacher's."""
+    """On each token of the student's list, and of the teacher's."""
     if (pushes := signal.pushes(record, pair)) is None or (top := Top.of(record, STUDENT_PAIR)) is None:
         return None
-    halves = np.hsplit(pushes, [top.ids.shape[1]])
-    return {
-        name: InUnits(half[:, :_LISTED], signal.scale)
-        for name, half in zip(("student", "teacher"), halves, strict=True)
-    }
+    students, teachers = np.hsplit(pushes, [top.ids.shape[1]])
+    return {"student": InUnits(students, signal.scale), "teacher": InUnits(teachers, signal.scale)}
 
 
 def _over(record: Rollout, pair: Pair) -> Floats:
