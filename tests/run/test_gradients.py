@@ -36,7 +36,13 @@ def errors(loss, trainer, k, arrays=None):
     run = tw.from_arrays(ids, student, teacher, top_logprobs=k).with_loss(loss)
     terms, pushes = autograd(trainer, student, teacher, ids)
     tokens = run.tokens()
-    worst = np.abs([tokens.loss - terms, tokens.push - pushes[np.arange(len(ids)), ids]]).max(0)
+    # A float32 above 10 does not hold five decimals.
+    worst = np.abs(
+        [
+            (tokens.loss - terms) / np.maximum(np.abs(terms) / 10, 1),
+            tokens.push - pushes[np.arange(len(ids)), ids],
+        ]
+    ).max(0)
     if k:
         top = run.top_tokens()
         np.maximum.at(worst, top.position, np.abs(top.push - pushes[top.position, top.token_id]))
@@ -179,19 +185,14 @@ def test_tokens_that_neither_model_can_write_change_nothing(name):
     assert_allclose(found, plain, atol=1e-6, equal_nan=False)
 
 
-def test_a_token_that_only_one_model_can_write():
-    student, teacher = np.array([[[0, 0, 0], [0, 0, -np.inf]], [[0, 0, -np.inf], [0, 0, 0]]])
-    run = tw.from_arrays([0, 0], student, teacher)
-    reverse, forward, jsd = (run.with_loss(tw.Loss(beta=beta)).tokens() for beta in (1, 0, 0.5))
-    assert_allclose(reverse[["loss", "push"]], [[np.inf, np.nan], [np.log(1.5), 0]], atol=TOLERANCE)
-    assert "infinite" in reverse.reason[0]
-    assert_allclose(forward[["loss", "push"]], [[np.log(1.5), 1 / 6], [np.inf, -1 / 6]], atol=TOLERANCE)
-    terms, pushes = autograd(
-        partial(trainers.divergence, beta=0.5), student.clip(-99), teacher.clip(-99), [0, 0]
-    )
-    assert_allclose(jsd[["loss", "push"]].T, [terms, pushes[:, 0]], atol=TOLERANCE)
-    capped = run.with_loss(tw.Loss(beta=1, cap=1000)).tokens()
-    assert capped.loc[0, ["loss", "push", "clipped"]].tolist() == [1000, 0, True]
+@pytest.mark.parametrize("sampled", [0, 2])
+def test_a_token_that_the_teacher_cannot_write_is_left_out(sampled):
+    student, teacher = np.zeros((1, 3)), np.array([[0, 0, -np.inf]])
+    run = tw.from_arrays([sampled], student, teacher)
+    assert_allclose(run.with_loss("trl-distillation").tokens().left_out, 1 / 3, atol=TOLERANCE)
+    terms, pushes = autograd(TRAINERS["trl-gkd"], student, teacher.clip(-99), [sampled])
+    found = run.with_loss("trl-gkd").tokens().loc[0, ["loss", "push", "left_out"]].tolist()
+    assert_allclose(found, [terms[0], pushes[0, sampled], 1 / 3], atol=TOLERANCE)
 
 
 def test_nothing_can_be_rescaled_where_the_teacher_gives_the_kept_tokens_nothing():

@@ -1,6 +1,7 @@
 """A loss's term at each position, and its push on each token: minus the gradient on that token's logit.
 
 Arrays have a row per position. They are float64, as the probability that is not stored is a small difference.
+They lie in memory column by column, because numpy is slow on many short rows.
 """
 
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from tokenwin.text.arrays import Floats, Mask
 
 LOWEST = -600.0  # a log-prob that stands for probability 0. Its ratio to 1 still fits in a float
 ROUNDING = 1e-6  # float32 log-probs of a whole vocabulary can miss a sum of 1 by nearly this
+_TINY = 1e-290  # keeps a token that neither model counts from giving 0 / 0
 _LEAST_REST = 1e-7  # as in TRL's own bucket
 
 
@@ -25,19 +27,20 @@ class Terms(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """Both models' log-probs of the same few tokens, with NaN where either is unknown."""
+    """Both models' log-probs of the same few tokens."""
 
     student: Floats
     teacher: Floats
-    top: slice | None = None  # the columns of the loss's top k, if the run holds that many
+    known: Mask  # not where either value is unknown or zero, nor where a token is listed a second time
+    ranked: slice  # the columns of the list that the loss takes its top k from, best first
 
 
 class Gradient(NamedTuple):
     loss: Floats
     unclipped: Floats
     left_out: Floats
-    pushes: Floats  # a column per listed token, and a last one for all others together
-    student: Floats  # its probability of the same
+    student: Floats  # its probability of each listed token, and in a last column of all others together
+    steps: Floats  # the push on each of those, over that probability
 
 
 class Shares(NamedTuple):
@@ -48,9 +51,9 @@ class Shares(NamedTuple):
 
     @classmethod
     def of(cls, logprobs: Floats, known: Mask) -> "Shares":
-        log = np.full((len(logprobs), logprobs.shape[1] + 1), LOWEST)
-        np.copyto(log[:, :-1], logprobs, where=known)
-        plain = np.exp(np.maximum(log, LOWEST, out=log))
+        log = np.empty((len(logprobs), logprobs.shape[1] + 1), order="F")
+        log[:, :-1], log[:, -1] = _only(logprobs, known), LOWEST
+        plain = np.exp(log)
         plain[:, -1] = np.maximum(1 - total(plain), _LEAST_REST)
         log[:, -1] = np.log(plain[:, -1])
         return cls(log, plain)
@@ -59,33 +62,44 @@ class Shares(NamedTuple):
     def rest(self) -> Floats:
         return self.plain[:, -1]
 
+    def outside(self, kept: Mask) -> Floats:
+        return total(self.plain * ~kept)
+
     def tempered(self, temperature: float) -> "Shares":
         """The other tokens are taken to be as few as they can be: each as likely as the last one listed."""
         if temperature == 1:
             return self
-        rest, listed = self.log[:, -1], self.log[:, :-1]
-        each = np.clip(np.where(listed > LOWEST, listed, 0).min(1, initial=0), rest - 12, rest)
+        rest, possible = self.log[:, -1], self.log > LOWEST
+        each = np.clip((self.log * possible)[:, :-1].min(1, initial=0), rest - 12, rest)
         log = self.log / temperature
-        log[:, -1] = np.where(self.rest < ROUNDING, rest, rest - each + each / temperature)
-        return Shares(log, self.plain).rescaled(self.log > LOWEST)
+        log[:, -1] = np.where(
+            self.rest < ROUNDING, np.minimum(rest, log[:, -1]), rest - each + each / temperature
+        )
+        log = _only(log - log.max(1, keepdims=True), possible)
+        return Shares(log, np.exp(log)).rescaled(possible)
 
     def rescaled(self, kept: Mask) -> "Shares":
-        log = np.where(kept, self.log, -np.inf)
-        log = np.fmax(log - log.max(1, keepdims=True), LOWEST)
-        plain = np.exp(log)
+        plain = self.plain * kept
         sums = total(plain)[:, None]
-        return Shares(np.maximum(log - np.log(sums), LOWEST), plain / sums)
+        plain /= sums
+        return Shares(_only(self.log - np.log(sums), kept), plain)
 
     def bucketed(self, kept: Mask) -> "Shares":
         """With every token that is not kept counted among the others."""
-        log, plain = np.where(kept, self.log, LOWEST), self.plain * kept
-        plain[:, -1] = total(self.plain * ~kept)
+        log, plain = _only(self.log, kept), self.plain * kept
+        plain[:, -1] = self.outside(kept)
         log[:, -1] = np.log(plain[:, -1])
         return Shares(log, plain)
 
 
+def _only(logprobs: Floats, kept: Mask) -> Floats:
+    """LOWEST for the others, even for NaN. `np.where` takes several times as long on a mask with no pattern."""
+    values: Floats = np.fmin(logprobs, ~kept * logprobs.dtype.type(LOWEST))
+    return np.maximum(values, LOWEST, out=values)
+
+
 def total(values: Floats) -> Floats:
-    sums: Floats = np.einsum("ij->i", values)  # far quicker than sum(1) on short rows
+    sums: Floats = np.einsum("ij->i", values)
     return sums
 
 
@@ -106,59 +120,71 @@ def advantages(loss: Loss, deltas: Floats) -> tuple[Floats, Floats, Floats]:
     return term, unclipped, np.where((term != unclipped) & ~np.isnan(term), 0, weight)
 
 
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def divergence(loss: Loss, listed: Listed) -> Gradient:
-    known = ~np.isnan(listed.student + listed.teacher)
-    student, teacher = Shares.of(listed.student, known), Shares.of(listed.teacher, known)
-    left_out = np.maximum(student.rest, teacher.rest)
-    left_out[left_out < ROUNDING] = 0
+    student, teacher = Shares.of(listed.student, listed.known), Shares.of(listed.teacher, listed.known)
     p, q = student.tempered(loss.temperature), teacher.tempered(loss.temperature)
-    counted = None  # all columns
+    left_out, kept = np.maximum(student.rest, teacher.rest), listed.known
+    tail = loss.tail if loss.top_k else None
     if loss.top_k:
-        kept = np.zeros(p.log.shape, bool)
-        kept[:, :-1][:, listed.top or slice(None)] = known[:, listed.top or slice(None)]
-        if listed.top and (loss.temperature == 1 or loss.tail == "renorm"):
-            left_out[known[:, listed.top].all(1)] = 0
-        if loss.tail == "renorm":
-            p, q = p.rescaled(kept), q.rescaled(kept)
-        elif loss.tail == "drop":
-            counted = kept
+        kept, whole = _top_k(loss.top_k, listed, student if loss.top_of == "student" else teacher)
+        if loss.temperature == 1 or tail == "renorm":  # otherwise it takes every token to know the kept ones
+            left_out[whole] = 0
+        if not whole.all():
+            left_out = np.where(whole, left_out, np.maximum(student.outside(kept), teacher.outside(kept)))
+    left_out[left_out < ROUNDING] = 0
+    if tail == "renorm":
+        p, q = p.rescaled(kept), q.rescaled(kept)
     shares = p.plain
-    if bucket := loss.top_k and loss.tail == "bucket":
+    if tail == "bucket":
         p, q = p.bucketed(kept), q.bucketed(kept)
 
     parts, slopes = _parts(loss.beta, p, q)
-    if counted is not None:
-        parts, slopes = parts * counted, slopes * counted
-    unclipped = whole = total(parts)
+    if tail == "drop":
+        parts *= kept
+        slopes *= kept
+    unclipped = summed = total(parts)
     if loss.entry_cap is not None:
         over = parts > loss.entry_cap
-        over[:, -1] &= bool(
-            bucket and listed.top
-        )  # otherwise it is many entries, each too small to be capped
+        over[:, -1] &= tail == "bucket"  # otherwise it is many entries, taken to be too small for the cap
         slopes[over], parts[over] = 0, loss.entry_cap
-        whole = total(parts)
-    term, expected = _bounded(loss, whole), dot(p.plain, slopes)
-    if bucket:
-        slopes = np.where(kept, slopes, slopes[:, -1:])
-    pushes = np.subtract(expected[:, None], slopes, out=slopes)
-    pushes *= shares
-    pushes *= np.where(term == whole, 1 / loss.temperature, 0)[:, None]
-    if (blank := ~known.any(1)).any():
-        term[blank] = unclipped[blank] = left_out[blank] = pushes[blank] = np.nan
-    return Gradient(term, unclipped, left_out, pushes, student.plain)
+        summed = total(parts)
+    term, expected = _bounded(loss, summed), dot(p.plain, slopes)
+    if tail == "bucket":
+        slopes = slopes * kept + slopes[:, -1:] * ~kept
+    steps = np.subtract(expected[:, None], slopes, out=slopes)
+    if shares is not student.plain:
+        steps *= shares / (student.plain * loss.temperature)
+    steps[term != summed] = 0
+    blank = ~kept.any(1)
+    term[blank] = unclipped[blank] = left_out[blank] = steps[blank] = np.nan
+    return Gradient(term, unclipped, left_out, student.plain, steps)
+
+
+def _top_k(k: int, listed: Listed, ranker: Shares) -> tuple[Mask, Mask]:
+    """The columns that are surely among the top k, and the positions where those are all k."""
+    start, stored = listed.ranked.start, listed.ranked.stop - listed.ranked.start
+    kept, top = np.zeros_like(ranker.log, bool), slice(start, start + min(k, stored))
+    kept[:, top] = listed.known[:, top]
+    if k <= stored:
+        return kept, kept[:, top].all(1)
+    # Past the stored list, only so many tokens can be as likely as this one.
+    least = ranker.outside(kept) / (k - stored + 1)
+    kept[:, :-1] |= ranker.plain[:, :-1] > least[:, None]
+    return kept, np.zeros(len(kept), bool)
 
 
 def _parts(beta: float, p: Shares, q: Shares) -> tuple[Floats, Floats]:
     """Each token's part of the divergence, and how that changes with the student's probability of it."""
-    delta = q.log - p.log
     if beta == 1:
-        return -p.plain * delta, 1 - delta
+        lead = p.log - q.log
+        return p.plain * lead, lead + 1
     if beta == 0:
-        return q.plain * delta, -np.exp(delta)
-    over_mixture = -np.log(1 - beta + beta * np.exp(delta))  # log(p / m)
-    slopes = (1 - beta) * over_mixture
-    return p.plain * slopes + beta * q.plain * (delta + over_mixture), slopes
+        return q.plain * (q.log - p.log), -q.plain / (p.plain + _TINY)
+    ours, theirs = (1 - beta) * p.plain, beta * q.plain
+    mixture = np.log(ours + theirs + _TINY)
+    lead = p.log - mixture
+    return ours * lead + theirs * (q.log - mixture), (1 - beta) * lead
 
 
 def _bounded(loss: Loss, terms: Floats) -> Floats:

@@ -8,12 +8,12 @@ import numpy as np
 
 from tokenwin.run import gradients
 from tokenwin.run.delta import delta
-from tokenwin.run.gradients import Listed, Terms
+from tokenwin.run.gradients import LOWEST, Listed, Terms
 from tokenwin.run.loss import Loss
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.spans import inner_tokens
 from tokenwin.run.top_tokens import Crossed, Top
-from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import TOOL
 
 _VALUES_PER_BLOCK = 1 << 15  # these stay in the processor's cache
@@ -89,103 +89,112 @@ class Positions:
         return self.crossed.teacher_at_students()
 
     @cached_property
+    def student_at_teachers(self) -> Floats:
+        return self.crossed.student_at_teachers()
+
+    @cached_property
     def sampled_column(self) -> Ints:
         """In the student's list."""
         assert self.record.ids is not None
         return column_of(self.record.ids, self.crossed.student)
 
-    @cached_property
-    def sampled_teachers_column(self) -> Ints:
-        assert self.record.ids is not None
-        return column_of(self.record.ids, self.crossed.teacher)
-
-    def listed(self, loss: Loss) -> tuple[Listed, Ints]:
-        """The student's list and then the teacher's, each token known in one, and the sampled one's column."""
-        crossed, k = self.crossed, self.crossed.student.ids.shape[1]
-        halves = [self.teacher_at_students, crossed.student_at_teachers()]
-        own, other = self.sampled_column, self.sampled_teachers_column
-        other = np.where(other < 0, -1, k + other)
-        if of_teacher := loss.top_of == "teacher":
-            halves[0], column = (
-                np.where(crossed.in_teachers, np.nan, halves[0]),
-                np.where(other < 0, own, other),
-            )
-        else:
-            halves[1], column = (
-                np.where(crossed.in_students, np.nan, halves[1]),
-                np.where(own < 0, other, own),
-            )
-        start, stored = (k, crossed.teacher.ids.shape[1]) if of_teacher else (0, k)
-        top = slice(start, start + loss.top_k) if loss.top_k and loss.top_k <= stored else None
-        student = np.hstack([crossed.student.logprob, halves[1]])
-        teacher = np.hstack([halves[0], crossed.teacher.logprob])
-        rows = np.arange(len(column))
-        column[np.isnan(student[rows, column] + teacher[rows, column])] = -1
-        return Listed(student, teacher, top), column
-
     def terms(self, loss: Loss) -> tuple[Terms, Floats, Ints]:
         """Also the step in log-prob that it asks of each token, push over probability, and the sampled column."""
-        listed, column = self.listed(loss)
+        column, own = self._column(loss), self.record.logprob(STUDENT_PAIR)
         terms = unknown_terms(len(column))
-        steps = np.empty((len(column), listed.student.shape[1] + 1), np.float32)
+        steps = np.empty((len(column), self._width + 1), np.float32, order="F")
         for rows in blocks(*steps.shape):
-            found = gradients.divergence(loss, Listed(listed.student[rows], listed.teacher[rows], listed.top))
-            _fill(terms, rows, found, column[rows])
+            found = gradients.divergence(loss, self._listed(loss, rows))
+            _fill(terms, rows, found, column[rows], own[rows])
             with np.errstate(over="ignore"):
-                steps[rows] = found.pushes / found.student
+                steps[rows] = found.steps
         # The steps must not depend on which token was sampled. Its own push is better for knowing it.
-        unlisted = np.flatnonzero(column < 0)
+        unlisted = np.flatnonzero((column < 0) & self._sampled_is_known)
         for rows in (unlisted[block] for block in blocks(len(unlisted), steps.shape[1])):
-            found = gradients.divergence(loss, self._with_sampled(listed, column, rows))
-            _fill(terms, rows, found, np.full(len(rows), -2))
-        unscored = np.isnan(self.record.logprob(STUDENT_PAIR) + self.record.logprob(self.pair))
+            found = gradients.divergence(loss, self._listed(loss, rows, column))
+            _fill(terms, rows, found, np.full(len(rows), -2), own[rows])
         for values in terms:
-            values[unscored | (self.record.segment == TOOL)] = np.nan
+            values[self._unscored] = np.nan
         steps[np.isnan(terms.push)] = np.nan
         return terms, steps, column
 
     def at_students_top(self, steps: Floats, loss: Loss) -> Floats:
         """Of steps that `terms` gave. A token that the teacher has not scored moves with all the others."""
-        k = self.crossed.student.ids.shape[1]
-        own = np.where(
-            np.isnan(self.crossed.student.logprob + self.teacher_at_students), steps[:, -1:], steps[:, :k]
-        )
-        if loss.top_of == "student":
-            return own
-        return np.where(
-            self.crossed.in_teachers, np.take_along_axis(steps[:, k:], self.crossed.places[0], 1), own
-        )
+        crossed, k = self.crossed, self.crossed.student.ids.shape[1]
+        own, known = steps[:, :k], _known(crossed.student.logprob, self.teacher_at_students)
+        if loss.top_of == "teacher":
+            own = np.where(crossed.in_teachers, np.take_along_axis(steps[:, k:], crossed.places[0], 1), own)
+        return own if known.all() else np.where(known, own, steps[:, -1:])
 
     def pushes(self, loss: Loss) -> Floats:
         """On each token of the student's list and then of the teacher's. NaN where a log-prob is missing."""
         crossed, k = self.crossed, self.crossed.student.ids.shape[1]
         if loss.kind != "divergence":
             ids = np.hstack([crossed.student.ids, crossed.teacher.ids])
-            logprobs = np.hstack([crossed.student.logprob, crossed.student_at_teachers()])
+            logprobs = np.hstack([crossed.student.logprob, self.student_at_teachers])
             return sampled_pushes(loss, self.record, self.pair, ids, logprobs).astype(np.float32)
-        listed, column = self.listed(loss)
-        pushes = np.empty(listed.student.shape, np.float32)
+        column = self._column(loss)
+        pushes = np.empty((len(column), self._width), np.float32)
         for rows in blocks(*pushes.shape):
-            pushes[rows] = gradients.divergence(loss, self._with_sampled(listed, column, rows)).pushes[:, :-2]
-        pushes[np.isnan(listed.student + listed.teacher)] = np.nan
+            listed = self._listed(loss, rows, column)
+            found = gradients.divergence(loss, listed)
+            pushes[rows] = np.where(listed.known[:, :-1], (found.steps * found.student)[:, :-2], np.nan)
+        pushes[self._unscored] = np.nan
         ours, theirs = pushes[:, :k], pushes[:, k:]
         for half, other, places in ((ours, theirs, crossed.places[0]), (theirs, ours, crossed.places[1])):
             np.copyto(half, np.take_along_axis(other, places, 1), where=np.isnan(half) & (places >= 0))
         return pushes
 
-    def _with_sampled(self, listed: Listed, column: Ints, rows: Ints | slice) -> Listed:
-        """With a last column for the sampled token, where no list holds it."""
-        student, teacher = (
-            np.column_stack([lists[rows], np.where(column[rows] < 0, self.record.logprob(who)[rows], np.nan)])
-            for lists, who in ((listed.student, STUDENT_PAIR), (listed.teacher, self.pair))
+    @property
+    def _width(self) -> int:
+        return int(self.crossed.student.ids.shape[1] + self.crossed.teacher.ids.shape[1])
+
+    @cached_property
+    def _unscored(self) -> Mask:
+        record = self.record
+        unknown: Mask = np.isnan(record.logprob(STUDENT_PAIR) + record.logprob(self.pair))
+        return unknown | (record.segment == TOOL)
+
+    @cached_property
+    def _sampled_is_known(self) -> Mask:
+        return _known(self.record.logprob(STUDENT_PAIR), self.record.logprob(self.pair))
+
+    def _column(self, loss: Loss) -> Ints:
+        """Of the sampled token, or -1. A token in both lists counts in the one that the loss ranks by."""
+        assert self.record.ids is not None
+        crossed, rows = self.crossed, np.arange(self.record.n_tokens)
+        own, other = self.sampled_column, column_of(self.record.ids, crossed.teacher)
+        in_own = (own >= 0) & _known(crossed.student.logprob[rows, own], self.teacher_at_students[rows, own])
+        in_other = (other >= 0) & _known(
+            self.student_at_teachers[rows, other], crossed.teacher.logprob[rows, other]
         )
-        return Listed(student, teacher, listed.top)
+        choices = [(in_own, own), (in_other, crossed.student.ids.shape[1] + other)]
+        column: Ints = np.select(*zip(*choices[:: 1 if loss.top_of == "student" else -1], strict=True), -1)
+        return column
+
+    def _listed(self, loss: Loss, rows: Ints | slice, column: Ints | None = None) -> Listed:
+        """Given the sampled token's column, it has one more: for that token, where no list holds it."""
+        crossed, k, width = self.crossed, self.crossed.student.ids.shape[1], self._width
+        own = crossed.student.logprob[rows]
+        student, teacher = (np.empty((len(own), width + (column is not None)), np.float32, "F") for _ in "pq")
+        student[:, :k], student[:, k:width] = own, self.student_at_teachers[rows]
+        teacher[:, :k], teacher[:, k:width] = self.teacher_at_students[rows], crossed.teacher.logprob[rows]
+        if column is not None:
+            student[:, -1] = np.where(column[rows] < 0, self.record.logprob(STUDENT_PAIR)[rows], np.nan)
+            teacher[:, -1] = self.record.logprob(self.pair)[rows]
+        known = _known(student, teacher)
+        if loss.top_of == "student":
+            known[:, k:width] &= ~crossed.in_students[rows]
+            return Listed(student, teacher, known, slice(0, k))
+        known[:, :k] &= ~crossed.in_teachers[rows]
+        return Listed(student, teacher, known, slice(k, width))
 
 
-def _fill(terms: Terms, rows: Ints | slice, found: gradients.Gradient, column: Ints) -> None:
-    terms.loss[rows], terms.unclipped[rows], terms.left_out[rows] = (
-        found.loss,
-        found.unclipped,
-        found.left_out,
-    )
-    terms.push[rows] = found.pushes[np.arange(len(column)), column]
+def _known(student: Floats, teacher: Floats) -> Mask:
+    """A stored list cannot tell probability zero from unknown, so such a token counts among the others."""
+    return (student > LOWEST) & (teacher > LOWEST)
+
+
+def _fill(terms: Terms, rows: Ints | slice, found: gradients.Gradient, column: Ints, logprob: Floats) -> None:
+    terms.loss[rows], terms.unclipped[rows], terms.left_out[rows] = found[:3]
+    terms.push[rows] = found.steps[np.arange(len(column)), column] * np.exp(logprob, dtype=np.float64)

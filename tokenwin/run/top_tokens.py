@@ -18,6 +18,7 @@ from tokenwin.run.records import AT_OTHERS_TOP, OVERLAPS, STUDENT_PAIR, Detail, 
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 _LONG_LIST = 128  # up to this, comparing each token with each is quicker than sorting
+_ROWS_PER_BLOCK = 4096  # their ids stay in the processor's cache
 _LISTS = ("top_ids", "top_logprob")
 _AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", *OVERLAPS, *AT_OTHERS_TOP)
 
@@ -156,14 +157,25 @@ def _places(one: Top, other: Top) -> tuple[Ints, Ints]:
     """Where each token of one list is in the other, and the reverse. -1 where it is absent."""
     if max(one.ids.shape[1], other.ids.shape[1]) > _LONG_LIST:
         return _searched(one.ids, other.ids), _searched(other.ids, one.ids)
-    ours, theirs = (np.ascontiguousarray(top.ids.T) for top in (one, other))  # long rows compare faster
+    forward, backward = np.empty(one.ids.shape, np.int16), np.empty(other.ids.shape, np.int16)
+    for start in range(0, len(forward), _ROWS_PER_BLOCK):
+        rows = slice(start, start + _ROWS_PER_BLOCK)
+        forward[rows], backward[rows] = _ranks(one.ids[rows], other.ids[rows])
+    forward -= 1
+    backward -= 1
+    return forward, backward
+
+
+def _ranks(one: Ints, other: Ints) -> tuple[Ints, Ints]:
+    """Like `_places`, but from 1, with 0 for absent."""
+    ours, theirs = (np.ascontiguousarray(ids.T) for ids in (one, other))  # long rows compare faster
     forward, backward = np.zeros(ours.shape, np.uint8), np.zeros(theirs.shape, np.uint8)
     ranks = np.arange(1, len(ours) + 1, dtype=np.uint8)[:, None]
     for rank, ids in enumerate(theirs):
         same = (ours == ids).view(np.uint8)
         np.maximum(forward, same * np.uint8(rank + 1), out=forward)
         backward[rank] = (same * ranks).max(0, initial=0)
-    return forward.T.astype(np.int16, order="C") - 1, backward.T.astype(np.int16, order="C") - 1
+    return forward.T, backward.T
 
 
 def _searched(ids: Ints, among: Ints) -> Ints:
@@ -176,10 +188,14 @@ def _searched(ids: Ints, among: Ints) -> Ints:
 
 
 def _gathered(listed: Floats, places: Ints, rest: Floats | None) -> Floats:
-    values: Floats = (
-        np.take_along_axis(listed, places, 1) if listed.size else np.empty(places.shape, np.float32)
-    )
-    values[places < 0] = np.nan if rest is None else rest
+    values: Floats = np.empty(places.shape, np.float32)
+    for start in range(0, len(places) if listed.size else 0, _ROWS_PER_BLOCK):
+        rows = slice(start, start + _ROWS_PER_BLOCK)
+        firsts = np.arange(0, listed[rows].size, listed.shape[1])[:, None]
+        listed[rows].take(
+            firsts + places[rows], out=values[rows], mode="clip"
+        )  # quicker than take_along_axis
+    values.ravel()[np.flatnonzero(places < 0)] = np.nan if rest is None else rest
     return values
 
 
