@@ -26,7 +26,7 @@ FUNCTIONS = {
     "findings": "run, tie=0.05, *, include_misaligned=False",
     "from_arrays": (
         "token_ids, student_logprobs, teacher_logprobs, *, tokenizer=None, rewards=None, mask=None, "
-        "problems=None"
+        "problems=None, top_logprobs=20, temperature=None, top_p=None"
     ),
     "heatmap": "run, n_bins=200, *, teacher=None, context=None, align=None, tie=0.05",
     "load": "path, tokenizer=None, *, response_key=None",
@@ -57,6 +57,7 @@ SESSION = {"close": "", "score": FUNCTIONS["score"]}
 METHODS = {
     "first": "k",
     "last": "k",
+    "minus": "context",
     "prompt_ids": "rollout, teacher=None, context=None, turn=0",
     "right_above": "threshold",
     "rollouts": "",
@@ -64,8 +65,9 @@ METHODS = {
     "tokens": "tie=0.05",
     "top_tokens": "",
     "where": "query",
+    "with_loss": "loss",
 }
-CLASSES = ["InputError", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
+CLASSES = ["InputError", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
 FLAGS = {
     "score": (
         "--student --teacher --context --tokenizer --teacher-tokenizer --trust-remote-code --dataset "
@@ -147,6 +149,13 @@ def test_the_arguments_and_their_defaults():
         "metadata",
         "tools",
     ]
+
+
+def test_the_fields_of_a_loss():
+    assert arguments(tw.Loss) == (
+        "kind='divergence', *, beta=1.0, top_k=None, top_of='student', tail='bucket', temperature=1.0, "
+        "cap=None, floor=None, entry_cap=None, discount=0.0, mean='token'"
+    )
 
 
 def test_the_commands_and_their_flags():

@@ -1,4 +1,4 @@
-"""OPSD advantage weighting: deltas as weights on each token of a GRPO loss."""
+"""OPSD-weighted GRPO: deltas as weights on each token of a GRPO loss."""
 
 from typing import Any
 
@@ -31,9 +31,9 @@ def advantage_weights(
 ) -> pd.DataFrame:
     """A row per scored token of the first (teacher, context) that fits: `z` and `weight`.
 
-    This is `--opsd-advantage-weighting`, of a fork of slime for self-distillation, which multiplies the task's
-    own advantage by the weight. It is relative: a token that the teacher lowers gets a weight above 1 if its
-    neighbourhood is lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss`.
+    The method is OPSD-weighted GRPO: `--opsd-advantage-weighting`, in ulab-uiuc's fork of slime. The weight
+    multiplies the task's own advantage, and it is relative: a token that the teacher lowers gets a weight above
+    1 if its window is lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss`.
 
     z is the mean delta in a centred window, standardised within its rollout by median and MAD or, if not
     `robust`, by mean and deviation. The weight is exp(z), or 2 sigmoid(z), clipped to 1 +- `clip`.

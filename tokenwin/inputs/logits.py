@@ -9,7 +9,7 @@ import numpy as np
 from tokenwin.run.top_tokens import Top, fields_against
 from tokenwin.text.arrays import Floats, Ints, Mask
 
-_VALUES_PER_BLOCK = 1 << 22  # a response's logits may be gigabytes, so they are never copied whole
+_VALUES_PER_BLOCK = 1 << 20  # a response's logits may be gigabytes, so they are never copied whole
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,25 @@ class Logits:
     written: Mask  # the other rows may hold anything
 
     def block(self, rows: slice) -> Floats:
-        block = self.rows[rows]
-        if hasattr(block, "detach"):
-            block = block.detach().cpu().double().numpy()
-        values: Floats = np.where(self.written[rows, None], block, 0).astype(np.float64, copy=False)
+        values = _copied(self.rows[rows])
+        values[~self.written[rows]] = 0
         return values
+
+    def at(self, ids: Ints) -> Floats:
+        """Gathered where they lie, so that only these leave the device."""
+        rows = self.rows.detach() if hasattr(self.rows, "detach") else self.rows
+        return _copied(rows[np.arange(len(ids))[:, None], ids.astype(np.int64)])
 
     def blocks(self) -> list[slice]:
         step = max(_VALUES_PER_BLOCK // self.rows.shape[1], 1)
         return [slice(start, start + step) for start in range(0, len(self.written), step)]
+
+
+def _copied(values: Any) -> Floats:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values if values.element_size() > 2 else values.float()).numpy()  # numpy has no bfloat16
+    return np.array(values, np.float64)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Reduced:
     entropy: Floats
 
     @classmethod
+    @np.errstate(over="ignore")  # a mask may be the lowest float64
     def of(cls, logits: Logits, k: int) -> "Reduced":
         n, k = len(logits.written), min(k, logits.rows.shape[1])
         normaliser, entropy = np.empty((2, n))
@@ -64,10 +75,9 @@ class Reduced:
 
     def at(self, ids: Ints) -> Floats:
         """The log-probs of those ids, a row of them per position. Another model's may be past the end."""
-        size, found = self.logits.rows.shape[1], np.empty(ids.shape, np.float32)
-        for rows in self.logits.blocks():
-            values = np.take_along_axis(self.logits.block(rows), np.clip(ids[rows], 0, size - 1), 1)
-            found[rows] = values - self.normaliser[rows, None]
+        size = self.logits.rows.shape[1]
+        with np.errstate(over="ignore"):
+            found = (self.logits.at(np.clip(ids, 0, size - 1)) - self.normaliser[:, None]).astype(np.float32)
         found[(ids >= size) | ~self.logits.written[:, None]] = np.nan
         return found
 

@@ -126,8 +126,10 @@ class Contents:
         if any((score := entry.score(pair)) and score.holds("span_ends") for entry in self.index):
             return f"needs a teacher with the student's tokenizer, and {pair.teacher} has another."
         if loss.kind == "divergence" and not any(has_both_lists(entry, pair) for entry in self.index):
-            how = "Give from_arrays logits, or add them:" if self.is_from_arrays else "Add them:"
-            return f"needs both models' top tokens. {how} {rescoring()} --top-logprobs {loss.top_k or 20}"
+            k = loss.top_k or 20
+            if self.is_from_arrays:  # it has no prompts to score again
+                return f"needs both models' top tokens. Give from_arrays their logits, and top_logprobs={k}."
+            return f"needs both models' top tokens. Add them: {rescoring()} --top-logprobs {k}"
         return None
 
     @property

@@ -26,6 +26,7 @@ _NOT_WRITTEN = "not written by the model"
 _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
 _NO_LOSS = "the loss needs top tokens, from a teacher with the student's tokenizer"
+_NO_ADVANTAGE = "the advantage is undefined: this delta or a later one is unknown or infinite"
 _TOP_COLUMNS = {
     "rollout": np.int64,
     "pair": np.int16,
@@ -112,7 +113,9 @@ def tokens_table(contents: Contents, spans: Sequence[tuple[Rollout, slice]], tie
         loss, push, unclipped, left_out = np.hstack([np.empty((4, 0), np.float32), *terms])
         clipped = pd.arrays.BooleanArray(loss != unclipped, np.isnan(loss))
         of_loss = {"loss": loss, "push": push, "clipped": clipped, "left_out": left_out}
-        others[_NO_LOSS] = np.isnan(push) & ~np.isnan(deltas)
+        others[_NO_LOSS if signal.loss.kind == "divergence" else _NO_ADVANTAGE] = np.isnan(push) & ~np.isnan(
+            deltas
+        )
     winners = winner_codes(of_loss.get("push", deltas), check_tie(tie) * signal.scale)
     for name, where in others.items():
         if where.any():

@@ -18,7 +18,7 @@ from tokenwin.run.records import AT_OTHERS_TOP, OVERLAPS, STUDENT_PAIR, Detail, 
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 _LONG_LIST = 128  # up to this, comparing each token with each is quicker than sorting
-_ROWS_PER_BLOCK = 4096  # their ids stay in the processor's cache
+_ROWS_PER_BLOCK = 8192  # their ids stay in the processor's cache
 _LISTS = ("top_ids", "top_logprob")
 _AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", *OVERLAPS, *AT_OTHERS_TOP)
 
