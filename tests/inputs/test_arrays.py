@@ -70,7 +70,7 @@ def test_the_inputs_are_copied(tmp_path):
             "response 0, teacher_logprobs has 2 values for 3 tokens",
         ),
         ({"student_logprobs": STUDENT[:1]}, "holds 1 response, and token_ids 2"),
-        ({"student_logprobs": np.zeros((2, 3, 50))}, "Gather"),
+        ({"student_logprobs": np.zeros((2, 3, 5))}, "logits of the whole vocabulary"),
         ({"teacher_logprobs": {"big": -np.array(TEACHER)}}, r"\['big'\] is 2 at position 0"),
         ({"token_ids": [[5, 6, 7], [8, -100, -100]]}, "padded with the id -100"),
         ({"token_ids": [[5, 6, 7], [8, 3, 3]], "student_logprobs": [[-1] * 3, [-1, 0, 0]]}, "padded"),

@@ -124,6 +124,12 @@ def test_a_clip_is_marked_where_it_binds(loss, trainer, silences):
     assert (tokens.push[binds] == 0).all() == silences
 
 
+@pytest.mark.parametrize("beta", [0, 0.5, 1])
+def test_an_entry_cap_on_any_divergence(beta):
+    fields = {"beta": beta, "entry_cap": 0.05}
+    assert_exact(tw.Loss(**fields), partial(trainers.divergence, **fields), VOCABULARY)
+
+
 def test_an_entry_cap_can_lower_the_token_that_the_teacher_wants_most():
     student, teacher = np.log([[[0.5, 0.25, 0.15, 0.07, 0.03]], [[0.2, 0.1, 0.5, 0.15, 0.05]]])
     run = tw.from_arrays([2], student, teacher).with_loss(tw.Loss(beta=0, entry_cap=0.05))
@@ -193,6 +199,39 @@ def test_a_token_that_the_teacher_cannot_write_is_left_out(sampled):
     terms, pushes = autograd(TRAINERS["trl-gkd"], student, teacher.clip(-99), [sampled])
     found = run.with_loss("trl-gkd").tokens().loc[0, ["loss", "push", "left_out"]].tolist()
     assert_allclose(found, [terms[0], pushes[0, sampled], 1 / 3], atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("tail", ["bucket", "drop"])
+def test_a_temperature_makes_a_top_k_loss_approximate_unless_it_rescales(tail):
+    fields = {"beta": 0.5, "top_k": 4, "tail": tail, "temperature": 1.1}
+    tokens, worst = errors(tw.Loss(**fields), partial(trainers.divergence, **fields), 6)
+    assert (tokens.left_out > 0).mean() > 0.9
+    assert (worst[tokens.left_out == 0] < TOLERANCE).all()
+
+
+def test_dropping_the_tail_pushes_even_towards_a_teacher_that_is_the_student():
+    student, _, ids = logits()
+    tokens = assert_exact("verl-topk", TRAINERS["verl-topk"], 32, (student, student, ids))
+    assert (tokens.loss == 0).all() and tokens.push.max() > 0.01
+
+
+@pytest.mark.parametrize("name", [name for name in TRAINERS if name != "verl-topk"])
+def test_a_teacher_that_is_the_student_pushes_nothing(name):
+    student, _, ids = logits()
+    tokens = tw.from_arrays(ids, student, student).with_loss(name).tokens()
+    assert_allclose(tokens[["loss", "push"]], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["trl-gkd", "verl-topk", "sdpo"])
+def test_a_long_response_equals_its_parts(name):
+    student, teacher, ids = logits()
+    short, long = (
+        tw.from_arrays(np.tile(ids, n), np.tile(student, (n, 1)), np.tile(teacher, (n, 1))).with_loss(name)
+        for n in (1, 70)
+    )
+    columns = ["loss", "push", "left_out"]
+    assert_allclose(long.tokens()[columns], np.tile(short.tokens()[columns], (70, 1)), atol=1e-7)
+    assert_allclose(long.top_tokens().push, np.tile(short.top_tokens().push, 70), atol=1e-7)
 
 
 def test_nothing_can_be_rescaled_where_the_teacher_gives_the_kept_tokens_nothing():

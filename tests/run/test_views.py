@@ -66,8 +66,10 @@ def test_a_loss_under_minus_is_the_difference_of_losses(hinted, loss):
 
 
 def test_a_clip_that_binds_on_both_sides_of_minus_is_marked():
-    same = run(rollout(student=[-9], teachers={HINT: [-1], WRONG: [-1]}))
-    assert same.minus("wrong_answer").with_loss("verl").tokens().clipped.tolist() == [True]
+    both = (
+        run(rollout(student=[-9], teachers={HINT: [-1], WRONG: [-2]})).minus("wrong_answer").with_loss("verl")
+    )
+    assert both.tokens().loc[0, OF_LOSS].tolist() == [0, 0, True, 0]
 
 
 @pytest.mark.parametrize("loss", ["trl-gkd", tw.Loss("k1", discount=0.5)])

@@ -39,8 +39,7 @@ class Gradient(NamedTuple):
     loss: Floats
     unclipped: Floats
     left_out: Floats
-    student: Floats  # its probability of each listed token, and in a last column of all others together
-    steps: Floats  # the push on each of those, over that probability
+    steps: Floats  # push over probability: on each known token, and in a last column on any other
 
 
 class Shares(NamedTuple):
@@ -62,9 +61,6 @@ class Shares(NamedTuple):
     def rest(self) -> Floats:
         return self.plain[:, -1]
 
-    def outside(self, kept: Mask) -> Floats:
-        return total(self.plain * ~kept)
-
     def tempered(self, temperature: float) -> "Shares":
         """The other tokens are taken to be as few as they can be: each as likely as the last one listed."""
         if temperature == 1:
@@ -83,13 +79,6 @@ class Shares(NamedTuple):
         sums = total(plain)[:, None]
         plain /= sums
         return Shares(_only(self.log - np.log(sums), kept), plain)
-
-    def bucketed(self, kept: Mask) -> "Shares":
-        """With every token that is not kept counted among the others."""
-        log, plain = _only(self.log, kept), self.plain * kept
-        plain[:, -1] = self.outside(kept)
-        log[:, -1] = np.log(plain[:, -1])
-        return Shares(log, plain)
 
 
 def _only(logprobs: Floats, kept: Mask) -> Floats:
@@ -122,65 +111,69 @@ def advantages(loss: Loss, deltas: Floats) -> tuple[Floats, Floats, Floats]:
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def divergence(loss: Loss, listed: Listed) -> Gradient:
-    student, teacher = Shares.of(listed.student, listed.known), Shares.of(listed.teacher, listed.known)
+    kept, whole = _kept(loss, listed)
+    student, teacher = Shares.of(listed.student, kept[:, :-1]), Shares.of(listed.teacher, kept[:, :-1])
     p, q = student.tempered(loss.temperature), teacher.tempered(loss.temperature)
-    left_out, kept = np.maximum(student.rest, teacher.rest), listed.known
-    tail = loss.tail if loss.top_k else None
-    if loss.top_k:
-        kept, whole = _top_k(loss.top_k, listed, student if loss.top_of == "student" else teacher)
-        if loss.temperature == 1 or tail == "renorm":  # otherwise it takes every token to know the kept ones
-            left_out[whole] = 0
-        if not whole.all():
-            left_out = np.where(whole, left_out, np.maximum(student.outside(kept), teacher.outside(kept)))
+    left_out, tail = np.maximum(student.rest, teacher.rest), loss.tail if loss.top_k else None
     left_out[left_out < ROUNDING] = 0
+    if loss.temperature == 1 or tail == "renorm":  # otherwise it takes every token to scale the kept ones
+        left_out[whole] = 0
     if tail == "renorm":
         p, q = p.rescaled(kept), q.rescaled(kept)
-    shares = p.plain
-    if tail == "bucket":
-        p, q = p.bucketed(kept), q.bucketed(kept)
 
     parts, slopes = _parts(loss.beta, p, q)
+    if loss.beta in (0, 1) and (tail == "drop" or loss.entry_cap is not None):
+        slopes += 2 * loss.beta - 1  # a KL's constant, which cancels only while every part counts
     if tail == "drop":
-        parts *= kept
-        slopes *= kept
+        parts[:, -1] = slopes[:, -1] = 0
     unclipped = summed = total(parts)
     if loss.entry_cap is not None:
         over = parts > loss.entry_cap
         over[:, -1] &= tail == "bucket"  # otherwise it is many entries, taken to be too small for the cap
         slopes[over], parts[over] = 0, loss.entry_cap
         summed = total(parts)
-    term, expected = _bounded(loss, summed), dot(p.plain, slopes)
-    if tail == "bucket":
-        slopes = slopes * kept + slopes[:, -1:] * ~kept
-    steps = np.subtract(expected[:, None], slopes, out=slopes)
-    if shares is not student.plain:
-        steps *= shares / (student.plain * loss.temperature)
+    term = _bounded(loss, summed)
+    steps = np.subtract(dot(p.plain, slopes)[:, None], slopes, out=slopes)
+    if p is not student:
+        steps *= p.plain
+        steps /= student.plain * loss.temperature
+    if loss.top_k:
+        np.copyto(steps[:, :-1], steps[:, -1:], where=listed.known > kept[:, :-1])
     steps[term != summed] = 0
     blank = ~kept.any(1)
     term[blank] = unclipped[blank] = left_out[blank] = steps[blank] = np.nan
-    return Gradient(term, unclipped, left_out, student.plain, steps)
+    return Gradient(term, unclipped, left_out, steps)
 
 
-def _top_k(k: int, listed: Listed, ranker: Shares) -> tuple[Mask, Mask]:
-    """The columns that are surely among the top k, and the positions where those are all k."""
+def _kept(loss: Loss, listed: Listed) -> tuple[Mask, Mask]:
+    """The columns that the loss surely tells apart, and the positions where those are its whole top k."""
+    n, width = listed.known.shape
+    kept, whole = np.zeros((n, width + 1), bool, "F"), np.zeros(n, bool)
+    if not loss.top_k:
+        kept[:, :-1] = listed.known
+        return kept, whole
     start, stored = listed.ranked.start, listed.ranked.stop - listed.ranked.start
-    kept, top = np.zeros_like(ranker.log, bool), slice(start, start + min(k, stored))
+    top = slice(start, start + min(loss.top_k, stored))
     kept[:, top] = listed.known[:, top]
-    if k <= stored:
+    if loss.top_k <= stored:
         return kept, kept[:, top].all(1)
-    # Past the stored list, only so many tokens can be as likely as this one.
-    least = ranker.outside(kept) / (k - stored + 1)
-    kept[:, :-1] |= ranker.plain[:, :-1] > least[:, None]
-    return kept, np.zeros(len(kept), bool)
+    # What the stored list leaves over holds only so many tokens as likely as a given one.
+    ranker = listed.student if loss.top_of == "student" else listed.teacher
+    least = Shares.of(ranker[:, top], kept[:, top]).rest / (loss.top_k - stored + 1)
+    kept[:, :-1] |= listed.known & (ranker > np.log(least).astype(ranker.dtype)[:, None])
+    return kept, whole
 
 
 def _parts(beta: float, p: Shares, q: Shares) -> tuple[Floats, Floats]:
-    """Each token's part of the divergence, and how that changes with the student's probability of it."""
+    """Each token's part of the divergence, and its slope in the student's probability of that token.
+
+    The slopes lack their common constant, so that they are exactly 0 where the two models agree.
+    """
     if beta == 1:
         lead = p.log - q.log
-        return p.plain * lead, lead + 1
+        return p.plain * lead, lead
     if beta == 0:
-        return q.plain * (q.log - p.log), -q.plain / (p.plain + _TINY)
+        return q.plain * (q.log - p.log), (p.plain - q.plain) / (p.plain + _TINY)
     ours, theirs = (1 - beta) * p.plain, beta * q.plain
     mixture = np.log(ours + theirs + _TINY)
     lead = p.log - mixture

@@ -137,8 +137,9 @@ class Positions:
         pushes = np.empty((len(column), self._width), np.float32)
         for rows in blocks(*pushes.shape):
             listed = self._listed(loss, rows, column)
-            found = gradients.divergence(loss, listed)
-            pushes[rows] = np.where(listed.known[:, :-1], (found.steps * found.student)[:, :-2], np.nan)
+            steps = gradients.divergence(loss, listed).steps[:, :-2]
+            probability = np.exp(listed.student[:, :-1], dtype=np.float64)
+            pushes[rows] = np.where(listed.known[:, :-1], steps, np.nan) * probability
         pushes[self._unscored] = np.nan
         ours, theirs = pushes[:, :k], pushes[:, k:]
         for half, other, places in ((ours, theirs, crossed.places[0]), (theirs, ours, crossed.places[1])):
@@ -196,5 +197,6 @@ def _known(student: Floats, teacher: Floats) -> Mask:
 
 
 def _fill(terms: Terms, rows: Ints | slice, found: gradients.Gradient, column: Ints, logprob: Floats) -> None:
-    terms.loss[rows], terms.unclipped[rows], terms.left_out[rows] = found[:3]
+    terms.loss[rows], terms.unclipped[rows] = found.loss, found.unclipped
+    terms.left_out[rows] = found.left_out
     terms.push[rows] = found.steps[np.arange(len(column)), column] * np.exp(logprob, dtype=np.float64)
