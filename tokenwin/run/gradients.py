@@ -159,7 +159,7 @@ def _kept(loss: Loss, listed: Listed) -> tuple[Mask, Mask]:
         return kept, kept[:, top].all(1)
     # What the stored list leaves over holds only so many tokens as likely as a given one.
     ranker = listed.student if loss.top_of == "student" else listed.teacher
-    least = Shares.of(ranker[:, top], kept[:, top]).rest / (loss.top_k - stored + 1)
+    least = Shares.of(ranker[:, top], ranker[:, top] > LOWEST).rest / (loss.top_k - stored + 1)
     kept[:, :-1] |= listed.known & (ranker > np.log(least).astype(ranker.dtype)[:, None])
     return kept, whole
 
