@@ -32,8 +32,8 @@ def advantage_weights(
     """A row per scored token of the first (teacher, context) that fits: `z` and `weight`.
 
     The method is OPSD-weighted GRPO: `--opsd-advantage-weighting`, in ulab-uiuc's fork of slime. The weight
-    multiplies the task's own advantage, and it is relative: a token that the teacher lowers gets a weight above
-    1 if its window is lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss`.
+    multiplies the task's own advantage. It is relative: a token that the teacher lowers gets a weight above 1
+    if its window is lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss`.
 
     z is the mean delta in a centred window, standardised within its rollout by median and MAD or, if not
     `robust`, by mean and deviation. The weight is exp(z), or 2 sigmoid(z), clipped to 1 +- `clip`.

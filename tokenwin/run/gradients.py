@@ -82,7 +82,7 @@ class Shares(NamedTuple):
 
 
 def _only(logprobs: Floats, kept: Mask) -> Floats:
-    """LOWEST for the others, even for NaN. `np.where` takes several times as long on a mask with no pattern."""
+    """LOWEST for the others, even for NaN. `np.where` is slow on a mask with no pattern."""
     values: Floats = np.fmin(logprobs, ~kept * logprobs.dtype.type(LOWEST))
     return np.maximum(values, LOWEST, out=values)
 

@@ -99,7 +99,7 @@ class Positions:
         return column_of(self.record.ids, self.crossed.student)
 
     def terms(self, loss: Loss) -> tuple[Terms, Floats, Ints]:
-        """Also the step in log-prob that it asks of each token, push over probability, and the sampled column."""
+        """Also each token's step in log-prob, which is its push over its probability, and `_column`."""
         column, own = self._column(loss), self.record.logprob(STUDENT_PAIR)
         terms = unknown_terms(len(column))
         steps = np.empty((len(column), self._width + 1), np.float32, order="F")
