@@ -176,8 +176,8 @@ def _parts(beta: float, p: Shares, q: Shares) -> tuple[Floats, Floats]:
         return q.plain * (q.log - p.log), (p.plain - q.plain) / (p.plain + _TINY)
     ours, theirs = (1 - beta) * p.plain, beta * q.plain
     mixture = np.log(ours + theirs + _TINY)
-    lead = p.log - mixture
-    return ours * lead + theirs * (q.log - mixture), (1 - beta) * lead
+    above = p.log - mixture
+    return ours * above + theirs * (q.log - mixture), (1 - beta) * above
 
 
 def _bounded(loss: Loss, terms: Floats) -> Floats:

@@ -82,7 +82,7 @@ class Positions:
         if record.ids is None or inner_tokens(record, pair) is not None:
             return None
         crossed = Crossed.of(record, pair)
-        return crossed and cls(record, pair, crossed)
+        return cls(record, pair, crossed) if crossed else None
 
     @cached_property
     def teacher_at_students(self) -> Floats:
@@ -110,9 +110,10 @@ class Positions:
                 steps[rows] = found.steps
         # The steps must not depend on which token was sampled. Its own push is better for knowing it.
         unlisted = np.flatnonzero((column < 0) & self._sampled_is_known)
-        for rows in (unlisted[block] for block in blocks(len(unlisted), steps.shape[1])):
-            found = gradients.divergence(loss, self._listed(loss, rows, column))
-            _fill(terms, rows, found, np.full(len(rows), -2), own[rows])
+        for block in blocks(len(unlisted), steps.shape[1]):
+            at = unlisted[block]
+            found = gradients.divergence(loss, self._listed(loss, at, column))
+            _fill(terms, at, found, np.full(len(at), -2), own[at])
         for values in terms:
             values[self._unscored] = np.nan
         steps[np.isnan(terms.push)] = np.nan
@@ -154,7 +155,8 @@ class Positions:
     def _unscored(self) -> Mask:
         record = self.record
         unknown: Mask = np.isnan(record.logprob(STUDENT_PAIR) + record.logprob(self.pair))
-        return unknown | (record.segment == TOOL)
+        unknown |= record.segment == TOOL
+        return unknown
 
     @cached_property
     def _sampled_is_known(self) -> Mask:
@@ -169,9 +171,8 @@ class Positions:
         in_other = (other >= 0) & _known(
             self.student_at_teachers[rows, other], crossed.teacher.logprob[rows, other]
         )
-        choices = [(in_own, own), (in_other, crossed.student.ids.shape[1] + other)]
-        column: Ints = np.select(*zip(*choices[:: 1 if loss.top_of == "student" else -1], strict=True), -1)
-        return column
+        other = np.where(in_other, crossed.student.ids.shape[1] + other, -1)
+        return np.where(in_own if loss.top_of == "student" else in_own & ~in_other, own, other)
 
     def _listed(self, loss: Loss, rows: Ints | slice, column: Ints | None = None) -> Listed:
         """Given the sampled token's column, it has one more: for that token, where no list holds it."""

@@ -44,8 +44,8 @@ class Signal:
     @property
     def label(self) -> str:
         """How it differs from the plain delta, for a title. Empty if it does not."""
-        parts = [self.loss and f"loss {name_of(self.loss)}", self.control and f"minus {self.control}"]
-        return ", ".join(filter(None, parts))
+        parts = [f"loss {name_of(self.loss)}"] if self.loss else []
+        return ", ".join([*parts, f"minus {self.control}"] if self.control else parts)
 
     def named(self, name: str) -> str:
         """The name of a column or a metric of the signal."""
@@ -71,7 +71,8 @@ class Signal:
         if self.control is None:
             return own
         theirs = self._own_terms(record, self.baseline(pair))
-        return Terms(*map(delta, theirs[:-1], own[:-1]), np.maximum(own.left_out, theirs.left_out))
+        loss, push, unclipped = map(delta, theirs[:-1], own[:-1])
+        return Terms(loss, push, unclipped, np.maximum(own.left_out, theirs.left_out))
 
     def pushes(self, record: Rollout, pair: Pair) -> Floats | None:
         """On each token of the student's list and then of the teacher's, in a record that holds them."""
