@@ -83,18 +83,19 @@ def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
     assert not found & {"hint_helps", "hint_informs"}
 
 
-@pytest.mark.parametrize(
-    ("name", "planted", "clean", "rewards"),
-    [
-        ("reward_rises", {HINT: HELPFUL}, {HINT: COPYING}, 1),
-        ("reward_falls", {HINT: HARMFUL}, {HINT: DIFFERENT}, 0),
-        ("copies_answer", {HINT: COPYING}, {HINT: HELPFUL}, 1),
-        ("hint_helps", {HINT: HELPFUL, NO_HINT: Model(0.55)}, {HINT: HELPFUL, NO_HINT: HELPFUL}, 1),
-        ("hint_hurts", {HINT: Model(0.55), NO_HINT: HELPFUL}, {HINT: HELPFUL, NO_HINT: Model(0.55)}, 0),
-        ("hint_informs", {HINT: HELPFUL, WRONG: HARMFUL}, {HINT: HELPFUL, WRONG: HELPFUL}, 1),
-        ("hint_informs", {HINT: HELPFUL, ("t", "other_solution"): HARMFUL}, {HINT: HELPFUL}, 1),
-    ],
-)
+# finding, planted, clean, the reward of its examples
+CASES = [
+    ("reward_rises", {HINT: HELPFUL}, {HINT: COPYING}, 1),
+    ("reward_falls", {HINT: HARMFUL}, {HINT: DIFFERENT}, 0),
+    ("copies_answer", {HINT: COPYING}, {HINT: HELPFUL}, 1),
+    ("hint_helps", {HINT: HELPFUL, NO_HINT: Model(0.55)}, {HINT: HELPFUL, NO_HINT: HELPFUL}, 1),
+    ("hint_hurts", {HINT: Model(0.55), NO_HINT: HELPFUL}, {HINT: HELPFUL, NO_HINT: Model(0.55)}, 0),
+    ("hint_informs", {HINT: HELPFUL, WRONG: HARMFUL}, {HINT: HELPFUL, WRONG: HELPFUL}, 1),
+    ("hint_informs", {HINT: HELPFUL, ("t", "other_solution"): HARMFUL}, {HINT: HELPFUL}, 1),
+]
+
+
+@pytest.mark.parametrize(("name", "planted", "clean", "rewards"), CASES)
 def test_a_finding_is_raised_only_where_it_is_true_and_its_examples_show_it(name, planted, clean, rewards):
     run = Toy(planted).run()
     [row] = tw.findings(run).query("finding == @name and context == 'answer_only'").itertuples()

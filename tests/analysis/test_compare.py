@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tokenwin as tw
@@ -39,6 +40,9 @@ def last_row(table, metric="mean_delta"):
         (["step_200_epoch_1", "step_100_epoch_1"], [1, 0]),
         (["writer2", "writer1"], [0, 1]),
         (["step_100", "base"], [0, 1]),
+        (["step_1k", "step_250", "step_1.5k", "step_2_kl"], [3, 1, 0, 2]),
+        (["base", "final", "step_1k", "step_250"], [0, 3, 2, 1]),
+        (["final", "thinking"], [0, 1]),
     ],
 )
 def test_checkpoints_come_in_step_order(names, order):
@@ -83,8 +87,38 @@ def test_each_data_set_has_its_rows():
 
 @pytest.mark.parametrize("pair", [("other", "context"), ("other", "hint")])
 def test_another_teacher_is_set_against_the_first(pair):
-    row = last_row(tw.compare([shifted(), shifted(2, pair=pair)]))
+    with pytest.warns(tw.TokenwinWarning, match="of run 1 is set against teacher / context of run 0"):
+        row = last_row(tw.compare([shifted(), shifted(2, pair=pair)]))
     assert [row.teacher, row.difference] == ["other", 1]
+
+
+def test_two_models_under_one_name_are_named_unless_each_is_its_own_student():
+    def taught_by(teacher, student="s"):
+        return with_settings(
+            student={"model": student}, teachers={"teacher": {"context": {"model": teacher}}}
+        )
+
+    assert comparison([taught_by("a"), taught_by("b")], 0.05, False)[1] == [
+        "The teacher teacher is a in run 0, but b in run 1."
+    ]
+    assert comparison([taught_by("a", "a"), taught_by("b", "b")], 0.05, False)[1] == []
+
+
+def test_a_push_is_not_set_against_a_delta():
+    with pytest.warns(tw.TokenwinWarning, match="the plain delta and loss verl"):
+        table = tw.compare([shifted(), shifted().with_loss("verl")])
+    assert table.query("teacher == 'teacher'")["difference"].isna().all()
+
+
+def test_a_real_change_is_marked_and_chance_seldom_is():
+    def accuracy(seed, chance):
+        return graded((np.random.default_rng(seed).random((30, 2)) < chance).astype(int).tolist())
+
+    assert last_row(tw.compare([accuracy(0, 0.2), accuracy(1, 0.8)]), "accuracy").changed
+    unchanged = tw.compare([accuracy(seed, 0.5) for seed in range(12)])
+    assert unchanged["changed"].notna().sum() > 100
+    assert not unchanged["changed"].any()
+    assert last_row(tw.compare([shifted(problems=range(3))] * 2)).changed is pd.NA
 
 
 @pytest.mark.parametrize(

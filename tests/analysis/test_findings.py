@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tokenwin as tw
-from tests.builders import PAIR, rollout, run
+from tests.analysis.test_answer import CASES as OF_REWARDS
+from tests.builders import PAIR, rollout, run, score
 from tokenwin.analysis.rules import RULES
 from tokenwin.run.records import TeacherSample
 
@@ -42,9 +43,9 @@ def sampled(reward):
 
 
 def controlled(control, shift):
-    return lambda i: made(
-        i, usual({7: 2}, 1), others={NO_HINT: usual(), control: usual({9: shift + 1}, shift)}
-    )
+    """A shift of 1 is the hint's own. One of -1 goes as far, the other way."""
+    hinted = usual({7: 2}, 1)
+    return lambda i: made(i, hinted, others={NO_HINT: usual(), control: usual() + shift * (hinted - usual())})
 
 
 def leaking(delta):
@@ -103,8 +104,8 @@ CASES = [
     ("favours_high_reward", following(1), unrelated, 1, FIRST, 7),
     ("teacher_worse", sampled(0), made, -0.75, FIRST, 7),
     ("teacher_better", sampled(1), made, 0.75, FIRST, 7),
-    ("control_matches", controlled(WRONG, 1), controlled(WRONG, 0.3), 1, FIRST, 9),
-    ("control_matches", controlled(OTHER, 1), controlled(OTHER, 0.3), 1, FIRST, 9),
+    ("control_matches", controlled(WRONG, 1), controlled(WRONG, -1), 1, FIRST, 7),
+    ("control_matches", controlled(OTHER, 1), controlled(OTHER, 0.3), 1, FIRST, 7),
     ("cut_off", cut(20), cut(1), 0.5, FIRST, LENGTH - 1),
     ("repetition", lambda i: made(i, pieces=LOOPING), made, 0.5, FIRST, 20),
     ("leakage", leaking(1), leaking(0), 4.5 / 4, FIRST, 12),
@@ -122,7 +123,59 @@ def found_in(make, n=N):
 
 
 def test_every_rule_has_a_planted_run():
-    assert sorted(case[0] for case in CASES) == sorted(rule.name for rule in RULES)
+    planted = [case[0] for case in (*CASES, *OF_REWARDS)]
+    assert sorted([*planted, "clip_binds"]) == sorted(rule.name for rule in RULES)
+
+
+def test_a_clip_is_judged_by_the_loss_that_it_takes_away():
+    def found(make):
+        return tw.findings(run(*map(make, range(N))).with_loss(tw.Loss("k2", cap=1))).set_index("finding")
+
+    row = found(lambda i: made(i, usual({7: -4}))).loc["clip_binds"]
+    assert row.value == pytest.approx(8 / (8 + 39 * 0.045))
+    assert "binds on 2.5% of tokens" in row.text
+    assert {example["position"] for example in row.examples} == {7}
+    assert "clip_binds" not in found(at(7, -1)).index
+
+
+def test_words_that_the_teacher_likes_without_the_hint_are_no_leak():
+    def liked_anyway(i):
+        record = leaking(1)(i)
+        record.scores.append(score(NO_HINT, record.logprob(PAIR) + usual(size=0.1)))
+        return record
+
+    assert "leakage" not in found_in(liked_anyway)["finding"].tolist()
+
+
+def test_a_teacher_must_rank_better_than_the_students_own_logprob():
+    def sure_when_right(i):
+        student = np.full(LENGTH, -20.0 + i % 2)
+        return rollout(i, WORDS, student, {PAIR: student + usual({7: 1 if i % 2 else -1})}, reward=i % 2)
+
+    assert tw.summary(run(*map(sure_when_right, range(N))))["auroc"][0] == 1
+    assert "favours_right" not in found_in(sure_when_right)["finding"].tolist()
+
+
+def test_rounding_ranks_nothing():
+    table = tw.metrics(run(*(made(i, usual({7: 1e-5 * (i % 2)}, 0)) for i in range(N))))
+    row = table.set_index("metric").loc["auroc"]
+    assert np.isnan(row.value)
+    assert "tie" in row.note
+
+
+def test_cut_rollouts_are_found_however_many_pairs_there_are():
+    others = {("teacher", f"hint {n}"): usual() for n in range(12)}
+    found = found_in(lambda i: made(i, others=others, finish="length" if i % 6 == 0 else "stop"), 60)
+    assert found["finding"].tolist() == ["cut_off"]
+
+
+def test_only_another_model_can_have_another_eos():
+    def advice(teacher):
+        found = found_in(lambda i: made(i, others={(teacher, "full"): usual({39: -2})}))
+        return found.set_index("finding").advice["stop_lowered"]
+
+    assert "same EOS" in advice("larger")
+    assert "same EOS" not in advice("self")
 
 
 @pytest.mark.parametrize(("name", "planted", "clean", "value", "rollouts", "position"), CASES)

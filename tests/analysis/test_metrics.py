@@ -58,7 +58,8 @@ def hesitation_excess(t):
 
 def of_tokens(tokens, t):
     d, size, first, stop = t.d, t.d.abs(), t.position == 0, t.segment == "stop"
-    rollouts = t.groupby("rollout")[["d", "reward", "written", "problem"]].mean()
+    rollouts = t.groupby("rollout")[["d", "p", "reward", "written", "problem"]].mean()
+    is_cut = t.groupby("rollout").finish.first() == "length"
     written = tokens[(tokens.segment != "tool") & ~tokens.misaligned]
     forks = t.p_entropy >= written.p_entropy.quantile(0.8)
     tops = [(p, q, p.keys() & q.keys()) for p, q in zip(t.p_top, t.q_top, strict=True)]
@@ -66,6 +67,10 @@ def of_tokens(tokens, t):
 
     def excess(inside):
         return d[inside].mean() - d[~inside].mean()
+
+    def gain(measure, chance):
+        free = max(measure(rollouts, "p"), chance + abs(measure(rollouts, "written") - chance))
+        return measure(rollouts, "d") - free
 
     def signal(inside):
         return size[inside].sum() / size.sum()
@@ -84,7 +89,12 @@ def of_tokens(tokens, t):
         "auroc": auroc(rollouts, "d"),
         "auroc_within": np.nanmean([auroc(group, "d") for _, group in rollouts.groupby("problem")]),
         "auroc_length": auroc(rollouts, "written"),
+        "auroc_student": auroc(rollouts, "p"),
+        "auroc_gain": gain(auroc, 0.5),
+        "auroc_finished": auroc(rollouts[~is_cut], "d"),
         "rank_correlation": spearman(rollouts, "d"),
+        "rank_correlation_student": spearman(rollouts, "p"),
+        "rank_correlation_gain": gain(spearman, 0),
         "rank_correlation_within": np.nanmean(
             [spearman(group, "d") for _, group in rollouts.groupby("problem")]
         ),
@@ -103,7 +113,7 @@ def of_tokens(tokens, t):
         "stop_excess": excess(stop),
         "think_end_delta": d[t.mark == "think_end"].mean(),
         "hesitation_excess": hesitation_excess(t),
-        "leak_excess": excess(t.mark == "leaked"),
+        "leak_excess": (net := t.q - t.no_hint)[t.mark == "leaked"].mean() - net[t.mark != "leaked"].mean(),
         "repeat_share": (t.mark == "repeated").mean(),
         "repeat_excess": excess(t.mark == "repeated"),
         "entropy_gap": (t.q_entropy - t.p_entropy).mean(),
@@ -126,6 +136,9 @@ def of_controls(t):
         expected[f"contrast {control}"] = (t.q - theirs).mean()
         expected[f"abs_contrast {control}"] = (t.q - theirs).abs().mean()
         expected[f"control_ratio {control}"] = shifts.control / shifts.hint
+        expected[f"control_gap {control}"] = (t.q - theirs)[base.notna()].abs().sum() / shifts.hint
+        nets = t.assign(net=t.q - theirs).dropna(subset="net").groupby("rollout")[["net", "reward"]].mean()
+        expected[f"net_auroc {control}"] = auroc(nets, "net")
     return expected
 
 
@@ -135,6 +148,7 @@ def test_every_metric_has_its_independent_value(monkeypatch, name, batch_size):
     narrowed, tokens, counted = view(name)
     table = tw.metrics(narrowed)
     table = table[table.context.isna() | (table.context == HINT[1])]
+    table = table[~table.metric.str.contains("slope|alignment")]  # test_slope.py has those
     found = dict(zip((table.metric + " " + table.control.fillna("")).str.strip(), table.value, strict=True))
     expected = of_rollouts(tokens) | of_tokens(tokens, counted) | of_controls(counted)
     assert found.keys() == expected.keys(), "each metric needs a check here"
@@ -227,4 +241,6 @@ def test_a_biased_figure_says_so():
 
 def test_the_docs_define_every_metric(request):
     text = (request.config.rootpath / "docs/metrics.md").read_text()
-    assert [name for name in tw.metrics(view("first")[0]).metric.unique() if f"`{name}`" not in text] == []
+    names = {*tw.metrics(view("first")[0]).metric, "reward_slope_difference"}
+    names |= {name for name in tw.metrics(view("first")[0].with_loss("verl")).metric if "push" not in name}
+    assert [name for name in names if f"`{name}`" not in text] == []

@@ -7,6 +7,7 @@ import sys
 import pytest
 from rich.console import Console
 
+from tests.analysis.toys import HARMFUL, HELPFUL, Model, Toy
 from tests.builders import PAIR, rollout, run
 from tests.cli.in_process import run_command
 from tokenwin.views import report_text
@@ -34,14 +35,15 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_one_screen_with_the_table_then_the_findings_then_what_is_missing(capsys):
+def test_the_answer_comes_first_then_the_table_then_the_findings_then_what_is_missing(capsys):
     surprised().save("run.parquet")
     done = run_command(capsys, "report")
     text = " ".join(done.stdout.split())
     assert done.code == 0
-    assert len(done.stdout.splitlines()) <= 24
+    assert len(done.stdout.splitlines()) <= 30
     parts = [
         "12 rollouts of 12 problems, 50% right",
+        "Cannot tell whether a step towards a teacher raises the reward",
         "1,200 -0.300",
         "first token holds 100%",
         "rollouts 0, 1, 2",
@@ -108,7 +110,7 @@ def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
     surprised(first=-10, right=lambda i: i < 9).save("step_100.parquet")
     surprised(first=-30, right=lambda i: i < 3).save("step_20.parquet")
     text = " ".join(run_command(capsys, "compare", "step_100.parquet", "step_20.parquet").stdout.split())
-    parts = ["from step_20", "step_20 25%", "step_100 75%", "on 12 shared +50%", "on 12 shared +0.200"]
+    parts = ["from step_20", "step_20 25%", "step_100 75%", "on 12 shared * +50%", "on 12 shared * +0.200"]
     assert sorted(parts, key=text.index) == parts
 
 
@@ -118,6 +120,11 @@ def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
         (["report", "absent.parquet"], "does not exist"),
         (["report", "--output", "run.parquet"], ".html or .json"),
         (["compare", "run.parquet"], "two or more"),
+        (["compare"], "two or more"),
+        (["report", "run.parquet", "--sample"], "not both"),
+        (["report", "--loss", "gkd"], "trl-gkd"),
+        (["report", "--loss", "trl-gkd"], "--top-logprobs 20"),
+        (["compare", "run.parquet", "run.parquet", "--minus", "wrong_answer"], "--context wrong_answer"),
         (["report", "run.parquet", "run.parquet", "--output", "x.html"], "one run"),
         (["report", "eval.json", "--output", "./eval.json"], "an input too"),
         (["compare", "run.parquet", "eval.json", "--output", "eval.json"], "an input too"),
@@ -182,4 +189,40 @@ def test_no_line_breaks_inside_a_token_or_an_option(capsys, monkeypatch, width):
     monkeypatch.setattr(report_text, "_console", lambda: Console(width=width, color_system=None))
     text = run_command(capsys, "report").stdout
     assert "'\u00b7t0'" in text
-    assert text.count("--top-logprobs") == 2
+    assert text.count("--top-logprobs") == 3
+
+
+def test_a_finding_of_several_pairs_gives_each_its_own_figure(capsys):
+    teachers = {("a", "full"): [-1.0] * 20 + [-3], ("b", "full"): [-1.0] * 20 + [-4]}
+    run(*(rollout(i, student=[-1.0] * 21, teachers=teachers, finish="stop") for i in range(8))).save(
+        "run.parquet"
+    )
+    text = " ".join(run_command(capsys, "report").stdout.split())
+    assert "a / full: The teacher resists stopping: EOS gets -2.00" in text
+    assert "Also under b / full (-3.000)" in text
+
+
+def test_too_few_problems_are_no_all_clear(capsys):
+    surprised(3, right=lambda i: i % 2).save("run.parquet")
+    text = " ".join(run_command(capsys, "report").stdout.split())
+    assert "No finding" not in text
+    assert "Cannot tell from 3 problems" in text
+    assert "needs rewards" not in text
+
+
+def test_loss_and_minus_reach_the_report_and_the_comparison(capsys):
+    for name, hinted in (("a", Model(0.55)), ("b", HELPFUL)):
+        Toy({("t", "answer_only"): hinted, ("t", "wrong_answer"): HARMFUL}).run(problems=24).save(
+            f"{name}.parquet"
+        )
+    flags = ("--loss", "trl-gkd", "--minus", "wrong_answer")
+    found = strict(run_command(capsys, "report", "b.parquet", *flags, "--json").stdout)
+    assert (found["loss"], found["minus"]) == ("trl-gkd", "wrong_answer")
+    assert found["effects"] == [{"teacher": "t", "context": "answer_only", "effect": "helps"}]
+    assert "along the push" in found["answer"][0]
+    assert "The loss trl-gkd is exact on every token." in found["cautions"]
+    for command in (["report", "b.parquet"], ["compare", "a.parquet", "b.parquet"]):
+        done = run_command(capsys, *command, *flags, "--output", "page.html")
+        assert done.code == 0
+        assert "push" in done.stdout
+        assert "delta" not in done.stdout

@@ -5,10 +5,13 @@ import pytest
 from playwright.sync_api import expect
 
 import tokenwin as tw
+from tests.analysis.toys import HARMFUL, HELPFUL, STUDENT, Toy
 from tests.builders import PAIR, rollout, run
 from tests.views.driver import Driver
+from tokenwin.analysis.answer import Effect
 from tokenwin.analysis.compare import comparison
 from tokenwin.analysis.report import report_on
+from tokenwin.views import glossary
 from tokenwin.views import page as page_module
 from tokenwin.views.report_page import write_comparison, write_report
 
@@ -156,3 +159,51 @@ def test_runs_of_one_step_are_drawn_apart(graded):
 def test_the_middle_of_the_delta_chart_is_the_ties(graded, tie):
     shares = tw.delta_chart(graded, tie=tie).data[0].y
     assert shares[len(shares) // 2] == pytest.approx(tw.summary(graded, tie=tie)["tie_share"][0])
+
+
+def test_charts_draw_the_push_under_a_loss(graded):
+    """Under k2 the push is the delta times 1 - p, and p is exp(-4) here."""
+    viewed, factor = graded.with_loss(tw.Loss("k2")), 1 - np.exp(-4)
+    np.testing.assert_allclose(tw.profile_chart(viewed).data[0].y[-1], -3 * factor, atol=1e-5)
+    np.testing.assert_allclose(tw.pushed_chart(viewed).data[0].x, [-30 * factor, 9 * factor], atol=1e-4)
+    np.testing.assert_allclose(tw.breakdown_chart(viewed).data[0].y, [-0.7 * factor], atol=1e-5)
+    for chart in (tw.profile_chart, tw.delta_chart, tw.outcome_chart, tw.breakdown_chart, tw.pushed_chart):
+        layout = chart(viewed).layout
+        words = f"{layout.title.text} {layout.xaxis.title.text} {layout.yaxis.title.text}"
+        assert "push" in words
+        assert "delta" not in words
+
+
+def test_a_group_of_a_few_tokens_is_named_and_not_drawn():
+    figure = tw.breakdown_chart(run(*(rollout(i, finish="length" if i else "stop") for i in range(10))))
+    assert list(figure.data[0].x) == ["response"]
+    assert figure.layout.xaxis.title.text == "too few tokens to draw: stop"
+
+
+def eight_pairs():
+    contexts = {"answer_only": HELPFUL, "full": HELPFUL, "wrong_answer": HARMFUL, "same_as_student": STUDENT}
+    return Toy({(name, context): model for name in "ab" for context, model in contexts.items()}).run(
+        problems=16
+    )
+
+
+def test_the_answer_and_eight_pairs_fit_one_screen_and_every_term_is_explained(page, tmp_path):
+    write_report(report_on(eight_pairs().with_loss("trl-gkd"), 0.05), "run", tmp_path / "report.html")
+    page.set_viewport_size({"width": 1366, "height": 768})
+    Driver(page, tmp_path / "report.html")
+    expect(page.locator(".report table").first.locator("tr")).to_have_count(9)
+    expect(page.locator(".report table").first).to_be_in_viewport(ratio=1)
+    assert page.locator(".answer abbr", has_text="10% step").first.get_attribute("title")
+    first_table = page.locator(".report table").first
+    unexplained = first_table.locator("th:not(:has(abbr))").all_text_contents()
+    unexplained += page.locator(".report h2 ~ * td:first-child:not(:has(abbr))").all_text_contents()
+    assert unexplained == []
+    titles = page.locator(".gtitle").all_text_contents()
+    assert len(set(titles)) == len(titles) > 8
+    assert not any("same_as_student" in title for title in titles)  # all its tokens are ties
+
+
+def test_every_metric_and_verdict_has_a_meaning(graded):
+    names = {*tw.metrics(graded).metric, *tw.metrics(graded.with_loss("verl")).metric, "pass@4"}
+    names |= {effect.value for effect in Effect} - {"-"}
+    assert [name for name in names if not glossary.meaning(name)] == []

@@ -37,8 +37,7 @@ _STEPS = [
         f"^{_NUMBER}$",
     )
 ]
-_FIRST = re.compile(r"(?<![a-z])(?:base|baseline|init|initial|start|before)(?![a-z])", re.IGNORECASE)
-_LAST = re.compile(r"(?<![a-z])(?:final|last|latest|best|end|after)(?![a-z])", re.IGNORECASE)
+_LAST = re.compile(r"(?<![a-z])(?:final|last|latest)(?![a-z])", re.IGNORECASE)
 _ROUNDING = 1e-6
 _NAMED = 3
 
@@ -49,7 +48,7 @@ class _Row(NamedTuple):
     is_main: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class _Side:
     name: str
     step: int | None
@@ -99,8 +98,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
         sources = np.array([record.source or ALL for record in run.contents.index])
         sums = RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
         sides.append(_Side(str(name), _step(str(name), run), sums, pairing.problems(name, run), sources))
-    if any(side.step is not None for side in sides) and not np.isnan(list(map(_place, sides))).any():
-        sides.sort(key=_place)
+    sides = _in_order(sides)
     several = any(len(set(side.sources)) > 1 for side in sides)
     k = min(int(np.unique(side.problems, return_counts=True)[1].min()) for side in sides)
     rows: list[_Row] = []
@@ -112,11 +110,14 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
     return table, list(dict.fromkeys(_cautions(sides, pairing)))
 
 
-def _place(side: _Side) -> float:
-    """NaN if neither a step nor the name says where in training the run belongs."""
-    if side.step is not None:
-        return side.step
-    return np.inf if _LAST.search(side.name) else -1 if _FIRST.search(side.name) else np.nan
+def _in_order(sides: list[_Side]) -> list[_Side]:
+    """By step, with a final checkpoint last. Runs with no step may lead, as a base model does."""
+    final = [side for side in sides if side.step is None and _LAST.search(side.name)]
+    rest = [side for side in sides if side not in final]
+    start = next((i for i, side in enumerate(rest) if side.step is not None), None)
+    if start is None or any(side.step is None for side in rest[start:]):
+        return sides
+    return [*rest[:start], *sorted(rest[start:], key=lambda side: side.step or 0), *final]
 
 
 def _changed(rows: list[_Row]) -> Any:
@@ -248,7 +249,7 @@ def _teacher_cautions(base: _Side, side: _Side) -> Iterator[str]:
         if (other := _counterpart(pair, side, base)) is None:
             continue
         if other != pair:
-            yield f"{pair} of {side.name} is set against {other} of {base.name}, which has none of its name."
+            yield f"{pair} of {side.name} is set against {other} of {base.name}, its nearest match by name."
             continue
         own, its = (facts and facts.model for facts in (ours.of_pair(pair), theirs.of_pair(other)))
         is_student = (

@@ -154,7 +154,7 @@ def _ranking_columns(report: Report, figures: _Figures) -> dict[str, list[str]]:
 
 def _ranking(report: Report) -> tuple[str, str]:
     by_reward = report.sums.run.contents.verdicts.rewards_only
-    return ("reward rank\ncorrelation", "rank_correlation") if by_reward else ("AUROC", "auroc")
+    return ("reward\nrank correlation", "rank_correlation") if by_reward else ("AUROC", "auroc")
 
 
 def free_baselines(report: Report) -> str | None:
