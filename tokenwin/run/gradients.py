@@ -156,7 +156,7 @@ def _kept(loss: Loss, listed: Listed) -> tuple[Mask, Mask]:
     top = slice(start, start + min(loss.top_k, stored))
     kept[:, top] = listed.known[:, top]
     if loss.top_k <= stored:
-        return kept, kept[:, top].all(1)
+        return kept, kept[:, top].all(1, out=whole)
     # What the stored list leaves over holds only so many tokens as likely as a given one.
     ranker = listed.student if loss.top_of == "student" else listed.teacher
     least = Shares.of(ranker[:, top], ranker[:, top] > LOWEST).rest / (loss.top_k - stored + 1)
