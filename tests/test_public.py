@@ -83,8 +83,11 @@ FLAGS = {
         "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above --loss "
         "--minus"
     ),
-    "report": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
-    "compare": "--json --output --tie --include-misaligned --tokenizer --response-key --right-above",
+    **dict.fromkeys(
+        ("report", "compare"),
+        "--json --output --tie --include-misaligned --tokenizer --response-key --right-above --loss --minus "
+        "--sample",
+    ),
     "show": (
         "--rollout --teacher --context --tie --tokenizer --response-key --right-above --sample --loss --minus"
     ),
@@ -102,7 +105,7 @@ COLUMNS = {
     ),
     "compare": (
         "run step source teacher context metric control value low high n_problems difference "
-        "difference_low difference_high n_shared note"
+        "difference_low difference_high n_shared note changed"
     ),
     "summary": (
         "teacher context n_tokens mean_delta teacher_share student_share tie_share n_unscored n_zero "
@@ -110,7 +113,7 @@ COLUMNS = {
         "auroc_high"
     ),
     "metrics": "teacher context question metric control value low high n_problems note",
-    "findings": "finding severity teacher context metric value low high text advice examples",
+    "findings": "finding severity teacher context metric value low high text advice examples control",
     "profile": "teacher context position n_tokens n_rollouts mean_delta p10 median p90 ess_fraction",
     "breakdown": (
         "teacher context group n_tokens token_share signal_share mean_delta low high mean_delta_right "
