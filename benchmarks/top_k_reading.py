@@ -5,6 +5,14 @@ import sys
 from benchmarks.explorer import served_cost
 from benchmarks.measure import TOKENWIN, Results, cost_of, data_folder
 
+# With the imports that no report can do without.
+READ = """
+import sys, pandas, pyarrow.parquet, scipy.special
+file = pyarrow.parquet.ParquetFile(sys.argv[1])
+for group in range(file.num_row_groups):
+    file.read_row_group(group, use_threads=False)
+"""
+
 
 def main(sizes: list[int]) -> None:
     folder, results = data_folder(), Results()
@@ -17,6 +25,11 @@ def main(sizes: list[int]) -> None:
         for command, times in (("report", 1), ("compare", 2)):
             ours, theirs = (cost_of(*TOKENWIN, command, *[path] * times) for path in (run, plain))
             results.ratio(f"`{command}`, {n} rollouts, to no top-k", ours.seconds, theirs.seconds, 2)
+            results.amount("its memory", ours.megabytes, 1000, "MB")
+        reading = cost_of(sys.executable, "-c", READ, run)
+        for loss in ("slime", "trl-gkd"):
+            ours = cost_of(*TOKENWIN, "report", run, "--loss", loss)
+            results.ratio(f"`report --loss {loss}`, to reading the columns", ours.seconds, reading.seconds, 2)
             results.amount("its memory", ours.megabytes, 1000, "MB")
 
 
