@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 from benchmarks.workload import MAX_TOKENS, WORDS
 from tokenwin.run import divergence, store
 from tokenwin.run.records import Pair, Prompt, Rollout, Score
-from tokenwin.run.top_tokens import Top, fields_against
+from tokenwin.run.top_tokens import Top, fields_against, students_fields
 
 K, CANDIDATES, VOCABULARY, DISTINCT = 20, 32, 49_152, 8
 PAIRS = (Pair("synthetic", "answer_only"), Pair("synthetic", "same_as_student"))
@@ -33,10 +33,12 @@ def rollout(rng: np.random.Generator) -> Rollout:
         return np.take_along_axis(values, columns, 1)
 
     tops = [Top(at(ids, columns), at(values, columns)) for values, columns in zip(rows, best, strict=True)]
-    scores = []
+    sampled, pieces, scores = at(ids, drawn)[:, 0], np.unique(ids), []
     for pair, values, columns, top in zip((Pair(), *PAIRS), rows, best, tops, strict=True):
         against = (
-            {} if pair.is_student else fields_against(tops[0], top, at(values, best[0]), at(rows[0], columns))
+            students_fields(top, sampled)
+            if pair.is_student
+            else fields_against(tops[0], top, sampled, at(values, best[0]), at(rows[0], columns))
         )
         scores.append(
             Score(
@@ -51,7 +53,6 @@ def rollout(rng: np.random.Generator) -> Rollout:
                 **against,
             )
         )
-    sampled, pieces = at(ids, drawn)[:, 0], np.unique(ids)
     words = [WORDS[i % len(WORDS)] for i in sampled.tolist()]
     return Rollout(
         rollout=0,

@@ -134,3 +134,20 @@ def test_rollouts_that_were_not_sampled_from_the_student_are_called_biased():
     assert not isinstance(figure(toy.run(), "reward_slope").note, str)
     toy.chances = Toy({"t": HELPFUL}, temperature=0.3).chances
     assert figure(toy.run(), "reward_slope").note.startswith("biased")
+
+
+def test_with_a_short_list_it_is_exact_for_the_step_that_moves_the_other_tokens_as_one():
+    """One token of five, with the top two stored. A run without the stored centring must give the same."""
+    p, q, rewards = (
+        np.array([0.4, 0.3, 0.15, 0.1, 0.05]),
+        np.array([0.1, 0.2, 0.1, 0.2, 0.4]),
+        [0, 1, 1, 0, 1],
+    )
+    logits = (np.tile(np.log(chances), (5, 1, 1)) for chances in (p, q))
+    run = tw.from_arrays(np.arange(5)[:, None], *logits, rewards=rewards, problems=[0] * 5, top_logprobs=2)
+    direction = np.log([0.1 / 0.4, 0.2 / 0.3, *[0.7 / 0.3] * 3])
+    for _ in ("stored", "from the lists"):
+        [table] = RunSums(run, 0.05).tables.values()
+        np.testing.assert_allclose(table["step"], direction - p @ direction, atol=1e-6)
+        for record in run.contents.index:
+            record.scores[1].centred = None

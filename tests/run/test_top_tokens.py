@@ -28,7 +28,9 @@ def top_of(rows):
 def scored(asked=True, **changes):
     ours, theirs = top_of(P), top_of(Q)
     record = rollout(0, student=P[range(N), SAMPLED], teachers={PAIR: Q[range(N), SAMPLED]}, ids=SAMPLED)
-    fields = fields_against(ours, theirs, *((at(Q, ours.ids), at(P, theirs.ids)) if asked else (None, None)))
+    fields = fields_against(
+        ours, theirs, ours.ids[:, 0], *((at(Q, ours.ids), at(P, theirs.ids)) if asked else (None, None))
+    )
     record.scores = [
         replace(score, top_ids=top.ids.ravel(), top_logprob=top.logprob.ravel(), **more)
         for score, top, more in zip(record.scores, (ours, theirs), ({}, fields | changes), strict=True)

@@ -16,7 +16,7 @@ from tokenwin.run.top_tokens import Crossed
 pytestmark = [pytest.mark.usefixtures("no_probes"), pytest.mark.filterwarnings("ignore:.*length limit")]
 K, TOKENS, ROLLOUTS = 4, 5, 12
 PLAIN = {"contexts": ["same_as_student"], "retries": 0}
-NEWER = (*OVERLAPS, *AT_OTHERS_TOP)
+NEWER = ("centred", *OVERLAPS, *AT_OTHERS_TOP)
 
 
 class Crowd:

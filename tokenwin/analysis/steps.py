@@ -5,24 +5,28 @@ A token's log-prob then changes by e times its *centred* direction, whose mean o
 been sampled is 0. Without the centring, a sum over a rollout would mostly measure its length.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from tokenwin.run import gradients
+from tokenwin.run import centring
+from tokenwin.run.centring import Direction
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
-from tokenwin.run.gradients import Shares, dot, total
-from tokenwin.run.loss import Loss, follows_delta
-from tokenwin.run.positions import Positions, blocks, column_of
+from tokenwin.run.gradients import Shares, blocks, dot, total
+from tokenwin.run.loss import follows_delta
+from tokenwin.run.positions import Positions
 from tokenwin.run.provenance import Provenance
 from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.signal import Signal
 from tokenwin.run.top_tokens import Top, has_both_lists
-from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.segments import SEGMENTS, TOOL
 
+_MOST_THREADS = 3  # each holds one rollout's top tokens
+_LONG = 2000  # tokens. On shorter rollouts, threads only wait for each other
 PARTS = ("think", "response", "answer", "stop")
 
 
@@ -52,12 +56,15 @@ class Sampling:
         shares[:, -1] = np.maximum(self.top_p - before[:, -1], 0)
         return shares / total(shares)[:, None]
 
-
-class _Direction(NamedTuple):
-    """Centred under the student's own distribution."""
-
-    sampled: Floats
-    listed: Floats  # of the student's top tokens
+    def tilt(self, top: Top) -> tuple[Floats, Floats]:
+        """Weights that give a centred direction's mean under this sampling, and the chance of no top token."""
+        tilt, unlisted = np.empty(top.logprob.shape, np.float32), np.empty(len(top.logprob))
+        for rows in blocks(len(tilt), tilt.shape[1]):
+            student = Shares.of(top.logprob[rows], ~np.isnan(top.logprob[rows]))
+            shares = self.shares(student)
+            tilt[rows] = (shares - student.plain * (shares[:, -1] / student.rest)[:, None])[:, :-1]
+            unlisted[rows] = shares[:, -1]
+        return tilt, unlisted
 
 
 class Steps:
@@ -68,7 +75,7 @@ class Steps:
         n = len(contents.index)
         self.by_part = {pair: np.full((n, len(SEGMENTS)), np.nan) for pair in contents.pairs}
         self.sharpening = np.full(n, np.nan)  # of a step that only makes the student surer of itself
-        self._unlisted, self._n_tokens = 0.0, 0
+        self._unlisted, self._n_tokens = np.zeros((2, n))
         rewards = dict[object, set[float | None]]()
         for entry in filter(_is_rewarded, contents.index):
             rewards.setdefault((entry.step, entry.problem), set()).add(entry.reward)
@@ -77,68 +84,79 @@ class Steps:
     @property
     def unlisted_share(self) -> float:
         """How much of the sampled distribution lies outside the student's top tokens, on average."""
-        return self._unlisted / max(self._n_tokens, 1)
+        return float(self._unlisted.sum() / max(self._n_tokens.sum(), 1))
 
-    def add(self, row: int, entry: Entry) -> None:
-        contents, signal = self._contents, self._contents.signal
-        pairs = [pair for pair in contents.pairs if has_both_lists(entry, pair)]
-        record = entry.read(Detail.TOP_TOKENS if pairs else Detail.LOGPROBS)
-        counted = np.zeros(record.n_tokens, bool)
-        counted[contents.span(record)] = True
-        counted &= record.segment != TOOL
-        tilt = None
-        if pairs and record.ids is not None and (top := Top.of(record, STUDENT_PAIR)):
-            sharpening, tilt, unlisted = self._of_student(top, column_of(record.ids, top))
-            self.sharpening[row] = _by_part(record, self._centred(sharpening, tilt), counted).sum()
-            self._unlisted += np.nansum(unlisted[counted])
-            self._n_tokens += int(counted.sum())
-        centred = {
-            pair: self._centred(_direction(record, pair, signal, self.sampling), tilt)
-            for pair in {*contents.pairs, *map(signal.baseline, contents.pairs)} - {STUDENT_PAIR}
-        }
+    def add(self, row: int) -> None:
+        contents, baseline = self._contents, self._contents.signal.baseline
+        entry, pairs = contents.index[row], {STUDENT_PAIR, *contents.pairs, *map(baseline, contents.pairs)}
+        if self._are_stored(entry, pairs):
+            record = entry.read(Detail.AMOUNTS)
+            centred = {pair: _stored(record, pair) for pair in pairs}
+        else:
+            has_lists = any(has_both_lists(entry, pair) for pair in contents.pairs)
+            record = entry.read(Detail.TOP_TOKENS if has_lists else Detail.LOGPROBS)
+            centred = self._from_lists(row, record, pairs, has_lists)
+        counted = self._counted(record)
+        self.sharpening[row] = _by_part(record, centred[STUDENT_PAIR], counted).sum()
         for pair in contents.pairs:
-            net = centred[pair] - centred.get(signal.baseline(pair), 0)
-            self.by_part[pair][row] = _by_part(record, np.broadcast_to(net, counted.shape), counted)
+            net = centred[pair] - (0 if baseline(pair).is_student else centred[baseline(pair)])
+            self.by_part[pair][row] = _by_part(record, net, counted)
 
-    def _of_student(self, top: Top, column: Ints) -> tuple[_Direction, Floats | None, Floats]:
-        """Also the weights whose product with a direction is its mean under the sampled distribution."""
-        sampled, unlisted = np.empty((2, len(column)))
-        listed = np.empty(top.logprob.shape, np.float32)
-        tilt = None if self.sampling.is_plain else np.empty_like(listed)
-        for rows in blocks(*listed.shape):
-            student = Shares.of(top.logprob[rows], ~np.isnan(top.logprob[rows]))
-            shares = student.plain
-            if tilt is not None:
-                shares = self.sampling.shares(student)
-                tilt[rows] = (shares - student.plain * (shares[:, -1] / student.rest)[:, None])[:, :-1]
-            student.log[:, -1] = np.fmin(student.log[:, -1], top.logprob[rows, -1])
-            sampled[rows], listed[rows] = _less_mean(student.log, student, column[rows])
-            unlisted[rows] = shares[:, -1]
-        sampled[np.isnan(top.logprob[:, 0])] = np.nan
-        return _Direction(sampled, listed), tilt, unlisted
+    def _are_stored(self, entry: Entry, pairs: set[Pair]) -> bool:
+        """A divergence reads the lists anyway, and its terms are kept from that one reading."""
+        loss = self._contents.signal.loss
+        if not self.sampling.is_plain or (loss and (loss.kind == "divergence" or not follows_delta(loss))):
+            return False
+        return all((score := entry.score(pair)) and score.holds("centred") for pair in pairs)
 
-    def _centred(self, direction: _Direction | None, tilt: Floats | None) -> Floats:
-        if direction is None:
-            return np.full(1, np.nan)
-        mean = 0 if tilt is None else dot(tilt, direction.listed)
-        return (direction.sampled - mean) / self.sampling.temperature
+    def _from_lists(self, row: int, record: Rollout, pairs: set[Pair], has_lists: bool) -> dict[Pair, Floats]:
+        signal, tilt = self._contents.signal, None
+        directions = {p: _direction(record, p, signal, self.sampling) for p in pairs - {STUDENT_PAIR}}
+        if has_lists and record.ids is not None and (top := Top.of(record, STUDENT_PAIR)):
+            directions[STUDENT_PAIR] = centring.sharpening(top.logprob, top.column_of(record.ids))
+            if not self.sampling.is_plain:
+                tilt, unlisted = self.sampling.tilt(top)
+                counted = self._counted(record)
+                self._unlisted[row], self._n_tokens[row] = np.nansum(unlisted[counted]), counted.sum()
+        centred = dict.fromkeys(pairs, np.full(record.n_tokens, np.nan))
+        for pair, direction in directions.items():
+            if direction is not None:
+                mean = 0 if tilt is None else dot(tilt, direction.listed)
+                centred[pair] = (direction.sampled - mean) / self.sampling.temperature
+        return centred
+
+    def _counted(self, record: Rollout) -> Mask:
+        counted = np.zeros(record.n_tokens, bool)
+        counted[self._contents.span(record)] = True
+        counted &= record.segment != TOOL
+        return counted
 
 
 def steps_of(contents: Contents) -> Steps:
-    """Reads the top tokens only if rewards differ within some problem, as there is no slope otherwise."""
-    steps, loss = Steps(contents), contents.signal.loss
+    """Reads nothing unless rewards differ within some problem, as there is no slope otherwise."""
+    steps, loss, index = Steps(contents), contents.signal.loss, contents.index
     if steps.has_varied_rewards and steps.sampling.temperature and not (loss and loss.discount):
-        for row, entry in enumerate(contents.index):
-            if _is_rewarded(entry):
-                steps.add(row, entry)
+        are_long = sum(entry.n_tokens for entry in index) > _LONG * len(index)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS) if are_long else 1) as threads:
+            list(threads.map(steps.add, (row for row, entry in enumerate(index) if _is_rewarded(entry))))
     return steps
+
+
+def _stored(record: Rollout, pair: Pair) -> Floats:
+    score = record.score(pair)
+    assert score and score.centred is not None
+    return _where_scored(score.centred, record, pair)
+
+
+def _where_scored(values: Floats, record: Rollout, pair: Pair) -> Floats:
+    return np.where(np.isnan(record.logprob(STUDENT_PAIR) + record.logprob(pair)), np.nan, values)
 
 
 def _is_rewarded(entry: Entry) -> bool:
     return entry.reward is not None and not entry.misaligned
 
 
-def _direction(record: Rollout, pair: Pair, signal: Signal, sampling: Sampling) -> _Direction | None:
+def _direction(record: Rollout, pair: Pair, signal: Signal, sampling: Sampling) -> Direction | None:
     loss = signal.loss if signal.loss and not follows_delta(signal.loss) else None
     positions = Positions.of(record, pair) if has_both_lists(record, pair) else None
     if positions is None:
@@ -147,35 +165,14 @@ def _direction(record: Rollout, pair: Pair, signal: Signal, sampling: Sampling) 
             return None
         # Without its cap, k3's weight has a mean of 0 already.
         deltas = delta(record.logprob(STUDENT_PAIR), record.logprob(pair)).astype(np.float64)
-        return _Direction(np.expm1(np.minimum(deltas, 50)), np.empty((record.n_tokens, 0)))
+        return Direction(np.expm1(np.minimum(deltas, 50)), np.empty((record.n_tokens, 0)))
     if signal.loss and signal.loss.kind == "divergence":
         steps, column = signal.steps(positions)  # also where it goes unused, as this keeps the terms
         if loss:
-            return _Direction(steps[np.arange(len(column)), column], positions.at_students_top(steps, loss))
-    return _bucketed(positions, loss)
-
-
-def _bucketed(positions: Positions, loss: Loss | None) -> _Direction:
-    """The tokens outside the student's top k move as one, so that the mean can be known exactly."""
-    own, theirs = positions.crossed.student.logprob, positions.teacher_at_students
-    sampled, listed = np.empty(len(own)), np.empty(own.shape, np.float32)
-    for rows in blocks(*own.shape):
-        known = ~np.isnan(own[rows] + theirs[rows])
-        student, teacher = Shares.of(own[rows], known), Shares.of(theirs[rows], known)
-        direction = teacher.log - student.log
-        if not known.all():
-            np.copyto(direction[:, :-1], direction[:, -1:], where=~known)
-        if loss:
-            direction = gradients.advantages(loss, direction)[2]
-        sampled[rows], listed[rows] = _less_mean(direction, student, positions.sampled_column[rows])
-    record = positions.record
-    sampled[np.isnan(record.logprob(STUDENT_PAIR) + record.logprob(positions.pair))] = np.nan
-    return _Direction(sampled, listed)
-
-
-def _less_mean(direction: Floats, student: Shares, column: Ints) -> _Direction:
-    mean = dot(student.plain, direction)
-    return _Direction(direction[np.arange(len(column)), column] - mean, direction[:, :-1] - mean[:, None])
+            return Direction(steps[np.arange(len(column)), column], positions.at_students_top(steps, loss))
+    top = positions.crossed.student.logprob
+    sampled, listed = centring.towards(top, positions.teacher_at_students, positions.sampled_column, loss)
+    return Direction(_where_scored(sampled, record, pair), listed)
 
 
 def _by_part(record: Rollout, values: Floats, counted: Mask) -> Floats:

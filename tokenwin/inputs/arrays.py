@@ -217,7 +217,7 @@ def _scores(given: Mapping[str | None, Any], ids: Ints, written: Mask, k: int) -
             fields = {"logprob": _checked(teacher, values, written)}
         else:
             reduced = _reduced(teacher, Logits(values, written), ids, k)
-            fields = score_fields(reduced, student, ids)
+            fields = score_fields(reduced, student, ids, is_student=teacher is None)
             student = reduced if teacher is None else student
         scores.append(
             Score(teacher=teacher, context=None if teacher is None else "unknown", source="import", **fields)

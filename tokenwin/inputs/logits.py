@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.run.top_tokens import Top, fields_against
+from tokenwin.run.top_tokens import Top, fields_against, students_fields
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 _VALUES_PER_BLOCK = 1 << 20  # a response's logits may be gigabytes, so they are never copied whole
@@ -82,12 +82,15 @@ class Reduced:
         return found
 
 
-def score_fields(own: Reduced, student: Reduced | None, ids: Ints) -> Mapping[str, Any]:
+def score_fields(own: Reduced, student: Reduced | None, ids: Ints, *, is_student: bool) -> Mapping[str, Any]:
     """Those of a `Score`. `student` is the one to set a teacher against."""
     fields: dict[str, Any] = {"logprob": own.at(ids[:, None])[:, 0]}
     if own.top.ids.size:
         fields |= {"top_ids": own.top.ids.ravel(), "top_logprob": own.top.logprob.ravel()}
         fields |= {"entropy": own.entropy, "entropy_exact": True}
+        fields |= students_fields(own.top, ids) if is_student else {}
         if student:
-            fields |= fields_against(student.top, own.top, own.at(student.top.ids), student.at(own.top.ids))
+            fields |= fields_against(
+                student.top, own.top, ids, own.at(student.top.ids), student.at(own.top.ids)
+            )
     return fields

@@ -4,6 +4,7 @@ Arrays have a row per position. They are float64, as the probability that is not
 They lie in memory column by column, because numpy is slow on many short rows.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ LOWEST = -600.0  # a log-prob that stands for probability 0. Its ratio to 1 stil
 ROUNDING = 1e-6  # float32 log-probs of a whole vocabulary can miss a sum of 1 by nearly this
 _TINY = 1e-290  # keeps a token that neither model counts from giving 0 / 0
 _LEAST_REST = 1e-7  # as in TRL's own bucket
+_VALUES_PER_BLOCK = 1 << 15  # these stay in the processor's cache
 
 
 class Terms(NamedTuple):
@@ -85,6 +87,11 @@ def _only(logprobs: Floats, kept: Mask) -> Floats:
     """LOWEST for the others, even for NaN. `np.where` is slow on a mask with no pattern."""
     values: Floats = np.fmin(logprobs, ~kept * logprobs.dtype.type(LOWEST))
     return np.maximum(values, LOWEST, out=values)
+
+
+def blocks(length: int, width: int) -> Iterator[slice]:
+    step = max(_VALUES_PER_BLOCK // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, length, step))
 
 
 def total(values: Floats) -> Floats:

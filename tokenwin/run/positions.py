@@ -1,6 +1,5 @@
 """One rollout under one teacher: what a loss does at each position, from the log-probs that are stored."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,28 +7,13 @@ import numpy as np
 
 from tokenwin.run import gradients
 from tokenwin.run.delta import delta
-from tokenwin.run.gradients import LOWEST, Listed, Terms
+from tokenwin.run.gradients import LOWEST, Listed, Terms, blocks
 from tokenwin.run.loss import Loss
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.spans import inner_tokens
-from tokenwin.run.top_tokens import Crossed, Top
+from tokenwin.run.top_tokens import Crossed
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import TOOL
-
-_VALUES_PER_BLOCK = 1 << 15  # these stay in the processor's cache
-
-
-def blocks(length: int, width: int) -> Iterator[slice]:
-    step = max(_VALUES_PER_BLOCK // max(width, 1), 1)
-    return (slice(start, start + step) for start in range(0, length, step))
-
-
-def column_of(ids: Ints, top: Top) -> Ints:
-    """Where each position's token is in its list, or -1."""
-    rows, columns = np.divmod(np.flatnonzero(top.ids == ids[:, None]), max(top.ids.shape[1], 1))
-    found = np.full(len(ids), -1)
-    found[rows] = columns
-    return found
 
 
 def unknown_terms(n_tokens: int) -> Terms:
@@ -96,7 +80,7 @@ class Positions:
     def sampled_column(self) -> Ints:
         """In the student's list."""
         assert self.record.ids is not None
-        return column_of(self.record.ids, self.crossed.student)
+        return self.crossed.student.column_of(self.record.ids)
 
     def terms(self, loss: Loss) -> tuple[Terms, Floats, Ints]:
         """Also each token's step in log-prob, which is its push over its probability, and `_column`."""
@@ -166,7 +150,7 @@ class Positions:
         """Of the sampled token, or -1. A token in both lists counts in the one that the loss ranks by."""
         assert self.record.ids is not None
         crossed, rows = self.crossed, np.arange(self.record.n_tokens)
-        own, other = self.sampled_column, column_of(self.record.ids, crossed.teacher)
+        own, other = self.sampled_column, crossed.teacher.column_of(self.record.ids)
         in_own = (own >= 0) & _known(crossed.student.logprob[rows, own], self.teacher_at_students[rows, own])
         in_other = (other >= 0) & _known(
             self.student_at_teachers[rows, other], crossed.teacher.logprob[rows, other]

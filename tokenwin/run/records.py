@@ -52,7 +52,7 @@ _Turn = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
 # A score's optional values, one per token.
 OVERLAPS = ("top_overlap", "top_agreement", "shared_student_mass", "shared_teacher_mass")
-AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", *OVERLAPS)
+AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", "centred", *OVERLAPS)
 AT_OTHERS_TOP = ("teacher_at_student_top", "student_at_teacher_top")
 TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
 _DETAILS = {
@@ -141,6 +141,7 @@ class Score(ScoreEntry, kw_only=True, eq=False):
     entropy: Floats | None = None
     top_ids: Ints | None = None  # k per token, best first, end to end
     top_logprob: Floats | None = None
+    centred: Floats | None = None  # a teacher's delta, or the student's log-prob, as centring.py gives it
     # These set a teacher against the student. top_tokens.py makes them.
     reverse_kl: Floats | None = None
     forward_kl: Floats | None = None

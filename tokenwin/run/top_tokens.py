@@ -13,14 +13,14 @@ import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError
-from tokenwin.run import divergence
+from tokenwin.run import centring, divergence
 from tokenwin.run.records import AT_OTHERS_TOP, OVERLAPS, STUDENT_PAIR, Detail, Entry, Pair, Rollout, Score
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 _LONG_LIST = 128  # up to this, comparing each token with each is quicker than sorting
 _ROWS_PER_BLOCK = 8192  # their ids stay in the processor's cache
 _LISTS = ("top_ids", "top_logprob")
-_AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", *OVERLAPS, *AT_OTHERS_TOP)
+_AGAINST_STUDENT = ("reverse_kl", "forward_kl", "jsd", "centred", *OVERLAPS, *AT_OTHERS_TOP)
 
 
 class Top(NamedTuple):
@@ -35,6 +35,13 @@ class Top(NamedTuple):
         if score is None or score.top_ids is None or score.top_logprob is None or not len(score.top_ids):
             return None
         return cls(score.top_ids.reshape(record.n_tokens, -1), score.top_logprob.reshape(record.n_tokens, -1))
+
+    def column_of(self, ids: Ints) -> Ints:
+        """Where each position's token is in its list, or -1."""
+        rows, columns = np.divmod(np.flatnonzero(self.ids == ids[:, None]), max(self.ids.shape[1], 1))
+        found = np.full(len(ids), -1)
+        found[rows] = columns
+        return found
 
 
 @dataclass(frozen=True)
@@ -114,8 +121,17 @@ def overlaps(entry: Entry, pair: Pair) -> Floats:
     return np.full((len(OVERLAPS), entry.n_tokens), np.nan, np.float32)
 
 
+def students_fields(student: Top, ids: Ints) -> dict[str, Floats]:
+    """What the student's score stores beside its list, given the sampled ids."""
+    return {"centred": centring.sharpening(student.logprob, student.column_of(ids)).sampled}
+
+
 def fields_against(
-    student: Top, teacher: Top, teacher_at_students: Floats | None, student_at_teachers: Floats | None
+    student: Top,
+    teacher: Top,
+    ids: Ints,
+    teacher_at_students: Floats | None,
+    student_at_teachers: Floats | None,
 ) -> dict[str, Floats]:
     """What a teacher's score stores of the comparison. A model that could not be asked has None."""
     crossed = Crossed(student, teacher)
@@ -126,6 +142,8 @@ def fields_against(
     if student_at_teachers is not None:
         fields["student_at_teacher_top"] = rest = student_at_teachers[~crossed.in_students]
         student_at_teachers = _gathered(student.logprob, crossed.places[1], rest)
+    known = crossed.teacher_at_students() if teacher_at_students is None else teacher_at_students
+    fields["centred"] = centring.towards(student.logprob, known, student.column_of(ids)).sampled
     if teacher_at_students is not None:
         fields["reverse_kl"] = divergence.kl(student.logprob, teacher_at_students)
     if student_at_teachers is not None:

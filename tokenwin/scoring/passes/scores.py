@@ -8,7 +8,7 @@ import numpy as np
 from tokenwin.backends.protocol import ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Entry, Rollout, Score
-from tokenwin.run.top_tokens import Top, fields_against, has_both_lists
+from tokenwin.run.top_tokens import Top, fields_against, has_both_lists, students_fields
 from tokenwin.scoring.passes.reading import (
     Pass,
     Reading,
@@ -108,11 +108,12 @@ async def _measure(record: Rollout, reading: Reading, scorer: Scorer, plan: Plan
         "entropy": divergence.entropy(own.logprob) if scored.entropy is None else scored.entropy,
         "entropy_exact": scored.entropy is not None,
     }
+    assert record.ids is not None
     if scorer is plan.student:
-        return values
+        return values | students_fields(own, record.ids)
     at_own = await _under_student(own.ids, record, plan)
     if student:
-        return values | fields_against(student, own, scored.at_chosen_ids, at_own)
+        return values | fields_against(student, own, record.ids, scored.at_chosen_ids, at_own)
     return values if at_own is None else values | {"forward_kl": divergence.kl(own.logprob, at_own)}
 
 
