@@ -60,8 +60,8 @@ def leaking(delta):
 def overlapping(teachers_ids):
     def make(i):
         record = made(i, usual({7: 0.5}))
-        for score, ids in zip(record.scores, ([1, 2, 3, 4], teachers_ids), strict=True):
-            score.top_ids, score.top_logprob = np.tile(ids, LENGTH), np.full(4 * LENGTH, -2, np.float32)
+        for own, ids in zip(record.scores, ([1, 2, 3, 4], teachers_ids), strict=True):
+            own.top_ids, own.top_logprob = np.tile(ids, LENGTH), np.full(4 * LENGTH, -2, np.float32)
         return record
 
     return make

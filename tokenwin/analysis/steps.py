@@ -57,7 +57,7 @@ class Sampling:
         return shares / total(shares)[:, None]
 
     def tilt(self, top: Top) -> tuple[Floats, Floats]:
-        """Weights that give a centred direction's mean under this sampling, and the chance of no top token."""
+        """Weights for a centred direction's mean under this sampling, and the chance of no top token."""
         tilt, unlisted = np.empty(top.logprob.shape, np.float32), np.empty(len(top.logprob))
         for rows in blocks(len(tilt), tilt.shape[1]):
             student = Shares.of(top.logprob[rows], ~np.isnan(top.logprob[rows]))
