@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tokenwin.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from tokenwin.analysis.branches import pivots
     from tokenwin.analysis.breakdown import breakdown
     from tokenwin.analysis.compare import compare
     from tokenwin.analysis.findings import findings
@@ -60,6 +61,7 @@ __all__ = [
     "load_problems",
     "metrics",
     "outcome_chart",
+    "pivots",
     "profile",
     "profile_chart",
     "pushed_chart",
@@ -95,6 +97,7 @@ _MODULES = {
     "load_problems": "inputs.problem_sets.problems",
     "metrics": "analysis.metrics",
     "outcome_chart": "views.charts",
+    "pivots": "analysis.branches",
     "profile": "analysis.profile",
     "profile_chart": "views.charts",
     "pushed_chart": "views.charts",

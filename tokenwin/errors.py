@@ -8,6 +8,10 @@ class TokenwinError(Exception):
     """The work failed: a server, a model or the disk let it down."""
 
 
+class Cancelled(TokenwinError):
+    """Another thread stopped the work."""
+
+
 class InputError(TokenwinError, ValueError):
     """An option or an input file is wrong."""
 

@@ -83,6 +83,11 @@ class Contents:
         """Those rollouts, with the same pairs, windows and meaning of right."""
         return replace(self, index=list(entries))
 
+    def with_rollouts(self, changed: Iterable[Entry]) -> Contents:
+        """Those in place of the ones of the same number."""
+        new = {entry.rollout: entry for entry in changed}
+        return self.only(new.get(entry.rollout, entry) for entry in self.index)
+
     def part(self, entries: Iterable[Entry]) -> Contents:
         """Like `only`, but without the pairs that none of those rollouts has."""
         own = Contents.of(entries)

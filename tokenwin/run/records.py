@@ -58,7 +58,7 @@ TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
 _DETAILS = {
     **dict.fromkeys([*AMOUNTS, "sampler_logprob"], Detail.AMOUNTS),
     "entropy": Detail.ENTROPY,
-    **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts"], Detail.TOP_TOKENS),
+    **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts", "branch_texts"], Detail.TOP_TOKENS),
 }
 
 
@@ -195,10 +195,36 @@ class TeacherSample(msgspec.Struct, kw_only=True, eq=False):
     n_tokens: _Turn | None = None  # None if it could not be sampled
     finish: str | None = None
     reason: str | None = None  # why it, or its reward, is missing
+    text: str | None = None
 
     @property
     def key(self) -> tuple[str, str, int]:
         return self.teacher or "", self.context or "", self.sample
+
+
+class Branch(msgspec.Struct, kw_only=True, frozen=True):
+    """A continuation of a rollout that keeps its first `position` tokens: the student's, or a teacher's."""
+
+    position: _Turn
+    teacher: str | None = None
+    context: str | None = None
+    forced_id: _Turn | None = None  # its first token, if that was chosen for it
+    forced_text: str | None = None
+    purpose: str = "asked"  # or, in a search for turning points, search or confirm
+    seed: _Seed = 0
+    reward: float | None = None
+    n_tokens: _Turn | None = None  # the forced one included. None if it could not be sampled
+    finish: str | None = None
+    reason: str | None = None  # why it, or its reward, is missing
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(self.teacher, self.context)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What was asked for, without what came of it."""
+        return self.position, self.pair, self.forced_id, self.purpose, self.seed
 
 
 class Outline(msgspec.Struct, frozen=True):
@@ -237,6 +263,7 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     origin: str | None = None  # sampled, ids, retokenised or text
     scores: Sequence[ScoreEntry] = []
     teacher_samples: list[TeacherSample] = []  # the same in every rollout of a problem
+    branches: list[Branch] = []
 
     @property
     def outline(self) -> Outline:
@@ -279,6 +306,7 @@ class Rollout(Entry, kw_only=True, eq=False):
     piece_ids: Ints | None = None  # every id among the scores' top_ids, ascending
     piece_texts: list[str] | None = None
     scores: list[Score] = []
+    branch_texts: list[str] | None = None  # one for each of `branches`
 
     def __post_init__(self) -> None:
         # No encoder takes numpy's scalars.
@@ -307,6 +335,10 @@ class Rollout(Entry, kw_only=True, eq=False):
             self.piece_ids = integers("piece_ids", self.piece_ids, np.int32)
             if len(self.piece_ids) != len(self.piece_texts or ()):
                 raise ValueError("piece_ids and piece_texts differ in length")
+        if self.branch_texts is not None and len(self.branch_texts) != len(self.branches):
+            raise ValueError("branches and branch_texts differ in length")
+        if any(branch.position >= self.n_tokens for branch in self.branches):
+            raise ValueError("a branch starts beyond the last token")
         if len({score.pair for score in self.scores}) < len(self.scores):
             raise ValueError("Two scores have the same teacher and context")
 

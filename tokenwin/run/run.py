@@ -111,6 +111,12 @@ class Run:
 
         return top_tokens_table(self.contents)
 
+    def branches(self) -> pd.DataFrame:
+        """A row per continuation that `session.branch` has added. The student's have no teacher."""
+        from tokenwin.run.tables import branches_table
+
+        return branches_table(self.contents)
+
     def prompt_ids(
         self, rollout: int, teacher: str | None = None, context: str | None = None, turn: int = 0
     ) -> list[int]:

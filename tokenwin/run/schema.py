@@ -48,6 +48,18 @@ _TEACHER_SAMPLE = pa.struct(
         "sample": pa.int32(),
         "reward": pa.float64(),
         "n_tokens": pa.int32(),
+        **dict.fromkeys(["finish", "reason", "text"], pa.string()),
+    }
+)
+_BRANCH = pa.struct(
+    {
+        "position": pa.int32(),
+        **dict.fromkeys(["teacher", "context"], pa.string()),
+        "forced_id": pa.int32(),
+        **dict.fromkeys(["forced_text", "purpose"], pa.string()),
+        "seed": pa.int64(),
+        "reward": pa.float64(),
+        "n_tokens": pa.int32(),
         **dict.fromkeys(["finish", "reason"], pa.string()),
     }
 )
@@ -79,6 +91,8 @@ SCHEMA = pa.schema(
         "piece_texts": pa.list_(pa.string()),
         "scores": pa.list_(_SCORE),
         "teacher_samples": pa.list_(_TEACHER_SAMPLE),
+        "branches": pa.list_(_BRANCH),
+        "branch_texts": pa.list_(pa.string()),
         "sizes": _OUTLINE,
         "rollouts_in_file": pa.int64(),
     }
@@ -90,6 +104,7 @@ def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
     row["sizes"] = msgspec.structs.asdict(record.outline)
     row["scores"] = [_score_row(score) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
+    row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
     _split_zeros(row, "sampler_logprob")
     return {name: row[name] for name in SCHEMA.names}
 

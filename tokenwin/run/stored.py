@@ -120,4 +120,5 @@ def n_bytes(record: Rollout) -> int:
     values = [value for part in parts for value in msgspec.structs.astuple(part)]
     arrays = sum(value.nbytes + 112 for value in values if isinstance(value, np.ndarray))
     texts = sum(len(value) for value in values if isinstance(value, str)) - len(record.provenance)
+    texts += sum(map(len, record.branch_texts or ())) + 200 * len(record.branches)
     return arrays + texts + 64 * len(record.piece_texts or ()) + 400 * len(parts)

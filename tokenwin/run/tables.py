@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -27,6 +29,17 @@ _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
 _NO_LOSS = "the loss needs top tokens, from a teacher with the student's tokenizer"
 _NO_ADVANTAGE = "the advantage is undefined: this delta or a later one is unknown or infinite"
+_BRANCH_COLUMNS = {
+    **dict.fromkeys(["rollout", "position"], "int64"),
+    **dict.fromkeys(["teacher", "context"], "object"),
+    "forced_id": "Int64",
+    "reward": "float64",
+    "finish": "object",
+    "n_tokens": "Int64",
+    **dict.fromkeys(["text", "forced_text"], "object"),
+    "right": "boolean",
+    **dict.fromkeys(["purpose", "reason"], "object"),
+}
 _TOP_COLUMNS = {
     "rollout": np.int64,
     "pair": np.int16,
@@ -38,6 +51,19 @@ _TOP_COLUMNS = {
     "teacher_rank": np.int32,
     "sampled": bool,
 }
+
+
+def branches_table(contents: Contents) -> pd.DataFrame:
+    rows = [
+        {**msgspec.structs.asdict(branch), "rollout": entry.rollout, "text": text}
+        | {"right": contents.verdicts.of_branch(branch)}
+        for entry in contents.index
+        if entry.branches
+        for branch, text in zip_longest(entry.branches, entry.read(Detail.TOP_TOKENS).branch_texts or ())
+        if branch.position in range(entry.n_tokens)[contents.span(entry)]
+    ]
+    table = pd.DataFrame(rows, columns=list(_BRANCH_COLUMNS)).astype(_BRANCH_COLUMNS)
+    return table.assign(text=table["text"].mask(table["n_tokens"].isna()))
 
 
 def rollouts_table(contents: Contents) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import Entry, TeacherSample
+from tokenwin.run.records import Branch, Entry, TeacherSample
 
 NOT_PASS_OR_FAIL = "the rewards are not pass or fail, so say which are right with --right-above"
 
@@ -49,6 +49,11 @@ class Verdicts:
 
     def of_teacher(self, sample: TeacherSample) -> bool | None:
         return self._judge(sample.reward, self.teachers_pass_or_fail)
+
+    def of_branch(self, branch: Branch) -> bool | None:
+        """A log's own column covers no continuation, so the grade that it got here decides."""
+        plain = self.has_column or self.pass_or_fail
+        return self._judge(branch.reward, plain and branch.reward in (-1, 0, 1))
 
     def _judge(self, reward: float | None, pass_or_fail: bool) -> bool | None:
         bar = 0 if pass_or_fail else self.threshold

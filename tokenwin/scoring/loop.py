@@ -6,6 +6,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from tokenwin.errors import Cancelled
+
 T = TypeVar("T")
 
 
@@ -15,6 +17,7 @@ class LoopThread:
     def __init__(self, at_end: Callable[[], Awaitable[None]]) -> None:
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
+        self._tasks: list[asyncio.Future[Any]] = []  # the present work, once it has begun
         # A daemon, or Python would wait for it before it ran the exit handler that stops it.
         self._thread = threading.Thread(target=self._serve, args=[at_end], name="tokenwin", daemon=True)
         self._thread.start()
@@ -30,7 +33,7 @@ class LoopThread:
     def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Ctrl-C cancels the work, and waits until it has let go of what it holds."""
         outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-        tasks: list[asyncio.Future[Any]] = []
+        tasks = self._tasks = []
 
         async def report() -> None:
             try:
@@ -49,7 +52,15 @@ class LoopThread:
             if not outcome.done() and self._thread.is_alive():
                 self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
                 self._wait_for(outcome)
-        return outcome.result(timeout=0)
+        try:
+            return outcome.result(timeout=0)
+        except (asyncio.CancelledError, concurrent.futures.CancelledError):
+            raise Cancelled("The work was cancelled.") from None
+
+    def cancel(self) -> None:
+        """From any thread. `run` then raises `Cancelled`."""
+        if self.is_running:
+            self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in self._tasks])
 
     def stop(self) -> None:
         if self._thread.is_alive():
