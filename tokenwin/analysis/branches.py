@@ -10,12 +10,13 @@ import pandas as pd
 from scipy import special
 
 from tokenwin.run.contents import Contents
-from tokenwin.run.records import Branch, Detail, Entry, Pair
+from tokenwin.run.records import STUDENT_PAIR, Branch, Detail, Entry, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.text.pieces import token_texts
 
 _ERROR_RATE = 0.025  # of any false pivot in a rollout, which keeps 100 rollouts under 5 with room to spare
+_LEAST_ALIKE = 7
 _COLUMNS = ["rollout", "position", "before", "after", "low", "high", "text", "n_continuations"]
 
 
@@ -66,7 +67,7 @@ class Agreement:
 
     right_way: int
     n: int
-    by_chance: float  # how many of the n, were its pushes on other tokens of those rollouts put there
+    by_chance: float  # how many of the n, going by its pushes on equally likely tokens of those rollouts
     p_value: float  # of at least as many by that chance
 
 
@@ -126,7 +127,7 @@ def pivots(run: Run) -> pd.DataFrame:
 
 
 def agreement(contents: Contents, found: list[Pivot], pair: Pair, tie: float) -> Agreement:
-    """Chance is not a half: a teacher that lowers most tokens also lowers most of those that do harm."""
+    """Chance is not a half. Only an unlikely token can matter, and teachers lower most unlikely tokens."""
     right_way, chances = 0, []
     for pivot in found:
         record = contents.entry(pivot.rollout).read(Detail.LOGPROBS)
@@ -134,7 +135,10 @@ def agreement(contents: Contents, found: list[Pivot], pair: Pair, tie: float) ->
         if not (record.misaligned or np.isnan(values[pivot.position])):
             agrees = values > tie * contents.signal.scale
             right_way += bool(agrees[pivot.position])
-            chances.append(agrees[~np.isnan(values)].mean())
+            known, own = np.flatnonzero(~np.isnan(values)), record.logprob(STUDENT_PAIR)
+            alike = known[np.argsort(np.abs(own[known] - own[pivot.position]), kind="stable")]
+            others = alike[alike != pivot.position][: max(len(known) // 10, _LEAST_ALIKE)]
+            chances.append(agrees[[pivot.position, *others]].mean())
     counts = np.ones(1)
     for chance in chances:
         counts = np.convolve(counts, [1 - chance, chance])

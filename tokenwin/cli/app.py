@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from tokenwin.cli.branch import branch
 from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
 from tokenwin.cli.plot import plot
@@ -42,7 +43,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, and one of those may be a key
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (score, plot, report, compare, show, convert, demo):
+for command in (score, plot, report, compare, show, branch, convert, demo):
     app.command(cls=_Command, short_help=command.__doc__)(command)
 
 

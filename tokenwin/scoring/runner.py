@@ -7,12 +7,19 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Hashable, Iterator
+from functools import partial
 from pathlib import Path
 
 from tokenwin.errors import InputError
 from tokenwin.run import store
+from tokenwin.run.contents import Contents
 from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run
+from tokenwin.scoring.branching.cache import Cache
+from tokenwin.scoring.branching.job import branched
+from tokenwin.scoring.branching.planning import options_for, plan_for
+from tokenwin.scoring.branching.request import Request
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.loop import LoopThread
@@ -38,7 +45,7 @@ class Runner:
         _allow_many_connections()
         self._worker = _Worker(Connections(lasting=lasting))
         self._loop = LoopThread(self._worker.close)
-        self._turn = threading.Lock()
+        self._turn, self._unsaved = threading.Lock(), Cache()
         self._stop = weakref.finalize(self, self._loop.stop)  # also when Python exits
 
     @property
@@ -61,6 +68,30 @@ class Runner:
             path = output_path(options, Path(scratch, "run.parquet"))
             with self._in_turn():  # the next call may replace this output
                 return Run([] if self.to_file(options, path) is None else store.index(path))
+
+    def branch(self, run: Run, request: Request, options: Options, output: Path | None) -> Run:
+        """The caller holds `output` against other processes."""
+        options, records = options_for(run.contents, options), request.rollouts(run.contents)
+        with self._in_turn():
+            cache = Cache(output.with_name(f"{output.name}.branches.journal")) if output else self._unsaved
+            try:
+                work = partial(self._worker.branch, run.contents, records, request, options, cache)
+                contents = self._loop.run(work)
+            finally:
+                self._worker.status = None
+            if output:
+                store.write(contents.index, output)
+            cache.clear()
+        return Run(contents)
+
+    @property
+    def status(self) -> str | None:
+        """How far a call of `branch` has come, for another thread."""
+        return self._worker.status
+
+    def cancel(self) -> None:
+        """From another thread. The call in progress raises `Cancelled`, and the same call goes on later."""
+        self._loop.cancel()
 
     def to_file(self, options: Options, path: Path) -> Tally | None:
         options.check_complete()
@@ -95,6 +126,7 @@ class _Worker:
         self._connections = connections
         self._graders: Graders | None = None
         self._graded_with: Hashable = None
+        self.status: str | None = None
 
     async def connect(self, cast: Cast, options: Options) -> str:
         """Returns the models, in words."""
@@ -127,6 +159,18 @@ class _Worker:
             return await complete(path, journal, plan, earlier, graders)
         except BaseException:
             await self._close_graders()  # some may be in the middle of a response
+            raise
+
+    async def branch(
+        self, contents: Contents, records: list[Rollout], request: Request, options: Options, cache: Cache
+    ) -> Contents:
+        teaching = request.position is not None
+        plan = await plan_for(contents, records, options, self._connections, teaching=teaching)
+        graders, listener = await self._graders_for(options), partial(setattr, self, "status")
+        try:
+            return await branched(contents, records, request, plan, graders, cache, listener)
+        except BaseException:
+            await self._close_graders()
             raise
 
     async def close(self) -> None:

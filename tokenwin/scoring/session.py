@@ -6,7 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from tokenwin.errors import InputError
+from tokenwin.files import PathLike, expanded, locked
+from tokenwin.run import store
 from tokenwin.run.run import Run
+from tokenwin.scoring.branching.request import Request
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.tally import Tally
 from tokenwin.scoring.runner import Runner
@@ -41,9 +45,10 @@ class Session:
     """
 
     def __init__(self, options: Options) -> None:
-        self._options, self._runner = options, Runner(lasting=True)
+        # `runner` is for the rest of tokenwin. It is no part of the public interface.
+        self._options, self.runner = options, Runner(lasting=True)
         try:
-            self._models = self._runner.connect(options)
+            self._models = self.runner.connect(options)
         except BaseException:
             self.close()
             raise
@@ -55,7 +60,7 @@ class Session:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Session{'' if self._runner.is_open else ', closed'}: {self._models or 'no model yet'}>"
+        return f"<Session{'' if self.runner.is_open else ', closed'}: {self._models or 'no model yet'}>"
 
     @_method_with_arguments_of(Options)
     def score(self, **given: Any) -> Run:
@@ -63,11 +68,40 @@ class Session:
 
         None brings back an option's default. A model that is new to the session is connected now.
         """
-        return self._runner.score(self._options.overridden(given))
+        return self.runner.score(self._options.overridden(given))
+
+    def branch(
+        self,
+        run: Run,
+        rollout: int | None = None,
+        position: int | None = None,
+        *,
+        samples: int = 16,
+        budget: int = 512,
+        seed: int | None = None,
+        output: PathLike | None = None,
+    ) -> Run:
+        """Continue a rollout, and return `run` with the continuations added. `run.branches()` lists them.
+
+        With `position`, its first that many tokens are kept, and there are `samples` of each kind: by the
+        student, by the student after the token that it sampled or that a teacher prefers, and by each teacher.
+        Without, at most `budget` are spent on finding where the student's chance of success changes, which
+        `tw.pivots` lists. With no `rollout`, they are wrong ones of problems that the student can solve.
+        Another `seed` adds more. With `output`, the run is saved there, and an interrupted call goes on.
+        """
+        if not isinstance(run, Run):
+            raise InputError(f"branch takes a run, not {run!r:.40}. Open a file with tw.load.")
+        request = Request(rollout, position, samples, budget)
+        options = self._options.overridden({} if seed is None else {"seed": seed})
+        if output is None:
+            return self.runner.branch(run, request, options, None)
+        store.check_output(path := expanded(output))
+        with locked(path):
+            return self.runner.branch(run, request, options, path)
 
     def close(self) -> None:
         """Free the models and end the grading processes, once a call in another thread has finished."""
-        self._runner.close()
+        self.runner.close()
 
 
 @_with_arguments_of(Options)

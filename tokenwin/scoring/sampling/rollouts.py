@@ -36,10 +36,12 @@ async def sample_rollout(job: Job, plan: Plan) -> Rollout:
     )
 
 
-async def generate(model: Model, prompt: Prompt, seed: int, options: Options) -> Sample:
+async def generate(
+    model: Model, prompt: Prompt, seed: int, options: Options, room: int | None = None
+) -> Sample:
     assert prompt.ids is not None
     model.check_sendable(prompt.ids, np.zeros(1, np.int32))  # there must be room for one token
-    room = options.max_new_tokens
+    room = room or options.max_new_tokens
     if model.info.max_tokens is not None:
         room = min(room, model.info.max_tokens - len(prompt.ids))
     request = SampleRequest(

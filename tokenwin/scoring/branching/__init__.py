@@ -1,0 +1,1 @@
+"""Continuing a stored rollout from one of its tokens."""

@@ -1,0 +1,50 @@
+"""Finished continuations, kept until their run is written so that interrupted work can go on."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from tokenwin.errors import TokenwinError, gist
+from tokenwin.run.records import Branch
+
+
+class Continuation(msgspec.Struct):
+    branch: Branch
+    text: str
+
+
+class _Line(msgspec.Struct):
+    request: str
+    made: Continuation
+
+
+class Cache:
+    """By a digest of all that a continuation depends on. Without a path it lasts as long as the session."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, self._made = path, dict[str, Continuation]()
+        for line in path.read_bytes().splitlines() if path and path.exists() else ():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # a kill may have cut it
+                found = msgspec.json.decode(line, type=_Line)
+                self._made[found.request] = found.made
+
+    def get(self, request: str) -> Continuation | None:
+        return self._made.get(request)
+
+    def add(self, request: str, made: Continuation) -> None:
+        self._made[request] = made
+        if self._path is None:
+            return
+        try:
+            with self._path.open("ab") as file:
+                file.write(b"\n" + msgspec.json.encode(_Line(request, made)))
+        except OSError as error:
+            raise TokenwinError(
+                f"Could not write {self._path}: {gist(error)}. Fix that, and run the same command to go on."
+            ) from error
+
+    def clear(self) -> None:
+        self._made.clear()
+        if self._path:
+            self._path.unlink(missing_ok=True)

@@ -1,0 +1,184 @@
+"""Continue one rollout: from a given position, or wherever a search for its turning points leads."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from tokenwin.backends.protocol import RequestFailed
+from tokenwin.errors import TokenwinError
+from tokenwin.run.prompts import prompt_of_turn
+from tokenwin.run.records import STUDENT_PAIR, Branch, Detail, Entry, Pair, Prompt, Rollout
+from tokenwin.run.top_tokens import Top
+from tokenwin.run.verdicts import Verdicts
+from tokenwin.scoring.branching import search
+from tokenwin.scoring.branching.cache import Cache, Continuation
+from tokenwin.scoring.branching.request import open_positions
+from tokenwin.scoring.grading.reasons import is_gap
+from tokenwin.scoring.grading.rollouts import Grading
+from tokenwin.scoring.output.progress import ProgressReport
+from tokenwin.scoring.planning.models import decodes_differently
+from tokenwin.scoring.planning.plan import Plan, digest
+from tokenwin.scoring.sampling.rollouts import generate
+from tokenwin.scoring.steps import in_turn
+from tokenwin.text.arrays import Ints
+from tokenwin.text.pieces import byte_offsets
+from tokenwin.text.turns import own_words, turn_spans
+
+_PURPOSES = ("asked", "search", "confirm")
+
+
+class Continuing:
+    def __init__(
+        self, entry: Entry, plan: Plan, grading: Grading, cache: Cache, progress: ProgressReport
+    ) -> None:
+        self._record = record = entry.read(Detail.TOP_TOKENS)
+        self._plan, self._grading, self._cache, self._progress = plan, grading, cache, progress
+        self._models = {scorer.pair: scorer.model for scorer in plan.scorers}
+        self._positions = open_positions(record)
+        assert record.ids is not None and record.byte_len is not None
+        self._ids, self._byte_len = record.ids, record.byte_len
+        self._prompts = {pair: ids for pair in self._models if (ids := self._prompt(pair)) is not None}
+        self._digests = {pair: self._digest(pair) for pair in self._prompts}
+        texts = record.branch_texts or [""] * len(record.branches)
+        self._made = {b.key: Continuation(b, text) for b, text in zip(record.branches, texts, strict=True)}
+        self._times_asked = defaultdict[object, int](int)
+
+    @property
+    def rollout(self) -> Rollout:
+        """With all its continuations, in an order that does not depend on which came first."""
+        pairs = list(dict.fromkeys([STUDENT_PAIR, *(score.pair for score in self._record.scores)]))
+
+        def place(made: Continuation) -> tuple[object, ...]:
+            b = made.branch
+            pair = pairs.index(b.pair) if b.pair in pairs else len(pairs)
+            return b.position, pair, -1 if b.forced_id is None else b.forced_id, b.purpose, b.seed
+
+        made = sorted(self._made.values(), key=place)
+        return replace(self._record, branches=[m.branch for m in made], branch_texts=[m.text for m in made])
+
+    def kinds_at(self, position: int) -> list[Branch]:
+        """The student, the student after each token worth forcing, and each teacher."""
+        tops = (
+            Top.of(self._record, score.pair) for score in self._record.scores if not score.pair.is_student
+        )
+        favourites = (
+            int(top.ids[position, 0]) for top in tops if top and np.isfinite(top.logprob[position, 0])
+        )
+        limit = self._models[STUDENT_PAIR].id_limit
+        forced = dict.fromkeys([int(self._ids[position]), *(i for i in favourites if i < limit)])
+        return [
+            *(
+                Branch(position=position, teacher=pair.teacher, context=pair.context)
+                for pair in self._prompts
+            ),
+            *(Branch(position=position, forced_id=i) for i in forced),
+        ]
+
+    async def sample(self, kinds: Mapping[Branch, int]) -> list[Branch]:
+        """Shortest prefix first, so that a server's cache holds the start of each longer one."""
+        wanted = [
+            self._seeded(kind) for kind in sorted(kinds, key=lambda k: k.position) for _ in range(kinds[kind])
+        ]
+        await in_turn((partial(self._make, branch) for branch in wanted), 2 * self._plan.options.concurrency)
+        return [self._made[branch.key].branch for branch in wanted]
+
+    async def search(self, budget: int, verdicts: Verdicts) -> None:
+        async def ask(counts: Mapping[int, int]) -> dict[int, list[bool]]:
+            made = await self.sample({Branch(position=p, purpose="search"): n for p, n in counts.items()})
+            outcomes = defaultdict(list)
+            for branch in made:
+                if (right := verdicts.of_branch(branch)) is not None:
+                    outcomes[branch.position].append(right)
+            if not outcomes:
+                why = made[0].reason or f"a reward of {made[0].reward} is neither; say with --right-above"
+                raise TokenwinError(
+                    f"No continuation of rollout {self._record.rollout} is right or wrong: {why}."
+                )
+            return outcomes
+
+        found = await search.candidates(self._positions, budget, ask)
+        await self.sample(
+            {
+                Branch(position=position, forced_id=forced, purpose="confirm"): n
+                for position, n in found.items()
+                for forced in (None, int(self._ids[position]))
+            }
+        )
+
+    def _seeded(self, kind: Branch) -> Branch:
+        """No seed is the rollout's own, whose continuation would repeat it."""
+        self._times_asked[kind.key] += 1
+        identity = int(digest([self._record.rollout, kind.key, self._times_asked[kind.key]]), 16)
+        return replace(kind, seed=self._plan.seed(identity, _PURPOSES.index(kind.purpose), 2))
+
+    async def _make(self, branch: Branch) -> None:
+        request = digest([self._digests[branch.pair], branch.key])
+        known = self._cache.get(request) or self._made.get(branch.key)
+        if known and _is_whole(known.branch):
+            self._made[branch.key] = known
+            self._progress.advance(sampled=1)
+            return
+        try:
+            made = await self._continued(branch)
+        except RequestFailed as reason:
+            made = Continuation(replace(branch, reason=str(reason)), "")
+        if _is_whole(made.branch):
+            self._cache.add(request, made)
+        self._made[branch.key] = made
+        self._progress.advance(sampled=1, tokens=made.branch.n_tokens or 0)
+
+    async def _continued(self, branch: Branch) -> Continuation:
+        model, options = self._models[branch.pair], self._plan.options
+        spell, kept = model.tokenizer.vocabulary.spell, self._ids[self._positions.start : branch.position]
+        ids = np.array([] if branch.forced_id is None else [branch.forced_id], np.int32)
+        forced_text = spell(ids)[0].decode(errors="backslashreplace") if len(ids) else None
+        # Together they get the room that the rollout had.
+        room = max(options.max_new_tokens, len(self._positions)) - len(kept) - len(ids)
+        finish = "stop" if branch.forced_id in model.tokenizer.eos_ids else "length"
+        if finish != "stop" and room:
+            prompt = Prompt(ids=np.concatenate([self._prompts[branch.pair], kept, ids]))
+            sample = await generate(model, prompt, branch.seed, options, room)
+            ids, finish = np.concatenate([ids, sample.ids]), sample.finish
+        said = spell(ids[:-1] if finish == "stop" else ids)[0]
+        first = self._record.score(STUDENT_PAIR).prompts[0]  # type: ignore[union-attr]
+        grade = await self._grading.of_teacher(
+            self._before(branch.position) + said, self._record.problem, finish, first
+        )
+        done = replace(
+            branch,
+            forced_text=forced_text,
+            reward=grade.reward,
+            reason=grade.reason,
+            n_tokens=len(ids),
+            finish=finish,
+        )
+        return Continuation(done, (said if len(ids) > 1 else spell(ids)[0]).decode(errors="replace"))
+
+    def _before(self, position: int) -> bytes:
+        """What the model itself had written by then."""
+        data = self._record.data[: byte_offsets(self._byte_len)[position]]
+        return own_words(data, self._byte_len[:position], self._record.segment[:position])
+
+    def _prompt(self, pair: Pair) -> Ints | None:
+        """Of the last turn. None for a teacher that was not asked, or that has other ids for this text."""
+        record, score = self._record, self._record.score(pair)
+        if (
+            score is None
+            or score.span_ends is not None
+            or decodes_differently(record, self._models[pair].tokenizer)
+        ):
+            return None
+        return prompt_of_turn(record, score, len(turn_spans(record.segment)) - 1)
+
+    def _digest(self, pair: Pair) -> str:
+        plan, info = self._plan, self._models[pair].info
+        sampling = plan.options.temperature, plan.options.top_p, plan.options.max_new_tokens
+        grading = plan.reward_digest, self._record.answer, plan.answer_format
+        return digest([self._prompts[pair], self._ids, info.name, info.weight_version, sampling, grading])
+
+
+def _is_whole(branch: Branch) -> bool:
+    return branch.n_tokens is not None and not is_gap(branch.reason)

@@ -1,0 +1,79 @@
+"""The models that continue a run's rollouts, which must be the ones that the run was made with."""
+
+from dataclasses import replace
+from datetime import date
+
+from tokenwin.errors import InputError, warn
+from tokenwin.run.contents import Contents
+from tokenwin.run.fingerprint import key_of
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.scoring.functions import function_name
+from tokenwin.scoring.options import Options
+from tokenwin.scoring.planning.connections import Cast, Connections
+from tokenwin.scoring.planning.models import Model, decodes_differently
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
+from tokenwin.scoring.prompts.hints import Hints, Pool
+from tokenwin.scoring.prompts.scorer import Scorer
+from tokenwin.scoring.weights.fingerprints import changed, measure
+
+_SAMPLING = ("temperature", "top_p", "max_new_tokens")
+
+
+def options_for(contents: Contents, options: Options) -> Options:
+    """A continuation is sampled and graded as its rollout was."""
+    if options.student is None:
+        raise InputError("Name the model that wrote these rollouts with --student.")
+    settings = contents.provenance.settings
+    if settings.reward and not options.reward:
+        raise InputError(f"This run was graded by {settings.reward}. Give that again with --reward.")
+    if options.reward and settings.reward != function_name(options.reward) and contents.verdicts.has_rewards:
+        earlier = settings.reward or "the built-in grader, or by another program"
+        warn(f"Continuations are graded by {function_name(options.reward)}, and the run was by {earlier}.")
+    stored = {name: getattr(settings, name) for name in _SAMPLING if getattr(settings, name) is not None}
+    return replace(options, **stored)
+
+
+async def plan_for(
+    contents: Contents, records: list[Rollout], options: Options, connections: Connections, *, teaching: bool
+) -> Plan:
+    """Prompts are the stored ones, so each teacher stands for its model under all of its contexts."""
+    student, named = await connections.models(Cast.of(options), options)
+    assert student is not None
+    if wrong := next((record for record in records if decodes_differently(record, student.tokenizer)), None):
+        raise InputError(
+            f"The ids of rollout {wrong.rollout} spell another text in the tokenizer of {student.label}. "
+            "Correct --student or --tokenizer."
+        )
+    problems, earlier = {record.problem: record.as_problem() for record in records}, contents.provenance
+    hints = Hints(Pool(problems, problems.values()), None, options.seed, options.mask_ratio)
+
+    def scorer(pair: Pair, model: Model) -> Scorer:
+        return Scorer(pair, model, SAME_AS_STUDENT, {}, hints, date.today())
+
+    models = {"self": student} | {model.label: model for model in named.values()}
+    pairs = contents.pairs if teaching else []
+    if absent := dict.fromkeys(str(pair.teacher) for pair in pairs if pair.teacher not in models):
+        warn(f"No continuations by {', '.join(absent)}. To have them, give --teacher NAME=MODEL for each.")
+    teachers = [scorer(pair, models[pair.teacher]) for pair in pairs if pair.teacher in models]
+    answer_format = earlier.settings.answer_format
+    plan = Plan(
+        options, problems, None, answer_format, scorer(STUDENT_PAIR, student), teachers, earlier=earlier
+    )
+    await _check_weights(plan)
+    return plan
+
+
+async def _check_weights(plan: Plan) -> None:
+    """A fingerprint decides where there is one, since a served model often has another name."""
+    settings, known = plan.earlier.settings, plan.earlier.fingerprints
+    for key, moved in changed(known, await measure(plan) if known else {}).items():
+        raise InputError(
+            f"The {key} is not the one that this run was made with: it differs by {moved:.2g} nats a token "
+            "on a fixed text. Name the run's own model."
+        )
+    for scorer in plan.scorers:
+        stored = settings.student if scorer is plan.student else settings.of_pair(scorer.pair)
+        info = scorer.model.info
+        if key_of(scorer.pair.teacher) not in known and stored and stored.model not in (None, info.name):
+            raise InputError(f"The {scorer} of this run is {stored.model}, not {info.name}. Name that model.")

@@ -1,0 +1,94 @@
+"""What a call of `branch` asks for, checked before any model is asked."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from tokenwin.errors import InputError, count
+from tokenwin.run.contents import Contents, rescoring
+from tokenwin.run.records import Detail, Entry, Rollout
+from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
+from tokenwin.scoring.branching.search import LEAST_BUDGET
+from tokenwin.scoring.option_rules import whole
+from tokenwin.scoring.passes.reading import stored_prompt
+from tokenwin.text.turns import turn_spans
+
+_MOST_CONTINUATIONS = 100_000
+_BUDGET_PER_ROLLOUT = 256  # where several share it
+
+
+@dataclass
+class Request:
+    rollout: int | None
+    position: int | None
+    samples: int
+    budget: int
+
+    def __post_init__(self) -> None:
+        rules = {"rollout": whole(0), "position": whole(0)}
+        rules |= {
+            "samples": whole(1, _MOST_CONTINUATIONS),
+            "budget": whole(LEAST_BUDGET, _MOST_CONTINUATIONS),
+        }
+        for name, rule in rules.items():
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, rule.check(f"--{name}", value))
+        if self.rollout is None and self.position is not None:
+            raise InputError("A position belongs to one rollout. Name it with --rollout.")
+
+    def rollouts(self, contents: Contents) -> list[Rollout]:
+        if self.position is None:
+            _check_searchable(contents)
+        chosen = self._failures(contents) if self.rollout is None else [contents.entry(self.rollout)]
+        records = [entry.read(Detail.LOGPROBS) for entry in chosen]
+        for record in records:
+            self._check(record)
+        return records
+
+    def _failures(self, contents: Contents) -> list[Entry]:
+        """Of the problems that are solved most often, as those fall furthest. Each problem gets a turn."""
+        judged = [
+            (entry, right) for entry in contents.index if (right := contents.verdicts.of(entry)) is not None
+        ]
+        solved = Counter((entry.step, entry.problem) for entry, right in judged if right)
+        tried = Counter((entry.step, entry.problem) for entry, _ in judged)
+        by_problem: dict[tuple[int | None, int], list[Entry]] = {}
+        for entry, right in judged:
+            is_new = all(branch.purpose == "asked" for branch in entry.branches)
+            if not right and solved[entry.step, entry.problem] and is_new and entry.n_tokens > 1:
+                by_problem.setdefault((entry.step, entry.problem), []).append(entry)
+        if not by_problem:
+            raise InputError(
+                "No wrong rollout is left to search whose problem the student has also solved. Name one with "
+                "--rollout, or score with a higher --n-samples-per-prompt."
+            )
+        problems = sorted(by_problem, key=lambda key: -solved[key] / tried[key])
+        in_turn = [entry for turn in zip_longest(*map(by_problem.get, problems)) for entry in turn if entry]
+        return in_turn[: max(self.budget // _BUDGET_PER_ROLLOUT, 1)]
+
+    def _check(self, record: Rollout) -> None:
+        name = f"Rollout {record.rollout}"
+        if record.ids is None or record.byte_len is None or stored_prompt(record) is None:
+            raise InputError(f"{name} lacks its prompt's ids or its tokens. Add them: {rescoring()}")
+        positions = open_positions(record)
+        if self.position is None and len(positions) < 2:
+            raise InputError(f"{name} has {count(len(positions), 'token')} to search. Choose another.")
+        if self.position is not None and self.position not in positions:
+            why = ", in its last turn, as no tool would answer an earlier one" if positions.start else ""
+            known = f"from {positions.start} to {positions.stop - 1}{why}" if positions else "nowhere"
+            raise InputError(f"{name} cannot be continued from position {self.position}. It can {known}.")
+
+
+def open_positions(record: Rollout) -> range:
+    turns = turn_spans(record.segment)
+    return range(record.n_tokens)[turns[-1]] if turns else range(0)
+
+
+def _check_searchable(contents: Contents) -> None:
+    if contents.verdicts.rewards_only:
+        raise InputError(f"A search needs right and wrong answers, but {NOT_PASS_OR_FAIL}.")
+    if contents.provenance.settings.temperature == 0:
+        raise InputError(
+            "These rollouts are greedy, so every continuation would repeat them. Score with a --temperature "
+            "above 0, or give a --position to see what the teachers would write."
+        )

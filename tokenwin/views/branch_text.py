@@ -1,0 +1,65 @@
+"""What `branch` found, in the terminal."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from tokenwin.analysis.branches import pivots_of, success_curve
+from tokenwin.analysis.vocabulary import excerpt
+from tokenwin.errors import count
+from tokenwin.run.contents import Contents
+from tokenwin.run.records import Detail, Entry
+from tokenwin.run.run import Run
+from tokenwin.text.literal import literal
+
+_SHOWN = 60  # characters of a continuation
+
+
+def print_branches(contents: Contents, position: int | None, path: Path) -> None:
+    for entry in contents.index:
+        lines = _searched(entry, contents) if position is None else _at(entry, position, contents)
+        print(*(literal(line.replace("\n", "\u21b5")) for line in lines), sep="\n")
+    print(literal(f"Saved in {path}. `tokenwin plot` shows them beside the text."))
+
+
+def _searched(entry: Entry, contents: Contents) -> list[str]:
+    record, lines = entry.read(Detail.LOGPROBS), []
+    for pivot in pivots_of(entry, contents.verdicts):
+        low, high = pivot.interval
+        lines += [
+            f"Rollout {entry.rollout}, position {pivot.position}: success "
+            f"{'rises' if pivot.change > 0 else 'falls'} from {pivot.before.share:.0%} to "
+            f"{pivot.after.share:.0%}, a change of {pivot.change:+.0%} [{low:+.0%}, {high:+.0%}]",
+            f"  {excerpt(record, pivot.position)}",
+            *(
+                f"  {pair}: {contents.signal.word} {value:+.2f}"
+                for pair in contents.pairs
+                if not pd.isna(value := contents.signal.values(record, pair)[pivot.position])
+            ),
+        ]
+    if lines:
+        return lines
+    curve = list(success_curve(entry, contents.verdicts).values())
+    right, n = sum(each.right for each in curve), sum(each.n for each in curve)
+    return [
+        f"Rollout {entry.rollout}: no turning point is confirmed. {right:,} of {count(n, 'continuation')} "
+        "are right. A small or gradual change needs a larger --budget."
+    ]
+
+
+def _at(entry: Entry, position: int, contents: Contents) -> list[str]:
+    table = Run(contents.only([entry])).branches()
+    lines = [
+        f"Rollout {entry.rollout}, position {position}: {excerpt(entry.read(Detail.LOGPROBS), position)}"
+    ]
+    table = table[(table["position"] == position) & table["n_tokens"].notna()]
+    for _, rows in table.groupby(["teacher", "context", "forced_id"], dropna=False, sort=False):
+        first = rows.iloc[0]
+        who = "the student" if pd.isna(first["teacher"]) else f"{first['teacher']} / {first['context']}"
+        after = "" if pd.isna(first["forced_id"]) else f" after {first['forced_text']!r}"
+        if n := rows["right"].count():
+            grade = f"{rows['right'].sum()} of {n} right"
+        else:
+            grade = f"mean reward {rows['reward'].mean():.3g}" if rows["reward"].count() else "not graded"
+        lines.append(f"  {who}{after}: {grade}, such as {first['text'][:_SHOWN]!r}")
+    return lines
