@@ -84,7 +84,7 @@ class Session:
         """Continue a rollout, and return `run` with the continuations added. `run.branches()` lists them.
 
         With `position`, its first that many tokens are kept, and there are `samples` of each kind: by the
-        student, by the student after the token that it sampled or that a teacher prefers, and by each teacher.
+        student, by the student after the token that it sampled or a teacher prefers, and by each teacher.
         Without, at most `budget` are spent on finding where the student's chance of success changes, which
         `tw.pivots` lists. With no `rollout`, they are wrong ones of problems that the student can solve.
         Another `seed` adds more. With `output`, the run is saved there, and an interrupted call goes on.

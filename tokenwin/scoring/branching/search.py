@@ -12,7 +12,7 @@ from scipy import special
 
 from tokenwin.text.arrays import Floats, Ints
 
-LEAST_BUDGET = 32
+LEAST_BUDGET = 16
 _ROUNDS = 10  # each waits for whole continuations, so they must be few
 _PER_POSITION = 3
 _MOST_PER_ROUND = 32  # positions. The posterior's cost grows with their square
