@@ -2,6 +2,7 @@
 
 import re
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -10,6 +11,8 @@ from tests.analysis.toys import COPYING, DIFFERENT, HARMFUL, HELPFUL, STUDENT, M
 from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.findings import Findings
 from tokenwin.analysis.sums import RunSums
+from tokenwin.run.records import TeacherSample
+from tokenwin.run.run import Run
 
 HINT, NO_HINT, WRONG = (("t", context) for context in ("answer_only", "same_as_student", "wrong_answer"))
 
@@ -52,6 +55,36 @@ def test_the_best_is_the_one_that_helps_most_and_not_the_one_that_copies():
     assert "It leads weak / hint" in text
 
 
+def test_what_a_hinted_teacher_gains_on_the_answer_does_not_rank_it():
+    text = said(Toy({"reasons": Model(0.75), "also copies": Model(0.65, last=0.95)}).run())
+    assert text.startswith("reasons / hint looks best")
+
+
+def with_own_answers(run, accuracies):
+    """Each teacher answers that share of the problems rightly. The student answers 30%."""
+
+    def answers(problem):
+        return [
+            TeacherSample(
+                teacher=name, context=NO_HINT[1], reward=float(problem % 10 < 10 * share), n_tokens=5
+            )
+            for name, share in accuracies.items()
+        ]
+
+    return Run(msgspec.structs.replace(r, teacher_samples=answers(r.problem)) for r in run.contents.index)
+
+
+def test_a_teachers_own_accuracy_counts_for_more_than_its_slope():
+    models = {"steep": HELPFUL, "able": Model(0.6), "poor": Model(0.8)}
+    run = Toy({(name, NO_HINT[1]): model for name, model in models.items()}).run()
+    found = answer(with_own_answers(run, {"steep": 0.3, "able": 1, "poor": 0}))
+    assert list(found.effects.values()) == [Effect.HELPS, Effect.HELPS, Effect.WEAKER]
+    first, second, *_ = found.sentences()
+    assert first.startswith("able / same_as_student looks best")
+    assert second.startswith("With no hint, able answers better than the student: 100% right against 3")
+    assert "poor / same_as_student points towards reward, but it answers worse" in second
+
+
 def test_two_equal_teachers_cannot_be_told_apart():
     text = said(Toy({"a": Model(0.7, 0.7), "b": Model(0.7, 0.3)}).run())
     assert "cannot be told apart" in text
@@ -60,7 +93,7 @@ def test_two_equal_teachers_cannot_be_told_apart():
 def test_the_rollouts_that_it_asks_for_are_enough():
     toy = Toy({"t": Model(0.62, 0.8)})
     text = said(toy.run(seed=1))
-    assert "Cannot tell whether t / hint helps or harms" in text
+    assert "Cannot tell whether t / hint points towards reward or away" in text
     needed = int(re.search(r"about ([\d,]+) rollouts, not 512", text)[1].replace(",", ""))
     assert list(answer(toy.run(seed=2, problems=needed // 8)).effects.values()) == [Effect.HELPS]
 
@@ -77,7 +110,7 @@ def test_a_teacher_that_believes_any_hint_is_no_problem():
 
 def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
     run = Toy({HINT: Model(0.7, 0.6), WRONG: Model(0.7, 0.6), NO_HINT: Model(0.7)}).run()
-    assert said(run).count("may be chance") == 2
+    assert said(run).count("may be chance") == 4
     found = set(tw.findings(run)["finding"])
     assert "control_matches" in found
     assert not found & {"hint_helps", "hint_informs"}

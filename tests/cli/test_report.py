@@ -218,7 +218,7 @@ def test_loss_and_minus_reach_the_report_and_the_comparison(capsys):
     flags = ("--loss", "trl-gkd", "--minus", "wrong_answer")
     found = strict(run_command(capsys, "report", "b.parquet", *flags, "--json").stdout)
     assert (found["loss"], found["minus"]) == ("trl-gkd", "wrong_answer")
-    assert found["effects"] == [{"teacher": "t", "context": "answer_only", "effect": "helps"}]
+    assert found["effects"] == [{"teacher": "t", "context": "answer_only", "effect": "promising"}]
     assert "along the push" in found["answer"][0]
     assert "The loss trl-gkd is exact on every token." in found["cautions"]
     for command in (["report", "b.parquet"], ["compare", "a.parquet", "b.parquet"]):

@@ -1,4 +1,7 @@
-"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown."""
+"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown.
+
+The weight that each kind of evidence gets follows docs/reward-slope-trial.md.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
@@ -8,10 +11,10 @@ import numpy as np
 from tokenwin.analysis import caveats, outcome, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
 from tokenwin.analysis.findings import Findings, is_null, step_of
-from tokenwin.analysis.metrics import lead_over
 from tokenwin.analysis.sums import NO_HINT
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
+from tokenwin.text.arrays import Floats
 
 _LITTLE = 0.1  # a whole step that moves the reward by less than this many of its standard deviations
 _MOST_TIMES_MORE = 100  # beyond it, the measured size is itself mostly noise
@@ -26,9 +29,10 @@ _CONTROL_WORDS = {
 class Effect(Enum):
     """Of a step towards one teacher and context on the reward."""
 
-    HELPS = "helps"
+    HELPS = "promising"
+    WEAKER = "answers worse"
     COPIES = "copies answer"
-    HARMS = "harms"
+    HARMS = "harmful"
     LITTLE = "little effect"
     UNCLEAR = "cannot tell"
     NO_SIGNAL = "no signal"
@@ -42,9 +46,15 @@ _FINDINGS = {"reward_rises": Effect.HELPS, "reward_falls": Effect.HARMS, "copies
 class Answer:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._sums, self._of = findings, findings.sums, findings.figures
+        self._better = {
+            pair.teacher: pair
+            for rule, pair in findings.held
+            if rule.name == "teacher_better" and pair.context == NO_HINT
+        }
         self.effects = {pair: self._effect(pair) for pair in self._sums.run.contents.pairs}
         self.leads = self._ranked(
-            Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN
+            *(Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.WEAKER),
+            *(Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN),
         )
 
     def sentences(self) -> list[str]:
@@ -53,6 +63,7 @@ class Answer:
             return []
         parts = [
             self._best() if self._ranked(Effect.HELPS) else self._without_slope(),
+            self._own_answers(),
             self._copies(),
             self._harms(),
             self._hint(),
@@ -69,7 +80,8 @@ class Answer:
             return Effect.NO_SIGNAL
         for name, effect in _FINDINGS.items():
             if self._findings.has(name, pair):
-                return effect
+                is_weaker = effect is Effect.HELPS and self._findings.has("teacher_worse", pair)
+                return Effect.WEAKER if is_weaker else effect
         if np.isnan((found := of("reward_slope")).value):
             return Effect.UNKNOWN
         loss, rollouts = self._sums.signal.loss, self._sums.rollouts
@@ -78,13 +90,20 @@ class Answer:
         return Effect.LITTLE if -little < found.low and found.high < little else Effect.UNCLEAR
 
     def _ranked(self, *effects: Effect) -> list[Pair]:
-        """Effect by effect, the steepest first."""
-        return [
-            pair
-            for effect in effects
-            for pair in sorted(self.effects, key=lambda p: -np.nan_to_num(self._of[p]("reward_slope").value))
-            if self.effects[pair] is effect
-        ]
+        """Effect by effect. First those whose model is better with no hint, and then the steepest."""
+
+        def rank(pair: Pair) -> tuple[bool, float]:
+            steepness = slope.estimate(self._of[pair].totals, self._learnable(pair)).value
+            return pair.teacher not in self._better, -np.nan_to_num(steepness)
+
+        ordered = sorted(self.effects, key=rank)
+        return [pair for effect in effects for pair in ordered if self.effects[pair] is effect]
+
+    def _learnable(self, pair: Pair) -> Floats:
+        """Each rollout's step, without the final answer where a hint may have given it away."""
+        table = self._sums.tables[pair]
+        steps: Floats = table["step"] - (0 if pair.context == NO_HINT else table["step answer"])
+        return steps
 
     def _change(self, pair: Pair, teacher: str) -> str:
         figure = slope.per_step(self._of[pair]("reward_slope"))
@@ -93,6 +112,9 @@ class Answer:
     def _best(self) -> Iterator[str]:
         best, *others = self._ranked(Effect.HELPS)
         of, tests = self._of[best], len(others) * (len(others) + 1) // 2
+        others = [
+            other for other in others if (other.teacher in self._better) == (best.teacher in self._better)
+        ]
         rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
         alone = len(self.leads) == 1
         yield f"{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
@@ -108,7 +130,8 @@ class Answer:
                 yield f"Picked on half of the problems, the best gives {slope.per_step(fresh)} on the rest."
         elif others:
             lead = slope.per_step(self._lead(best, others[0]))
-            yield f"It leads {others[0]}, which helps too, by {lead}."
+            hinted = any(pair.context != NO_HINT for pair in (best, others[0]))
+            yield f"It leads {others[0]} by {lead}{', leaving out answers that a hint gives' if hinted else ''}."
         own, free = of("reward_alignment").value, self._of[STUDENT_PAIR]("sharpening_alignment").value
         if not np.isnan(own + free):
             yield (
@@ -117,11 +140,11 @@ class Answer:
             )
 
     def _lead(self, pair: Pair, other: Pair) -> Estimate:
-        return lead_over(self._sums.tables[other]["step"]).estimate(self._of[pair].totals)
+        return slope.estimate(self._of[pair].totals, self._learnable(pair) - self._learnable(other))
 
     def _picked_on_half(self, pairs: Sequence[Pair]) -> Estimate | None:
         """The highest of several figures is too high on average. None if both halves pick the first."""
-        each = np.array([slope.per_problem(self._of[p].totals, self._sums.tables[p]["step"]) for p in pairs])
+        each = np.array([slope.per_problem(self._of[p].totals, self._learnable(p)) for p in pairs])
         each = each[:, ~np.isnan(each).any(0)]
         one, other = each[:, ::2], each[:, 1::2]
         if not other.size or not any(picks := (one.mean(1).argmax(), other.mean(1).argmax())):
@@ -133,7 +156,7 @@ class Answer:
         if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
             yield f"There is nothing to learn from {_listed(quiet)}: every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
-            if len(self._ranked(Effect.COPIES, Effect.HARMS, Effect.LITTLE, Effect.UNCLEAR)) > 1:
+            if len(self.leads) > 1 and not self._ranked(Effect.WEAKER):
                 beyond = ", other than on the final answer" if self._ranked(Effect.COPIES) else ""
                 yield f"No teacher and context is shown to raise the reward{beyond}."
             return
@@ -152,6 +175,22 @@ class Answer:
             )
         elif any(not np.isnan(self._of[pair](measure).low) for pair in unknown):
             yield "No teacher is shown to rank the rollouts better than their length or their log-prob do."
+
+    def _own_answers(self) -> Iterator[str]:
+        for pair in sorted(self._better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)[:1]:
+            yield f"With no hint, {pair.teacher} answers better than the student: {self._accuracies(pair)}."
+        if weaker := self._ranked(Effect.WEAKER):
+            yield (
+                f"{weaker[0]} points towards reward, but it answers worse than the student, "
+                f"{self._accuracies(weaker[0])}, so training towards it may well do harm."
+            )
+            if weaker[1:]:
+                yield f"The same holds for {_listed(weaker[1:])}."
+
+    def _accuracies(self, pair: Pair) -> str:
+        return "{:.0%} right against {:.0%}".format(
+            *(self._of[pair](f"{n}accuracy").value for n in ("teacher_", ""))
+        )
 
     def _copies(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.COPIES):
@@ -173,8 +212,11 @@ class Answer:
     def _hint(self) -> Iterator[str]:
         """Of the most promising pair that has controls, and of the one whose hint tells the most."""
         for pair in self.leads:
-            if gains := list(self._net_gains(pair)):
+            if gains := list(self._net_gains(pair, "net_reward_slope")):
                 yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
+                if not np.isnan(self._of[pair]("reward_slope_answer").value):
+                    before = ", and ".join(self._net_gains(pair, "net_reward_slope_reasoning"))
+                    yield f"Before the final answer, which a teacher can copy, it adds {before}."
                 break
         aurocs = {
             (pair, rule.control): self._of[pair]("net_auroc", rule.control)
@@ -189,13 +231,13 @@ class Answer:
                 f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
             )
 
-    def _net_gains(self, pair: Pair) -> Iterator[str]:
+    def _net_gains(self, pair: Pair, metric: str) -> Iterator[str]:
         of = self._of[pair]
         for control in self._sums.controls_of(pair):
             # Against the student itself, all that was said of the pair is the hint's doing.
             is_student = is_null(Pair(pair.teacher, control), self._sums.run)
-            if not (is_student or np.isnan((net := of("net_reward_slope", control)).low)):
-                doubt = "" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)"
+            if not (is_student or np.isnan((net := of(metric, control)).low)):
+                doubt = "" if of.is_clear(metric, 0, control) else " (which may be chance)"
                 yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
 
     def _undecided(self) -> Iterator[str]:
@@ -207,7 +249,7 @@ class Answer:
             if little[1:]:
                 yield f"The same holds for {_listed(little[1:])}."
         if unclear := self._ranked(Effect.UNCLEAR):
-            yield f"Cannot tell whether {_listed(unclear, 'or')} helps or harms. {self._needed(unclear)}"
+            yield f"Cannot tell whether {_listed(unclear, 'or')} points towards reward or away. {self._needed(unclear)}"
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
             whom = _listed(unknown, "or") if some else "a teacher"
@@ -241,7 +283,10 @@ class Answer:
         sloped = [pair for pair in self.effects if not np.isnan(self._of[pair]("reward_slope").low)]
         if not sloped:
             return
-        yield "A slope holds where the student stands now. It is no forecast of training."
+        yield (
+            "A slope holds where the student stands now, and is no forecast of training: in a small trial, many "
+            "teachers with a positive slope still did harm. Use it to choose what to try in a short run."
+        )
         for caveat in caveats.of_slope(self._sums, sloped[0]):
             yield f"Here it is {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
         n, enough = self._of[sloped[0]]("reward_slope").n_problems, caveats.ENOUGH_PROBLEMS

@@ -256,8 +256,10 @@ def against(control: str) -> dict[str, Metric]:
     moved, apart = (per(f"{group}.{name}", f"{group}.own") for name in ("theirs", "apart"))
     ranked = _auroc("net_auroc", lambda t: outcome.auroc(t, formulas.net_means(t, group)))
     net = _slope("net_reward_slope", lambda t: t.table[f"{group}.step"], without, HINT)
+    before = _slope("net_reward_slope_reasoning", lambda t: t.table[f"{group}.reasoning"], without, HINT)
     return _by_name(
         replace(net, needs=group),
+        replace(before, needs=group),
         replace(ranked, question=HINT, needs=group, without=f"{_BOTH}, on which the two contexts differ"),
         Metric("contrast", HINT, Unit.SIGNED, mean(group), without, group),
         Metric("abs_contrast", HINT, Unit.SIGNED, per(f"{group}.abs", f"{group}.n"), without, group),

@@ -213,7 +213,7 @@ RULES = (
          only_if=lambda of: of("rank_correlation_gain").low > 0),
     Rule("teacher_better", "note", "accuracy_gain", 0, 0.05,
          "The teacher answers better than the student: " + _ACCURACIES,
-         "A teacher that sees the answer can copy it, so look at the reward slope too.",
+         "With no hint this is the best sign of a good teacher. One that sees the answer can copy it.",
          "teacher ahead", "+.0%", needs_signal=False),
 )
 # fmt: on

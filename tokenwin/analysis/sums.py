@@ -22,7 +22,7 @@ from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
 from tokenwin.run.run import Run
 from tokenwin.run.top_tokens import has_both_lists, overlaps
 from tokenwin.text.arrays import Floats, Ints, Mask
-from tokenwin.text.segments import SEGMENTS
+from tokenwin.text.segments import RESPONSE, SEGMENTS, THINK
 
 NO_HINT, DECOYS = "same_as_student", ("wrong_answer", "other_solution")
 CONTROLS = (NO_HINT, *DECOYS)
@@ -92,12 +92,13 @@ class RunSums:
 
     def _add_steps(self) -> None:
         self.rollouts["sharpening"] = self.steps.sharpening
-        whole = {pair: by_part.sum(1) for pair, by_part in self.steps.by_part.items()}
         for pair, table in self.tables.items():
-            table["step"] = whole[pair]
+            table["step"] = self.steps.by_part[pair].sum(1)
             table |= {f"step {part}": self.steps.by_part[pair][:, SEGMENTS.index(part)] for part in PARTS}
             for control in self.controls_of(pair):
-                table[f"against {control}.step"] = whole[pair] - whole[Pair(pair.teacher, control)]
+                net = self.steps.by_part[pair] - self.steps.by_part[Pair(pair.teacher, control)]
+                table[f"against {control}.step"] = net.sum(1)
+                table[f"against {control}.reasoning"] = net[:, [THINK, RESPONSE]].sum(1)
 
     def _survey(self) -> None:
         """The first scan, for the quantiles that the second one needs."""

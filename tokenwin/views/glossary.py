@@ -36,8 +36,11 @@ _NET = "The gain from a 10% step, less that with the same teacher given "
 _HEADINGS = {
     "teacher / context": "The model that scores the student's tokens, and what else it is told.",
     "verdict": "What a small step towards this teacher does to the reward, allowing for chance.",
-    "helps": "A small step raises the expected reward, and not only by way of the final answer.",
-    "harms": "A small step lowers the expected reward.",
+    "promising": "A small step raises the expected reward, and not only by way of the final answer. "
+    "Training may still fail: this only makes it worth a try.",
+    "harmful": "A small step lowers the expected reward.",
+    "answers worse": "A small step raises the reward, but the teacher's own answers are worse than the "
+    "student's, so training towards it may well do harm.",
     "copies answer": "The gain is on the final answer alone, which a teacher can copy from its hint.",
     "little effect": "The whole interval is close to no change in reward.",
     "cannot tell": "The change in reward is not clear of chance. More rollouts would tell.",
@@ -71,6 +74,7 @@ _METRICS = {
     "reward_slope_stop": "The part of the reward slope from the EOS.",
     "reward_slope_difference": "This reward slope minus that of the other pair, problem by problem.",
     "net_reward_slope": "The reward slope, minus that of the same teacher under the control.",
+    "net_reward_slope_reasoning": "The part of the net reward slope from before the final answer.",
     "net_auroc": "The AUROC of the hint's log-probs minus the control's. 0.5 is chance.",
     "mean_delta": "The mean delta per token.",
     "mean_abs_delta": "The mean size of the delta, whatever its sign.",
