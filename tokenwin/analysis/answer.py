@@ -131,7 +131,8 @@ class Answer:
         elif others:
             lead = slope.per_step(self._lead(best, others[0]))
             hinted = any(pair.context != NO_HINT for pair in (best, others[0]))
-            yield f"It leads {others[0]} by {lead}{', leaving out answers that a hint gives' if hinted else ''}."
+            aside = ", leaving out a final answer that a hint may give" if hinted else ""
+            yield f"It leads {others[0]} by {lead}{aside}."
         own, free = of("reward_alignment").value, self._of[STUDENT_PAIR]("sharpening_alignment").value
         if not np.isnan(own + free):
             yield (
@@ -249,7 +250,8 @@ class Answer:
             if little[1:]:
                 yield f"The same holds for {_listed(little[1:])}."
         if unclear := self._ranked(Effect.UNCLEAR):
-            yield f"Cannot tell whether {_listed(unclear, 'or')} points towards reward or away. {self._needed(unclear)}"
+            yield f"Cannot tell whether {_listed(unclear, 'or')} points towards reward or away."
+            yield self._needed(unclear)
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
             whom = _listed(unknown, "or") if some else "a teacher"
@@ -284,8 +286,8 @@ class Answer:
         if not sloped:
             return
         yield (
-            "A slope holds where the student stands now, and is no forecast of training: in a small trial, many "
-            "teachers with a positive slope still did harm. Use it to choose what to try in a short run."
+            "A slope holds where the student stands now, and is no forecast of training: in a small trial, "
+            "many teachers with a positive slope still did harm. Use it to choose what to try in a short run."
         )
         for caveat in caveats.of_slope(self._sums, sloped[0]):
             yield f"Here it is {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
