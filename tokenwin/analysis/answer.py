@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenwin.analysis import caveats, outcome, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
+from tokenwin.analysis.branches import agreement, all_pivots
 from tokenwin.analysis.findings import Findings, is_null, step_of
 from tokenwin.analysis.sums import NO_HINT
 from tokenwin.errors import count
@@ -67,6 +68,7 @@ class Answer:
             self._copies(),
             self._harms(),
             self._hint(),
+            self._turning_points(),
             self._undecided(),
             self._limits(),
         ]
@@ -240,6 +242,27 @@ class Answer:
             if not (is_student or np.isnan((net := of(metric, control)).low)):
                 doubt = "" if of.is_clear(metric, 0, control) else " (which may be chance)"
                 yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
+
+    def _turning_points(self) -> Iterator[str]:
+        contents = self._sums.run.contents
+        if not (found := all_pivots(contents)):
+            return
+        largest = max(found, key=lambda pivot: abs(pivot.change))
+        yield (
+            f"Continuations confirm {count(len(found), 'turning point')}. In rollout {largest.rollout}, "
+            f"position {largest.position} takes the student's success from {largest.before.share:.0%} to "
+            f"{largest.after.share:.0%}."
+        )
+        each = {pair: agreement(contents, found, pair, self._sums.tie) for pair in self.leads}
+        parts = [
+            f"{pair} at {own.right_way}{f' of {own.n}' if own.n < len(found) else ''} "
+            f"({own.by_chance:.1f} by chance)"
+            + (", which is more than chance" if own.p_value * len(each) <= 0.05 else "")
+            for pair, own in each.items()
+            if own.n
+        ]
+        if parts:
+            yield f"Each pushes the right way at this many: {'; '.join(parts)}."
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, ratio
+from tokenwin.analysis.branches import pivots
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
 from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import metrics_table
@@ -89,6 +90,7 @@ class Report:
                 for pair, effect in self.effects.items()
             ],
             **tables,
+            "pivots": pivots(self.sums.run).to_dict("records"),
             "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
             "cautions": self.cautions,
             "unanswered": self.unanswered,
