@@ -13,6 +13,7 @@ from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import Cancelled
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*first token")
 WORDS = "abcdefgh 8 * 12 jklmnop"  # the star is where it goes wrong
 PROBLEM = {"question": "What is 8 + 12?", "answer": "20"}
 
@@ -68,7 +69,9 @@ def test_each_kind_continues_from_the_stored_ids_and_is_graded(session, scored, 
     assert {r["sampling_params"]["max_new_tokens"] for r in sent} == {60 - at, 59 - at}
 
     table = grown.branches()
-    assert list(table)[:9] == "rollout position teacher context forced_id reward finish n_tokens text".split()
+    assert " ".join(table).startswith(
+        "rollout position teacher context forced_id reward finish n_tokens text"
+    )
     forced = table[table["forced_id"] == ids[at]]
     assert forced[["text", "reward", "finish"]].values.tolist() == [["* \\boxed{96}", 0, "stop"]] * 2
     assert set(forced["n_tokens"]) == {len(encode(tiny_tokenizer, "* \\boxed{96}" + EOS))}

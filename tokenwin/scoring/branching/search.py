@@ -53,7 +53,8 @@ def _next(positions: range, right: Counter[int], tried: Counter[int], n: int) ->
         # A change that is surely at one token needs no more.
         mass = changes * np.where(gaps == 1, 1 - chances, 1) + _EXPLORING * gaps / len(positions)
         places = np.interp((np.arange(size) + 0.5) / size * mass.sum(), [0, *mass.cumsum()], asked)
-    return Counter(np.resize(np.rint(places).astype(int), n).tolist())
+    # Only an end itself can show a change at the first or the last token, so each is always asked again.
+    return Counter([positions[0], positions[-1], *np.resize(np.rint(places).astype(int), n - 2).tolist()])
 
 
 def _posterior(positions: range, right: Counter[int], tried: Counter[int]) -> tuple[Ints, Floats, Floats]:
