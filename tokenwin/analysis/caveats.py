@@ -12,6 +12,7 @@ from tokenwin.run.top_tokens import has_both_lists
 
 NO_REWARDS = "needs rewards: score problems that have answers, or give --reward"
 ENOUGH_PROBLEMS = 50  # with fewer, the slope's interval covers less often than it says
+_SURE = 0.01  # nats. A student this sure of its tokens may never be seen to take another
 _KL_ESTIMATES = ("k1", "k2", "k3")
 _AGAINST_THE_STUDENT = (
     *("reverse_kl", "forward_kl", "jsd", "entropy_gap", "accuracy_gain"),
@@ -94,4 +95,4 @@ def _looks_sampled(sums: RunSums) -> bool:
     known = np.isfinite(steps)
     means = ratio(totals.per_problem(np.where(known, steps, 0)), totals.per_problem(known))
     mean = Estimate.of_mean(means[~np.isnan(means)])
-    return not (mean.differs_from(0, tests=50) and abs(mean.value) > 0.2 * steps[known].std())
+    return not (mean.differs_from(0, tests=50) and abs(mean.value) > max(0.2 * steps[known].std(), _SURE))

@@ -1,0 +1,34 @@
+"""What a report says of a slope that is absent, or that is not the plain one."""
+
+import msgspec
+import numpy as np
+import pytest
+
+import tokenwin as tw
+from tests.analysis.toys import HELPFUL, Model, Toy
+from tokenwin.analysis.report import report_on
+from tokenwin.run.run import Run
+
+
+def edited(run, fields):
+    return Run(msgspec.structs.replace(record, **fields(record)) for record in run.contents.index)
+
+
+def note_on_slope(run):
+    note = tw.metrics(run).query("metric == 'reward_slope'")["note"].iloc[0]
+    return note if isinstance(note, str) else ""
+
+
+def from_logits(student):
+    """Ten problems of four responses, each of which is token 0 and then a fair coin that is its reward."""
+    ids = [[0, i % 2] for i in range(40)]
+    logits = np.array([[student, [0, 0]]] * 40, float)
+    rewards, problems = [last for _, last in ids], [i // 4 for i in range(40)]
+    teacher = logits + np.array([0, 1])
+    return tw.from_arrays(ids, logits, teacher, rewards=rewards, problems=problems, mask=np.ones((40, 2)))
+
+
+@pytest.mark.parametrize(("lead", "is_biased"), [(10, False), (1, True)])
+def test_always_taking_the_likeliest_token_is_odd_only_if_the_student_is_unsure(lead, is_biased):
+    """Forty in a row have a chance of 99.8% with a lead of 10 nats, and of 4e-6 with a lead of 1."""
+    assert ("biased" in note_on_slope(from_logits([lead, 0]))) == is_biased
