@@ -32,3 +32,11 @@ def from_logits(student):
 def test_always_taking_the_likeliest_token_is_odd_only_if_the_student_is_unsure(lead, is_biased):
     """Forty in a row have a chance of 99.8% with a lead of 10 nats, and of 4e-6 with a lead of 1."""
     assert ("biased" in note_on_slope(from_logits([lead, 0]))) == is_biased
+
+
+def test_a_slope_says_when_it_is_of_some_tokens_of_several_students_or_net_of_a_control():
+    run = Toy({("t", "full"): HELPFUL, ("t", "wrong_answer"): Model(0.3)}).run(problems=20, samples=6)
+    assert note_on_slope(run) == ""
+    assert "only the tokens that first or last has kept" in note_on_slope(run.last(1))
+    assert "3 steps of training" in note_on_slope(edited(run, lambda r: {"step": r.sample // 2}))
+    assert "net of wrong_answer" in " ".join(report_on(run.minus("wrong_answer"), 0.05).answer)

@@ -85,6 +85,12 @@ def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
         )
     elif not _looks_sampled(sums):
         yield f"biased: the rollouts do not look sampled from the student's log-probs at {sampling}"
+    if sums.run.contents.windows:
+        yield "partial: it counts only the tokens that first or last has kept"
+    if (n_steps := len({entry.step for entry in sums.run.contents.index} - {None})) > 1:
+        yield f"a mean over {n_steps:,} steps of training: `tokenwin compare` gives each its own"
+    if sums.signal.control and not pair.is_student:
+        yield f"net of {sums.signal.control}: a teacher can gain over its control and still lower the reward"
     if loss and not follows_delta(loss) and (loss.kind == "k3" or loss.beta == 0) and not pair.is_student:
         yield "the interval can be too narrow, as this loss raises tokens that the student seldom samples"
 
