@@ -40,3 +40,11 @@ def test_a_slope_says_when_it_is_of_some_tokens_of_several_students_or_net_of_a_
     assert "only the tokens that first or last has kept" in note_on_slope(run.last(1))
     assert "3 steps of training" in note_on_slope(edited(run, lambda r: {"step": r.sample // 2}))
     assert "net of wrong_answer" in " ".join(report_on(run.minus("wrong_answer"), 0.05).answer)
+
+
+def test_a_harmful_teacher_does_not_help_because_a_wrong_answer_harms_more():
+    lasts = {"answer_only": 0.95, "same_as_student": 0.6, "wrong_answer": 0.05}
+    run = Toy({("t", context): Model(0.35, last=last) for context, last in lasts.items()}).run()
+    report = report_on(run.minus("wrong_answer"), 0.05)
+    assert report.effects["t", "same_as_student"].value == "control"
+    assert "same_as_student" not in set(report.findings["context"])

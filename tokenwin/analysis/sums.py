@@ -135,9 +135,12 @@ class RunSums:
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
     def is_decoy(self, pair: Pair) -> bool:
-        """Is it only there to check a real context of the same teacher?"""
+        """Is it only there to check a real context of the same teacher?
+
+        No hint minus a false hint is one too, as it shows only the harm that the false hint does.
+        """
         pairs = self.run.contents.pairs
-        return pair.context in DECOYS and any(
+        return pair.context in (CONTROLS if self.signal.control in DECOYS else DECOYS) and any(
             other.teacher == pair.teacher and other.context not in CONTROLS for other in pairs
         )
 
