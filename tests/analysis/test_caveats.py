@@ -48,3 +48,10 @@ def test_a_harmful_teacher_does_not_help_because_a_wrong_answer_harms_more():
     report = report_on(run.minus("wrong_answer"), 0.05)
     assert report.effects["t", "same_as_student"].value == "control"
     assert "same_as_student" not in set(report.findings["context"])
+
+
+def test_a_missing_slope_is_put_down_to_what_is_missing():
+    run = Toy({"t": HELPFUL}).run(problems=10)
+    one_each = edited(run, lambda r: {"scores": r.scores[: 1 if r.sample else 2]})
+    assert note_on_slope(one_each).startswith("needs scores for rollouts of one problem")
+    assert "misaligned" in note_on_slope(edited(run, lambda r: {"misaligned": True}))

@@ -54,8 +54,12 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
     """None if the pair has a reward slope. The student's is that of sharpening."""
     contents, loss = sums.run.contents, sums.signal.loss
     pairs = contents.pairs if pair.is_student else [pair]
-    if np.isfinite(sums.rollouts["sharpening"] if pair.is_student else sums.tables[pair]["step"]).any():
-        return None
+    if (known := np.isfinite(sums.steps.sharpening if pair.is_student else sums.tables[pair]["step"])).any():
+        rewards = set(zip(sums.rollouts["group"][known], sums.rollouts["reward"][known], strict=True))
+        are_varied = len(rewards) > len({group for group, _ in rewards})
+        return None if are_varied else "needs scores for rollouts of one problem that differ in reward"
+    if contents.index and all(entry.misaligned for entry in contents.index):
+        return "needs rollouts that are not misaligned"
     if loss and loss.discount:
         return "needs a loss without a discount"
     if not sums.steps.sampling.temperature:
