@@ -55,3 +55,7 @@ def test_a_missing_slope_is_put_down_to_what_is_missing():
     one_each = edited(run, lambda r: {"scores": r.scores[: 1 if r.sample else 2]})
     assert note_on_slope(one_each).startswith("needs scores for rollouts of one problem")
     assert "misaligned" in note_on_slope(edited(run, lambda r: {"misaligned": True}))
+
+
+def test_a_run_from_arrays_is_not_asked_for_contexts_as_it_has_no_prompts():
+    assert not [line for line in report_on(from_logits([10, 0]), 0.05).unanswered if "--context" in line]

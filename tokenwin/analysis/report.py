@@ -259,6 +259,6 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
     contexts = {run.contents.signal.control, *(context for _, context in run.contents.pairs)} - {None}
-    if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]):
+    if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]) and not run.contents.is_from_arrays:
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
         yield f"Cannot tell whether any text would do as the hint: needs {wanted}."
