@@ -8,6 +8,7 @@ import tokenwin as tw
 from tests.analysis.toys import HELPFUL, Model, Toy
 from tokenwin.analysis.report import report_on
 from tokenwin.run.run import Run
+from tokenwin.views.wording import free_baselines
 
 
 def edited(run, fields):
@@ -59,3 +60,9 @@ def test_a_missing_slope_is_put_down_to_what_is_missing():
 
 def test_a_run_from_arrays_is_not_asked_for_contexts_as_it_has_no_prompts():
     assert not [line for line in report_on(from_logits([10, 0]), 0.05).unanswered if "--context" in line]
+
+
+def test_what_needs_no_teacher_does_not_depend_on_what_the_first_teacher_scored():
+    run = Toy({"a": HELPFUL, "b": HELPFUL}).run(problems=30)
+    few = edited(run, lambda r: {"scores": [s for s in r.scores if s.teacher != "a" or r.problem < 2]})
+    assert free_baselines(report_on(few, 0.05)) == free_baselines(report_on(run, 0.05))

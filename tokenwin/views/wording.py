@@ -167,7 +167,8 @@ def free_baselines(report: Report) -> str | None:
 
 
 def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
-    for pair in report.effects:
+    """From the pair that has scored the most rollouts."""
+    for pair in sorted(report.effects, key=lambda pair: -np.count_nonzero(report.sums.tables[pair]["all.n"])):
         own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
         if not np.isnan(own + length):
             yield (
