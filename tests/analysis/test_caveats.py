@@ -66,3 +66,12 @@ def test_what_needs_no_teacher_does_not_depend_on_what_the_first_teacher_scored(
     run = Toy({"a": HELPFUL, "b": HELPFUL}).run(problems=30)
     few = edited(run, lambda r: {"scores": [s for s in r.scores if s.teacher != "a" or r.problem < 2]})
     assert free_baselines(report_on(few, 0.05)) == free_baselines(report_on(run, 0.05))
+
+
+def test_a_slope_says_when_the_top_tokens_miss_much_of_the_probability():
+    chances = np.array([0.4, 0.3, 0.2, 0.1])
+    ids = np.random.default_rng(0).choice(4, (80, 1), p=chances)
+    student, teacher = (np.tile(np.log(p), (80, 1, 1)) for p in (chances, [0.4, 0.3, 0.05, 0.25]))
+    given = {"rewards": ids[:, 0] == 3, "problems": np.arange(80) // 8}
+    assert "up to 30%" in note_on_slope(tw.from_arrays(ids, student, teacher, top_logprobs=2, **given))
+    assert note_on_slope(tw.from_arrays(ids, student, teacher, top_logprobs=4, **given)) == ""

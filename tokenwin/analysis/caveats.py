@@ -12,6 +12,7 @@ from tokenwin.run.top_tokens import has_both_lists
 
 NO_REWARDS = "needs rewards: score problems that have answers, or give --reward"
 ENOUGH_PROBLEMS = 50  # with fewer, the slope's interval covers less often than it says
+_MUCH_OUTSIDE = 0.1  # of the student's probability
 _SURE = 0.01  # nats. A student this sure of its tokens may never be seen to take another
 _KL_ESTIMATES = ("k1", "k2", "k3")
 _AGAINST_THE_STUDENT = (
@@ -89,6 +90,11 @@ def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
         )
     elif not _looks_sampled(sums):
         yield f"biased: the rollouts do not look sampled from the student's log-probs at {sampling}"
+    if (outside := _outside_top_tokens(sums, pair)) > _MUCH_OUTSIDE:
+        yield (
+            f"coarse: up to {outside:.0%} of the student's probability is outside the stored top tokens and "
+            "moves as one, which can even change the sign. Store more of them"
+        )
     if sums.run.contents.windows:
         yield "partial: it counts only the tokens that first or last has kept"
     if (n_steps := len({entry.step for entry in sums.run.contents.index} - {None})) > 1:
@@ -97,6 +103,13 @@ def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
         yield f"net of {sums.signal.control}: a teacher can gain over its control and still lower the reward"
     if loss and not follows_delta(loss) and (loss.kind == "k3" or loss.beta == 0) and not pair.is_student:
         yield "the interval can be too narrow, as this loss raises tokens that the student seldom samples"
+
+
+def _outside_top_tokens(sums: RunSums, pair: Pair) -> float:
+    """An upper bound that reads no list: what lies outside the tokens that both models have stored."""
+    if pair.is_student or "top.n" not in (table := sums.tables[pair]):
+        return 0
+    return 1 - float(ratio(table["top.student_mass"].sum(), table["top.n"].sum()))
 
 
 def _looks_sampled(sums: RunSums) -> bool:
