@@ -36,7 +36,7 @@ _NET = "The gain from a 10% step, less that with the same teacher given "
 _HEADINGS = {
     "teacher / context": "The model that scores the student's tokens, and what else it is told.",
     "verdict": "What a small step towards this teacher does to the reward, allowing for chance.",
-    "helps": "A small step raises the expected reward, and not only by way of the final answer.",
+    "helps": "A small step raises the expected reward, and the gain is not shown to be a copied answer.",
     "harms": "A small step lowers the expected reward.",
     "copies answer": "The gain is on the final answer alone, which a teacher can copy from its hint.",
     "little effect": "The whole interval is close to no change in reward.",
