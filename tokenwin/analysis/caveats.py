@@ -12,6 +12,8 @@ from tokenwin.run.top_tokens import has_both_lists
 
 NO_REWARDS = "needs rewards: score problems that have answers, or give --reward"
 ENOUGH_PROBLEMS = 50  # with fewer, the slope's interval covers less often than it says
+_MUCH_OUTSIDE = 0.1  # of the student's probability
+_SURE = 0.01  # nats. A student this sure of its tokens may never be seen to take another
 _KL_ESTIMATES = ("k1", "k2", "k3")
 _AGAINST_THE_STUDENT = (
     *("reverse_kl", "forward_kl", "jsd", "entropy_gap", "accuracy_gain"),
@@ -53,8 +55,12 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
     """None if the pair has a reward slope. The student's is that of sharpening."""
     contents, loss = sums.run.contents, sums.signal.loss
     pairs = contents.pairs if pair.is_student else [pair]
-    if np.isfinite(sums.rollouts["sharpening"] if pair.is_student else sums.tables[pair]["step"]).any():
-        return None
+    if (known := np.isfinite(sums.steps.sharpening if pair.is_student else sums.tables[pair]["step"])).any():
+        rewards = set(zip(sums.rollouts["group"][known], sums.rollouts["reward"][known], strict=True))
+        are_varied = len(rewards) > len({group for group, _ in rewards})
+        return None if are_varied else "needs scores for rollouts of one problem that differ in reward"
+    if contents.index and all(entry.misaligned for entry in contents.index):
+        return "needs rollouts that are not misaligned"
     if loss and loss.discount:
         return "needs a loss without a discount"
     if not sums.steps.sampling.temperature:
@@ -84,8 +90,26 @@ def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
         )
     elif not _looks_sampled(sums):
         yield f"biased: the rollouts do not look sampled from the student's log-probs at {sampling}"
+    if (outside := _outside_top_tokens(sums, pair)) > _MUCH_OUTSIDE:
+        yield (
+            f"coarse: up to {outside:.0%} of the student's probability is outside the stored top tokens and "
+            "moves as one, which can even change the sign. Store more of them"
+        )
+    if sums.run.contents.windows:
+        yield "partial: it counts only the tokens that first or last has kept"
+    if (n_steps := len({entry.step for entry in sums.run.contents.index} - {None})) > 1:
+        yield f"a mean over {n_steps:,} steps of training: `tokenwin compare` gives each its own"
+    if sums.signal.control and not pair.is_student:
+        yield f"net of {sums.signal.control}: a teacher can gain over its control and still lower the reward"
     if loss and not follows_delta(loss) and (loss.kind == "k3" or loss.beta == 0) and not pair.is_student:
         yield "the interval can be too narrow, as this loss raises tokens that the student seldom samples"
+
+
+def _outside_top_tokens(sums: RunSums, pair: Pair) -> float:
+    """An upper bound that reads no list: what lies outside the tokens that both models have stored."""
+    if pair.is_student or "top.n" not in (table := sums.tables[pair]):
+        return 0
+    return 1 - float(ratio(table["top.student_mass"].sum(), table["top.n"].sum()))
 
 
 def _looks_sampled(sums: RunSums) -> bool:
@@ -94,4 +118,4 @@ def _looks_sampled(sums: RunSums) -> bool:
     known = np.isfinite(steps)
     means = ratio(totals.per_problem(np.where(known, steps, 0)), totals.per_problem(known))
     mean = Estimate.of_mean(means[~np.isnan(means)])
-    return not (mean.differs_from(0, tests=50) and abs(mean.value) > 0.2 * steps[known].std())
+    return not (mean.differs_from(0, tests=50) and abs(mean.value) > max(0.2 * steps[known].std(), _SURE))
