@@ -149,3 +149,31 @@ def test_rewards_that_no_token_bears_on_seldom_give_a_finding():
             false.append(any(rule.name != "first_token" for rule, _ in Findings(sums).held))
     print(f"Of {len(false)} runs, {sum(false)} show a false finding.")
     assert np.mean(false) <= 0.05
+
+
+def test_too_few_rollouts_to_judge_the_reasoning_are_not_taken_for_copying():
+    toy = Toy({"t": Model(0.7, 0.1, 0.9)})  # truly 0.127 in the reasoning, and 0.215 on the answer
+    texts = [said(toy.run(seed, problems=24, samples=4)) for seed in range(8)]
+    assert sum("gains only" in text for text in texts) <= 1
+    assert any("Whether its reasoning gains too cannot be told" in text for text in texts)
+
+
+def test_a_window_on_the_answer_is_not_taken_for_copying():
+    assert list(answer(Toy({"t": HELPFUL}).run(problems=32).last(1)).effects.values()) == [Effect.HELPS]
+
+
+def test_rewards_that_differ_by_problem_do_not_make_an_effect_look_small():
+    run = Toy({"t": Model(0.7, 0.1)}).run(1, problems=30, samples=4)
+    offset = Run(msgspec.structs.replace(r, reward=r.reward + 5 * r.problem) for r in run.contents.index)
+    assert list(answer(offset).effects.values()) == list(answer(run).effects.values()) == [Effect.UNCLEAR]
+
+
+def test_pairs_are_ranked_on_the_problems_that_both_have_scored():
+    def edited(r):
+        """The weaker teacher lacks the problems that are never solved, which would dilute its slope."""
+        hard = r.problem >= 30
+        scores = [score for score in r.scores if not (hard and score.teacher == "weak")]
+        return msgspec.structs.replace(r, reward=0.0 if hard else r.reward, scores=scores)
+
+    run = Toy({"weak": Model(0.65), "strong": Model(0.75)}).run(problems=90, samples=6)
+    assert said(Run(map(edited, run.contents.index))).startswith("strong / hint looks best")

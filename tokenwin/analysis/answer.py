@@ -31,7 +31,7 @@ class Effect(Enum):
 
     HELPS = "promising"
     WEAKER = "answers worse"
-    COPIES = "copies answer"
+    COPIES = "on the answer"
     HARMS = "harmful"
     LITTLE = "little effect"
     UNCLEAR = "cannot tell"
@@ -46,6 +46,9 @@ _FINDINGS = {"reward_rises": Effect.HELPS, "reward_falls": Effect.HARMS, "copies
 class Answer:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._sums, self._of = findings, findings.sums, findings.figures
+        # Pairs are ranked on the rollouts that all of them have scored.
+        known = [np.isfinite(table["step"]) for table in self._sums.tables.values()]
+        self._shared = np.all([rows for rows in known if rows.any()], axis=0)
         self._better = {
             pair.teacher: pair
             for rule, pair in findings.held
@@ -84,9 +87,9 @@ class Answer:
                 return Effect.WEAKER if is_weaker else effect
         if np.isnan((found := of("reward_slope")).value):
             return Effect.UNKNOWN
-        loss, rollouts = self._sums.signal.loss, self._sums.rollouts
+        loss = self._sums.signal.loss
         reach = 4 * self._sums.signal.scale if loss and loss.kind == "divergence" else 1  # of a whole step
-        little = _LITTLE * reach * rollouts["reward"][rollouts["rewarded"]].std()
+        little = _LITTLE * reach * slope.spread_of_rewards(of.totals)
         return Effect.LITTLE if -little < found.low and found.high < little else Effect.UNCLEAR
 
     def _ranked(self, *effects: Effect) -> list[Pair]:
@@ -102,8 +105,8 @@ class Answer:
     def _learnable(self, pair: Pair) -> Floats:
         """Each rollout's step, without the final answer where a hint may have given it away."""
         table = self._sums.tables[pair]
-        steps: Floats = table["step"] - (0 if pair.context == NO_HINT else table["step answer"])
-        return steps
+        steps = table["step"] - (0 if pair.context == NO_HINT else table["step answer"])
+        return np.where(self._shared, steps, np.nan) if self._shared.any() else steps
 
     def _change(self, pair: Pair, teacher: str) -> str:
         figure = slope.per_step(self._of[pair]("reward_slope"))
@@ -117,10 +120,11 @@ class Answer:
         ]
         rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
         alone = len(self.leads) == 1
-        yield f"{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
+        net = f"Net of {control}, " if (control := self._sums.signal.control) else ""
+        yield f"{net}{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
         if best.context != NO_HINT:
             if np.isnan(of("reward_slope_answer").value):
-                yield "No rollout marks a final answer, so this may include copying one from a hint."
+                yield "No final answer is marked among these tokens, so this may include copying one."
             else:
                 before = slope.per_step(of("reward_slope_reasoning"))
                 yield f"Of that, {before} comes before the final answer."
@@ -136,7 +140,7 @@ class Answer:
         own, free = of("reward_alignment").value, self._of[STUDENT_PAIR]("sharpening_alignment").value
         if not np.isnan(own + free):
             yield (
-                f"Its alignment with reward is {own:+.2f}, {'against' if own > free else 'but it is'} "
+                f"Its alignment with reward is {own:+.2f}, {'but it is' if free > own + 0.01 else 'against'} "
                 f"{free:+.2f} for only making the student surer of itself, which needs no teacher."
             )
 
@@ -194,15 +198,20 @@ class Answer:
         )
 
     def _copies(self) -> Iterator[str]:
-        if pairs := self._ranked(Effect.COPIES):
-            there, before = (self._of[pairs[0]](f"reward_slope_{part}") for part in ("answer", "reasoning"))
-            yield (
-                f"{pairs[0]} gains only on the final answer, as a teacher does that copies it from a hint: "
-                f"{step_of(self._sums.signal, 'it')} changes expected reward by {slope.per_step(there)} there"
-                + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
-            )
-            if pairs[1:]:
-                yield f"The same holds for {_listed(pairs[1:])}."
+        if not (pairs := self._ranked(Effect.COPIES)):
+            return
+        there, before = (self._of[pairs[0]](f"reward_slope_{part}") for part in ("answer", "reasoning"))
+        is_open = before.high > there.value / 2
+        yield (
+            f"{pairs[0]} gains {'' if is_open else 'only '}on the final answer, as a teacher does that copies "
+            f"it from a hint: {step_of(self._sums.signal, 'it')} changes expected reward by "
+            f"{slope.per_step(there)} there"
+            + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
+        )
+        if is_open:
+            yield "Whether its reasoning gains too cannot be told from so few rollouts."
+        if pairs[1:]:
+            yield f"For {_listed(pairs[1:])}, too, the only clear gain is on the answer."
 
     def _harms(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.HARMS)[::-1]:
@@ -289,8 +298,9 @@ class Answer:
             "A slope holds where the student stands now, and is no forecast of training: in a small trial, "
             "many teachers with a positive slope still did harm. Use it to choose what to try in a short run."
         )
-        for caveat in caveats.of_slope(self._sums, sloped[0]):
-            yield f"Here it is {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
+        for i, caveat in enumerate(caveats.of_slope(self._sums, sloped[0])):
+            opening = "It is also" if i else "Here the slope is"
+            yield f"{opening} {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
         n, enough = self._of[sloped[0]]("reward_slope").n_problems, caveats.ENOUGH_PROBLEMS
         if n < enough:
             yield f"From {count(n, 'problem')} its interval can be too narrow: use {enough} or more."

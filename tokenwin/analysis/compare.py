@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tokenwin.analysis import caveats
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
 from tokenwin.analysis.metrics import MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
 from tokenwin.analysis.pairing import Pairing
@@ -154,11 +155,15 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
     totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
         own, change = metric.estimate(totals), metric.difference(*both) if both else UNKNOWN
+        biases = "; ".join(caveats.of_slope(side.sums, pair)) if pair and name == "reward_slope" else ""
         cells = [
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
             *(change.value, change.low, change.high, n_shared),
-            metric.note(own, side.sums, pair or STUDENT_PAIR) or (_note_on(change) if base else None),
+            metric.note(own, side.sums, pair or STUDENT_PAIR)
+            or (_note_on(change) if base else None)
+            or biases
+            or None,
         ]
         yield _Row(cells, change, source == ALL and (name in MAIN or name.startswith("pass@")))
 

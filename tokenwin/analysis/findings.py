@@ -41,6 +41,7 @@ class PairFigures:
 
     def __init__(self, sums: RunSums, pair: Pair, tried: Counter[Family]) -> None:
         self.pair, self.signal, self._tried = pair, sums.signal, tried
+        self.is_narrowed = bool(sums.run.contents.windows)
         self.totals = sums.totals(None if pair.is_student else pair)
         self._metrics = OF_ROLLOUTS | of_pairs(self.signal)
         self._known: dict[tuple[str, str | None], Estimate] = {}

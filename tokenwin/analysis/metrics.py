@@ -122,6 +122,8 @@ class Metric:
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
         if any(unjudged[who] for who in self.judges):
             return NOT_PASS_OR_FAIL
+        if self.without in (_TOP, _CHOSEN_IDS) and sums.run.contents.is_from_arrays:
+            return "needs both models' logits"
         if self.without == _GRADED_SAMPLES and verdicts.has_rewards:
             return _SAMPLES if not sums.tables[pair]["own.n"].any() else "none of its own answers was graded"
         if self.question == OUTCOME and not verdicts.has_rewards and not verdicts.has_column:

@@ -18,6 +18,7 @@ class Figures(Protocol):
 
     pair: Pair
     signal: Signal
+    is_narrowed: bool  # to the first or last tokens, which may leave the reasoning out
 
     def __call__(self, name: str, control: str | None = None) -> Estimate: ...
 
@@ -56,6 +57,7 @@ def _gains_only_on_the_answer(of: Figures) -> bool:
     answer = of("reward_slope_answer").value
     return (
         of.pair.context != NO_HINT
+        and not of.is_narrowed
         and answer > max(abs(of("reward_slope").value) / 2, 0)
         and of.is_clear("reward_slope_answer", 0)
         and not of("reward_slope_reasoning").low > 0
@@ -146,7 +148,7 @@ RULES = (
     _WRONG_MATCHES,
     _OTHER_MATCHES,
     Rule("copies_answer", "caution", "reward_slope_answer", 0, _ANY,
-         "Its gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
+         "Its clear gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
          "{reward_slope_reasoning} in the reasoning.",
          "A teacher that is told the answer gets this by copying it, which the student cannot learn to do.",
          "answer step", direction=1, only_if=_gains_only_on_the_answer),

@@ -14,7 +14,7 @@ from tokenwin.text.arrays import Floats, Mask
 
 STEP = 0.1  # the size of step that sentences speak of
 _POWER = 0.8
-_ROUNDING = 1e-6
+_ROUNDING = 1e-12
 
 
 class _Moments(NamedTuple):
@@ -56,6 +56,12 @@ def alignment(totals: Totals, scores: Floats) -> Draws:
     moments = _moments(totals, scores)
     covariance, of_rewards, of_scores = map(totals.resampled, moments[1:])
     return ratio(covariance, np.sqrt(of_rewards * of_scores)), moments.n_mixed
+
+
+def spread_of_rewards(totals: Totals) -> float:
+    """Their standard deviation within a problem, which is all that a step can work with."""
+    moments = _moments(totals, totals.table["step"])
+    return float(np.sqrt(moments.of_rewards[moments.usable].mean()))
 
 
 def per_step(found: Estimate, digits: int | None = None) -> str:

@@ -36,12 +36,12 @@ _NET = "The gain from a 10% step, less that with the same teacher given "
 _HEADINGS = {
     "teacher / context": "The model that scores the student's tokens, and what else it is told.",
     "verdict": "What a small step towards this teacher does to the reward, allowing for chance.",
-    "promising": "A small step raises the expected reward, and not only by way of the final answer. "
+    "promising": "A small step raises the expected reward, and not mainly by an answer from a hint. "
     "Training may still fail: this only makes it worth a try.",
     "harmful": "A small step lowers the expected reward.",
     "answers worse": "A small step raises the reward, but the teacher's own answers are worse than the "
     "student's, so training towards it may well do harm.",
-    "copies answer": "The gain is on the final answer alone, which a teacher can copy from its hint.",
+    "on the answer": "The only clear gain is on the final answer, which a teacher can copy from its hint.",
     "little effect": "The whole interval is close to no change in reward.",
     "cannot tell": "The change in reward is not clear of chance. More rollouts would tell.",
     "no signal": "Every token is a tie.",
