@@ -49,6 +49,11 @@ def test_a_teacher_with_no_hint_has_nothing_to_copy():
     assert list(answer(Toy({NO_HINT: COPYING}).run()).effects.values()) == [Effect.HELPS]
 
 
+def test_what_it_does_on_the_answer_without_the_hint_too_is_no_copying():
+    assert set(answer(Toy({HINT: COPYING, NO_HINT: COPYING}).run()).effects.values()) == {Effect.HELPS}
+    assert answer(Toy({HINT: COPYING, NO_HINT: DIFFERENT}).run()).effects[HINT] is Effect.COPIES
+
+
 def test_the_best_is_the_one_that_helps_most_and_not_the_one_that_copies():
     text = said(Toy({"weak": Model(0.6), "copying": COPYING, "strong": HELPFUL, "bad": HARMFUL}).run())
     assert text.startswith("strong / hint looks best")
@@ -81,7 +86,7 @@ def test_a_teachers_own_accuracy_counts_for_more_than_its_slope():
     assert list(found.effects.values()) == [Effect.HELPS, Effect.HELPS, Effect.WEAKER]
     first, second, *_ = found.sentences()
     assert first.startswith("able / same_as_student looks best")
-    assert second.startswith("With no hint, able answers better than the student: 100% right against 3")
+    assert second.startswith("With no hint, able answers better than the student, 100% right against 3")
     assert "poor / same_as_student points towards reward, but it answers worse" in second
 
 

@@ -64,9 +64,11 @@ class Answer:
         """A paragraph for each thing that is said."""
         if not self.effects:
             return []
+        is_promising = bool(self._ranked(Effect.HELPS))
         parts = [
-            self._best() if self._ranked(Effect.HELPS) else self._without_slope(),
-            self._own_answers(),
+            self._best() if is_promising else self._better_model(leads=True),
+            self._better_model(leads=False) if is_promising else self._without_slope(),
+            self._weaker(),
             self._copies(),
             self._harms(),
             self._hint(),
@@ -163,7 +165,7 @@ class Answer:
         if not (unknown := self._ranked(Effect.UNKNOWN)):
             if len(self.leads) > 1 and not self._ranked(Effect.WEAKER):
                 beyond = ", other than on the final answer" if self._ranked(Effect.COPIES) else ""
-                yield f"No teacher and context is shown to raise the reward{beyond}."
+                yield f"No teacher's push is shown to raise the reward{beyond}."
             return
         measure, name, finding = (
             ("rank_correlation", "rank correlation", "favours_high_reward")
@@ -181,9 +183,15 @@ class Answer:
         elif any(not np.isnan(self._of[pair](measure).low) for pair in unknown):
             yield "No teacher is shown to rank the rollouts better than their length or their log-prob do."
 
-    def _own_answers(self) -> Iterator[str]:
+    def _better_model(self, *, leads: bool) -> Iterator[str]:
         for pair in sorted(self._better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)[:1]:
-            yield f"With no hint, {pair.teacher} answers better than the student: {self._accuracies(pair)}."
+            is_best = leads and self.effects[pair] is not Effect.HARMS
+            opening = (
+                f"{pair.teacher} looks best: with no hint it" if is_best else f"With no hint, {pair.teacher}"
+            )
+            yield f"{opening} answers better than the student, {self._accuracies(pair)}."
+
+    def _weaker(self) -> Iterator[str]:
         if weaker := self._ranked(Effect.WEAKER):
             yield (
                 f"{weaker[0]} points towards reward, but it answers worse than the student, "
@@ -203,15 +211,15 @@ class Answer:
         there, before = (self._of[pairs[0]](f"reward_slope_{part}") for part in ("answer", "reasoning"))
         is_open = before.high > there.value / 2
         yield (
-            f"{pairs[0]} gains {'' if is_open else 'only '}on the final answer, as a teacher does that copies "
-            f"it from a hint: {step_of(self._sums.signal, 'it')} changes expected reward by "
+            f"{pairs[0]} gains {'' if is_open else 'only '}on the final answer, which a teacher can copy "
+            f"from its hint: {step_of(self._sums.signal, 'it')} changes expected reward by "
             f"{slope.per_step(there)} there"
             + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
         )
         if is_open:
             yield "Whether its reasoning gains too cannot be told from so few rollouts."
         if pairs[1:]:
-            yield f"For {_listed(pairs[1:])}, too, the only clear gain is on the answer."
+            yield f"The only clear gain is on the answer for {_listed(pairs[1:])} as well."
 
     def _harms(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.HARMS)[::-1]:
@@ -247,7 +255,7 @@ class Answer:
             # Against the student itself, all that was said of the pair is the hint's doing.
             is_student = is_null(Pair(pair.teacher, control), self._sums.run)
             if not (is_student or np.isnan((net := of(metric, control)).low)):
-                doubt = "" if of.is_clear(metric, 0, control) else " (which may be chance)"
+                doubt = "" if of.is_clear(metric, 0, control) else " (may be chance)"
                 yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
 
     def _undecided(self) -> Iterator[str]:

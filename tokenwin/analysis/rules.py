@@ -55,9 +55,11 @@ class Rule:
 def _gains_only_on_the_answer(of: Figures) -> bool:
     """With no hint there is nothing to copy, so a teacher that raises right answers knows them."""
     answer = of("reward_slope_answer").value
+    from_hint = of("net_reward_slope", NO_HINT).value - of("net_reward_slope_reasoning", NO_HINT).value
     return (
         of.pair.context != NO_HINT
         and not of.is_narrowed
+        and not from_hint < answer / 2  # NaN where the teacher was not also asked without the hint
         and answer > max(abs(of("reward_slope").value) / 2, 0)
         and of.is_clear("reward_slope_answer", 0)
         and not of("reward_slope_reasoning").low > 0

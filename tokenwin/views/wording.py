@@ -90,8 +90,9 @@ def summary_cells(report: Report) -> Cells:
     sloped = any(np.isfinite(e.value) for e in figures.estimates("reward_slope"))
     columns = {"teacher / context": list(map(str, report.effects))}
     columns |= _slope_columns(report, figures) if sloped else _ranking_columns(report, figures)
-    for name, heading in (("teacher_accuracy", "own\nanswers"), ("teacher_reward", "own\nreward")):
-        columns[heading] = figures.plain(name)
+    columns["own\nanswers"] = figures.plain("teacher_accuracy")
+    if "teacher_reward" in table:
+        columns["own\nreward"] = figures.plain("teacher_reward")
     if (shared := report.sums.signal.named("shared_mean_delta")) in table:
         columns[f"on {table['n_shared'].iloc[0]} shared"] = [figure(value, shared) for value in table[shared]]
     if "coverage" in table:
@@ -188,7 +189,11 @@ def grouped_findings(report: Report) -> list[Finding]:
         finding = found.setdefault((new.name, control, new.advice), new)
         own = Estimate(row["value"], row["low"], row["high"], np.nan, 0)
         is_slope = unit_of(row["metric"]) is Unit.SLOPE
-        brief = slope.per_step(own) if is_slope else figure(own.value, row["metric"])
+        brief = (
+            slope.per_step(own)
+            if is_slope
+            else figure(own.value, row["metric"], signed="gain" in row["metric"])
+        )
         finding.cases.append(Case(pair, row["text"], brief, row["examples"]))
     return list(found.values())
 
