@@ -59,6 +59,8 @@ class Answer:
             *(Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.WEAKER),
             *(Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN),
         )
+        if Effect.HELPS not in self.effects.values():
+            self.leads.sort(key=lambda pair: pair.teacher not in self._better)
 
     def sentences(self) -> list[str]:
         """A paragraph for each thing that is said."""
