@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-SYMBOLS, LOOKUPS, MOST_FILLERS = 16, 4, 2
+SYMBOLS, LOOKUPS, MOST_FILLERS = 32, 4, 2
 MARKS = torch.arange(LOOKUPS) + SYMBOLS  # A, B, C and =
 EQUALS = int(MARKS[-1])
 FIRST_FILLER = EQUALS + 1
