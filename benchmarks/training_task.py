@@ -1,7 +1,7 @@
-"""The SYNTHETIC task of `benchmarks.training`: fold five symbols through a fixed random table.
+"""The SYNTHETIC task of `benchmarks.training`: fold four symbols through a fixed random table.
 
-    prompt     hint x0 x1 x2 x3 x4
-    response   so A s1 B s2 well so C s3 = s4 STOP       with s1 = TABLE[x0, x1], s2 = TABLE[s1, x2], ...
+    prompt     hint x0 x1 x2 x3
+    response   so A s1 well so B s2 = s3 STOP       with s1 = TABLE[x0, x1], s2 = TABLE[s1, x2], ...
 
 The table has no pattern, so a model must memorise it, and a narrow one has no room to.
 """
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-SYMBOLS, LOOKUPS, MOST_FILLERS = 32, 4, 2
-MARKS = torch.arange(LOOKUPS) + SYMBOLS  # A, B, C and =
+SYMBOLS, LOOKUPS, MOST_FILLERS = 20, 3, 2
+MARKS = torch.arange(LOOKUPS) + SYMBOLS  # A, B and =
 EQUALS = int(MARKS[-1])
 FIRST_FILLER = EQUALS + 1
 STOP = FIRST_FILLER + 4
