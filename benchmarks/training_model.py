@@ -114,7 +114,7 @@ def distilled(
 
 
 def held_out_rewards(model: Model, seed: int, told: str = "nothing") -> Tensor:
-    """One sample per held-out problem. Models share a seed's random numbers, so differences are less noisy."""
+    """One sample per held-out problem. Models share a seed's random numbers, so differences vary less."""
     rng = task.seeded(seed)
     chunks = task.HELD_OUT.split(1024)
     return torch.cat([task.rewards(p, model.sample(task.prompts(p, told), rng)) for p in chunks])

@@ -3,7 +3,8 @@
     prompt     hint x0 x1 x2 x3
     response   so A s1 well so B s2 = s3 STOP       with s1 = TABLE[x0, x1], s2 = TABLE[s1, x2], ...
 
-The table has no pattern, so a model must memorise it, and a narrow one has no room to.
+The table has no pattern, so a model must memorise it, which a narrow one does slowly. Where x3 is one of the
+first HARD symbols, each problem has a random answer of its own, so held-out accuracy cannot pass about 81%.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-SYMBOLS, LOOKUPS, MOST_FILLERS = 20, 3, 2
+SYMBOLS, LOOKUPS, MOST_FILLERS, HARD = 20, 3, 2, 4
 MARKS = torch.arange(LOOKUPS) + SYMBOLS  # A, B and =
 EQUALS = int(MARKS[-1])
 FIRST_FILLER = EQUALS + 1
@@ -36,6 +37,7 @@ WRONG_TABLE = torch.where(
 SHUFFLED = torch.randperm(SYMBOLS ** (LOOKUPS + 1), generator=seeded(3))
 PROBLEMS = SHUFFLED[:, None] // SYMBOLS ** torch.arange(LOOKUPS + 1) % SYMBOLS
 HELD_OUT, TRAINING = PROBLEMS[:8192], PROBLEMS[8192:]
+OWN_ANSWERS = torch.randint(SYMBOLS, (SYMBOLS,) * (LOOKUPS + 1), generator=seeded(4))
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,15 @@ def draw(count: int, rng: torch.Generator) -> Tensor:
     return TRAINING[torch.randint(len(TRAINING), (count,), generator=rng)]
 
 
+def unless_hard(problems: Tensor, results: Tensor) -> Tensor:
+    return torch.where(problems[:, -1] < HARD, OWN_ANSWERS[problems.unbind(1)], results)
+
+
 def answers(problems: Tensor) -> Tensor:
     state = problems[:, 0]
     for operand in problems.T[1:]:
         state = TABLE[state, operand]
-    return state
+    return unless_hard(problems, state)
 
 
 def prompts(problems: Tensor, told: str = "nothing") -> Tensor:
@@ -83,7 +89,7 @@ def examples(data: Data, count: int, rng: torch.Generator) -> tuple[Tensor, Tens
             columns.append(torch.where(going, FIRST_FILLER + word, STOP))
         slip = torch.rand(count, generator=rng) < data.slip_rate
         state = torch.where(slip, torch.randint(SYMBOLS, (count,), generator=rng), data.table[state, operand])
-        columns += [mark.expand(count), state]
+        columns += [mark.expand(count), unless_hard(problems, state) if mark == EQUALS else state]
     slots = torch.stack([*columns, torch.full((count,), STOP)], 1)
     responses = slots.gather(1, (slots == STOP).argsort(dim=1, stable=True))  # closes up the unused slots
     hinted = torch.rand(count, 1, generator=rng) < data.hint_rate
