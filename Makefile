@@ -57,3 +57,4 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems
+	$(BIN)/python -m benchmarks.training

@@ -16,10 +16,11 @@ from benchmarks import training_task as task
 from benchmarks.measure import data_folder
 from benchmarks.training_model import Model, distilled, held_out_rewards, trained
 
-SEEDS = (1, 2, 3, 4)
+SEEDS = (1, 2, 3)
 NARROW, WIDE = 16, 48
-PROBLEMS, SAMPLES = 256, 8  # the rollouts that the predictors see
-EARLY, STEPS, RATE = 10, 100, 1e-3  # of distillation
+PROBLEMS, SAMPLES = 128, 4  # the rollouts that the predictors see
+EARLY, STEPS, RATE = 10, 50, 1e-3  # of distillation
+TUNING = (3e-3, 3e-4)  # the first and last rate of a short fine-tune
 
 PLAIN = task.Data()
 WORDY = replace(PLAIN, filler_rate=0.7, filler_weights=(0.05, 0.05, 0.45, 0.45))
@@ -40,37 +41,41 @@ class Teacher:
     control: str | None = None  # the name of the same model when told a wrong answer
 
 
-def student_and_teachers(seed: int) -> tuple[Model, dict[str, Teacher]]:
-    torch.manual_seed(seed)
-    seeds = iter(range(1000 * seed, 1000 * seed + 100))
-
-    def train(start: Model, steps: int, rates: tuple[float, float], data: task.Data = PLAIN) -> Model:
-        return trained(start, data, steps, rates, next(seeds))
-
-    def tune(start: Model, data: task.Data, steps: int = 200) -> Model:
-        return train(start, steps, (3e-3, 3e-4), data)
-
-    younger = train(Model(NARROW), 2000, (1e-2, 1e-2))
-    student = train(younger, 600, (1e-2, 3e-4))
-    young_wide = train(Model(WIDE), 700, (5e-3, 5e-3))
-    wide = train(young_wide, 700, (5e-3, 3e-4))
-    teachers = {
-        "wide": Teacher(wide),
-        "wide, wordy": Teacher(tune(wide, WORDY)),
-        "wide, careless": Teacher(tune(wide, CARELESS)),
-        "wide, mistaken": Teacher(tune(wide, MISTAKEN, 300)),
-        "wide, half-trained": Teacher(young_wide),
-        "self, trained longer": Teacher(train(student, 800, (1e-2, 3e-4))),
-        "self, trained less": Teacher(younger),
-        "self, wordy": Teacher(tune(student, WORDY)),
-        "self, terse": Teacher(tune(student, TERSE)),
+def readers(name: str, model: Model) -> dict[str, Teacher]:
+    """`model` has been trained on prompts of which some hold the answer."""
+    return {
+        f"{name}, told nothing": Teacher(model),
+        f"{name}, told the answer": Teacher(model, "answer", f"{name}, told wrong"),
+        f"{name}, told wrong": Teacher(model, "wrong"),
     }
-    for name, start, rate in (("self", student, 1e-2), ("wide", young_wide, 3e-3)):
-        reader = train(start, 400, (rate, 3e-4), HINTED)
-        teachers[f"{name} reader, told nothing"] = Teacher(reader)
-        teachers[f"{name} reader, told the answer"] = Teacher(reader, "answer", f"{name} reader, told wrong")
-        teachers[f"{name} reader, told wrong"] = Teacher(reader, "wrong")
-    return student, teachers
+
+
+def wide_teachers() -> dict[str, Teacher]:
+    """Every seed shares these."""
+    torch.manual_seed(0)
+    young = trained(Model(WIDE), PLAIN, 800, (5e-3, 5e-3), 10)
+    wide = trained(young, PLAIN, 700, (5e-3, 3e-4), 11)
+    return {
+        "wide": Teacher(wide),
+        "wide, half-trained": Teacher(young),
+        "wide, wordy": Teacher(trained(wide, WORDY, 150, TUNING, 12)),
+        "wide, careless": Teacher(trained(wide, CARELESS, 150, TUNING, 13)),
+        "wide, mistaken": Teacher(trained(wide, MISTAKEN, 300, TUNING, 14)),
+    } | readers("wide reader", trained(wide, HINTED, 400, TUNING, 15))
+
+
+def student_and_kin(seed: int) -> tuple[Model, dict[str, Teacher]]:
+    """The student, and the teachers that come from its own training."""
+    torch.manual_seed(seed)
+    seed *= 1000
+    young = trained(Model(NARROW), PLAIN, 2200, (1e-2, 1e-2), seed)
+    student = trained(young, PLAIN, 500, (1e-2, 3e-4), seed + 1)
+    return student, {
+        "self, trained longer": Teacher(trained(student, PLAIN, 600, (1e-2, 3e-4), seed + 2)),
+        "self, trained less": Teacher(young),
+        "self, wordy": Teacher(trained(student, WORDY, 150, TUNING, seed + 3)),
+        "self, terse": Teacher(trained(student, TERSE, 150, TUNING, seed + 4)),
+    } | readers("self reader", trained(student, HINTED, 400, (1e-2, 3e-4), seed + 5))
 
 
 @torch.no_grad()
@@ -126,8 +131,9 @@ def outcome(student: Model, before: Tensor, teacher: Teacher, seed: int) -> dict
     }
 
 
-def trial(seed: int) -> pd.DataFrame:
-    student, teachers = student_and_teachers(seed)
+def trial(seed: int, wide: dict[str, Teacher]) -> pd.DataFrame:
+    student, kin = student_and_kin(seed)
+    teachers = wide | kin
     predicted = predictors(student, teachers, seed + 200)
     before = held_out_rewards(student, seed)
     table = pd.DataFrame({name: outcome(student, before, t, seed) for name, t in teachers.items()}).T
@@ -182,9 +188,9 @@ def report(table: pd.DataFrame) -> None:
 
 def main() -> None:
     torch.set_num_threads(1)
-    path, tables = data_folder() / "training.csv", []
+    path, wide, tables = data_folder() / "training.csv", wide_teachers(), []
     for seed in SEEDS:
-        tables.append(trial(seed))
+        tables.append(trial(seed, wide))
         pd.concat(tables).to_csv(path, index=False)
         print(f"Seed {seed} is in {path}", file=sys.stderr)
     report(pd.concat(tables, ignore_index=True))

@@ -36,7 +36,7 @@ WRONG_TABLE = torch.where(
 )
 SHUFFLED = torch.randperm(SYMBOLS ** (LOOKUPS + 1), generator=seeded(3))
 PROBLEMS = SHUFFLED[:, None] // SYMBOLS ** torch.arange(LOOKUPS + 1) % SYMBOLS
-HELD_OUT, TRAINING = PROBLEMS[:8192], PROBLEMS[8192:]
+HELD_OUT, TRAINING = PROBLEMS[:4096], PROBLEMS[4096:]
 OWN_ANSWERS = torch.randint(SYMBOLS, (SYMBOLS,) * (LOOKUPS + 1), generator=seeded(4))
 
 
