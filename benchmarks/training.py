@@ -41,15 +41,6 @@ class Teacher:
     control: str | None = None  # the name of the same model when told a wrong answer
 
 
-def readers(name: str, model: Model) -> dict[str, Teacher]:
-    """`model` has been trained on prompts of which some hold the answer."""
-    return {
-        f"{name}, told nothing": Teacher(model),
-        f"{name}, told the answer": Teacher(model, "answer", f"{name}, told wrong"),
-        f"{name}, told wrong": Teacher(model, "wrong"),
-    }
-
-
 def wide_teachers() -> dict[str, Teacher]:
     """Every seed shares these."""
     torch.manual_seed(0)
@@ -61,7 +52,7 @@ def wide_teachers() -> dict[str, Teacher]:
         "wide, wordy": Teacher(trained(wide, WORDY, 150, TUNING, 12)),
         "wide, careless": Teacher(trained(wide, CARELESS, 150, TUNING, 13)),
         "wide, mistaken": Teacher(trained(wide, MISTAKEN, 300, TUNING, 14)),
-    } | readers("wide reader", trained(wide, HINTED, 400, TUNING, 15))
+    }
 
 
 def student_and_kin(seed: int) -> tuple[Model, dict[str, Teacher]]:
@@ -70,12 +61,16 @@ def student_and_kin(seed: int) -> tuple[Model, dict[str, Teacher]]:
     seed *= 1000
     young = trained(Model(NARROW), PLAIN, 2200, (1e-2, 1e-2), seed)
     student = trained(young, PLAIN, 500, (1e-2, 3e-4), seed + 1)
+    reader = trained(student, HINTED, 400, (1e-2, 3e-4), seed + 5)
     return student, {
         "self, trained longer": Teacher(trained(student, PLAIN, 600, (1e-2, 3e-4), seed + 2)),
         "self, trained less": Teacher(young),
         "self, wordy": Teacher(trained(student, WORDY, 150, TUNING, seed + 3)),
         "self, terse": Teacher(trained(student, TERSE, 150, TUNING, seed + 4)),
-    } | readers("self reader", trained(student, HINTED, 400, (1e-2, 3e-4), seed + 5))
+        "reader, told nothing": Teacher(reader),
+        "reader, told the answer": Teacher(reader, "answer", control="reader, told wrong"),
+        "reader, told wrong": Teacher(reader, "wrong"),
+    }
 
 
 @torch.no_grad()

@@ -48,16 +48,22 @@ class Model(nn.Module):
         self.positions = nn.Parameter(torch.randn(POSITIONS, width))
         self.blocks = nn.ModuleList(Block(width) for _ in range(LAYERS))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, task.VOCAB))
+        # Learns where to copy the hint. Attention alone does not find it in a short fine-tune.
+        self.copy_gate = nn.Parameter(torch.zeros(width, 1))
 
-    def forward(self, ids: Tensor, start: int = 0, cache: Cache | None = None) -> Tensor:
+    def forward(self, ids: Tensor, hints: Tensor, start: int = 0, cache: Cache | None = None) -> Tensor:
         x = self.tokens(ids) + self.positions[start : start + ids.shape[1]]
         for block in self.blocks:
             x = block(x, start, cache)
-        return self.head(x)
+        if (hints == task.NO_HINT).all():
+            return self.head(x)
+        hinted = (hints[:, None, None] == torch.arange(task.VOCAB)) & (hints != task.NO_HINT)[:, None, None]
+        return self.head(x) + hinted * (self.head[0](x) @ self.copy_gate)
 
     def logprobs(self, prompts: Tensor, responses: Tensor) -> Tensor:
         """The distribution that each token of the responses is drawn from."""
-        return self(torch.cat([prompts, responses[:, :-1]], 1))[:, task.PROMPT - 1 :].log_softmax(-1)
+        ids = torch.cat([prompts, responses[:, :-1]], 1)
+        return self(ids, prompts[:, 0])[:, task.PROMPT - 1 :].log_softmax(-1)
 
     @torch.no_grad()
     def sample(self, prompts: Tensor, rng: torch.Generator) -> Tensor:
@@ -67,7 +73,7 @@ class Model(nn.Module):
         ids, start, cache = prompts, 0, {}
         stopped = torch.zeros(len(prompts), dtype=torch.bool)
         for i in range(task.RESPONSE):
-            cumulative = self(ids, start, cache)[:, -1].softmax(-1).cumsum(-1)
+            cumulative = self(ids, prompts[:, 0], start, cache)[:, -1].softmax(-1).cumsum(-1)
             token = (cumulative[:, :-1] < chances[:, i]).sum(1).masked_fill(stopped, task.STOP)
             responses[:, i], stopped = token, token == task.STOP
             if stopped.all():
