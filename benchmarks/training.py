@@ -1,4 +1,4 @@
-"""Does the reward slope rank teachers as real distillation does? `python -m benchmarks.training`.
+"""Does the reward slope rank teachers as real distillation does? `python -m benchmarks.training [STEPS]`.
 
 The task is SYNTHETIC and the models are tiny. docs/reward-slope-trial.md has the method and the results.
 """
@@ -113,9 +113,9 @@ def predictors(student: Model, teachers: dict[str, Teacher], seed: int) -> pd.Da
     )
 
 
-def outcome(student: Model, before: Tensor, teacher: Teacher, seed: int) -> dict[str, float]:
+def outcome(student: Model, before: Tensor, teacher: Teacher, seed: int, steps: int) -> dict[str, float]:
     """What distillation really does. `before` holds the student's held-out rewards under the same seed."""
-    models = distilled(student, teacher.model, teacher.told, (EARLY, STEPS), RATE, seed + 100)
+    models = distilled(student, teacher.model, teacher.told, (EARLY, steps), RATE, seed + 100)
     early, change = (held_out_rewards(model, seed) - before for model in models)
     return {
         "student_accuracy": before.mean().item(),
@@ -126,12 +126,12 @@ def outcome(student: Model, before: Tensor, teacher: Teacher, seed: int) -> dict
     }
 
 
-def trial(seed: int, wide: dict[str, Teacher]) -> pd.DataFrame:
+def trial(seed: int, wide: dict[str, Teacher], steps: int) -> pd.DataFrame:
     student, kin = student_and_kin(seed)
     teachers = wide | kin
     predicted = predictors(student, teachers, seed + 200)
     before = held_out_rewards(student, seed)
-    table = pd.DataFrame({name: outcome(student, before, t, seed) for name, t in teachers.items()}).T
+    table = pd.DataFrame({name: outcome(student, before, t, seed, steps) for name, t in teachers.items()}).T
     table = table.assign(seed=seed, told=[t.told for t in teachers.values()]).join(predicted)
     return table.rename_axis("teacher").reset_index()
 
@@ -176,20 +176,20 @@ def report(table: pd.DataFrame) -> None:
     show("The student", table.groupby("seed")[["student_accuracy", "change_margin"]].mean())
     means = table.groupby("teacher", sort=False)[["change", "early_change", *PREDICTORS]].mean()
     show("Means over seeds", means.sort_values("change", ascending=False))
-    show(f"Spearman's correlation with the change after {STEPS} steps", correlations(table, "change"))
+    show("Spearman's correlation with the true change", correlations(table, "change"))
     show(f"The same after {EARLY} steps", correlations(table, "early_change"))
     show("Slopes whose interval excludes 0", pd.DataFrame({name: signs(table, name) for name in SLOPES}).T)
 
 
-def main() -> None:
+def main(steps: int = STEPS) -> None:
     torch.set_num_threads(1)
     path, wide, tables = data_folder() / "training.csv", wide_teachers(), []
     for seed in SEEDS:
-        tables.append(trial(seed, wide))
+        tables.append(trial(seed, wide, steps))
         pd.concat(tables).to_csv(path, index=False)
         print(f"Seed {seed} is in {path}", file=sys.stderr)
     report(pd.concat(tables, ignore_index=True))
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
