@@ -17,10 +17,10 @@ def test_it_holds_every_score_of_its_problems():
     problems = [json.loads(line) for line in (FOLDER / "problems.jsonl").read_text().splitlines()]
     rollouts, summary = run.rollouts(), tw.summary(run).set_index(["teacher", "context"])
     assert rollouts.question.tolist() == [problem["question"] for problem in problems for _ in range(4)]
-    assert 0.3 < rollouts.reward.mean() < 0.7 and rollouts.n_tokens.max() == 128
+    assert 0.2 < rollouts.reward.mean() < 0.7 and (rollouts.finish == "length").mean() < 0.02
     assert len(summary) == 8 and (summary.n_tokens == rollouts.n_tokens.sum()).all()
     assert summary.tie_share["self", "same_as_student"] == 1
-    assert sum(path.stat().st_size for path in FOLDER.glob("*.parquet")) <= 4e6
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.parquet")) <= 9e6  # the wheel stays under 10 MB
 
 
 def test_each_extracted_answer_is_its_rollouts_answer_segment():
@@ -33,15 +33,28 @@ def test_each_extracted_answer_is_its_rollouts_answer_segment():
 def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert "try --sample" in run_command(capsys, "plot").stderr
-    assert "96 rollouts" in run_command(capsys, "plot", "--sample").stdout
+    assert "256 rollouts" in run_command(capsys, "plot", "--sample").stdout
     assert run_command(capsys, "plot", "--sample", "run.parquet").code == 2
 
 
 def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
-    auroc = tw.summary(run).set_index(["teacher", "context"]).auroc.round(2)
-    assert auroc["self"][["answer_only", "wrong_answer"]].tolist() == [0.63, 0.35]
-    assert auroc["SmolLM2-360M-Instruct"][["answer_only", "same_as_student"]].tolist() == [0.82, 0.82]
-    assert run.rollouts().response[1].startswith("2 + 6 = 18")
+    net = tw.summary(run.minus("wrong_answer")).query("context == 'answer_only'")
+    assert net.auroc.round(2).tolist() == [0.89, 0.85]
+    own = tw.metrics(run).query("teacher == 'self' and context == 'answer_only' and control == 'wrong_answer'")
+    slopes = own.set_index("metric").loc[["net_reward_slope", "net_reward_slope_reasoning"]]
+    assert slopes.value.round(2).tolist() == [0.23, 0.02] and slopes.low.iloc[1] < 0
+    assert run.rollouts().response[115].startswith("9 - 4 = 3")
     larger = tw.load(FOLDER / "360M.parquet")
     assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.33
+
+
+def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
+    text = " ".join(run_command(capsys, "report", "--sample").stdout.split())
+    assert text.index("SmolLM2-360M-Instruct looks best") < text.index("teacher / context")
+    assert "minus a wrong answer tells right from wrong" in text
+    assert " problem self" not in text and " problem SmolLM2" not in text
+
+
+def test_its_two_students_can_be_compared(capsys):
+    assert "Changes are from 135M" in run_command(capsys, "compare", "--sample").stdout
