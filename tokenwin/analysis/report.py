@@ -62,7 +62,7 @@ class Report:
     def pushing_pairs(self) -> list[Pair]:
         """Those that push some token, other than by noise or as a control. The most promising is first."""
         tokens = self.pushed_tokens
-        pushing = set(zip(tokens["teacher"], tokens["context"], strict=True))
+        pushing = set(map(Pair, tokens["teacher"], tokens["context"]))
         return [pair for pair in self.leads if pair in pushing]
 
     def estimate(self, pair: Pair, metric: str, control: str | None = None) -> Estimate:

@@ -59,7 +59,7 @@ class Sampling:
     def tilt(self, top: Top) -> tuple[Floats, Floats]:
         """Weights for a centred direction's mean under this sampling, and the chance of no top token."""
         tilt, unlisted = np.empty(top.logprob.shape, np.float32), np.empty(len(top.logprob))
-        for rows in blocks(len(tilt), tilt.shape[1]):
+        for rows in blocks(len(tilt), top.logprob.shape[1]):
             student = Shares.of(top.logprob[rows], ~np.isnan(top.logprob[rows]))
             shares = self.shares(student)
             tilt[rows] = (shares - student.plain * (shares[:, -1] / student.rest)[:, None])[:, :-1]

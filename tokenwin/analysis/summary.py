@@ -154,7 +154,7 @@ def tables_of(
 def _pooled(table: Table, signal: Signal) -> dict[str, Any]:
     totals = Totals(table, table["problem"])
     n = totals["all.n"]
-    means = {}
+    means: dict[str, float] = {}
     for word, column in (("push", "all.sum"), ("delta", "delta.sum")):
         mean = Estimate.of(ratio(totals[column], n), totals.problems_with(table["all.n"]))
         means |= {f"mean_{word}": mean.value, f"mean_{word}_low": mean.low, f"mean_{word}_high": mean.high}
@@ -236,7 +236,7 @@ def _sums(record: Rollout, span: slice, pair: Pair, signal: Signal, tie: float, 
         0,
         total := summed(values),
         joined,
-        np.count_nonzero(np.abs(finite) > np.float32(floor * signal.scale)),
+        int(np.count_nonzero(np.abs(finite) > np.float32(floor * signal.scale))),
         summed(record.logprob(STUDENT_PAIR) if inner is None or signal.control else baseline),
         summed(signal.deltas(record, pair)) if signal.loss else total,
         summed(signal.terms(record, pair).loss) if signal.loss else 0,

@@ -20,10 +20,10 @@ class Direction(NamedTuple):
 def towards(student_top: Floats, teacher: Floats, column: Ints, loss: Loss | None = None) -> Direction:
     """The delta, or what a loss on the sampled token makes of it. That token is in `column`, or -1."""
     sampled, listed = np.empty(len(column)), np.empty(student_top.shape, np.float32)
-    for rows in blocks(len(listed), listed.shape[1]):
+    for rows in blocks(len(listed), student_top.shape[1]):
         known = ~np.isnan(student_top[rows] + teacher[rows])
         student = Shares.of(student_top[rows], known)
-        direction = Shares.of(teacher[rows], known).log - student.log
+        direction: Floats = Shares.of(teacher[rows], known).log - student.log
         if not known.all():
             np.copyto(direction[:, :-1], direction[:, -1:], where=~known)
         if loss:
@@ -35,7 +35,7 @@ def towards(student_top: Floats, teacher: Floats, column: Ints, loss: Loss | Non
 def sharpening(student_top: Floats, column: Ints) -> Direction:
     """The student's own log-prob: a step along it lowers the temperature."""
     sampled, listed = np.empty(len(column)), np.empty(student_top.shape, np.float32)
-    for rows in blocks(len(listed), listed.shape[1]):
+    for rows in blocks(len(listed), student_top.shape[1]):
         student = Shares.of(student_top[rows], ~np.isnan(student_top[rows]))
         student.log[:, -1] = np.fmin(student.log[:, -1], student_top[rows, -1])
         sampled[rows], listed[rows] = _less_mean(student.log, student, column[rows])
