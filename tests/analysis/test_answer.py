@@ -49,6 +49,11 @@ def test_a_teacher_with_no_hint_has_nothing_to_copy():
     assert list(answer(Toy({NO_HINT: COPYING}).run()).effects.values()) == [Effect.HELPS]
 
 
+def test_what_it_does_on_the_answer_without_the_hint_too_is_no_copying():
+    assert set(answer(Toy({HINT: COPYING, NO_HINT: COPYING}).run()).effects.values()) == {Effect.HELPS}
+    assert answer(Toy({HINT: COPYING, NO_HINT: DIFFERENT}).run()).effects[HINT] is Effect.COPIES
+
+
 def test_the_best_is_the_one_that_helps_most_and_not_the_one_that_copies():
     text = said(Toy({"weak": Model(0.6), "copying": COPYING, "strong": HELPFUL, "bad": HARMFUL}).run())
     assert text.startswith("strong / hint looks best")
@@ -81,7 +86,7 @@ def test_a_teachers_own_accuracy_counts_for_more_than_its_slope():
     assert list(found.effects.values()) == [Effect.HELPS, Effect.HELPS, Effect.WEAKER]
     first, second, *_ = found.sentences()
     assert first.startswith("able / same_as_student looks best")
-    assert second.startswith("With no hint, able answers better than the student: 100% right against 3")
+    assert second.startswith("With no hint, able answers better than the student, 100% right against 3")
     assert "poor / same_as_student points towards reward, but it answers worse" in second
 
 
@@ -149,3 +154,31 @@ def test_rewards_that_no_token_bears_on_seldom_give_a_finding():
             false.append(any(rule.name != "first_token" for rule, _ in Findings(sums).held))
     print(f"Of {len(false)} runs, {sum(false)} show a false finding.")
     assert np.mean(false) <= 0.05
+
+
+def test_too_few_rollouts_to_judge_the_reasoning_are_not_taken_for_copying():
+    toy = Toy({"t": Model(0.7, 0.1, 0.9)})  # truly 0.127 in the reasoning, and 0.215 on the answer
+    texts = [said(toy.run(seed, problems=24, samples=4)) for seed in range(8)]
+    assert sum("gains only" in text for text in texts) <= 1
+    assert any("Whether its reasoning gains too cannot be told" in text for text in texts)
+
+
+def test_a_window_on_the_answer_is_not_taken_for_copying():
+    assert list(answer(Toy({"t": HELPFUL}).run(problems=32).last(1)).effects.values()) == [Effect.HELPS]
+
+
+def test_rewards_that_differ_by_problem_do_not_make_an_effect_look_small():
+    run = Toy({"t": Model(0.7, 0.1)}).run(1, problems=30, samples=4)
+    offset = Run(msgspec.structs.replace(r, reward=r.reward + 5 * r.problem) for r in run.contents.index)
+    assert list(answer(offset).effects.values()) == list(answer(run).effects.values()) == [Effect.UNCLEAR]
+
+
+def test_pairs_are_ranked_on_the_problems_that_both_have_scored():
+    def edited(r):
+        """The weaker teacher lacks the problems that are never solved, which would dilute its slope."""
+        hard = r.problem >= 30
+        scores = [score for score in r.scores if not (hard and score.teacher == "weak")]
+        return msgspec.structs.replace(r, reward=0.0 if hard else r.reward, scores=scores)
+
+    run = Toy({"weak": Model(0.65), "strong": Model(0.75)}).run(problems=90, samples=6)
+    assert said(Run(map(edited, run.contents.index))).startswith("strong / hint looks best")

@@ -18,6 +18,7 @@ class Figures(Protocol):
 
     pair: Pair
     signal: Signal
+    is_narrowed: bool  # to the first or last tokens, which may leave the reasoning out
 
     def __call__(self, name: str, control: str | None = None) -> Estimate: ...
 
@@ -54,8 +55,11 @@ class Rule:
 def _gains_only_on_the_answer(of: Figures) -> bool:
     """With no hint there is nothing to copy, so a teacher that raises right answers knows them."""
     answer = of("reward_slope_answer").value
+    from_hint = of("net_reward_slope", NO_HINT).value - of("net_reward_slope_reasoning", NO_HINT).value
     return (
         of.pair.context != NO_HINT
+        and not of.is_narrowed
+        and not from_hint < answer / 2  # NaN where the teacher was not also asked without the hint
         and answer > max(abs(of("reward_slope").value) / 2, 0)
         and of.is_clear("reward_slope_answer", 0)
         and not of("reward_slope_reasoning").low > 0
@@ -146,7 +150,7 @@ RULES = (
     _WRONG_MATCHES,
     _OTHER_MATCHES,
     Rule("copies_answer", "caution", "reward_slope_answer", 0, _ANY,
-         "Its gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
+         "Its clear gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
          "{reward_slope_reasoning} in the reasoning.",
          "A teacher that is told the answer gets this by copying it, which the student cannot learn to do.",
          "answer step", direction=1, only_if=_gains_only_on_the_answer),
