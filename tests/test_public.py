@@ -36,6 +36,7 @@ FUNCTIONS = {
     "profile": "run, n_bins=100, *, align=None",
     "profile_chart": "run, n_bins=50, *, align=None",
     "pushed_chart": "run, n=12, *, teacher=None, context=None",
+    "pivots": "run",
     "pushed_tokens": "run, n=15, *, min_count=5",
     "sample": "",
     "score": (
@@ -54,7 +55,9 @@ FUNCTIONS = {
 }
 FUNCTIONS["connect"] = FUNCTIONS["score"]
 SESSION = {"close": "", "score": FUNCTIONS["score"]}
+SESSION["branch"] = "run, rollout=None, position=None, *, samples=16, budget=512, seed=None, output=None"
 METHODS = {
+    "branches": "",
     "first": "k",
     "last": "k",
     "minus": "context",
@@ -91,6 +94,10 @@ FLAGS = {
     "show": (
         "--rollout --teacher --context --tie --tokenizer --response-key --right-above --sample --loss --minus"
     ),
+    "branch": (
+        "--student --teacher --rollout --position --samples --budget --seed --output --reward --right-above "
+        "--tokenizer --config"
+    ),
     "convert": "--tokenizer --to --response-key --overwrite",
     "demo": "--output --overwrite",
 }
@@ -121,6 +128,10 @@ COLUMNS = {
     ),
     "pushed_tokens": "teacher context direction text count sum_delta mean_delta rollout position example",
     "advantage_weights": "rollout position z weight",
+    "branches": (
+        "rollout position teacher context forced_id reward finish n_tokens text forced_text right purpose "
+        "reason"
+    ),
 }
 MANUAL = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
 
