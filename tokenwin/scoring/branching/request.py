@@ -63,7 +63,9 @@ class Request:
                 "--rollout, or score with a higher --n-samples-per-prompt."
             )
         problems = sorted(by_problem, key=lambda key: -solved[key] / tried[key])
-        in_turn = [entry for turn in zip_longest(*map(by_problem.get, problems)) for entry in turn if entry]
+        in_turn = [
+            entry for turn in zip_longest(*(by_problem[p] for p in problems)) for entry in turn if entry
+        ]
         return in_turn[: max(self.budget // _BUDGET_PER_ROLLOUT, 1)]
 
     def _check(self, record: Rollout) -> None:
