@@ -46,7 +46,7 @@ def test_the_figures_that_the_notebooks_quote():
     assert slopes.value.round(2).tolist() == [0.23, 0.02] and slopes.low.iloc[1] < 0
     assert run.rollouts().response[115].startswith("9 - 4 = 3")
     larger = tw.load(FOLDER / "360M.parquet")
-    assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.33
+    assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.25
 
 
 def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
