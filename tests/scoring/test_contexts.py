@@ -7,6 +7,7 @@ import pytest
 import tokenwin as tw
 from tests.fakes.tiny import chat, decode
 from tests.scoring.ungraded import ungraded  # noqa: F401
+from tokenwin.text.plain_hint import PlainHint
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning"),
@@ -118,6 +119,34 @@ def test_a_template_file_as_people_save_it(prompts, tmp_path, encoding):
     assert prompts(f"mine={path}", dataset=dataset) == [chat("{{ 1 }}\né <&> \\boxed{S}")]
 
 
+@pytest.mark.parametrize(
+    ("context", "name", "hint"),
+    [
+        ("It is 56.", "It is 56.", "It is 56."),
+        ("8 * 7 = 56", "8 * 7 = 56", "8 * 7 = 56"),
+        ("a=So x=3/4", "a", "So x=3/4"),
+        ({"a": "3:4"}, "a", "3:4"),
+        ({"a": "Add.\nUse \\boxed{answer}."}, "a", "Add.\nUse \\boxed{answer}."),
+        ({"a": "long " * 2000}, "a", "long " * 2000),
+    ],
+    ids=range(6),
+)
+def test_plain_text_is_a_hint(score, tiny_tokenizer, context, name, hint):
+    run = score(contexts=[context], dataset=[PROBLEM])
+    assert decode(tiny_tokenizer, run.prompt_ids(0, "self", name)) == chat(f"Why?\n\n{hint}{BOXED}")
+
+
+def test_a_plain_hint_is_never_a_template_a_function_or_a_file(prompts, tmp_path):
+    (path := tmp_path / "hint.j2").write_text("Add.\n")
+    texts = ["{{ answer }} {% raw %}{#", "json:dumps", str(path), "answer_only"]
+    found = prompts(*((f"h{i}", PlainHint(text)) for i, text in enumerate(texts)), {"file": path, "no": ""})
+    assert found == [*(chat(f"Why?\n\n{text}{BOXED}") for text in (*texts, "Add.")), chat(f"Why?{BOXED}")]
+
+
+def test_long_hints_with_one_start_get_their_own_names(prompts):
+    assert len(set(prompts(*("So it goes. " * 5 + end for end in "ab")))) == 2
+
+
 def test_a_function_returns_messages_a_prefill_or_ids(prompts, tiny_tokenizer):
     def edited(problem):
         problem.messages[-1]["content"] += " Hm."
@@ -157,6 +186,10 @@ def test_ids_beyond_the_vocabulary_are_never_sent(score, student):
         (["masked_reasoning"], "no solution"),
         (["pi"], "no metadata.pi_instruction"),
         (["answer-only"], "no context 'answer-only'.*answer_only"),
+        (["Answer only"], "no context 'Answer only'"),
+        (["full,pi"], "no context 'full,pi'"),
+        (["my hint.j2"], "no context 'my hint.j2'.*NAME=FILE"),
+        ({"a": "./hints/first"}, "first does not exist"),
         (["mine=absent.j2"], "absent.j2 does not exist"),
         (["full={{ question }}"], "cannot be called 'full'"),
         (["noanswer={{ question }}"], "cannot be called 'noanswer'"),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.text.plain_hint import PlainHint
 
 THINKING = ("on", "off", "auto")
 _PATH = (str, os.PathLike)
@@ -85,7 +86,7 @@ def _require(flag: str, value: Any, holds: bool, rule: str) -> Any:
 
 def _several(value: Any) -> list[Any]:
     """A mapping, alone or in a list, gives (name, definition) pairs."""
-    items = [value] if isinstance(value, (*_PATH, Mapping)) or callable(value) else value
+    items = [value] if isinstance(value, (*_PATH, Mapping, PlainHint)) or callable(value) else value
     return [part for item in items for part in (item.items() if isinstance(item, Mapping) else [item])]
 
 
@@ -130,7 +131,7 @@ def _template_kwargs(flag: str, value: Any) -> dict[str, Any]:
     return parsed
 
 
-_NAMES = (*_PATH, Iterable, Callable)
+_NAMES = (*_PATH, Iterable, Callable, PlainHint)
 
 TEXT = instance(str, "text")
 TEXT_OR_PATH = instance(_PATH, "text")

@@ -5,20 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenwin import files
 from tokenwin.backends.address import Address, parse_address
 from tokenwin.errors import InputError
-from tokenwin.run.records import CONTEXT_ALIASES
-from tokenwin.scoring.functions import find_function, names_a_function
 from tokenwin.scoring.option_rules import thinking_mode
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.prompts.contexts import (
-    BUILT_IN,
-    SAME_AS_STUDENT,
-    Context,
-    FunctionContext,
-    TemplateContext,
-)
+from tokenwin.scoring.planning.definitions import define, find
+from tokenwin.scoring.prompts.contexts import BUILT_IN, Context
 
 SELF = "self"
 
@@ -31,13 +23,13 @@ class Combination:
 
 
 def combinations(options: Options) -> list[Combination]:
-    own = {name: _define(name, definition) for name, definition in options.templates.items()}
+    own = {name: define(name, definition) for name, definition in options.templates.items()}
     if options.combinations:
         if options.teachers or options.contexts:
             raise InputError("Give either combinations, or teachers and contexts, but not both.")
         return [_combination(entry, own) for entry in options.combinations]
     contexts: dict[str, Context] = {}
-    for context in [_find(spec, own) for spec in options.contexts] or own.values():
+    for context in [find(spec, own) for spec in options.contexts] or own.values():
         if contexts.setdefault(context.name, context) != context:
             raise InputError(
                 f"Two contexts are called {context.name!r}. Give each its own: --context NAME=FILE."
@@ -55,6 +47,8 @@ def _usual_context(teacher: Address) -> Context:
 
 
 def _combination(entry: Any, own: Mapping[str, Context]) -> Combination:
+    if isinstance(entry, Combination):
+        return entry
     keys = ("teacher", "context", "thinking")
     given = dict(zip(keys, entry, strict=False)) if isinstance(entry, list | tuple) else entry
     if (
@@ -66,52 +60,5 @@ def _combination(entry: Any, own: Mapping[str, Context]) -> Combination:
             f"A combination has a teacher, and may have a context and thinking. Correct {entry!r}."
         )
     teacher = parse_address(os.fspath(given["teacher"]))
-    context = _find(given["context"], own) if "context" in given else _usual_context(teacher)
+    context = find(given["context"], own) if "context" in given else _usual_context(teacher)
     return Combination(teacher, context, thinking_mode("a combination's thinking", given.get("thinking")))
-
-
-def _find(spec: Any, own: Mapping[str, Context]) -> Context:
-    if callable(spec):
-        name = getattr(spec, "__name__", "")
-        return _define(name if name.isidentifier() else "function", spec)
-    name, definition = spec if isinstance(spec, tuple) and len(spec) == 2 else str(spec).partition("=")[::2]
-    if definition:
-        return _define(name, definition)
-    if (context := {**BUILT_IN, **own}.get(CONTEXT_ALIASES.get(name, name))) is None:
-        raise InputError(
-            f"There is no context {name!r}. The known ones: {', '.join([*BUILT_IN, *own])}. "
-            "Add your own as NAME=FILE.j2."
-        )
-    return context
-
-
-def _define(name: str, definition: Any) -> Context:
-    """From a function or its name, a template's text, or a template's file."""
-    if not name or name in BUILT_IN or name in CONTEXT_ALIASES:
-        raise InputError(
-            f"Your own context cannot be called {name!r}, as results go by name. Choose another."
-        )
-    if callable(definition):
-        return FunctionContext(name, definition)
-    if isinstance(definition, Mapping) and _is_template_table(definition):
-        parts = {"template": SAME_AS_STUDENT.template, **definition}
-        return _checked(TemplateContext(name, parts["template"], parts.get("prefill", "")))
-    if not isinstance(definition, str | os.PathLike):
-        raise InputError(
-            f"The context {name} must be a template, its file, a function, or a table of template and "
-            f"prefill, not {definition!r}."
-        )
-    text = os.fspath(definition)
-    if names_a_function(text):
-        return FunctionContext(name, find_function(text), text)
-    is_inline = "{{" in text or "{%" in text or "\n" in text
-    return _checked(TemplateContext(name, text if is_inline else files.text(files.existing(text))))
-
-
-def _is_template_table(table: Mapping[str, Any]) -> bool:
-    return bool(table) and all(k in ("template", "prefill") and isinstance(v, str) for k, v in table.items())
-
-
-def _checked(context: TemplateContext) -> TemplateContext:
-    context.check()
-    return context

@@ -5,7 +5,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,9 +48,12 @@ class TemplateContext:
     name: str
     template: str  # gives the last user message; system prompts and earlier turns stay as they are
     prefill: str = ""
+    hint: str = ""  # plain text. It is a value of the template, so Jinja never reads it
 
     @property
     def source(self) -> str:
+        if self.hint:
+            return f"{self.template}\n[hint]\n{self.hint}"
         return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
 
     @property
@@ -69,7 +72,7 @@ class TemplateContext:
             name: value for name in self.needs if (value := hints.value(name, row, tokenizer)) is not None
         }
         try:
-            message, prefill = (template.render(given) for template in self._compiled)
+            message, prefill = (template.render(given, hint=self.hint) for template in self._compiled)
         except jinja2.UndefinedError as error:
             name = re.findall(r"'([^']+)'", str(error))[-1:] or ["value"]
             what = name[0] if str(error).endswith("is undefined") else f"metadata.{name[0]}"
@@ -107,9 +110,8 @@ class TemplateContext:
 
     @cached_property
     def needs(self) -> set[str]:
-        return jinja2.meta.find_undeclared_variables(_JINJA.parse(self.template + self.prefill)) - {
-            *_JINJA.globals
-        }
+        used = jinja2.meta.find_undeclared_variables(_JINJA.parse(self.template + self.prefill))
+        return used - {*_JINJA.globals, *(["hint"] if self.hint else [])}
 
     @cached_property
     def _compiled(self) -> tuple[jinja2.Template, jinja2.Template]:
@@ -230,6 +232,13 @@ BUILT_IN = {
         _told("sibling_solution", _SOLUTION % "sibling_solution"),
     )
 }
+
+
+def hinted(name: str, text: str) -> TemplateContext:
+    """Plain text, where the built-in contexts put their hint. With none, it is the student's prompt."""
+    return (
+        replace(_told(name, "{{ hint }}"), hint=text) if text.strip() else replace(SAME_AS_STUDENT, name=name)
+    )
 
 
 def _as_prefill(message: Message) -> str:

@@ -1,0 +1,10 @@
+"""A hint that is only ever text."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PlainHint:
+    """A context's definition that is never read as a template, a function's name or a file."""
+
+    text: str
