@@ -3,9 +3,14 @@
 import warnings
 from dataclasses import dataclass
 
+from tokenwin.flags import for_caller
+
 
 class TokenwinError(Exception):
     """The work failed: a server, a model or the disk let it down."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(for_caller(message))
 
 
 class Cancelled(TokenwinError):
@@ -39,7 +44,7 @@ class Failure:
 
 def warn(message: str) -> None:
     """Every time, as a notebook's cell may run again, and with no line of our source."""
-    warnings.warn_explicit(message, TokenwinWarning, "tokenwin", 0, module="tokenwin")
+    warnings.warn_explicit(for_caller(message), TokenwinWarning, "tokenwin", 0, module="tokenwin")
 
 
 def missing_extra(what: str, extra: str) -> InputError:

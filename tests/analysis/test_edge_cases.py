@@ -65,6 +65,6 @@ def test_every_table_is_sensible(edge, n_tokens):
 def test_what_is_absent_is_named():
     with pytest.raises(tw.InputError, match="No teacher"):
         tw.advantage_weights(six(teachers={}))
-    with pytest.raises(tw.InputError, match="--top-logprobs"):
+    with pytest.raises(tw.InputError, match="top_logprobs="):
         tw.breakdown(six(), "entropy")
     assert tw.breakdown(six().where("rollout < 0"), "entropy").empty

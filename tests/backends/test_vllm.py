@@ -163,7 +163,7 @@ def test_a_teacher_goes_by_its_alias_and_may_give_zero_or_no_value(tiny_tokenize
 def test_more_top_tokens_than_the_server_allows_stop_the_run_before_sampling(tiny_tokenizer):
     with (
         FakeVLLM(tiny_tokenizer) as server,
-        pytest.raises(tw.InputError, match=r"--top-logprobs 21.*allowed: 20"),
+        pytest.raises(tw.InputError, match=r"top_logprobs=21.*allowed: 20"),
     ):
         tw.score(student=server.url, top_logprobs=21, dataset=["Why?"])
     assert all("prompt_logprobs" in request for request in server.requests)

@@ -70,7 +70,7 @@ def test_another_run_is_replaced_only_on_request(source, name, to):
     for _ in range(2):
         convert(other, target, to=to)
     saved = target.read_bytes()
-    with pytest.raises(InputError, match=r"holds another run.*--overwrite"):
+    with pytest.raises(InputError, match=r"holds another run.*overwrite=True"):
         convert(source, target, to=to)
     assert target.read_bytes() == saved
     convert(source, target, to=to, overwrite=True)

@@ -113,7 +113,7 @@ def test_where_no_eos_is_counted_only_a_shared_longest_length_is_a_cut(opened):
 
 
 @pytest.mark.parametrize(
-    ("tokenised", "message"), [(True, "2 of 3 .* do not match"), (False, "3 of 3 .*--tok")]
+    ("tokenised", "message"), [(True, "2 of 3 .* do not match"), (False, "3 of 3 .*tokenizer=")]
 )
 def test_pieces_are_never_guessed(opened, tiny_tokenizer, tokenised, message):
     with pytest.warns(TokenwinWarning, match=message) as warned:

@@ -181,7 +181,7 @@ def test_a_response_is_found_wherever_it_is(tmp_path, row, key, wrap):
 
 def test_a_column_that_is_not_found_is_named():
     rows = [{"question": "2 + 3?", "said": "5"}]
-    with pytest.raises(tw.InputError, match=r"columns are: question, said.*--response-key"):
+    with pytest.raises(tw.InputError, match=r"columns are: question, said.*response_key="):
         tw.load(rows)
     with pytest.raises(tw.InputError, match="no column 'sad'"):
         tw.load(rows, response_key="sad")

@@ -160,10 +160,10 @@ def test_a_tokenizer_gives_the_ids_their_text(path, tiny_tokenizer):
     text = "It is 42.<|im_end|>"
     ids = TextTokenizer(tiny_tokenizer).encode([text])[0].tolist()
     sample = slime_sample(tokens=[5, *ids], response_length=len(ids), response=text, rollout_log_probs=None)
-    assert "--tokenizer" in opened(slime_file(path, sample))[1]
+    assert "tokenizer=" in opened(slime_file(path, sample))[1]
     (record,), said = opened(path, tiny_tokenizer)
     assert (record.ids.tolist(), record.byte_len.sum(), record.origin) == (ids, len(text), "ids")
-    assert "--tokenizer" not in said
+    assert "tokenizer=" not in said
 
 
 def nested(times, width):

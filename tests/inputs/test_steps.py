@@ -13,7 +13,7 @@ def test_steps_come_in_numeric_order_and_share_problems(tmp_path):
     (tmp_path / "11.jsonl").touch()
     records, said = opened(tmp_path)
     assert [(r.rollout, r.step, r.problem) for r in records] == [(0, 2, 0), (1, 2, 1), (2, 10, 1), (3, 10, 2)]
-    assert said.count("--tokenizer") == said.count("Empty files") == 1
+    assert said.count("tokenizer=") == said.count("Empty files") == 1
 
 
 def test_slimes_evaluations_are_told_from_its_training(tmp_path):

@@ -42,7 +42,7 @@ def test_verl_keeps_text_reward_and_step(path):
     assert (json.loads(first.messages), json.loads(first.metadata)) == ([user("6*7?")], {"acc": True})
     assert first.scores[0].prompts[0].text == "user\n6*7?\nassistant\n"
     assert imported(first) == {"format": "verl", "file": path.name, "tokenizer": None, "prompts": "rebuilt"}
-    assert [said.count(advice) for advice in ("--tokenizer", "--teacher", "--dataset")] == [1, 1, 1]
+    assert [said.count(advice) for advice in ("tokenizer=", "teachers=", "dataset=")] == [1, 1, 1]
 
 
 @pytest.mark.filterwarnings("error")
@@ -82,7 +82,7 @@ def test_with_a_tokenizer_text_is_marked_as_retokenised(path, tiny_tokenizer, st
         read_run(path).save(path)
     (record,), said = opened(path, tiny_tokenizer)
     assert (record.origin, record.response, record.byte_len.sum()) == ("retokenised", "It is 42.", 9)
-    assert "--tokenizer" not in said
+    assert "tokenizer=" not in said
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_chat_keeps_turns_tools_and_reasoning(path):
     )
     assert json.loads(record.metadata) == {"trailing_messages": [user("Thanks.")]}
     assert "after the model's last" in said
-    assert "--dataset" not in said
+    assert "dataset=" not in said
 
 
 @pytest.mark.parametrize("layout", ["lines", "array", "pretty"])
@@ -207,7 +207,7 @@ def test_other_spellings(path, row, name, prompts):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{"problem": "Why?", "answer": 1}], "a problem set.* columns are: problem, answer.* --dataset"),
+        ([{"problem": "Why?", "answer": 1}], "a problem set.* columns are: problem, answer.*dataset="),
         ([{"messages": [user("Hi")]}], "a problem set"),
         ([{"loss": 1, "lr": 2}], "columns are: loss, lr. Understood are"),
         ([{"chosen": [user("Hi"), assistant("A")], "other": [user("Hi"), assistant("B")]}], "several chats"),

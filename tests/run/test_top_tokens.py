@@ -104,5 +104,5 @@ def test_values_for_other_lists_are_refused():
 
 
 def test_a_run_without_lists_says_how_to_add_them():
-    with pytest.raises(tw.InputError, match="--top-logprobs 20"):
+    with pytest.raises(tw.InputError, match="top_logprobs=20"):
         run(rollout()).top_tokens()

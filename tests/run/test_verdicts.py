@@ -68,7 +68,7 @@ def test_a_threshold_gives_a_view_that_is_saved(tmp_path):
     ],
 )
 def test_a_threshold_that_decides_nothing_says_so(given, why, expected):
-    with pytest.warns(tw.TokenwinWarning, match=f"--right-above 2 is not used .*{why}"):
+    with pytest.warns(tw.TokenwinWarning, match=f"right_above=2 is not used .*{why}"):
         assert rights(given.right_above(2)) == expected
 
 

@@ -147,14 +147,12 @@ def test_an_unknown_control_gives_an_unknown_delta():
 
 @pytest.mark.parametrize(("loss", "k"), [("trl-gkd", 20), ("verl-topk", 32), ("sdpo", 100)])
 def test_a_run_without_top_tokens_names_the_command_that_adds_them(loss, k):
-    with pytest.raises(
-        tw.InputError, match=f"{loss} needs .* tokenwin score --rollouts .* --top-logprobs {k}$"
-    ):
+    with pytest.raises(tw.InputError, match=rf"{loss} needs .* tw.score\(rollouts=.* top_logprobs={k}\)$"):
         run(rollout()).with_loss(loss)
 
 
 def test_what_minus_lacks_is_named(hinted):
-    with pytest.raises(tw.InputError, match=r"tokenwin score --rollouts .* --context same_as_student$"):
+    with pytest.raises(tw.InputError, match=r'tw.score\(rollouts=.* contexts=\["same_as_student"\]\)$'):
         hinted.minus("noanswer")
     with pytest.raises(tw.InputError, match="already minus wrong_answer"):
         hinted.minus("wrong_answer").minus("answer_only")

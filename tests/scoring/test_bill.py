@@ -201,6 +201,6 @@ def test_a_job_that_may_not_fit_is_warned_of(score, job, monkeypatch, student, s
     assert not [warning for warning in caught if "disk" in str(warning.message)]
     asked = []
     monkeypatch.setattr(shutil, "disk_usage", lambda at: asked.append(Path(at)) or SimpleNamespace(free=2000))
-    with pytest.warns(tw.TokenwinWarning, match=f"2.0 kB free.*{'--output' if saved else 'TMPDIR'}"):
+    with pytest.warns(tw.TokenwinWarning, match=f"2.0 kB free.*{'output=' if saved else 'TMPDIR'}"):
         assert len(score(**job, seed=1, overwrite=True)) == 6
     assert asked[0] == job["output"].parent if saved else asked[0].parent == Path(tempfile.gettempdir())

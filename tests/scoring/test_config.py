@@ -76,7 +76,7 @@ def test_flags_win_over_the_config(config):
     run = tw.load("run.parquet")
     assert tw.summary(run)[["teacher", "context"]].to_numpy().tolist() == [["self", "b"]]
     assert [run.provenance["settings"][name] for name in ("seed", "temperature")] == [0, 0.5]
-    with pytest.warns(tw.TokenwinWarning, match="--dataset is not used"):
+    with pytest.warns(tw.TokenwinWarning, match="dataset= is not used"):
         assert len(
             tw.score(config="run.toml", rollouts=run, output="again.parquet", teachers="self", contexts="b")
         ) == len(run)
@@ -87,8 +87,8 @@ def test_flags_win_over_the_config(config):
     [
         ("temprature = 1", r"'temprature' \(in run.toml\). Is it temperature"),
         ("seed = ", "run.toml is not valid TOML"),
-        ("seed = true", "--seed must be a whole number"),
-        ('shuffle = "no"', "--shuffle must be true or false"),
+        ("seed = true", "seed= must be a whole number"),
+        ('shuffle = "no"', "shuffle= must be true or false"),
         ('teacher = "a"\nteachers = ["b"]', "Both teacher and teachers"),
         ('teacher = "self"\ncombinations = [{teacher = "self"}]', "not both"),
         ('combinations = [{teacher = "self", contxt = "full"}]', "Correct .*contxt"),

@@ -182,7 +182,7 @@ def test_ids_beyond_the_vocabulary_are_never_sent(score, student):
 @pytest.mark.parametrize(
     ("contexts", "message"),
     [
-        (["answer_only"], "no answer: .*--answer-key"),
+        (["answer_only"], "no answer: .*answer_key="),
         (["masked_reasoning"], "no solution"),
         (["pi"], "no metadata.pi_instruction"),
         (["answer-only"], "no context 'answer-only'.*answer_only"),

@@ -122,7 +122,7 @@ CRASHES_ON_ONE = "(1, 'old') if problem.question == 'Why?' else 1 / 0"
 
 def test_a_finished_run_is_refused_after_an_edit_and_can_be_graded_again(score):
     score(reward=reward_of(1), output="run.parquet")
-    with pytest.raises(tw.InputError, match=r"the reward function was edited.*--rollouts run\.parquet"):
+    with pytest.raises(tw.InputError, match=r'the reward function was edited.*rollouts="run\.parquet"'):
         score(reward=reward_of(2), output="run.parquet")
     for value in (2, 3):
         again = tw.score(rollouts="run.parquet", reward=reward_of(value), output="again.parquet")

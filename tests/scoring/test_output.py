@@ -75,7 +75,7 @@ def test_other_settings_are_refused_by_name(score, tmp_path, change, named):
     output = tmp_path / "run.parquet"
     score(output=output)
     saved = output.read_bytes()
-    with pytest.raises(tw.InputError, match=f"{named}.*--overwrite"):
+    with pytest.raises(tw.InputError, match=f"{named}.*overwrite=True"):
         score(output=output, **change)
     assert output.read_bytes() == saved
     assert list(tmp_path.iterdir()) == [output]

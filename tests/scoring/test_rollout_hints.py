@@ -93,7 +93,7 @@ def test_siblings_are_of_one_step_and_a_correctness_column_says_which_are_right(
 
 def test_rewards_that_are_not_pass_or_fail_need_a_threshold(rescore, told):
     rows = pd.DataFrame({"prompt": "Add.", "response": [*"abc"], "reward": [0.2, 0.9, 0.3]})
-    with pytest.raises(tw.InputError, match="--right-above"):
+    with pytest.raises(tw.InputError, match="right_above="):
         rescore("sibling_solution", rows)
     assert told(rescore("sibling_solution", rows, right_above=0.5))[0] == SOLUTION.format("Add.", "b")
 
@@ -162,9 +162,9 @@ def test_a_teacher_answers_under_the_first_hint_that_there_is(rescore):
 @pytest.mark.parametrize(
     ("context", "message"),
     [
-        ("feedback", "no feedback.*--reward"),
+        ("feedback", "no feedback.*reward="),
         ({"own": "{{ metadata.hnt }} {{ response }}"}, "no metadata.hnt"),
-        ("sibling_solution", "--n-samples-per-prompt 2"),
+        ("sibling_solution", "n_samples_per_prompt=2"),
     ],
 )
 def test_a_hint_that_no_rollout_could_have_stops_the_run(score, context, message):

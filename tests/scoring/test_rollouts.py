@@ -55,7 +55,7 @@ def test_a_new_checkpoint_needs_a_new_label(first, serve, context):
 
 
 def test_another_student_is_refused(first, serve):
-    with pytest.raises(tw.InputError, match="Give that as a --teacher"):
+    with pytest.raises(tw.InputError, match="Give that with teachers="):
         tw.score(rollouts=first, student=serve(weight_version="step-2").url)
 
 
@@ -116,14 +116,14 @@ def test_a_student_given_later_fills_in_the_divergences(score, student, serve):
     assert filled.tokens().equals(score(**options).tokens())
 
 
-@pytest.mark.filterwarnings("ignore:No --student")
+@pytest.mark.filterwarnings("ignore:No student=")
 def test_a_reverse_kl_that_cannot_be_had_is_warned_of(first, serve):
     with pytest.warns(tw.TokenwinWarning, match="reverse KL is left out"):
         tw.score(rollouts=first, teachers=[serve().url], top_logprobs=3)
 
 
 def test_another_number_of_top_tokens_is_refused(score, student):
-    with pytest.raises(tw.InputError, match="Give --top-logprobs 3"):
+    with pytest.raises(tw.InputError, match="Give top_logprobs=3"):
         tw.score(rollouts=score(top_logprobs=3), student=student.url, top_logprobs=5)
 
 

@@ -104,7 +104,7 @@ def test_options_are_laid_over_those_of_the_config(student, tmp_path):
 def test_teachers_alone_score_given_rollouts(score, serve):
     with tw.connect(teachers=[f"big={serve(salt=1).url}"]) as session:
         assert tw.summary(session.score(rollouts=score())).teacher.tolist() == ["self", "big"]
-        with pytest.raises(tw.InputError, match="--student"):
+        with pytest.raises(tw.InputError, match="student="):
             session.score()
 
 

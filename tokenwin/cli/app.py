@@ -19,6 +19,7 @@ from tokenwin.cli.report import compare, report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
 from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
+from tokenwin.flags import in_shell
 from tokenwin.text.literal import literal
 from tokenwin.version import __version__
 
@@ -70,7 +71,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a terminal may lack UTF-8
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, as for Ctrl-C
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), in_shell():
         warnings.simplefilter("always", TokenwinWarning)
         warnings.showwarning = functools.partial(_print_warning, set())
         try:

@@ -149,7 +149,7 @@ def _advice(run: Run, path: files.PathLike) -> Iterator[str]:
             if bare[0].outline.has_ids
             else "are only text, with no tokens"
         )
-        yield f"The rollouts {lack}. Name the student's tokenizer with --tokenizer (tokenizer=)."
+        yield f"The rollouts {lack}. Name the student's tokenizer with --tokenizer."
     if run.contents.pairs:
         return
     yield no_teacher(path)

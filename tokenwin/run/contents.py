@@ -146,7 +146,7 @@ class Contents:
 
     def with_threshold(self, threshold: float) -> Contents:
         if not is_threshold(threshold):
-            raise InputError(f"--right-above (right_above) must be a finite number, not {threshold!r}.")
+            raise InputError(f"--right-above must be a finite number, not {threshold!r}.")
         provenance = self.provenance.updated(right_above=float(threshold))
         return replace(
             self,

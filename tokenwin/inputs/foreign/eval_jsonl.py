@@ -190,7 +190,7 @@ def _warn_of_flaws(path: Path, reader: _Reader, tokenizer: TextTokenizer | None)
         f"The tokens of {tokenizer.name} do not match the values: the text does not give back the sampled "
         "tokens, or this is not the student's tokenizer."
         if tokenizer
-        else "The file lacks their tokens' text. Name the student's tokenizer with --tokenizer (tokenizer=).",
+        else "The file lacks their tokens' text. Name the student's tokenizer with --tokenizer.",
     )
     tell(
         reader.uneven,

@@ -89,7 +89,7 @@ async def _of_a_new_run(plan: Plan, models: Models) -> Earlier:
     known = {key: fingerprint for key, fingerprint in given.fingerprints.items() if key in in_use}
     if gaps := await _moved(known, plan.given or (), models, plan):
         advice = (
-            "Give that as a --teacher, or leave --student out: its scores are stored."
+            "Give that with --teacher, or leave --student out: its scores are stored."
             if key_of(None) in gaps
             else "They are kept, so label the new teacher: --teacher NAME=MODEL."
         )

@@ -8,13 +8,14 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from tokenwin.flags import for_caller
 from tokenwin.text.literal import literal
 
 _SECONDS_BETWEEN_LINES = 15
 
 
 def note(message: str) -> None:
-    print(literal(message), file=sys.stderr, flush=True)
+    print(literal(for_caller(message)), file=sys.stderr, flush=True)
 
 
 class ProgressReport:

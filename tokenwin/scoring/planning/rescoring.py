@@ -65,7 +65,7 @@ def check_given(plan: Plan) -> None:
         was, now = (f"{s.model} ({s.weight_version})" for s in (earlier, plan.settings_of(plan.student)))
         if was != now:
             raise InputError(
-                f"These rollouts come from {was}, not from {now}. Give that as a --teacher, "
+                f"These rollouts come from {was}, not from {now}. Give that with --teacher, "
                 "or leave --student out: its scores are stored."
             )
     for record in plan.given if plan.student else ():
