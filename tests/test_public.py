@@ -53,7 +53,7 @@ FUNCTIONS = {
     "weights_chart": "run, window=32, **options",
 }
 FUNCTIONS["connect"] = FUNCTIONS["score"]
-SESSION = {"close": "", "score": FUNCTIONS["score"]}
+SESSION = {"close": "", "probe": "prompt, response=None, hints=None, **options", "score": FUNCTIONS["score"]}
 METHODS = {
     "first": "k",
     "last": "k",
@@ -66,6 +66,7 @@ METHODS = {
     "top_tokens": "",
     "where": "query",
     "with_loss": "loss",
+    "without": "*, teacher=None, context=None",
 }
 CLASSES = ["InputError", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
 FLAGS = {

@@ -39,7 +39,7 @@ def in_shell() -> Iterator[None]:
 
 
 def for_caller(message: str) -> str:
-    """In Python, `--top-logprobs 20` becomes `top_logprobs=20`. What is in quotes is the user's, and stays."""
+    """In Python, `--top-logprobs 20` becomes `top_logprobs=20`. Text in quotes is the user's, and stays."""
     return message if _in_shell or "--" not in message else _IN_MESSAGE.sub(_in_python, message)
 
 

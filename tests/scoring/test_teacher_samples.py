@@ -38,6 +38,25 @@ def test_the_hinted_teacher_does_better(score, serve, tiny_tokenizer, tmp_path, 
     )
 
 
+@pytest.mark.parametrize("name", ["run.parquet", "run.jsonl"])
+def test_the_text_is_stored_once_and_stays_out_of_the_index(
+    score, serve, tiny_tokenizer, tmp_path, monkeypatch, name
+):
+    monkeypatch.setattr("tokenwin.run.stored.SMALL_BYTES", 0)
+    monkeypatch.setattr("tokenwin.run.store.LARGE_JSONL_BYTES", 0)
+    teacher = serve(script=encode(tiny_tokenizer, "So 7" + EOS))
+    options = {"teachers": [f"big={teacher.url}"], "n_samples_per_prompt": 2}
+    first = score(teacher_samples=1, output=tmp_path / name, **options)
+    run = score(rollouts=first, dataset=None, teacher_samples=2, **options)
+    assert len(teacher.sampling_requests) == 4
+    assert {s.text for entry in first.contents.index for s in entry.teacher_samples} == {None}
+    run.save(tmp_path / "copy.parquet")
+    rows = tw.load(tmp_path / "copy.parquet").branches()[
+        ["rollout", "position", "teacher", "text", "purpose"]
+    ]
+    assert rows.to_numpy().tolist() == [[i, 0, "big", "So 7" + EOS, "teacher_sample"] for i in (0, 0, 2, 2)]
+
+
 def test_a_rerun_draws_only_the_missing_answer(score, serve, tmp_path):
     def fail_the_first(request, reply):
         return web.Response(status=400) if request is next(iter(teacher.sampling_requests), None) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.files import PathLike
 from tokenwin.run.loss import Loss, name_of
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout
+from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout, without_pairs
 from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.run.top_tokens import has_both_lists
 from tokenwin.run.verdicts import Verdicts, is_threshold
@@ -97,6 +97,17 @@ class Contents:
 
     def only_pairs(self, pairs: Iterable[Pair]) -> Contents:
         return replace(self, pairs=list(pairs))
+
+    def without(self, pairs: Collection[Pair]) -> Contents:
+        """Unlike `only_pairs`, the rollouts themselves lose them, so they are neither saved nor kept."""
+        entries = [without_pairs(entry, pairs) for entry in self.index]
+        provenance = self.provenance.without(pairs, Contents.of(entries).pairs)
+        return replace(
+            self,
+            index=[msgspec.structs.replace(entry, provenance=provenance.text) for entry in entries],
+            pairs=[pair for pair in self.pairs if pair not in pairs],
+            provenance=provenance,
+        )
 
     def first(self, k: int) -> Contents:
         return replace(self, windows=(*self.windows, slice(None, _window_size(k))))

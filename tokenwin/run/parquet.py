@@ -140,6 +140,11 @@ def out_of_memory(path: Path) -> TokenwinError:
 def _field(leaf: str) -> str:
     """The field of a rollout, or of a score, that a column of the file belongs to."""
     parts = leaf.split(".")
+    if (parts[0], parts[-1]) == (
+        "teacher_samples",
+        "text",
+    ):  # too long for the index, unlike the rest of them
+        return "teacher_samples.text"
     return parts[3] if parts[0] == "scores" and len(parts) > 3 else parts[0]
 
 
@@ -154,6 +159,7 @@ def _groups(records: Iterable[Rollout], n_rollouts: int | None) -> Iterator[list
         rows.append(row := to_row(record, n_rollouts))
         lists = (value for part in (row, *row["scores"]) for value in part.values())
         size += sum(value.size for value in lists if isinstance(value, np.ndarray))
+        size += sum(len(sample.text or "") for sample in record.teacher_samples) // 4  # a value has 4 bytes
         if size >= _VALUES_PER_GROUP or len(rows) >= _ROWS_PER_GROUP:
             yield rows
             rows, size = [], 0

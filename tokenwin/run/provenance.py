@@ -1,6 +1,7 @@
 """How a run was made. It is stored as JSON text, and these types name the parts that tokenwin reads."""
 
 import json
+from collections.abc import Collection
 from datetime import date
 from functools import lru_cache
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from tokenwin.run.fingerprint import Fingerprint
+from tokenwin.run.fingerprint import Fingerprint, key_of
 from tokenwin.run.records import Pair, Rollout, json_text
 from tokenwin.text.prompt_text import printed_day
 
 FUNCTION_DIGESTS = ("reward_digest", "function_digest")  # settings that an older run lacks
+HINT_MARK = "\n[hint]\n"  # in a `context_template`, before a hint of plain text
 
 
 class ModelFacts(Struct, frozen=True):
@@ -36,6 +38,11 @@ class ScorerSettings(Struct, frozen=True):
     mask_ratio: float | None = None
     prompts_digest: str | None = None
     function_digest: str | None = None  # of a hint about the rollout, whose prompts are not known ahead
+
+    @property
+    def hint(self) -> str | None:
+        """The text of a context that was given as plain text."""
+        return (self.context_template or "").partition(HINT_MARK)[2] or None
 
 
 class Settings(Struct, frozen=True):
@@ -108,6 +115,18 @@ class Provenance(Struct, frozen=True):
 
     def updated(self, **fields: Any) -> "Provenance":
         return Provenance.of(json_text(self.as_dict() | fields))
+
+    def without(self, pairs: Collection[Pair], remaining: Collection[Pair]) -> "Provenance":
+        """A label that is left with no pair is free for another model."""
+        fields = self.as_dict()
+        settings = (fields.get("settings") or {}).get("teachers") or {}
+        for teacher, context in pairs:
+            settings.get(teacher, {}).pop(context, None)
+        for teacher in {pair.teacher for pair in pairs} - {pair.teacher for pair in remaining}:
+            settings.pop(teacher, None)
+            (fields.get("teachers") or {}).pop(teacher, None)
+            (fields.get("fingerprints") or {}).pop(key_of(teacher), None)
+        return Provenance.of(json_text(fields))
 
 
 def day_of(record: Rollout) -> date | None:

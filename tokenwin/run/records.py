@@ -3,8 +3,9 @@
 import base64
 import json
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import compress
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -59,6 +60,7 @@ _DETAILS = {
     **dict.fromkeys([*AMOUNTS, "sampler_logprob"], Detail.AMOUNTS),
     "entropy": Detail.ENTROPY,
     **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts", "branch_texts"], Detail.TOP_TOKENS),
+    "teacher_samples.text": Detail.TOP_TOKENS,
 }
 
 
@@ -195,11 +197,14 @@ class TeacherSample(msgspec.Struct, kw_only=True, eq=False):
     n_tokens: _Turn | None = None  # None if it could not be sampled
     finish: str | None = None
     reason: str | None = None  # why it, or its reward, is missing
-    text: str | None = None
+    text: str | None = None  # only in its problem's first rollout, and never in the index of a file
 
     @property
     def key(self) -> tuple[str, str, int]:
         return self.teacher or "", self.context or "", self.sample
+
+    def without_text(self) -> "TeacherSample":
+        return self if self.text is None else msgspec.structs.replace(self, text=None)
 
 
 class Branch(msgspec.Struct, kw_only=True, frozen=True):
@@ -262,7 +267,7 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     misaligned_reason: str | None = None
     origin: str | None = None  # sampled, ids, retokenised or text
     scores: Sequence[ScoreEntry] = []
-    teacher_samples: list[TeacherSample] = []  # the same in every rollout of a problem
+    teacher_samples: list[TeacherSample] = []  # but for their text, the same in every rollout of a problem
     branches: list[Branch] = []
 
     @property
@@ -376,18 +381,34 @@ class Rollout(Entry, kw_only=True, eq=False):
         return self.n_tokens - int(np.count_nonzero(self.segment == TOOL))
 
 
-def teacher_samples_by_problem(records: Iterable[Entry]) -> dict[int, list[TeacherSample]]:
+def teacher_samples_by_problem(
+    records: Iterable[Entry], *, texts: bool = False
+) -> dict[int, list[TeacherSample]]:
     """In a journal, any rollout of a problem may hold them. An answer takes the place of a failure."""
     found: dict[int, dict[tuple[str, str, int], TeacherSample]] = {}
     for record in records:
         known = found.setdefault(record.problem, {})
         for sample in record.teacher_samples:
-            if sample.key not in known or known[sample.key].n_tokens is None:
-                known[sample.key] = sample
+            had = known.get(sample.key)
+            if had is None or had.n_tokens is None or (had.text is None and sample.text is not None):
+                known[sample.key] = sample if texts else sample.without_text()
     return {problem: [known[key] for key in sorted(known)] for problem, known in found.items()}
 
 
 _E = TypeVar("_E", bound=Entry)
+
+
+def without_pairs(entry: _E, pairs: Collection[Pair]) -> _E:
+    """A copy with nothing of these pairs: no score, answer or branch."""
+    stays = [branch.pair not in pairs for branch in entry.branches]
+    fields: dict[str, Any] = {
+        "scores": [score for score in entry.scores if score.pair not in pairs],
+        "teacher_samples": [s for s in entry.teacher_samples if Pair(s.teacher, s.context) not in pairs],
+        "branches": list(compress(entry.branches, stays)),
+    }
+    if isinstance(entry, Rollout) and entry.branch_texts is not None:
+        fields["branch_texts"] = list(compress(entry.branch_texts, stays))
+    return msgspec.structs.replace(entry, **fields)
 
 
 def batched(records: Sequence[_E], tokens: int) -> Iterator[Sequence[_E]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tokenwin.errors import InputError, count, gist, warn
 from tokenwin.files import PathLike, expanded
 from tokenwin.run import store
+from tokenwin.run.coloured_text import coloured_text
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.loss import Loss, loss_named
@@ -83,7 +84,10 @@ class Run:
         )
         # Those classes keep a notebook from reading $...$ as maths.
         box = '<div class="tex2jax_ignore mathjax_ignore">'
-        return f"{box}<table>{cells}</table><details>{details}</details></div>"
+        facts_shown = f"<table>{cells}</table><details>{details}</details>"
+        if text := coloured_text(contents):
+            return f"{box}{text}<details><summary>This run</summary>{facts_shown}</details></div>"
+        return f"{box}{facts_shown}</div>"
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -112,7 +116,10 @@ class Run:
         return top_tokens_table(self.contents)
 
     def branches(self) -> pd.DataFrame:
-        """A row per continuation that `session.branch` has added. The student's have no teacher."""
+        """A row per continuation that `session.branch` has added. The student's have no teacher.
+
+        The answers of `teacher_samples` are here too, at position 0 of their problem's first rollout.
+        """
         from tokenwin.run.tables import branches_table
 
         return branches_table(self.contents)
@@ -136,6 +143,15 @@ class Run:
     def last(self, k: int) -> Run:
         """Narrow tokens, statistics and charts to each rollout's last `k` tokens."""
         return Run(self.contents.last(k))
+
+    def without(self, *, teacher: str | None = None, context: str | None = None) -> Run:
+        """Drop a teacher, a context or one pair: its scores, its own answers and its branches.
+
+        To replace a pair, score what is left: `tw.score(rollouts=run.without(context="mine"), ...)`.
+        """
+        if teacher is None and context is None:
+            raise InputError("Name what to drop: teacher=, context= or both.")
+        return Run(self.contents.without(self.contents.matching(teacher, context)))
 
     def minus(self, context: str) -> Run:
         """Make each delta the teacher's log-prob minus the same teacher's under `context`, a control.

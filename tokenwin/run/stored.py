@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenwin.run.records import AMOUNTS, TOP_LISTS, Detail, Entry, Outline, Rollout, ScoreEntry, detail_of
+from tokenwin.run.records import (
+    AMOUNTS,
+    TOP_LISTS,
+    Detail,
+    Entry,
+    Outline,
+    Rollout,
+    ScoreEntry,
+    detail_of,
+    without_pairs,
+)
 
 SMALL_BYTES = 32 << 20  # a run with less data is read whole, and its file is closed
 CACHE_BYTES = 128 << 20  # for all open runs together
@@ -80,6 +90,7 @@ class StoredRollout(Entry, kw_only=True, eq=False):
             StoredScore(**_shared(score, ScoreEntry), fields=score.fields_held()) for score in record.scores
         ]
         fields: dict[str, Any] = _shared(record, Entry) | {"scores": scores}
+        fields["teacher_samples"] = [sample.without_text() for sample in record.teacher_samples]
         return cls(**fields, sizes=record.outline, place=place)
 
     @property
@@ -94,6 +105,8 @@ class StoredRollout(Entry, kw_only=True, eq=False):
         """What a view has changed in this entry, such as its provenance, holds for the rollout too."""
         source, group, row = self.place
         record: Rollout = source.group(group, detail)[row]
+        if len(self.scores) < len(record.scores):
+            record = without_pairs(record, {s.pair for s in record.scores} - {s.pair for s in self.scores})
         changed = {
             name: value
             for name, value in _shared(self, Entry).items()
@@ -121,4 +134,5 @@ def n_bytes(record: Rollout) -> int:
     arrays = sum(value.nbytes + 112 for value in values if isinstance(value, np.ndarray))
     texts = sum(len(value) for value in values if isinstance(value, str)) - len(record.provenance)
     texts += sum(map(len, record.branch_texts or ())) + 200 * len(record.branches)
+    texts += sum(len(sample.text or "") for sample in record.teacher_samples)
     return arrays + texts + 64 * len(record.piece_texts or ()) + 400 * len(parts)

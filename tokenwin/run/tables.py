@@ -62,6 +62,14 @@ def branches_table(contents: Contents) -> pd.DataFrame:
         for branch, text in zip_longest(entry.branches, entry.read(Detail.TOP_TOKENS).branch_texts or ())
         if branch.position in range(entry.n_tokens)[contents.span(entry)]
     ]
+    rows += [  # a teacher's own answer is a continuation that keeps no token
+        {**dict.fromkeys(_BRANCH_COLUMNS), **msgspec.structs.asdict(sample), "rollout": entry.rollout}
+        | {"position": 0, "purpose": "teacher_sample", "right": contents.verdicts.of_teacher(sample)}
+        for entry in contents.index
+        if entry.teacher_samples and contents.span(entry).start == 0
+        for sample in entry.read(Detail.TOP_TOKENS).teacher_samples
+        if sample.text is not None
+    ]
     table = pd.DataFrame(rows, columns=list(_BRANCH_COLUMNS)).astype(_BRANCH_COLUMNS)
     return table.assign(text=table["text"].mask(table["n_tokens"].isna()))
 

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.tally import Tally
+from tokenwin.scoring.probing import ProbePrompt, Probes
 from tokenwin.scoring.runner import Runner
 
 P = ParamSpec("P")
@@ -42,6 +43,7 @@ class Session:
 
     def __init__(self, options: Options) -> None:
         self._options, self._runner = options, Runner(lasting=True)
+        self._probes = Probes(self._runner)
         try:
             self._models = self._runner.connect(options)
         except BaseException:
@@ -56,6 +58,19 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session{'' if self._runner.is_open else ', closed'}: {self._models or 'no model yet'}>"
+
+    def probe(
+        self, prompt: ProbePrompt, response: str | None = None, hints: Any = None, **options: Any
+    ) -> Run:
+        """Score one response under each hint. In a notebook, the run shows as coloured text.
+
+            session.probe("What is 7 * 8?", "It is 56.", hints={"a": "It is 56.", "b": "It is 54."})
+
+        `prompt` is text, messages or a `Problem`. With no `response`, the student writes one, and keeps it
+        for that `seed`. A hint is plain text, a template or a function, and is scored again only once it
+        changes. With no teacher, the student is its own. `options` are those of `score`.
+        """
+        return self._probes.probe(self._options, prompt, response, hints, options)
 
     @_method_with_arguments_of(Options)
     def score(self, **given: Any) -> Run:

@@ -13,22 +13,21 @@ from rich.text import Text
 
 from tokenwin.analysis.values import OF_LOSS
 from tokenwin.errors import count
+from tokenwin.run.colours import NOT_WRITTEN, UNSCORED, Units, levels_of
 from tokenwin.run.contents import Contents, no_teacher
-from tokenwin.run.delta import TIE, delta, winner_codes
+from tokenwin.run.delta import delta
 from tokenwin.run.gradients import Terms
 from tokenwin.run.loss import Loss, has_clip, name_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.signal import Signal
 from tokenwin.run.spans import compared
-from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.arrays import Ints
 from tokenwin.text.literal import literal
-from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import TOOL
 from tokenwin.views.grades import reward_note
-from tokenwin.views.theme import LIGHT, TOKEN_SCALE, directions, places_for
+from tokenwin.views.theme import LIGHT, directions, places_for
 
 _LARGEST = 5
-_UNSCORED, _NOT_WRITTEN = 5, 6  # beside the levels from -4, lowered most, to 4
 # Each sets its ink too, so that it reads on a light terminal and on a dark one.
 _STYLES = {
     sign * (step + 1): Style(color=LIGHT["paper" if step > 1 else "ink"], bgcolor=colour)
@@ -36,8 +35,8 @@ _STYLES = {
     for step, colour in enumerate(LIGHT[ramp])
 } | {
     0: Style(),
-    _UNSCORED: Style(color=LIGHT["paper"], bgcolor=LIGHT["unscored"]),
-    _NOT_WRITTEN: Style(dim=True),
+    UNSCORED: Style(color=LIGHT["paper"], bgcolor=LIGHT["unscored"]),
+    NOT_WRITTEN: Style(dim=True),
 }
 
 
@@ -52,16 +51,8 @@ def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: f
     if pair is None or record.byte_len is None or not record.n_tokens:
         console.print(Segments([Segment(f"\n{literal(record.response)}\n")]), soft_wrap=True)
         return
-    # A split character, or a span across tokenizers, is one unit, coloured by the sum of its values.
-    texts = token_texts(record.data, record.byte_len).to_pylist()
-    inner = signal.inner_tokens(record, pair)
-    inner = np.zeros(len(texts), bool) if inner is None else inner
-    starts = np.flatnonzero(np.append(True, (np.array([text != "" for text in texts]) & ~inner)[:-1]))
-    ends = np.append(starts[1:], len(texts))
-
-    def of_units(values: Floats) -> Floats:
-        return np.add.reduceat(np.where(inner, 0, values), starts)
-
+    whole = Units.of(record, pair, signal)
+    starts, units, of_units = whole.starts, whole.texts, whole.sums
     base, teacher = map(of_units, signal.compared(record, pair))
     columns = {"student": of_units(compared(record, pair)[0]), "teacher": teacher}
     columns |= {"control": base} if signal.control else {}
@@ -74,7 +65,6 @@ def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: f
         columns["delta"] = delta(base, teacher)
     tool = record.segment[starts] == TOOL
     values = np.where(tool | record.misaligned, np.float32(np.nan), columns[signal.word])
-    units = [literal("".join(texts[start:end])) for start, end in zip(starts, ends, strict=True)]
     if console.color_system:
         lowers, raises = map(literal, directions(signal))
         key = [(lowers, -4), *((" ", level) for level in (-3, -2, -1)), (" tie ", 0)]
@@ -82,16 +72,16 @@ def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: f
             *((" ", level) for level in (1, 2, 3)),
             (raises, 4),
             ("  ", 0),
-            ("unscored", _UNSCORED),
+            ("unscored", UNSCORED),
         ]
         console.print(Segments([*(Segment(text, _STYLES[level]) for text, level in key), Segment("\n")]))
-    levels = np.where(tool, _NOT_WRITTEN, _levels(values, tie, signal.scale))
+    levels = np.where(tool, NOT_WRITTEN, levels_of(values, tie, signal.scale))
     console.print(Segments([Segment("\n"), *_coloured(units, levels), Segment("\n")]), soft_wrap=True)
 
     largest = [
         i
         for i in np.argsort(-np.abs(values), kind="stable")[:_LARGEST]
-        if levels[i] not in (0, _UNSCORED, _NOT_WRITTEN)
+        if levels[i] not in (0, UNSCORED, NOT_WRITTEN)
     ]
     if largest:
         table = Table(
@@ -160,13 +150,6 @@ def _about(loss: Loss, terms: Terms) -> str:
         f"A clip binds on {clipped:,} of {count(int(known.sum()), 'token')}" if clipped else "No clip binds"
     )
     return f"Loss: {name_of(loss)}. {accuracy}" + (f" {clips}." if has_clip(loss) else "")
-
-
-def _levels(values: Floats, tie: float, unit: float) -> Ints:
-    strength = np.sqrt(np.clip(np.nan_to_num(np.abs(values) / (TOKEN_SCALE * unit), posinf=1), 0, 1))
-    levels: Ints = (winner_codes(values, tie * unit) - TIE) * (1 + np.floor(3 * strength).astype(np.int8))
-    levels[np.isnan(values)] = _UNSCORED
-    return levels
 
 
 def _coloured(units: list[str], levels: Ints) -> Iterator[Segment]:

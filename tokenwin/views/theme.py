@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.run.signal import Signal
+from tokenwin.run.colours import LOWERS, RAISES
+from tokenwin.run.colours import TOKEN_SCALE as TOKEN_SCALE
+from tokenwin.run.colours import directions as directions
 
 # Each ramp goes from faint to strong. The light ones are ColorBrewer's RdBu, Purples and PRGn.
 THEMES: dict[str, dict[str, Any]] = {
     "light": {
-        "raises": ["#fddbc7", "#f4a582", "#d6604d", "#b2182b"],
-        "lowers": ["#d1e5f0", "#92c5de", "#4393c3", "#2166ac"],
+        "raises": RAISES,
+        "lowers": LOWERS,
         "amount": ["#efedf5", "#bcbddc", "#807dba", "#54278f"],
         "negative": ["#e7f4e2", "#a6dba0", "#5aae61", "#1b7837"],
         "tie": "#efeeea",
@@ -39,7 +41,6 @@ THEMES: dict[str, dict[str, Any]] = {
     },
 }
 LIGHT = THEMES["light"]
-TOKEN_SCALE = 2.0  # nats at which a single token's colour is strongest
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
 
 
@@ -53,14 +54,6 @@ def diverging(tie: float, scale: float) -> list[tuple[float, str]]:
     lowers[0], raises[0] = (0.5 - flat, lowers[0][1]), (0.5 + flat, raises[0][1])
     stops = [*reversed(lowers), (0.5 - flat, LIGHT["tie"]), (0.5 + flat, LIGHT["tie"]), *raises]
     return [(round(at, 9), colour) for at, colour in stops]
-
-
-def directions(signal: Signal) -> tuple[str, str]:
-    """What blue means, and red."""
-    if signal.control:
-        return f"below {signal.control}", f"above {signal.control}"
-    who = "training" if signal.loss else "teacher"
-    return f"{who} lowers", f"{who} raises"
 
 
 def places_for(unit: float) -> int:

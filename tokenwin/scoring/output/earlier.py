@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenwin.errors import InputError
 from tokenwin.run import store
 from tokenwin.run.fingerprint import Fingerprint, key_of
 from tokenwin.run.journal import Journal
@@ -15,6 +14,7 @@ from tokenwin.scoring.output.claim import earlier_output
 from tokenwin.scoring.output.edits import Edits
 from tokenwin.scoring.output.tally import Tally
 from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.rescoring import OtherModel
 from tokenwin.scoring.weights.fingerprints import Measured, changed, measure, unlike_stored
 
 Models = Mapping[str, Measured | None]
@@ -93,7 +93,7 @@ async def _of_a_new_run(plan: Plan, models: Models) -> Earlier:
             if key_of(None) in gaps
             else "They are kept, so label the new teacher: --teacher NAME=MODEL."
         )
-        raise InputError(
+        raise OtherModel(
             f"These rollouts hold scores of other weights: {settings.moved(gaps, plan)}. {advice}"
         )
     return Earlier(models, None, None, None, known, in_use)

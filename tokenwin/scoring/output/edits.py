@@ -45,7 +45,7 @@ class Edits:
             Score(teacher=s.teacher, context=s.context, reason=NOT_SCORED) if s.pair in self.hints else s
             for s in record.scores
         ]
-        if self.plan.options.teacher_samples:  # their text is not stored, so they are sampled again
+        if self.plan.options.teacher_samples:  # an answer is graded as it arrives, so they are sampled again
             pairs = [teacher.pair for teacher in self.plan.teachers] if self.reward else self.hints
             record.teacher_samples = [
                 s for s in record.teacher_samples if (s.teacher, s.context) not in pairs

@@ -11,7 +11,7 @@ import numpy as np
 from tokenwin.errors import TokenwinError
 from tokenwin.run import store
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import Rollout, json_text, teacher_samples_by_problem
+from tokenwin.run.records import Rollout, TeacherSample, json_text, teacher_samples_by_problem
 from tokenwin.scoring.output.tally import Tally, by_kind
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.text.arrays import Ints
@@ -34,12 +34,20 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
     """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
-    samples = teacher_samples_by_problem(journal.unscored()) if plan.options.teacher_samples else {}
+    siblings: dict[int, list[int]] = {}
+    for record in journal.unscored() if plan.options.teacher_samples else ():
+        siblings.setdefault(record.problem, []).append(record.rollout)
+    samples: dict[int, list[TeacherSample]] = {}
     vocabularies = [scorer.model.tokenizer.vocabulary for scorer in plan.scorers if scorer.shares_ids]
     largest = max(vocabularies, key=lambda vocabulary: vocabulary.size, default=None)
     text_of = largest and functools.cache(lambda i: largest.piece(i).decode(errors="backslashreplace"))
     for record in journal:
-        record.teacher_samples = samples.get(record.problem, record.teacher_samples)
+        if record.problem in samples:
+            record.teacher_samples = samples[record.problem]
+        elif record.problem in siblings:  # the first alone gets their text
+            group = (journal.get(rollout, scored=False) for rollout in siblings[record.problem])
+            record.teacher_samples = teacher_samples_by_problem(group, texts=True)[record.problem]
+            samples[record.problem] = [sample.without_text() for sample in record.teacher_samples]
         if text_of and (tops := [score.top_ids for score in record.scores if score.top_ids is not None]):
             record.piece_ids = ids = _distinct(np.concatenate(tops))
             record.piece_texts = list(map(text_of, ids.tolist()))

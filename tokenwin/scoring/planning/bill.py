@@ -107,7 +107,8 @@ def bill_of(plan: Plan, path: Path, journal: Journal, earlier: Earlier) -> Bill:
                 prompt = _prompt(plan, teacher, row, plan.options.max_new_tokens)
                 if prompt and (teacher.pair in redone or (*teacher.pair, number) not in kept):
                     bill.teacher_samples += 1
-                    bill.add_sample(teacher, _room(plan, teacher, prompt))
+                    bill.add_sample(teacher, tokens := _room(plan, teacher, prompt))
+                    stored["bytes"] += tokens * _TEXT_BYTES
     provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
     binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
     written = journal.path.stat().st_size if earlier.unfinished else 0

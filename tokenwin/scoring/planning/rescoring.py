@@ -24,6 +24,10 @@ _WEIGHTS = ("model", "weight_version")
 _IDENTITY = (*_WEIGHTS, "context_template", "chat_template_kwargs", "mask_ratio")
 
 
+class OtherModel(InputError):
+    """The stored scores are not of the model, or the prompt, that their label stands for now."""
+
+
 def read_given(options: Options) -> Run:
     rollouts = options.rollouts
     assert rollouts is not None
@@ -64,7 +68,7 @@ def check_given(plan: Plan) -> None:
     if plan.student and (earlier := settings.student):
         was, now = (f"{s.model} ({s.weight_version})" for s in (earlier, plan.settings_of(plan.student)))
         if was != now:
-            raise InputError(
+            raise OtherModel(
                 f"These rollouts come from {was}, not from {now}. Give that with --teacher, "
                 "or leave --student out: its scores are stored."
             )
@@ -88,9 +92,10 @@ def check_given(plan: Plan) -> None:
             if pair == scorer.pair and earlier.function_digest not in (None, now_settings.function_digest):
                 differs.append("version of the context's function")
             if differs:
-                raise InputError(
+                raise OtherModel(
                     f"These rollouts already hold scores of {pair}, made with another "
-                    f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL."
+                    f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL. "
+                    "Or drop them first, with Python's run.without."
                 )
         if plan.options.reward and scorer.context.sees_rollout and scorer.pair in scored:
             warn(f"The stored scores of {scorer.pair} are kept, with hints from the earlier grades.")
@@ -104,8 +109,8 @@ def check_given(plan: Plan) -> None:
 def _warn_of_earlier_grades(plan: Plan) -> None:
     if any(sample.reward is not None for record in plan.given or () for sample in record.teacher_samples):
         warn(
-            "The teachers' stored answers keep their grades from the earlier reward function, as their text "
-            "is not stored. To have them answer anew, label them: --teacher NAME=MODEL."
+            "The teachers' stored answers keep their grades from the earlier reward function. "
+            "To have them answer anew, label them: --teacher NAME=MODEL."
         )
 
 

@@ -17,6 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, gist, warn
 from tokenwin.run.problem import Problem
+from tokenwin.run.provenance import HINT_MARK
 from tokenwin.run.records import integers
 from tokenwin.scoring.function_digests import hint_digest, note_use
 from tokenwin.scoring.functions import function_name
@@ -53,7 +54,7 @@ class TemplateContext:
     @property
     def source(self) -> str:
         if self.hint:
-            return f"{self.template}\n[hint]\n{self.hint}"
+            return f"{self.template}{HINT_MARK}{self.hint}"
         return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
 
     @property

@@ -1,4 +1,4 @@
-"""The teachers' own answers, of which only the grade and the length are kept."""
+"""The teachers' own answers, graded as the student's are."""
 
 from functools import cached_property
 
@@ -21,7 +21,13 @@ class TeacherSampling:
     async def answer(self, rollout: int, teacher: Scorer, number: int) -> None:
         """Has the teacher answer that rollout's problem, unless it has done so before."""
         record = self._journal.get(rollout, scored=False)
-        problem, known = record.problem, [*record.teacher_samples, *self._earlier.get(record.problem, ())]
+        problem, known = (
+            record.problem,
+            [
+                *map(TeacherSample.without_text, record.teacher_samples),
+                *self._earlier.get(record.problem, ()),
+            ],
+        )
         del record  # its tokens would be held for as long as the answer takes
         answer = TeacherSample(teacher=teacher.pair.teacher, context=teacher.pair.context, sample=number)
         earlier = [done for done in known if done.key == answer.key and done.n_tokens]
@@ -46,6 +52,7 @@ class TeacherSampling:
         grade = await self._grading.of_teacher(text, problem, sample.finish, prompt)
         answer.n_tokens, answer.finish = len(sample.ids), sample.finish
         answer.reward, answer.reason = grade.reward, grade.reason
+        answer.text = teacher.model.tokenizer.vocabulary.spell(sample.ids)[0].decode(errors="replace")
 
     @cached_property
     def _rollouts_by_problem(self) -> dict[int, list[int]]:
