@@ -58,7 +58,8 @@ def test_an_edit_scores_only_that_hint(connect, student, scored, response):
     scored(text)
     edited = session.probe("7*8?", response, HINTS | {"a": "It is 63."})
     assert not student.sampling_requests
-    assert scored(text) == [chat("7*8?\n\nIt is 63.")]
+    at_its_top_tokens = [] if response else [chat("7*8?")]  # the student's pass for the forward KL
+    assert scored(text) == [chat("7*8?\n\nIt is 63."), *at_its_top_tokens]
     assert list(edited.tokens().context.unique()) == ["a", "b"]
     assert edited.tokens().query("context == 'b'").equals(first.tokens().query("context == 'b'"))
     assert set(session.probe("7*8?", response, {"b": "It is 54."}).tokens().context) == {"b"}
