@@ -54,7 +54,7 @@ FUNCTIONS = {
     "weights_chart": "run, window=32, **options",
 }
 FUNCTIONS["connect"] = FUNCTIONS["score"]
-SESSION = {"close": "", "score": FUNCTIONS["score"]}
+SESSION = {"close": "", "probe": "prompt, response=None, hints=None, **options", "score": FUNCTIONS["score"]}
 SESSION["branch"] = "run, rollout=None, position=None, *, samples=16, budget=512, seed=None, output=None"
 METHODS = {
     "branches": "",
@@ -69,6 +69,7 @@ METHODS = {
     "top_tokens": "",
     "where": "query",
     "with_loss": "loss",
+    "without": "*, teacher=None, context=None",
 }
 CLASSES = ["InputError", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
 FLAGS = {
