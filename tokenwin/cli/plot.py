@@ -1,7 +1,10 @@
 """`tokenwin plot`."""
 
 import contextlib
+import itertools
+import os
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,11 +23,14 @@ from tokenwin.cli.options import (
     UseSample,
     viewed,
 )
-from tokenwin.errors import InputError, count, warn
+from tokenwin.errors import InputError, TokenwinError, count, warn
 from tokenwin.files import check_writable, expanded
 from tokenwin.text.literal import literal
 
 if TYPE_CHECKING:
+    from tokenwin.run.records import Rollout
+    from tokenwin.run.run import Run
+    from tokenwin.views.live import Live, Session
     from tokenwin.views.server import Server
 
 DEFAULT_PAGE = Path("token_winner_interactive.html")
@@ -65,6 +71,19 @@ def plot(
     serve: Annotated[bool | None, _option("Serve the page on 127.0.0.1, for runs of any size.")] = None,
     port: Annotated[int | None, _option("Serve on this port. Default: a free one.", min=0, max=65535)] = None,
     open_browser: Annotated[bool, _option("Open the result in a browser.", "--open")] = False,
+    student: Annotated[
+        str | None,
+        _option("Serve a live page, where this model continues a rollout from any token.", metavar="MODEL"),
+    ] = None,
+    teacher: Annotated[
+        list[str] | None,
+        _option(
+            "Serve a live page, where this model scores your hints. Repeat it for several.", metavar="MODEL"
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, _option("A TOML file of `score`, for a live page's models, reward and limits.")
+    ] = None,
 ) -> None:
     """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
     from tokenwin.inputs.load import load
@@ -79,7 +98,10 @@ def plot(
         raise InputError("Name the run once: as an argument, with --input, or with --sample.")
     if show_last_k_tokens and show_first_k_tokens:
         raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
-    serving = port is not None if serve is None else serve
+    is_live = bool(student or teacher or config)
+    if is_live and serve is False:
+        raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
+    serving = is_live or (port is not None if serve is None else serve)
     source = expanded(run_file or input or DEFAULT_RUN)
     if not (run_file or input or use_sample or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
         raise InputError(
@@ -88,9 +110,10 @@ def plot(
     target = expanded(output) if output else None if serving else DEFAULT_PAGE
     if target:
         _check_output(target)
-    with Server(port or 0) if serving else contextlib.nullcontext() as server:
-        run = sample() if use_sample else load(source, tokenizer, response_key=response_key)
-        run, notes = viewed(run, right_above=right_above, minus=minus, loss=loss), []
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(Server(port or 0)) if serving else None
+        whole = sample() if use_sample else load(source, tokenizer, response_key=response_key)
+        run, notes = viewed(whole, right_above=right_above, minus=minus, loss=loss), []
         if max_requests and max_requests < len(run):
             notes.append(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
@@ -100,7 +123,15 @@ def plot(
         run = run.last(show_last_k_tokens) if show_last_k_tokens else run
         run = run.first(show_first_k_tokens) if show_first_k_tokens else run
         title = "sample run" if use_sample else source.name
-        explorer = Explorer(run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes)
+        live = None
+        if is_live:
+            from tokenwin.scoring.session import connect
+
+            session = stack.enter_context(
+                connect(student=student, teachers=teacher or (), tokenizer=tokenizer, config=config)
+            )
+            live = stack.enter_context(_live(run, session, whole, None if use_sample else source))
+        explorer = Explorer(run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes, live=live)
         if target:
             if target.suffix.lower() in _PAGE_SUFFIXES:
                 write_page(explorer, target)
@@ -116,6 +147,52 @@ def plot(
             _serve(server, open_browser)
         elif target and open_browser:
             _open(target.resolve().as_uri())
+
+
+@contextlib.contextmanager
+def _live(run: "Run", session: "Session", whole: "Run", source: Path | None) -> Iterator["Live"]:
+    """`run` is the view of `whole` that the page shows. No `source` stands for the bundled sample."""
+    from tokenwin.views.additions import add_to_file
+    from tokenwin.views.live import Live
+
+    path = source if source and _can_add_to(source) else _copy_of(source)
+
+    def save(worked: Sequence["Rollout"]) -> str:
+        add_to_file(path, worked, whole.contents)
+        return str(path)
+
+    print(literal(f"What you add in the page is saved to {path}."), file=sys.stderr)
+    live = Live(run, session, save)
+    try:
+        yield live
+    finally:
+        live.close()
+        if unsaved := list(live.unsaved.values()):
+            try:
+                save(unsaved)
+            except TokenwinError as error:
+                path = _copy_of(source)
+                warn(f"{error} So the run and your additions are saved to {save(unsaved)}.")
+
+
+def _can_add_to(path: Path) -> bool:
+    """Not to another program's file, a folder, or a run that `score` will write anew from its journal."""
+    from tokenwin.run import store
+    from tokenwin.run.journal import journal_path
+
+    if not (store.has_run_suffix(path) and os.path.isfile(path)) or journal_path(path).exists():
+        return False
+    try:
+        return next(store.read(path)).outline.has_texts  # or --tokenizer may have changed what is shown
+    except InputError:
+        return False
+
+
+def _copy_of(source: Path | None) -> Path:
+    """A free name in the current folder."""
+    stem = source.resolve().stem if source else "sample"
+    names = (f"{stem}-live{f'-{n}' if n > 1 else ''}.parquet" for n in itertools.count(1))
+    return next(Path(name) for name in names if not os.path.lexists(name))
 
 
 def _check_output(path: Path) -> None:

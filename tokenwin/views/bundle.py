@@ -31,7 +31,7 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    return (STATIC / "explorer.css").read_text(encoding="utf-8")
+    return "".join((STATIC / f"{name}.css").read_text(encoding="utf-8") for name in ("explorer", "branches"))
 
 
 def plotly_js() -> bytes:

@@ -9,14 +9,15 @@ import msgspec
 from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
 from tokenwin.analysis.values import METRICS, OF_LOSS
 from tokenwin.errors import InputError, missing_extra
-from tokenwin.run.contents import no_teacher
+from tokenwin.run.contents import Contents, no_teacher
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.loss import name_of
 from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
-from tokenwin.views import payload
+from tokenwin.views import branches, payload
+from tokenwin.views.live import LIMITS, Live, Request, Session
 from tokenwin.views.wire import InUnits, pack
 
 if TYPE_CHECKING:
@@ -50,7 +51,29 @@ class OutlineQuestion(msgspec.Struct, tag="outline"):
     pair: Annotated[int, msgspec.Meta(ge=0)]
 
 
-Question = GridQuestion | RolloutQuestion | SearchQuestion | OutlineQuestion
+class BranchesQuestion(msgspec.Struct, tag="branches"):
+    row: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class ContinuationQuestion(msgspec.Struct, tag="continuation"):
+    row: Annotated[int, msgspec.Meta(ge=0)]
+    index: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class OpeningQuestion(msgspec.Struct, tag="opening"):
+    """Asked again once the run has gained a pair."""
+
+
+Question = (
+    GridQuestion
+    | RolloutQuestion
+    | SearchQuestion
+    | OutlineQuestion
+    | BranchesQuestion
+    | ContinuationQuestion
+    | OpeningQuestion
+    | Request
+)
 
 
 class Explorer:
@@ -66,10 +89,13 @@ class Explorer:
         tie: float,
         notes: list[str],
         theme: str = "auto",
+        live: Live | None = None,
     ) -> None:
+        """`live`, which holds the same run, lets a page that can ask add to it."""
         if not len(run):
             raise InputError("This run has no rollouts to show. Check your `where`.")
-        self.run, self.title, self.tie = run, title, check_tie(tie)
+        self._run, self._live, self._notes = run, live, notes
+        self.title, self.tie = title, check_tie(tie)
         self._axis = axis_of(run, n_bins, align)
         self._view = {"bins": n_bins, "theme": theme, "tie": tie, "align": align or "relative"}
         if (
@@ -77,21 +103,26 @@ class Explorer:
         ):  # a window lines up at its own end; `align` is then for the view of all tokens
             self._axis = axis_of(run, n_bins, None)
             self._view |= _window_view(self._axis)
-        self._notes = notes if run.contents.pairs else [*notes, no_teacher()]
-        if loss := run.contents.signal.loss:
-            reasons = ((pair, run.contents.why_no_loss(loss, pair)) for pair in run.contents.pairs)
-            self._notes = [*notes, *(f"{p}: the loss {name_of(loss)} {why}" for p, why in reasons if why)]
+
+    @property
+    def run(self) -> Run:
+        return self._live.run if self._live else self._run
 
     def opening(self, *, can_ask: bool = False) -> bytes:
         """All that the first picture needs. A page that can ask gets another pair's loss once it shows it."""
-        axis, metric = self._axis, payload.metrics_of(self.run)[0]
+        run = self.run
+        axis, metric = self._axis, payload.metrics_of(run)[0]
         first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
-        outlines = [payload.PairOutline(*pair) for pair in self.run.contents.pairs]
-        grid = self._grid(first, outlines[:1] if can_ask and self.run.contents.signal.loss else outlines)
-        extras = {"title": self.title, "notes": self._notes, "view": self._view}
-        return pack(
-            {"manifest": payload.manifest(self.run, outlines) | extras, "question": first, "grid": grid}
-        )
+        outlines = [payload.PairOutline(*pair) for pair in run.contents.pairs]
+        grid = self._grid(first, outlines[:1] if can_ask and run.contents.signal.loss else outlines)
+        extras = {
+            "title": self.title,
+            "notes": [*self._notes, *_cautions(run.contents)],
+            "view": self._view,
+            "places": branches.places(run.contents),
+            "live": LIMITS if self._live and can_ask else None,
+        }
+        return pack({"manifest": payload.manifest(run, outlines) | extras, "question": first, "grid": grid})
 
     def answer(self, asked: Any) -> bytes:
         """Raises InputError for anything that the page would not ask."""
@@ -109,9 +140,19 @@ class Explorer:
                 for record in contents.records(Detail.LOGPROBS):
                     outline.add(record, contents.signal)
                 return pack(outline)
+            if isinstance(question, OpeningQuestion):
+                return self.opening(can_ask=True)
+            if isinstance(question, Request):
+                if self._live is None:
+                    raise InputError("This explorer has no models to ask")
+                return pack(self._live.answer(question))
             entry = contents.index[question.row]
+            if isinstance(question, ContinuationQuestion):
+                return pack((entry.read(Detail.TOP_TOKENS).branch_texts or [])[question.index])
         except (msgspec.ValidationError, IndexError) as error:
             raise InputError(f"Not a question about this run: {error}") from error
+        if isinstance(question, BranchesQuestion):
+            return pack(branches.of_rollout(entry, contents.verdicts, branches.SENT_CHARACTERS))
         if question.part == "tokens":
             return pack(payload.tokens([entry.read(Detail.AMOUNTS)], contents))
         if question.part == "details":
@@ -146,17 +187,36 @@ class Explorer:
 
 
 def explore(
-    run: Run, n_bins: int = 200, *, align: str | None = None, tie: float = DEFAULT_TIE
+    run: Run,
+    n_bins: int = 200,
+    *,
+    align: str | None = None,
+    tie: float = DEFAULT_TIE,
+    session: Session | None = None,
 ) -> "ExplorerWidget":
     """The explorer as a widget. Its `selection()` gives the tokens in view as a DataFrame.
 
-    Rollouts come from the kernel as they are opened, so the run can be of any size.
+    Rollouts come from the kernel as they are opened, so the run can be of any size. With a `session`
+    from `connect`, you can continue a rollout from any token and try hints. The widget's `run` then holds
+    what was added.
     """
     if importlib.util.find_spec("anywidget") is None:
         raise missing_extra("The notebook widget", "notebook")
     from tokenwin.views.widget import ExplorerWidget
 
-    return ExplorerWidget(Explorer(run, title="tokenwin", n_bins=n_bins, align=align, tie=tie, notes=[]))
+    if session is not None and not hasattr(session, "branch"):
+        raise InputError(f"`session` must come from tw.connect, and not be a {type(session).__name__}.")
+    live = None if session is None else Live(run, session)
+    return ExplorerWidget(
+        Explorer(run, title="tokenwin", n_bins=n_bins, align=align, tie=tie, notes=[], live=live)
+    )
+
+
+def _cautions(contents: Contents) -> list[str]:
+    if not (loss := contents.signal.loss):
+        return [] if contents.pairs else [no_teacher()]
+    reasons = ((pair, contents.why_no_loss(loss, pair)) for pair in contents.pairs)
+    return [f"{pair}: the loss {name_of(loss)} {why}" for pair, why in reasons if why]
 
 
 def _window_view(axis: Axis) -> dict[str, Any]:

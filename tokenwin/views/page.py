@@ -10,7 +10,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.run.optional import OPTIONAL, is_stored
 from tokenwin.run.records import Detail, batched
 from tokenwin.run.run import Run
-from tokenwin.views import bundle, payload
+from tokenwin.views import branches, bundle, payload
 from tokenwin.views.explorer import Explorer
 from tokenwin.views.wire import pack
 
@@ -69,6 +69,7 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
         body = threads.map(blocks, range(len(groups)))
         file.write(start or head(explorer, served=False, above=above))
         file.writelines(body)
+        file.writelines(_block(*named) for named in branches.written(run.contents))
         file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
         file.write(b'<i id="tw-end"></i>\n')
 

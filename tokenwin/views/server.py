@@ -28,7 +28,6 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 64
     explorer: Explorer
-    page: bytes
 
     def __init__(self, port: int) -> None:
         """Takes the port at once, so that a clash shows before a large run is read."""
@@ -40,7 +39,13 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
 
     def show(self, explorer: Explorer) -> None:
-        self.explorer, self.page = explorer, head(explorer, served=True)
+        self.explorer, self._page = explorer, (explorer.run, head(explorer, served=True))
+
+    @property
+    def page(self) -> bytes:
+        if self._page[0] is not self.explorer.run:  # a live explorer has added to it
+            self.show(self.explorer)
+        return self._page[1]
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exc_info()[1], OSError):  # a browser may hang up at any time

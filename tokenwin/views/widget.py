@@ -9,6 +9,7 @@ import traitlets
 from tokenwin.analysis.bins import Axis
 from tokenwin.errors import InputError
 from tokenwin.run.records import Detail
+from tokenwin.run.run import Run
 from tokenwin.run.tables import tokens_table
 from tokenwin.views import bundle
 from tokenwin.views.explorer import Explorer
@@ -34,6 +35,11 @@ class ExplorerWidget(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._explorer.run!r}>"
+
+    @property
+    def run(self) -> Run:
+        """The run that is shown, with the continuations and hints that were added in the page."""
+        return self._explorer.run
 
     def selection(self) -> pd.DataFrame:
         """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""

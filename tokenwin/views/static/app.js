@@ -1,6 +1,7 @@
 // The explorer: holds the view, and keeps the controls, the overview and the reader in step with it.
 
 import { axisOf } from "./bins.js";
+import { Branches } from "./branches.js";
 import { accuracyOf } from "./card.js";
 import { Controls } from "./controls.js";
 import { count, element, number, tooltipIn, visible } from "./dom.js";
@@ -63,6 +64,7 @@ export class App {
       this.failure,
       element("main", "", this.overview.pane, this.reader.pane),
     );
+    this.branches = new Branches(this);
     this.resizes = new ResizeObserver(() => this.change({}));
     this.resizes.observe(this.overview.frame);
   }
@@ -87,6 +89,19 @@ export class App {
       this.root.setAttribute("aria-busy", "false");
     })();
     return this.rendering;
+  }
+
+  /** Take up a run that has gained a pair, and forget all that was fetched. @param {Manifest} manifest */
+  reopen(manifest) {
+    Object.assign(this.manifest, manifest);
+    Object.assign(this.source, this.source.renewed?.());
+    this.grid = cached(KEPT_GRIDS, async (/** @type {string} */ key) => this.source.grid(JSON.parse(key)));
+    this.drawn = "";
+    const old = this.controls;
+    this.controls = new Controls(this.manifest, old.change);
+    for (const part of /** @type {const} */ (["bar", "search", "theme"]))
+      old[part].replaceWith(this.controls[part]);
+    if (this.reader.shown) this.reader.shown.open.row = -1;
   }
 
   /** Report a failure that no later drawing fixes. @param {any} error */
@@ -130,6 +145,7 @@ export class App {
     const row = manifest.rollouts.rollout.indexOf(view.rollout);
     const opens = row >= 0 && this.reader.pane.hidden;
     await this.reader.show(row, view, theme);
+    await this.branches.show(view);
     if (opens) await painted(); // show the text first; the heatmap then narrows beside it
     if (manifest.pairs[view.pair]?.mean.length === 0) {
       // Not beside the grid, or Python would work out this pair's loss twice.
@@ -188,6 +204,7 @@ export class App {
       p: () => this.reader.stepDisagreement(-1),
       "]": () => this.reader.stepTurn(1, this.view),
       "[": () => this.reader.stepTurn(-1, this.view),
+      ...this.branches.keys,
       "/": () => search.focus(),
       Escape: () => this.change({ rollout: -1 }),
     };
@@ -210,6 +227,7 @@ export class App {
   }
 
   close() {
+    this.branches.close();
     this.resizes.disconnect();
     this.reader.shown?.text.close();
     Plotly.purge(this.overview.plot);

@@ -40,6 +40,7 @@ export function fileSource(manifest) {
   return {
     tokens,
     outline: async (pair) => manifest.pairs[pair],
+    branches: (row) => readBlock(`branches-${row}`),
     grid: async (question) => binValues(await everything(0), question, manifest.segments),
     async details(row) {
       const { block, index } = (await places)[row];
@@ -59,6 +60,9 @@ export function fileSource(manifest) {
 export function remoteSource(manifest, send) {
   const ask = async (/** @type {object} */ question) => unpack(await send(question));
   return {
+    ask,
+    renewed: () => remoteSource(manifest, send),
+    branches: (row) => ask({ type: "branches", row }),
     grid: ask,
     outline: (pair) => ask({ type: "outline", pair }),
     tokens: cached(

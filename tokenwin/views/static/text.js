@@ -20,6 +20,8 @@ export class ColouredText {
     this.scroller = scroller;
     this.paint = paint;
     this.selected = -1;
+    /** By position: where continuations start, and the turning points. @type {Map<number, string>} */
+    this.marks = new Map();
     this.paragraphs = paragraphsOf(tokens, Math.max(scroller.clientWidth / CHARACTER_WIDTH, 20));
     this.box = element("div", "tw-text", ...this.paragraphs.map(({ box }) => box));
     const byBox = new Map(
@@ -117,6 +119,7 @@ export class ColouredText {
       span.classList.add("tw-turn");
     }
     if (paint.matched?.subarray(start, end).includes(1)) span.classList.add("tw-match");
+    for (let i = start; i < end; i++) if (this.marks.has(i)) span.classList.add(`tw-${this.marks.get(i)}`);
     if (start === this.selected) span.classList.add("tw-selected");
     if (code === TOOL || (paint.only >= 0 && code !== paint.only)) {
       span.classList.add("tw-aside");
