@@ -22,7 +22,7 @@ FUNCTIONS = {
     "compare_chart": "comparison, metric='accuracy'",
     "contrast_chart": "run",
     "delta_chart": "run, tie=0.05",
-    "explore": "run, n_bins=200, *, align=None, tie=0.05",
+    "explore": "run, n_bins=200, *, align=None, tie=0.05, session=None",
     "findings": "run, tie=0.05, *, include_misaligned=False",
     "from_arrays": (
         "token_ids, student_logprobs, teacher_logprobs, *, tokenizer=None, rewards=None, mask=None, "
@@ -81,7 +81,7 @@ FLAGS = {
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "
         "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above --loss "
-        "--minus"
+        "--minus --student --teacher --reward --config"
     ),
     **dict.fromkeys(
         ("report", "compare"),

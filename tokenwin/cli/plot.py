@@ -81,8 +81,11 @@ def plot(
             "Serve a live page, where this model scores your hints. Repeat it for several.", metavar="MODEL"
         ),
     ] = None,
+    reward: Annotated[
+        str | None, _option("For a live page: the function that the run was graded with.", metavar="MODULE:F")
+    ] = None,
     config: Annotated[
-        Path | None, _option("A TOML file of `score`, for a live page's models, reward and limits.")
+        Path | None, _option("For a live page: a TOML file of `score`, with its models and limits.")
     ] = None,
 ) -> None:
     """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
@@ -99,6 +102,8 @@ def plot(
     if show_last_k_tokens and show_first_k_tokens:
         raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
     is_live = bool(student or teacher or config)
+    if reward and not is_live:
+        raise InputError("--reward grades a live page's continuations. Name the --student too.")
     if is_live and serve is False:
         raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
     serving = is_live or (port is not None if serve is None else serve)
@@ -127,9 +132,8 @@ def plot(
         if is_live:
             from tokenwin.scoring.session import connect
 
-            session = stack.enter_context(
-                connect(student=student, teachers=teacher or (), tokenizer=tokenizer, config=config)
-            )
+            given: dict[str, Any] = {"teachers": teacher or None, "reward": reward, "config": config}
+            session = stack.enter_context(connect(student=student, tokenizer=tokenizer, **given))
             live = stack.enter_context(_live(run, session, whole, None if use_sample else source))
         explorer = Explorer(run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes, live=live)
         if target:

@@ -39,7 +39,7 @@ def grown(contents: Contents, worked: Sequence[Rollout]) -> Contents:
 
 
 def add_to_file(path: Path, worked: Sequence[Rollout], opened: Contents) -> None:
-    """The file is read again, as another command may have added to it. If there is none, `opened` starts it."""
+    """It is read again, as another command may have added to it. If there is none, `opened` starts it."""
     with files.locked(path):
         contents = Contents.of(store.index(path)) if path.exists() else opened
         store.write(grown(contents, worked).index, path)

@@ -1,4 +1,4 @@
-"""What the explorer is told about stored continuations. static/branches.d.ts declares the same shapes."""
+"""What the explorer is told about stored continuations. static/branch-types.d.ts has the same shapes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -20,7 +20,7 @@ from tokenwin.text.plain_hint import PlainHint
 from tokenwin.views import branches
 from tokenwin.views.additions import grown
 
-MAX_SAMPLES, MIN_BUDGET, MAX_BUDGET = 64, 64, 2048
+MAX_SAMPLES, MIN_BUDGET, MAX_BUDGET = 64, 16, 2048
 MAX_HINT_CHARACTERS, MAX_HINTS = 8000, 100
 LIMITS = {"samples": [1, MAX_SAMPLES], "budget": [MIN_BUDGET, MAX_BUDGET], "characters": MAX_HINT_CHARACTERS}
 # A session may have been opened with these, for a job of its own.
