@@ -34,7 +34,7 @@ PROBLEMS = [{"problem": f"What is 8 plus 12? ({i})", "answer": "20"} for i in ra
 @pytest.fixture(scope="module")
 def model(tiny_tokenizer):
     """It goes wrong in the run. Continued, it is right unless it has already written the "*"."""
-    wrong, right = (encode(tiny_tokenizer, text + EOS) for text in (WRONG, RIGHT))
+    pieces = [decode(tiny_tokenizer, [token]) for token in encode(tiny_tokenizer, WRONG)]
 
     def script(prompt):
         said = decode(tiny_tokenizer, prompt).rpartition("assistant\n")[2]
@@ -42,7 +42,7 @@ def model(tiny_tokenizer):
         return encode(tiny_tokenizer, text[len(said) :] + EOS)
 
     with FakeSGLang(tiny_tokenizer, script=script) as server:
-        server.knows, server.slip = False, next(i for i, token in enumerate(wrong) if token != right[i])
+        server.knows, server.slip = False, pieces.index("*")
         yield server
 
 
@@ -80,8 +80,8 @@ def finish(explorer, **work):
 
 
 @contextlib.contextmanager
-def saving(session, path, view=lambda run: run):
-    whole = tw.load(path)
+def saving(session, path, view=lambda run: run, tokenizer=None):
+    whole = tw.load(path, tokenizer)
     with _live(view(whole), session, whole, path) as live:
         yield Explorer(live.run, title="run", n_bins=9, align=None, tie=0.05, notes=[], live=live)
 
@@ -217,7 +217,7 @@ def test_the_widget_offers_the_grown_run_as_the_same_view(scored, session):
     for row in (1, 2):
         finish(widget._explorer, type="hint", row=row, text="Add.")
     for _ in range(2):
-        finish(widget._explorer, type="continue", row=1, position=2, samples=1)
+        finish(widget._explorer, type="continue", row=1, position=21, samples=1)
     tokens = widget.run.tokens().query("context == 'hint_1'").dropna(subset="delta")
     assert (list(tokens["rollout"]), contexts(widget.run)) == ([1] * 4 + [2] * 4, ["answer_only", "hint_1"])
     assert tokens["loss"].notna().all()
@@ -251,10 +251,12 @@ def test_work_that_its_file_cannot_take_goes_to_a_copy(scored, session, path):
     assert (len(tw.load(path)), contexts(tw.load("run-live.parquet"))[-1]) == (1, "hint_1")
 
 
-def test_another_programs_file_is_left_alone(session, path):
+def test_another_programs_file_is_left_alone(session, path, tiny_tokenizer):
     log, row = path.with_name("log.jsonl"), json.dumps({"prompt": "Why?", "response": "The sum is 20."})
     log.write_text(row)
-    with saving(session, log, lambda run: run) as explorer:
+    with saving(session, log) as explorer:
+        assert "lacks the student's own tokens" in finish(explorer, type="hint", row=0, text="Add.")["outcome"]
+    with saving(session, log, tokenizer=tiny_tokenizer) as explorer:
         state = finish(explorer, type="hint", row=0, text="Add.")
     assert log.read_text() == row
     assert state["saved"] == "log-live.parquet", state

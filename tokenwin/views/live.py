@@ -14,6 +14,7 @@ from typing import Annotated, Any, Protocol
 import msgspec
 
 from tokenwin.errors import Cancelled, InputError, TokenwinError, count, gist
+from tokenwin.run.contents import rescoring
 from tokenwin.run.records import Detail, Entry, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.plain_hint import PlainHint
@@ -195,6 +196,8 @@ class Live:
             top_logprobs=self.run.contents.provenance.settings.top_logprobs or 0,
         )
         record = _whole(run, entry)
+        if record.n_tokens != entry.n_tokens:
+            raise InputError(f"This rollout lacks the student's own tokens. Add them first: {rescoring()}")
         reasons = [record.why_missing(score.pair) for score in record.scores if score.context == name]
         if all(reasons):
             raise TokenwinError(
