@@ -1,4 +1,7 @@
-"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown."""
+"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown.
+
+The weight that each kind of evidence gets follows docs/reward-slope-trial.md.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
@@ -7,11 +10,12 @@ import numpy as np
 
 from tokenwin.analysis import caveats, outcome, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
+from tokenwin.analysis.branches import agreement, all_pivots
 from tokenwin.analysis.findings import Findings, is_null, step_of
-from tokenwin.analysis.metrics import lead_over
 from tokenwin.analysis.sums import NO_HINT
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
+from tokenwin.text.arrays import Floats
 
 _LITTLE = 0.1  # a whole step that moves the reward by less than this many of its standard deviations
 _MOST_TIMES_MORE = 100  # beyond it, the measured size is itself mostly noise
@@ -26,9 +30,10 @@ _CONTROL_WORDS = {
 class Effect(Enum):
     """Of a step towards one teacher and context on the reward."""
 
-    HELPS = "helps"
-    COPIES = "copies answer"
-    HARMS = "harms"
+    HELPS = "promising"
+    WEAKER = "answers worse"
+    COPIES = "on the answer"
+    HARMS = "harmful"
     LITTLE = "little effect"
     UNCLEAR = "cannot tell"
     NO_SIGNAL = "no signal"
@@ -42,20 +47,35 @@ _FINDINGS = {"reward_rises": Effect.HELPS, "reward_falls": Effect.HARMS, "copies
 class Answer:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._sums, self._of = findings, findings.sums, findings.figures
+        # Pairs are ranked on the rollouts that all of them have scored.
+        known = [np.isfinite(table["step"]) for table in self._sums.tables.values()]
+        self._shared = np.all([rows for rows in known if rows.any()], axis=0)
+        self._better = {
+            pair.teacher: pair
+            for rule, pair in findings.held
+            if rule.name == "teacher_better" and pair.context == NO_HINT
+        }
         self.effects = {pair: self._effect(pair) for pair in self._sums.run.contents.pairs}
         self.leads = self._ranked(
-            Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN
+            *(Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.WEAKER),
+            *(Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN),
         )
+        if Effect.HELPS not in self.effects.values():
+            self.leads.sort(key=lambda pair: pair.teacher not in self._better)
 
     def sentences(self) -> list[str]:
         """A paragraph for each thing that is said."""
         if not self.effects:
             return []
+        is_promising = bool(self._ranked(Effect.HELPS))
         parts = [
-            self._best() if self._ranked(Effect.HELPS) else self._without_slope(),
+            self._best() if is_promising else self._better_model(leads=True),
+            self._better_model(leads=False) if is_promising else self._without_slope(),
+            self._weaker(),
             self._copies(),
             self._harms(),
             self._hint(),
+            self._turning_points(),
             self._undecided(),
             self._limits(),
         ]
@@ -69,22 +89,30 @@ class Answer:
             return Effect.NO_SIGNAL
         for name, effect in _FINDINGS.items():
             if self._findings.has(name, pair):
-                return effect
+                is_weaker = effect is Effect.HELPS and self._findings.has("teacher_worse", pair)
+                return Effect.WEAKER if is_weaker else effect
         if np.isnan((found := of("reward_slope")).value):
             return Effect.UNKNOWN
-        loss, rollouts = self._sums.signal.loss, self._sums.rollouts
+        loss = self._sums.signal.loss
         reach = 4 * self._sums.signal.scale if loss and loss.kind == "divergence" else 1  # of a whole step
-        little = _LITTLE * reach * rollouts["reward"][rollouts["rewarded"]].std()
+        little = _LITTLE * reach * slope.spread_of_rewards(of.totals)
         return Effect.LITTLE if -little < found.low and found.high < little else Effect.UNCLEAR
 
     def _ranked(self, *effects: Effect) -> list[Pair]:
-        """Effect by effect, the steepest first."""
-        return [
-            pair
-            for effect in effects
-            for pair in sorted(self.effects, key=lambda p: -np.nan_to_num(self._of[p]("reward_slope").value))
-            if self.effects[pair] is effect
-        ]
+        """Effect by effect. First those whose model is better with no hint, and then the steepest."""
+
+        def rank(pair: Pair) -> tuple[bool, float]:
+            steepness = slope.estimate(self._of[pair].totals, self._learnable(pair)).value
+            return pair.teacher not in self._better, -np.nan_to_num(steepness)
+
+        ordered = sorted(self.effects, key=rank)
+        return [pair for effect in effects for pair in ordered if self.effects[pair] is effect]
+
+    def _learnable(self, pair: Pair) -> Floats:
+        """Each rollout's step, without the final answer where a hint may have given it away."""
+        table = self._sums.tables[pair]
+        steps = table["step"] - (0 if pair.context == NO_HINT else table["step answer"])
+        return np.where(self._shared, steps, np.nan) if self._shared.any() else steps
 
     def _change(self, pair: Pair, teacher: str) -> str:
         figure = slope.per_step(self._of[pair]("reward_slope"))
@@ -93,12 +121,16 @@ class Answer:
     def _best(self) -> Iterator[str]:
         best, *others = self._ranked(Effect.HELPS)
         of, tests = self._of[best], len(others) * (len(others) + 1) // 2
+        others = [
+            other for other in others if (other.teacher in self._better) == (best.teacher in self._better)
+        ]
         rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
         alone = len(self.leads) == 1
-        yield f"{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
+        net = f"Net of {control}, " if (control := self._sums.signal.control) else ""
+        yield f"{net}{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
         if best.context != NO_HINT:
             if np.isnan(of("reward_slope_answer").value):
-                yield "No rollout marks a final answer, so this may include copying one from a hint."
+                yield "No final answer is marked among these tokens, so this may include copying one."
             else:
                 before = slope.per_step(of("reward_slope_reasoning"))
                 yield f"Of that, {before} comes before the final answer."
@@ -108,20 +140,22 @@ class Answer:
                 yield f"Picked on half of the problems, the best gives {slope.per_step(fresh)} on the rest."
         elif others:
             lead = slope.per_step(self._lead(best, others[0]))
-            yield f"It leads {others[0]}, which helps too, by {lead}."
+            hinted = any(pair.context != NO_HINT for pair in (best, others[0]))
+            aside = ", leaving out a final answer that a hint may give" if hinted else ""
+            yield f"It leads {others[0]} by {lead}{aside}."
         own, free = of("reward_alignment").value, self._of[STUDENT_PAIR]("sharpening_alignment").value
         if not np.isnan(own + free):
             yield (
-                f"Its alignment with reward is {own:+.2f}, {'against' if own > free else 'but it is'} "
+                f"Its alignment with reward is {own:+.2f}, {'but it is' if free > own + 0.01 else 'against'} "
                 f"{free:+.2f} for only making the student surer of itself, which needs no teacher."
             )
 
     def _lead(self, pair: Pair, other: Pair) -> Estimate:
-        return lead_over(self._sums.tables[other]["step"]).estimate(self._of[pair].totals)
+        return slope.estimate(self._of[pair].totals, self._learnable(pair) - self._learnable(other))
 
     def _picked_on_half(self, pairs: Sequence[Pair]) -> Estimate | None:
         """The highest of several figures is too high on average. None if both halves pick the first."""
-        each = np.array([slope.per_problem(self._of[p].totals, self._sums.tables[p]["step"]) for p in pairs])
+        each = np.array([slope.per_problem(self._of[p].totals, self._learnable(p)) for p in pairs])
         each = each[:, ~np.isnan(each).any(0)]
         one, other = each[:, ::2], each[:, 1::2]
         if not other.size or not any(picks := (one.mean(1).argmax(), other.mean(1).argmax())):
@@ -133,9 +167,9 @@ class Answer:
         if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
             yield f"There is nothing to learn from {_listed(quiet)}: every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
-            if len(self._ranked(Effect.COPIES, Effect.HARMS, Effect.LITTLE, Effect.UNCLEAR)) > 1:
+            if len(self.leads) > 1 and not self._ranked(Effect.WEAKER):
                 beyond = ", other than on the final answer" if self._ranked(Effect.COPIES) else ""
-                yield f"No teacher and context is shown to raise the reward{beyond}."
+                yield f"No teacher's push is shown to raise the reward{beyond}."
             return
         measure, name, finding = (
             ("rank_correlation", "rank correlation", "favours_high_reward")
@@ -153,16 +187,43 @@ class Answer:
         elif any(not np.isnan(self._of[pair](measure).low) for pair in unknown):
             yield "No teacher is shown to rank the rollouts better than their length or their log-prob do."
 
-    def _copies(self) -> Iterator[str]:
-        if pairs := self._ranked(Effect.COPIES):
-            there, before = (self._of[pairs[0]](f"reward_slope_{part}") for part in ("answer", "reasoning"))
-            yield (
-                f"{pairs[0]} gains only on the final answer, as a teacher does that copies it from a hint: "
-                f"{step_of(self._sums.signal, 'it')} changes expected reward by {slope.per_step(there)} there"
-                + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
+    def _better_model(self, *, leads: bool) -> Iterator[str]:
+        for pair in sorted(self._better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)[:1]:
+            is_best = leads and self.effects[pair] is not Effect.HARMS
+            opening = (
+                f"{pair.teacher} looks best: with no hint it" if is_best else f"With no hint, {pair.teacher}"
             )
-            if pairs[1:]:
-                yield f"The same holds for {_listed(pairs[1:])}."
+            yield f"{opening} answers better than the student, {self._accuracies(pair)}."
+
+    def _weaker(self) -> Iterator[str]:
+        if weaker := self._ranked(Effect.WEAKER):
+            yield (
+                f"{weaker[0]} points towards reward, but it answers worse than the student, "
+                f"{self._accuracies(weaker[0])}, so training towards it may well do harm."
+            )
+            if weaker[1:]:
+                yield f"The same holds for {_listed(weaker[1:])}."
+
+    def _accuracies(self, pair: Pair) -> str:
+        return "{:.0%} right against {:.0%}".format(
+            *(self._of[pair](f"{n}accuracy").value for n in ("teacher_", ""))
+        )
+
+    def _copies(self) -> Iterator[str]:
+        if not (pairs := self._ranked(Effect.COPIES)):
+            return
+        there, before = (self._of[pairs[0]](f"reward_slope_{part}") for part in ("answer", "reasoning"))
+        is_open = before.high > there.value / 2
+        yield (
+            f"{pairs[0]} gains {'' if is_open else 'only '}on the final answer, which a teacher can copy "
+            f"from its hint: {step_of(self._sums.signal, 'it')} changes expected reward by "
+            f"{slope.per_step(there)} there"
+            + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
+        )
+        if is_open:
+            yield "Whether its reasoning gains too cannot be told from so few rollouts."
+        if pairs[1:]:
+            yield f"The only clear gain is on the answer for {_listed(pairs[1:])} as well."
 
     def _harms(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.HARMS)[::-1]:
@@ -173,8 +234,11 @@ class Answer:
     def _hint(self) -> Iterator[str]:
         """Of the most promising pair that has controls, and of the one whose hint tells the most."""
         for pair in self.leads:
-            if gains := list(self._net_gains(pair)):
+            if gains := list(self._net_gains(pair, "net_reward_slope")):
                 yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
+                if not np.isnan(self._of[pair]("reward_slope_answer").value):
+                    before = ", and ".join(self._net_gains(pair, "net_reward_slope_reasoning"))
+                    yield f"Before the final answer, which a teacher can copy, it adds {before}."
                 break
         aurocs = {
             (pair, rule.control): self._of[pair]("net_auroc", rule.control)
@@ -189,14 +253,35 @@ class Answer:
                 f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
             )
 
-    def _net_gains(self, pair: Pair) -> Iterator[str]:
+    def _net_gains(self, pair: Pair, metric: str) -> Iterator[str]:
         of = self._of[pair]
         for control in self._sums.controls_of(pair):
             # Against the student itself, all that was said of the pair is the hint's doing.
             is_student = is_null(Pair(pair.teacher, control), self._sums.run)
-            if not (is_student or np.isnan((net := of("net_reward_slope", control)).low)):
-                doubt = "" if of.is_clear("net_reward_slope", 0, control) else " (which may be chance)"
+            if not (is_student or np.isnan((net := of(metric, control)).low)):
+                doubt = "" if of.is_clear(metric, 0, control) else " (may be chance)"
                 yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
+
+    def _turning_points(self) -> Iterator[str]:
+        contents = self._sums.run.contents
+        if not (found := all_pivots(contents)):
+            return
+        largest = max(found, key=lambda pivot: abs(pivot.change))
+        yield (
+            f"Continuations confirm {count(len(found), 'turning point')}. In rollout {largest.rollout}, "
+            f"position {largest.position} takes the student's success from {largest.before.share:.0%} to "
+            f"{largest.after.share:.0%}."
+        )
+        each = {pair: agreement(contents, found, pair, self._sums.tie) for pair in self.leads}
+        parts = [
+            f"{pair} at {own.right_way}{f' of {own.n}' if own.n < len(found) else ''} "
+            f"({own.by_chance:.1f} by chance)"
+            + (", which is more than chance" if own.p_value * len(each) <= 0.05 else "")
+            for pair, own in each.items()
+            if own.n
+        ]
+        if parts:
+            yield f"Each pushes the right way at this many: {'; '.join(parts)}."
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):
@@ -207,7 +292,8 @@ class Answer:
             if little[1:]:
                 yield f"The same holds for {_listed(little[1:])}."
         if unclear := self._ranked(Effect.UNCLEAR):
-            yield f"Cannot tell whether {_listed(unclear, 'or')} helps or harms. {self._needed(unclear)}"
+            yield f"Cannot tell whether {_listed(unclear, 'or')} points towards reward or away."
+            yield self._needed(unclear)
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
             whom = _listed(unknown, "or") if some else "a teacher"
@@ -241,9 +327,13 @@ class Answer:
         sloped = [pair for pair in self.effects if not np.isnan(self._of[pair]("reward_slope").low)]
         if not sloped:
             return
-        yield "A slope holds where the student stands now. It is no forecast of training."
-        for caveat in caveats.of_slope(self._sums, sloped[0]):
-            yield f"Here it is {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
+        yield (
+            "A slope holds where the student stands now, and is no forecast of training: in a small trial, "
+            "many teachers with a positive slope still did harm. Use it to choose what to try in a short run."
+        )
+        for i, caveat in enumerate(caveats.of_slope(self._sums, sloped[0])):
+            opening = "It is also" if i else "Here the slope is"
+            yield f"{opening} {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
         n, enough = self._of[sloped[0]]("reward_slope").n_problems, caveats.ENOUGH_PROBLEMS
         if n < enough:
             yield f"From {count(n, 'problem')} its interval can be too narrow: use {enough} or more."

@@ -122,6 +122,8 @@ class Metric:
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
         if any(unjudged[who] for who in self.judges):
             return NOT_PASS_OR_FAIL
+        if self.without in (_TOP, _CHOSEN_IDS) and sums.run.contents.is_from_arrays:
+            return "needs both models' logits"
         if self.without == _GRADED_SAMPLES and verdicts.has_rewards:
             return _SAMPLES if not sums.tables[pair]["own.n"].any() else "none of its own answers was graded"
         if self.question == OUTCOME and not verdicts.has_rewards and not verdicts.has_column:
@@ -256,8 +258,10 @@ def against(control: str) -> dict[str, Metric]:
     moved, apart = (per(f"{group}.{name}", f"{group}.own") for name in ("theirs", "apart"))
     ranked = _auroc("net_auroc", lambda t: outcome.auroc(t, formulas.net_means(t, group)))
     net = _slope("net_reward_slope", lambda t: t.table[f"{group}.step"], without, HINT)
+    before = _slope("net_reward_slope_reasoning", lambda t: t.table[f"{group}.reasoning"], without, HINT)
     return _by_name(
         replace(net, needs=group),
+        replace(before, needs=group),
         replace(ranked, question=HINT, needs=group, without=f"{_BOTH}, on which the two contexts differ"),
         Metric("contrast", HINT, Unit.SIGNED, mean(group), without, group),
         Metric("abs_contrast", HINT, Unit.SIGNED, per(f"{group}.abs", f"{group}.n"), without, group),
