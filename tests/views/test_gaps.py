@@ -32,7 +32,7 @@ def test_unscored_probability_zero_missing_and_misaligned_enter_no_mean(page, tm
     expect(explorer.hover(0, 0)).to_contain_text("without 3 unscored or of probability zero")
     for note in (MISSING_REASON, "Misaligned: shifted by 3"):
         explorer.press("j", "n")
-        assert note in explorer.text(".tw-intro")
+        assert note in explorer.text(".tw-notes")
         assert page.locator(".tw-unscored").count() == 4
     explorer.set(finish="length")  # which leaves only grey
     explorer.press("Escape")
@@ -59,7 +59,7 @@ def test_without_token_texts_the_response_is_whole_and_uncoloured(page, tmp_path
     assert explorer.labels() == ["", "", "t1", "t2"]
     explorer.click(0, 1)
     assert explorer.text(".tw-plain") == "<b>Two words"
-    assert "--tokenizer" in explorer.text(".tw-intro")
+    assert "--tokenizer" in explorer.text(".tw-notes")
     assert (explorer.text(), explorer.colours()) == ("", ["red", "blue"])
     assert explorer.text(".tw-card .tw-facts") == "position 1 (−1) · response"
     explorer.set(search="two w")
@@ -70,7 +70,7 @@ def test_a_run_of_empty_responses(page, tmp_path):
     explorer = Driver(page, write(run(rollout(0, []), rollout(1, [])), tmp_path / "page.html", n_bins=2))
     explorer.click(1, 0)
     explorer.press("n", "ArrowRight")
-    assert "This response is empty." in explorer.text(".tw-intro")
+    assert "This response is empty." in explorer.text(".tw-notes")
     explorer.set(window="last")
     assert explorer.rows() == [0, 1]
     expect(page.locator(".tw-failure")).to_be_hidden()

@@ -190,7 +190,7 @@ def test_the_wording_names_the_control_as_text_and_says_why_it_is_missing(page, 
         ["minus <b>x</b>", "−2.000", "13.5%", ""],
     ]
     explorer.press("j")
-    assert f"No scores from the control, teacher / <b>x</b>: {MISSING_REASON}" in explorer.text(".tw-intro")
+    assert f"No scores from the control, teacher / <b>x</b>: {MISSING_REASON}" in explorer.text(".tw-notes")
 
 
 def test_a_pair_without_top_tokens_is_unscored_and_the_page_names_the_command(page, tmp_path):

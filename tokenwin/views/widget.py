@@ -1,8 +1,10 @@
 """The explorer as a notebook widget. Importing this needs anywidget."""
 
-from typing import Any
+import zlib
+from typing import Any, ClassVar
 
 import anywidget
+import ipywidgets
 import pandas as pd
 import traitlets
 
@@ -21,14 +23,28 @@ def _module() -> str:
     return f"const Plotly = (() => {{ {plotly} }})();\n{explorer}\n"
 
 
+class _Shared(ipywidgets.Widget):
+    """Holds the explorer's code once for a kernel, and carries answers. static/loader.js says why."""
+
+    _latest: ClassVar["_Shared | None"] = None
+    code = traitlets.Bytes().tag(sync=True)
+
+    @classmethod
+    def get(cls) -> "_Shared":
+        if cls._latest is None or cls._latest.comm is None:  # closed
+            cls._latest = cls(code=zlib.compress(_module().encode(), 1))
+        return cls._latest
+
+
 class ExplorerWidget(anywidget.AnyWidget):
-    _esm = _module()
+    _esm = f"{bundle.script('loader')}export default tokenwin.loader;"
+    _shared = traitlets.Instance(_Shared).tag(sync=True, **ipywidgets.widget_serialization)
     _css = bundle.style()
     _opening = traitlets.Bytes().tag(sync=True)
     _selected = traitlets.Dict().tag(sync=True)  # written by the page
 
     def __init__(self, explorer: Explorer) -> None:
-        super().__init__(_opening=explorer.opening(can_ask=True))
+        super().__init__(_opening=explorer.opening(can_ask=True), _shared=_Shared.get())
         self._explorer = explorer
         self.on_msg(self._answer)
 
@@ -57,7 +73,11 @@ class ExplorerWidget(anywidget.AnyWidget):
         )
 
     def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        if message["id"] == "code":
+            self.send({"id": "code"}, [self._shared.code])
+            return
+        send = self._shared.send if message.get("shared") else self.send
         try:
-            self.send({"id": message["id"]}, [self._explorer.answer(message["question"])])
+            send({"id": message["id"]}, [self._explorer.answer(message["question"])])
         except InputError as error:
-            self.send({"id": message["id"], "error": str(error)})
+            send({"id": message["id"], "error": str(error)})

@@ -3,20 +3,27 @@
 import { axisOf } from "./bins.js";
 import { accuracyOf } from "./card.js";
 import { Controls } from "./controls.js";
-import { count, element, number, tooltipIn, visible } from "./dom.js";
+import { button, count, element, number, tooltipIn, visible } from "./dom.js";
+import { keyList } from "./help.js";
 import { Overview } from "./overview.js";
 import { Reader } from "./reader.js";
-import { orderRows } from "./rows.js";
+import { orderRows, zoomedRows } from "./rows.js";
 import { cached } from "./sources.js";
 import { measureOf } from "./values.js";
-import { changed } from "./view.js";
+import { changed, pairsIn } from "./view.js";
+import { NO_ZOOM, zoomAcross, zoomDown } from "./zoom.js";
 
 const KEPT_GRIDS = 12;
+const PATIENCE = 2000; // milliseconds
+
+/** An answer that is late, but may still come. */
+class Overdue extends Error {}
 
 export class App {
   /**
    * @param {HTMLElement} root @param {Opening} opening @param {Source} source @param {View} view
-   * @param {{shown: (app: App) => void, prefersDark: () => boolean}} home the file, the server or the notebook
+   * @param {{shown: (app: App) => void, prefersDark: () => boolean, waiting: string}} home
+   *   the file, the server or the notebook, with what to say when it is slow
    */
   constructor(root, opening, source, view, home) {
     const { manifest } = opening;
@@ -32,11 +39,16 @@ export class App {
     this.stale = false;
     this.drawn = "";
     this.lasting = null;
+    this.overdue = 0; // answers
+    this.waiting = false; // whether the view lacks one of them
     const first = keyOf(opening.question);
     this.grid = cached(KEPT_GRIDS, async (/** @type {string} */ key) =>
       key === first ? opening.grid : source.grid(JSON.parse(key)),
     );
     this.source = source;
+    this.outline = cached(KEPT_GRIDS, async (/** @type {number} */ pair) => {
+      manifest.pairs[pair] = await source.outline(pair);
+    });
     this.found = cached(4, async (/** @type {string} */ text) => (text ? source.search(text) : null));
 
     const change = (/** @type {Partial<View>} */ changes) => void this.change(changes);
@@ -48,6 +60,8 @@ export class App {
     this.totals = element("span", "tw-muted");
     this.failure = element("p", "tw-note tw-failure");
     this.failure.hidden = true;
+    this.failure.setAttribute("role", "alert");
+    this.keys = keyList(manifest);
     root.append(
       element(
         "header",
@@ -57,7 +71,9 @@ export class App {
         this.totals,
         this.controls.search,
         this.controls.theme,
+        button("Keys", "Show or hide the keys (?)", () => this.keys.toggleAttribute("hidden")),
       ),
+      this.keys,
       this.controls.bar,
       ...manifest.notes.map((note) => element("p", "tw-note", visible(note))),
       this.failure,
@@ -72,6 +88,7 @@ export class App {
     this.view = changed(this.view, changes);
     this.stale = true;
     this.root.setAttribute("aria-busy", "true");
+    this.hideOtherPairs();
     this.rendering ??= (async () => {
       while (this.stale) {
         this.stale = false;
@@ -84,9 +101,43 @@ export class App {
         if (focused && !focused.getClientRects().length) this.root.focus({ preventScroll: true });
       }
       this.rendering = null;
-      this.root.setAttribute("aria-busy", "false");
+      this.root.setAttribute("aria-busy", String(this.waiting));
     })();
     return this.rendering;
+  }
+
+  /** The menus name a new pair at once, so the old one's colours must not stay while the new ones are fetched. */
+  hideOtherPairs() {
+    const differs = (/** @type {View | undefined} */ shown) =>
+      shown !== undefined &&
+      String(pairsIn(shown, this.manifest)) !== String(pairsIn(this.view, this.manifest));
+    this.overview.pane.classList.toggle("tw-outdated", differs(this.overview.drawn?.view));
+    this.reader.pane.classList.toggle("tw-outdated", differs(this.reader.shown?.view));
+  }
+
+  /**
+   * Stops waiting for a late answer, so that the page goes on working, and draws again when it comes.
+   * @template T @param {Promise<T>} answer one that is remembered, or it would be asked for again @returns {Promise<T>}
+   */
+  patiently(answer) {
+    return new Promise((resolve, reject) => {
+      const giveUp = async () => {
+        reject(new Overdue(this.home.waiting));
+        this.overdue++;
+        const failure = await answer.then(
+          () => null,
+          (error) => error,
+        );
+        this.overdue--;
+        await this.rendering;
+        if (!this.waiting) return; // the view has changed since
+        if (failure === null) return this.change({});
+        this.report(failure);
+        this.root.setAttribute("aria-busy", "false");
+      };
+      const timer = setTimeout(giveUp, this.overdue ? 100 : PATIENCE);
+      answer.then(resolve, reject).finally(() => clearTimeout(timer));
+    });
   }
 
   /** Report a failure that no later drawing fixes. @param {any} error */
@@ -97,6 +148,7 @@ export class App {
 
   /** @param {any} error */
   report(error) {
+    this.waiting = error instanceof Overdue;
     this.failure.hidden = error === null;
     this.failure.textContent = error && `${error.message ?? error}`;
   }
@@ -129,20 +181,47 @@ export class App {
 
     const row = manifest.rollouts.rollout.indexOf(view.rollout);
     const opens = row >= 0 && this.reader.pane.hidden;
-    await this.reader.show(row, view, theme);
+    // Each pane shows what it can without the other, and nothing where it cannot.
+    /** @type {unknown[]} */
+    const failures = [];
+    try {
+      if (row >= 0 && row !== this.reader.shown?.open.row) await this.patiently(this.reader.opened(row));
+      await this.reader.show(row, view, theme);
+    } catch (error) {
+      failures.push(error);
+      this.reader.blank(row);
+    }
+    this.hideOtherPairs();
     if (opens) await painted(); // show the text first; the heatmap then narrows beside it
+    try {
+      await this.drawOverview(view, theme);
+    } catch (error) {
+      failures.push(error);
+      this.drawn = "";
+      overview.blank();
+    }
+    this.hideOtherPairs();
+    overview.mark(row, view.token);
+    await this.patiently(overview.label()).catch((error) => failures.push(error));
+    if (failures.length) throw failures.find((error) => error instanceof Overdue) ?? failures[0];
+  }
+
+  /** @param {View} view @param {Theme} theme */
+  async drawOverview(view, theme) {
+    const { manifest, overview } = this;
     if (manifest.pairs[view.pair]?.mean.length === 0) {
       // Not beside the grid, or Python would work out this pair's loss twice.
-      manifest.pairs[view.pair] = await this.source.outline(view.pair);
+      await this.patiently(this.outline(view.pair));
       this.totals.textContent = totalsOf(manifest, view);
     }
     const axis = axisOf(view, manifest);
-    const [grid, found] = await Promise.all([this.gridOf(view), this.found(view.search)]);
-    this.ordered = orderRows(view, manifest, found);
+    this.ordered = orderRows(view, manifest, await this.patiently(this.found(view.search)));
+    this.home.shown(this);
+    const grid = await this.patiently(this.gridOf(view));
     const wanted = () =>
       JSON.stringify([
         { ...view, rollout: 0, token: 0 },
-        mode,
+        theme.paper,
         overview.zooms,
         overview.frame.clientWidth,
         overview.frame.clientHeight,
@@ -154,15 +233,14 @@ export class App {
       await drawing;
       this.drawn = drawn;
     }
-    overview.mark(row);
-    this.home.shown(this);
   }
 
   /** @param {number} by */
   stepRollout(by) {
     const { rollout } = this.manifest.rollouts;
-    const at = this.ordered.indexOf(rollout.indexOf(this.view.rollout));
-    const next = this.ordered[at < 0 ? 0 : at + by];
+    const { rows } = zoomedRows(this.ordered, this.view);
+    const at = rows.indexOf(rollout.indexOf(this.view.rollout));
+    const next = rows[at < 0 ? 0 : at + by];
     return next === undefined ? null : this.change({ rollout: rollout[next] });
   }
 
@@ -170,41 +248,65 @@ export class App {
   async stepMatch(by) {
     await this.rendering;
     if (this.reader.stepMatch(by) || !this.ordered.length) return;
+    const { rows } = zoomedRows(this.ordered, this.view);
     await (this.stepRollout(by) ??
-      this.change({ rollout: this.manifest.rollouts.rollout[this.ordered.at(by > 0 ? 0 : -1) ?? 0] }));
+      this.change({ rollout: this.manifest.rollouts.rollout[rows.at(by > 0 ? 0 : -1) ?? 0] }));
     this.reader.stepMatch(by);
   }
 
   /** @param {KeyboardEvent} event */
   press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const { target, shiftKey } = event;
+    // Some layouts type brackets with AltGr, which counts as Ctrl and Alt.
+    if ((event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph")) return;
+    if (target instanceof HTMLTextAreaElement || event.isComposing) return;
     const { search } = this.controls;
-    const leave = () => this.root.focus({ preventScroll: true });
+    const leave = () => this.overview.frame.focus({ preventScroll: true });
+    const stepMatch = () => this.view.search && this.stepMatch(shiftKey ? -1 : 1);
+    const across = (/** @type {number} */ factor, shift = 0) =>
+      this.change(zoomAcross(this.view, this.manifest, factor, shift));
+    const down = (/** @type {number} */ factor, shift = 0) =>
+      this.change(zoomDown(this.view, this.manifest, this.ordered, factor, shift));
     /** @type {Record<string, () => unknown>} */
     let actions = {
       j: () => this.stepRollout(1),
       k: () => this.stepRollout(-1),
-      n: () => this.reader.stepDisagreement(1),
-      p: () => this.reader.stepDisagreement(-1),
+      n: () => this.reader.stepDisagreement(1, this.view),
+      p: () => this.reader.stepDisagreement(-1, this.view),
       "]": () => this.reader.stepTurn(1, this.view),
       "[": () => this.reader.stepTurn(-1, this.view),
-      "/": () => search.focus(),
-      Escape: () => this.change({ rollout: -1 }),
+      "+": () => across(0.5),
+      "=": () => across(0.5),
+      "-": () => across(2),
+      ">": () => down(0.5),
+      "<": () => down(2),
+      0: () => this.change(NO_ZOOM),
+      "/": () => (search.focus(), /** @type {HTMLInputElement} */ (search).select()),
+      "?": () => this.keys.toggleAttribute("hidden"),
+      Escape: () => (this.keys.hidden ? this.change({ rollout: -1 }) : (this.keys.hidden = true)),
     };
-    if (event.target instanceof HTMLInputElement && event.target.type !== "checkbox") {
-      actions = {
-        Escape: leave,
-        Enter:
-          event.target === search && this.view.search ? () => this.stepMatch(event.shiftKey ? -1 : 1) : leave,
-      };
-    } else if (!(event.target instanceof HTMLSelectElement)) {
+    const typing = target instanceof HTMLInputElement && target.type !== "checkbox";
+    const inMenu = target instanceof HTMLSelectElement;
+    if (typing) {
+      actions = { Escape: leave, Enter: () => (leave(), target === search && stepMatch()) };
+    } else if (shiftKey) {
+      Object.assign(actions, {
+        ArrowRight: () => across(1, 0.25),
+        ArrowLeft: () => across(1, -0.25),
+        ArrowDown: () => down(1, 0.25),
+        ArrowUp: () => down(1, -0.25),
+      });
+    } else if (!inMenu || this.view.rollout >= 0) {
       Object.assign(actions, {
         ArrowRight: () => this.reader.stepToken(1, this.view),
         ArrowLeft: () => this.reader.stepToken(-1, this.view),
       });
     }
+    if (target instanceof Element && !target.closest("a, button, summary, select"))
+      actions.Enter ??= stepMatch;
     if (!Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
+    if (inMenu) leave(); // some browsers change a menu whatever is prevented
     this.tooltip.hide();
     actions[event.key]();
   }

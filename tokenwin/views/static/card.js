@@ -16,7 +16,7 @@ import {
   tokenValues,
   unitAround,
 } from "./values.js";
-import { pairName, pairsIn, scorersIn } from "./view.js";
+import { pairName, pairsIn, scorersIn, shortName } from "./view.js";
 
 const LISTED = 10; // alternatives. Under a loss the pinned card, which can scroll, lists them all
 const ROUGH = 0.1; // a loss that leaves out this much probability is marked
@@ -66,13 +66,24 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
     return [head, element("div", "tw-muted", "The model did not write this token, so it is not scored.")];
 
   const [{ signal }, pairs] = [manifest, pairsIn(view, manifest)];
+  const shifted = manifest.rollouts.misaligned[open.row];
+  if (shifted && !view.misaligned) {
+    const note = 'Misaligned, so the teacher\'s values are left out. "Misaligned too" shows them.';
+    const alone = { ...view, pair: -1, versus: -1 };
+    return [head, scoresOf(open, start, end, alone, manifest), element("div", "tw-muted", note)];
+  }
   const ofSignal = (/** @type {number} */ value) => figureOf(value, signal.word, signal);
   const measure = { pair: view.pair, baseline: -1, metric: signal.word, tie: 0 };
-  const more = DIVERGENCES.flatMap((metric) => {
-    const value = jointValue(tokens, { ...measure, metric }, start, end);
-    return Number.isNaN(value) ? [] : [`${METRIC_NAMES[metric]} ${decimals(value)}`];
+  const divergences = pairs.map((pair) => {
+    const figures = DIVERGENCES.flatMap((metric) => {
+      const value = jointValue(tokens, { ...measure, pair, metric }, start, end);
+      return Number.isNaN(value) ? [] : [`${METRIC_NAMES[metric]} ${decimals(value)}`];
+    }).join(" · ");
+    const whose = [pairs.length > 1 && pairName(manifest, pair), signal.control && "against the student"];
+    return figures && [whose.filter(Boolean).join(" "), figures].filter(Boolean).join(": ");
   });
-  if (signal.control && more.length) more[0] = `against the student: ${more[0]}`;
+  const more = pairs.length > 1 ? [] : divergences.filter(Boolean);
+  const ofFirst = pairs.length > 1 ? "the first pair's " : "";
   if (pairs.length > 1) {
     const difference = jointValue(tokens, { ...measure, baseline: view.versus }, start, end);
     more.unshift(`difference ${signal.loss ? "in push " : ""}${ofSignal(difference)}`);
@@ -81,13 +92,14 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
     more.unshift("one span, as the teacher's tokenizer cuts this text elsewhere");
   else if (pairs.length && end - start > 1) {
     const each = Array.from(tokenValues(tokens, measure, start, end), ofSignal);
-    more.unshift(`${signal.loss ? "pushes" : "deltas"} ${each.join(", ")}`);
+    more.unshift(`${ofFirst}${signal.loss ? "pushes" : "deltas"} ${each.join(", ")}`);
   }
   const notes = pairs.map((pair) => termNotes(open, pair, start, end));
   const alike = pairs.length < 2 || notes.every((note) => note.join("") === "exact");
   const net = signal.loss ? "Delta, loss and push are" : "Delta is";
   return [
     head,
+    ...(shifted ? [element("mark", "", "Misaligned: the teacher's values may belong to other tokens.")] : []),
     scoresOf(open, start, end, view, manifest),
     ...(signal.control ? [element("div", "tw-muted", `${net} the teacher's minus the control's.`)] : []),
     ...notes.slice(0, alike ? 1 : 2).flatMap((note, i) => {
@@ -95,6 +107,7 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
       return note.length ? [element("div", "tw-term", whose, ...note)] : [];
     }),
     element("div", "tw-muted", more.join(" · ")),
+    ...(pairs.length > 1 ? divergences.filter(Boolean).map((line) => element("div", "tw-muted", line)) : []),
     ...alternativesAt(open, start, pinned && signal.loss ? Infinity : LISTED, view, manifest),
   ];
 }
@@ -190,7 +203,7 @@ function alternativesAt({ tokens, alternatives }, position, most, view, manifest
         ),
       );
       const role = pair < 0 ? "student" : pairs.includes(pair) ? "teacher" : "control";
-      const name = pair >= 0 && pairs.length > 1 ? pairName(manifest, pair) : `${role}'s top`;
+      const name = pair >= 0 && pairs.length > 1 ? shortName(manifest, pair, 28) : `${role}'s top`;
       const whose = pair < 0 && pairs.length > 1 ? "1st push" : "push";
       const heading = element("span", "tw-muted tw-clipped", name);
       return element(

@@ -2,7 +2,7 @@
 
 import { element, number } from "./dom.js";
 import { isSigned } from "./values.js";
-import { RANGES, choicesOf, isValid } from "./view.js";
+import { RANGES, choicesOf, isValid, pairName } from "./view.js";
 
 /** @typedef {[name: keyof View, label: string, hint: string, shown?: (view: View, manifest: Manifest) => boolean]} Control */
 
@@ -51,13 +51,13 @@ const GROUPS = [
 ];
 
 /** The hints that depend on the loss and the control. @param {Signal} signal @returns {Record<string, string>} */
-function hintsFor({ control, loss, scale, word, label }) {
+function hintsFor({ control, loss, scale, word }) {
   const base = control ? `its own under ${control}` : "the student's";
   const push = `Push is minus the gradient of ${loss?.name} on the token's logit${control ? `, less that under ${control}` : ""}. `;
   return {
     ...(control && { pair: `Whose log-probs are set against the same teacher's under ${control}` }),
     metric: `${loss ? push : ""}Delta is the teacher's log-prob minus ${base}`,
-    ...(label && { sort: `The order of the rollouts. Most lowered and most raised go by the mean ${word}` }),
+    sort: `The order of the rollouts. Most lowered and most raised go by the whole rollout's mean ${word}`,
     ...(loss && {
       tie: `Deltas within this many nats of 0 are neutral, and pushes within ${number(scale)} times this`,
     }),
@@ -111,6 +111,10 @@ export class Controls {
       name,
       title: name === "reward" ? `${hint}. ${this.manifest.grades.hint}.` : hint,
     });
+    if (input instanceof HTMLSelectElement && ["pair", "versus"].includes(name))
+      for (const option of input.options)
+        if (Number(option.value) in this.manifest.pairs)
+          option.title = pairName(this.manifest, Number(option.value));
     if (name === "search" || name === "theme") input.setAttribute("aria-label", name);
     input.addEventListener("input", () => {
       const value =
@@ -124,6 +128,8 @@ export class Controls {
       const valid = isValid(name, value, this.manifest);
       input.setAttribute("aria-invalid", String(!valid));
       if (valid) this.change({ [name]: value });
+      // Or 5000 would stay at the 500 that was typed on the way.
+      else if (Number(value) > RANGES[name]?.[1]) this.change({ [name]: RANGES[name][1] });
     });
     input.addEventListener("blur", () => this.change({})); // shows the value in use, not what was half typed
     this.inputs.set(name, input);

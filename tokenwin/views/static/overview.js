@@ -1,12 +1,14 @@
 // The overview pane: draws the figure, and turns hovers, clicks and zooms into rollouts and tokens.
 
-import { TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
+import { MAX_BINS, TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
 import { describeRollout } from "./card.js";
 import { button, count, element, number, escaped, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
 import { binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
 import { measureOf, textAt, shownValues } from "./values.js";
+import { sizeWord } from "./view.js";
+import { NO_ZOOM } from "./zoom.js";
 
 const CONFIG = {
   displayModeBar: false,
@@ -29,11 +31,15 @@ export class Overview {
     this.plot = element("div", "tw-plot");
     this.labels = element("div", "tw-labels");
     this.marker = element("div", "tw-marker");
-    this.empty = element("p", "tw-empty", "No rollout passes the filters.");
-    this.frame = element("div", "tw-frame", this.plot, this.labels, this.marker, this.empty);
+    this.cursor = element("div", "tw-cursor");
+    this.empty = element("p", "tw-empty");
+    this.frame = element("div", "tw-frame", this.plot, this.labels, this.marker, this.cursor, this.empty);
+    Object.assign(this.frame, { tabIndex: 0, role: "group", ariaLabel: "Heatmap. Press ? for its keys" });
+    // Plotly stops a click from moving the focus, which would leave the keys with the last control.
+    this.plot.addEventListener("pointerdown", () => this.frame.focus({ preventScroll: true }), true);
     this.legend = element("div", "tw-legend");
     this.status = element("span", "tw-status");
-    this.reset = button("Reset zoom", "Reset zoom", () => change({ from: 0, to: 0, top: 0, bottom: 0 }));
+    this.reset = button("Reset zoom", "Reset zoom (0)", () => change(NO_ZOOM));
     this.pane = element(
       "section",
       "tw-overview",
@@ -43,6 +49,8 @@ export class Overview {
     this.plot.addEventListener("mouseleave", () => this.leave());
     /** @type {{picture: Picture, grid: Grid, view: View, palette: Palette, width: number, height: number} | null} */
     this.drawn = null;
+    this.unlabelled = false;
+    this.marked = -1; // the open row
     this.hovers = 0;
     this.zooms = 0; // each moves Plotly's axes off the cells' edges, even if the view stays the same
     this.listening = false;
@@ -63,11 +71,13 @@ export class Overview {
     this.legend.replaceChildren(
       ...legendOf(palette, view, manifest, perToken ? "" : view.stat === "mean" ? "mean " : "most extreme "),
     );
-    this.status.textContent = statusOf(picture, manifest);
+    this.status.textContent = statusOf(picture, view, manifest);
     this.reset.hidden = view.from === view.to && view.top === view.bottom;
     this.labels.replaceChildren();
-    this.empty.hidden = ordered.length > 0;
-    this.plot.hidden = !this.empty.hidden;
+    this.empty.textContent = whyEmpty(picture, view);
+    this.empty.hidden = !this.empty.textContent;
+    this.plot.hidden = !ordered.length;
+    this.pane.classList.remove("tw-outdated");
     this.drawn = null;
     if (!ordered.length) return;
 
@@ -93,16 +103,39 @@ export class Overview {
       height: height - CHROME,
     };
     this.listen();
-    if (perToken) await this.label();
+    this.unlabelled = perToken;
   }
 
-  /** Outline the open rollout. @param {number} row */
-  mark(row) {
+  /** Show nothing, as the cells of this view could not be had. */
+  blank() {
+    this.drawn = null;
+    for (const part of [this.legend, this.status, this.labels]) part.replaceChildren();
+    [this.plot.hidden, this.empty.hidden] = [true, false];
+    this.empty.textContent = "This heatmap has not arrived.";
+    this.leave();
+  }
+
+  /** Outline the open rollout, and the cells of its selected token. @param {number} row @param {number} token */
+  mark(row, token) {
     const place = this.drawn?.picture.rows.indexOf(row) ?? -1;
-    this.marker.hidden = place < 0;
+    this.marked = row;
+    this.marker.hidden = this.cursor.hidden = place < 0;
     if (!this.drawn || place < 0) return;
-    const rowHeight = this.drawn.height / this.drawn.picture.rows.length;
+    const { picture, width, height } = this.drawn;
+    const rowHeight = height / picture.rows.length;
     this.place(this.marker, place * rowHeight, Math.max(rowHeight, 1));
+
+    const { starts, ends } = rangesOf(picture.axis, this.manifest.rollouts.length[row]);
+    const columns = [...starts.keys()].filter((column) => starts[column] <= token && token < ends[column]);
+    this.cursor.hidden = !columns.length;
+    if (!columns.length) return;
+    // The first or last column can reach past the axis.
+    const [{ lo, hi }, layout] = [picture.axis, layoutOf(picture.axis)];
+    const edge = (/** @type {number} */ column) =>
+      width * clamp((layout.origin + column * layout.width - lo) / (hi - lo), 0, 1);
+    const [left, right] = [edge(columns[0]), edge(columns[0] + columns.length)];
+    this.place(this.cursor, place * rowHeight, Math.max(rowHeight, 1));
+    Object.assign(this.cursor.style, { left: `${MARGIN.l + left}px`, width: `${right - left}px` });
   }
 
   /** @param {HTMLElement} box @param {number} top @param {number} height */
@@ -113,19 +146,21 @@ export class Overview {
 
   /** Write each token in its cell, where there is room. */
   async label() {
-    if (!this.drawn) return;
-    const { picture, palette, view, width, height } = this.drawn;
+    if (!this.drawn || !this.unlabelled) return;
+    const { picture, palette, width, height } = this.drawn;
     const [cellWidth, cellHeight] = [width / picture.columns, height / picture.rows.length];
     if (cellWidth < LINE_HEIGHT || cellHeight < LINE_HEIGHT) return;
     const across = Math.floor(cellWidth / CHARACTER_WIDTH);
     const down = Math.floor(cellHeight / CHARACTER_WIDTH);
     const rollouts = await Promise.all(picture.rows.map((row) => this.source.tokens(row)));
+    if (picture !== this.drawn?.picture) return;
+    this.unlabelled = false;
     const cells = rollouts.flatMap((tokens, line) => {
       const { starts, ends } = rangesOf(picture.axis, tokens.length);
       return Array.from(starts, (position, column) => {
         const text = position < ends[column] ? visible(textAt(tokens, position) ?? "") : "";
         const cell = cellLabel([...text.replaceAll("\n", "↵").trim()], across, down);
-        if (view.metric !== "winner") cell.style.color = palette.ink(picture.values[line][column]);
+        cell.style.color = palette.cellInk(picture.values[line][column]);
         return cell;
       });
     });
@@ -179,6 +214,8 @@ export class Overview {
       describeRollout(this.manifest, row),
       element("div", "tw-muted tw-clipped", visible(this.manifest.rollouts.question[row])),
     ];
+    if (this.manifest.rollouts.misaligned[row] && !view.misaligned)
+      return this.tooltip.show(event.event, lines);
     if (!cell.total && Number.isNaN(cell.mean)) {
       const kind = view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`;
       if (start < end) lines.push(element("div", "", `No token ${kind} here.`));
@@ -232,9 +269,17 @@ export class Overview {
     const cell = this.cellAt(event);
     if (!cell) return;
     this.leave();
-    const tokens = cell.start < cell.end ? await this.source.tokens(cell.row).catch(() => null) : null; // the reader reports a failure
-    const token = tokens ? this.extremeIn(tokens, cell.view, cell.start, cell.end)[0] : -1;
-    this.change({ rollout: this.manifest.rollouts.rollout[cell.row], token });
+    const rollout = this.manifest.rollouts.rollout[cell.row];
+    let late = false;
+    // The reader says so if the tokens are late, or do not come.
+    const timer = setTimeout(() => {
+      [late, this.marked] = [true, cell.row];
+      this.change({ rollout });
+    }, 500);
+    const tokens = cell.start < cell.end ? await this.source.tokens(cell.row).catch(() => null) : null;
+    clearTimeout(timer);
+    if (late && this.marked !== cell.row) return; // the user has gone on
+    this.change({ rollout, token: tokens ? this.extremeIn(tokens, cell.view, cell.start, cell.end)[0] : -1 });
   }
 
   /** @param {Tokens} tokens @param {View} view @param {number} start @param {number} end */
@@ -278,14 +323,25 @@ function sizedBy(view, signal) {
   return view.metric === "winner" ? { ...view, metric: signal.word } : view;
 }
 
-/** @param {Picture} picture @param {Manifest} manifest */
-function statusOf(picture, manifest) {
+/** Why the heatmap is blank, or nothing if it is not. @param {Picture} picture @param {View} view */
+function whyEmpty({ rows, values, unscored }, view) {
+  if (!rows.length) return "No rollout passes the filters.";
+  if (unscored || values.some((line) => !line.every(Number.isNaN))) return "";
+  return `No token ${view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`} is in view.`;
+}
+
+/** @param {Picture} picture @param {View} view @param {Manifest} manifest */
+function statusOf(picture, view, manifest) {
+  const mean = `mean ${manifest.signal.word}`;
+  const key = { lowered: mean, raised: mean, peak: `largest ${sizeWord(manifest)}` }[view.sort];
   const all = manifest.rollouts.length.length;
   const { width } = layoutOf(picture.axis);
   return [
     picture.rows.length < all && `${number(picture.rows.length)} of ${count(all, "rollout")}`,
     picture.pooled > 1 && `${picture.pooled} rollouts a line`,
     picture.axis.align !== "relative" && `${count(width, "token")} a cell`,
+    view.window === "all" && view.bins === MAX_BINS && `${number(MAX_BINS)} bins at most`,
+    key && `sorted by each whole rollout's ${key}${view.versus >= 0 ? " for the first pair" : ""}`,
     "click to read, drag to zoom",
   ]
     .filter(Boolean)

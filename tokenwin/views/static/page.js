@@ -18,9 +18,19 @@ export async function start(served) {
   const app = new App(root, opening, source, fromHash(location.hash, manifest), {
     shown: keepInUrl,
     prefersDark: () => dark.matches,
+    waiting: served
+      ? "Still waiting for the server, which may be busy or suspended. What is loaded can still be read."
+      : "Still reading the file.",
   });
   Object.assign(running, { app, source });
-  document.addEventListener("keydown", (event) => app.press(event));
+  document.addEventListener("keydown", (event) => {
+    // Below a report, the keys are the explorer's only once it is what is being read.
+    const share = root.contains(document.activeElement) ? 0.9 : 0.5;
+    if (root.getBoundingClientRect().top < share * innerHeight) app.press(event);
+  });
+  // A link to a view leads past the report. After a reload, the browser knows better where to be.
+  const [arrival] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+  if (location.hash && arrival?.type === "navigate" && top === self) root.scrollIntoView();
   addEventListener("hashchange", () => app.change(fromHash(location.hash, manifest)));
   dark.addEventListener("change", () => app.change({}));
   await app.change({});
@@ -37,8 +47,13 @@ export async function start(served) {
 /** @param {App} app */
 function keepInUrl(app) {
   const hash = toHash(app.view, app.manifest);
+  if (hash === location.hash.slice(1)) return;
+  // Back undoes a zoom, or the opening of the reader. An entry for every token would bury those.
+  const stepOf = (/** @type {View} */ view) =>
+    [view.to - view.from, view.bottom - view.top, view.rollout < 0].join();
+  const isStep = stepOf(app.view) !== stepOf(fromHash(location.hash, app.manifest));
   try {
-    if (hash !== location.hash.slice(1)) history.replaceState(null, "", `#${hash}`);
+    history[isStep ? "pushState" : "replaceState"](null, "", `#${hash}`);
   } catch {
     // A sandboxed frame, such as Jupyter's HTML viewer, has no URL of its own to write to.
   }
@@ -50,9 +65,10 @@ async function askServer(question) {
     method: "POST",
     body: JSON.stringify(question),
   }).catch(() => null);
-  if (!reply?.ok)
+  const answer = reply?.ok && (await reply.arrayBuffer().catch(() => null));
+  if (!answer)
     throw new Error(
       "The server no longer answers. Start `tokenwin plot --serve` again, and open its new address.",
     );
-  return reply.arrayBuffer();
+  return answer;
 }

@@ -73,6 +73,7 @@ export function paletteOf(view, scale, theme, signal) {
       return Math.abs(value) <= tie ? null : blend(value > 0 ? above : below, shade(value));
     },
     ink: (value) => (shade(value) > 0.72 ? theme.paper : theme.ink),
+    cellInk: (value) => (strength(value) > 0.72 ? theme.paper : theme.ink),
   };
 }
 

@@ -4,10 +4,13 @@ import { describeRollout, tokenCard } from "./card.js";
 import { button, count, element, tooltipIn, visible } from "./dom.js";
 import { legendOf, paletteOf, tokenScale } from "./palette.js";
 import { findMatches, rankTokens } from "./seek.js";
+import { cached } from "./sources.js";
 import { ColouredText } from "./text.js";
 import { turnAt, turnStarts } from "./turns.js";
-import { measureOf, unitAround } from "./values.js";
+import { measureOf, pairsOf, unitAround } from "./values.js";
 import { pairName, scorersIn, sizeWord } from "./view.js";
+
+const KEPT_ROLLOUTS = 16; // which can be read again with no server
 
 export class Reader {
   /**
@@ -23,6 +26,9 @@ export class Reader {
     this.intro = element("div", "tw-intro");
     this.scroller = element("div", "tw-scroller");
     this.card = element("div", "tw-card");
+    this.notes = element("div", "tw-notes"); // outside the scroller, so that they stay in view
+    Object.assign(this.scroller, { tabIndex: 0, role: "group", ariaLabel: "The rollout's text" });
+    this.opened = cached(KEPT_ROLLOUTS, (/** @type {number} */ row) => this.fetch(row));
     this.turn = element("span");
     this.turns = element(
       "span",
@@ -36,8 +42,10 @@ export class Reader {
       "tw-buttons",
       button("↑", "Previous rollout (k)", () => stepRollout(-1)),
       button("↓", "Next rollout (j)", () => stepRollout(1)),
-      button("Next largest", `Next largest ${sizeWord(manifest)} (n; p goes back)`, () =>
-        this.stepDisagreement(1),
+      button(
+        "Next largest",
+        `Next largest ${sizeWord(manifest)} (n; p goes back)`,
+        () => this.shown && this.stepDisagreement(1, this.shown.view),
       ),
       button("✕", "Close (Esc)", () => change({ rollout: -1 })),
     );
@@ -46,13 +54,14 @@ export class Reader {
       "tw-reader",
       element("div", "tw-bar", this.title, buttons),
       this.legend,
+      this.notes,
       this.scroller,
       this.card,
     );
     this.pane.hidden = true;
     /** @type {{open: OpenRollout, view: View, text: ColouredText, matches: number[], painted: string} | null} */
     this.shown = null;
-    /** @type {{key: string, positions: number[], at: number} | null} */
+    /** @type {{key: string, positions: number[]} | null} */
     this.ranking = null;
 
     const positionOf = (/** @type {Event} */ { target }) =>
@@ -71,7 +80,7 @@ export class Reader {
   /** @param {number} row -1 closes the pane @param {View} view @param {Theme} theme */
   async show(row, view, theme) {
     const before = this.shown;
-    const open = row < 0 ? null : before?.open.row === row ? before.open : await this.fetch(row);
+    const open = row < 0 ? null : before?.open.row === row ? before.open : await this.opened(row);
     if (open !== before?.open) {
       before?.text.close();
       this.ranking = null;
@@ -109,6 +118,16 @@ export class Reader {
         : tokenCard(open, token, view, this.manifest, true)),
     );
     if (same?.view.token !== view.token) this.shown.text.select(token);
+  }
+
+  /** Show only the name of a rollout that could not be had. @param {number} row */
+  blank(row) {
+    this.shown?.text.close();
+    this.shown = null;
+    this.pane.hidden = row < 0;
+    if (row >= 0) this.title.replaceChildren(describeRollout(this.manifest, row));
+    for (const part of [this.legend, this.notes, this.card]) part.replaceChildren();
+    this.scroller.replaceChildren(element("p", "tw-empty", "This rollout has not arrived."));
   }
 
   /** @param {number} row @returns {Promise<OpenRollout>} */
@@ -149,7 +168,9 @@ export class Reader {
       this.legend.append(element("span", "tw-found", `${count(starts.length, "hit")}; Enter steps`));
     this.legend.append(this.turns);
     const unfolded = [...this.intro.querySelectorAll("details")].map((details) => details.open);
-    this.intro.replaceChildren(...introOf(open, view, manifest));
+    const { intro, notes } = introOf(open, view, manifest);
+    this.intro.replaceChildren(...intro);
+    this.notes.replaceChildren(...notes);
     this.intro.querySelectorAll("details").forEach((details, i) => (details.open = unfolded[i] ?? false));
     this.scroller.classList.toggle("tw-both", both);
     if (text) {
@@ -185,20 +206,22 @@ export class Reader {
     if (next !== undefined) this.change({ token: next });
   }
 
-  /** @param {number} by */
-  stepDisagreement(by) {
+  /** Down the ranking from the selected token. @param {number} by @param {View} view the latest, which may not be shown yet */
+  stepDisagreement(by, view) {
     if (!this.shown) return;
-    const { open, view } = this.shown;
+    const { open } = this.shown;
     const { pairs, signal } = this.manifest;
     const measure = measureOf({ ...view, metric: pairs.length ? signal.word : view.metric });
     const key = JSON.stringify([measure, view.segment]);
     if (this.ranking?.key !== key) {
       const positions = rankTokens(open.tokens, measure, this.manifest.segments.indexOf(view.segment));
-      this.ranking = { key, positions, at: positions[0] === view.token ? 0 : -1 };
+      this.ranking = { key, positions };
     }
     const { positions } = this.ranking;
-    this.ranking.at = Math.min(Math.max(this.ranking.at + by, 0), positions.length - 1);
-    if (positions.length) this.change({ token: positions[this.ranking.at] });
+    const at =
+      view.token < 0 ? -1 : positions.indexOf(unitAround(open.tokens, view.token, pairsOf(measure))[0]);
+    if (positions.length)
+      this.change({ token: positions[Math.min(Math.max(at + by, 0), positions.length - 1)] });
   }
 
   /** Select the next match of the search. Returns false if this rollout has no more. @param {number} by */
@@ -254,7 +277,6 @@ function introOf({ row, tokens, details }, view, manifest) {
         details.scores[pair + 1].missing &&
         `No scores from ${nameOf(pair)}: ${details.scores[pair + 1].missing}.`,
     ),
-    details.origin === "retokenised" && "Re-tokenised from text, so these tokens may not be those sampled.",
     tokens.plainText &&
       tokens.length === 0 &&
       "This response is only text so far. --tokenizer cuts it into tokens.",
@@ -262,6 +284,9 @@ function introOf({ row, tokens, details }, view, manifest) {
       tokens.length > 0 &&
       "The text of each token is unknown, so the response is shown whole and uncoloured, and then a block for each token. A matching --tokenizer would colour it.",
     tokens.length === 0 && !tokens.plainText && "This response is empty.",
+    view.segment !== "all" &&
+      !tokens.segment.includes(manifest.segments.indexOf(view.segment)) &&
+      `This rollout has no token of the segment "${view.segment}".`,
   ];
   const answers = Object.entries({
     Answer: details.answer,
@@ -271,14 +296,21 @@ function introOf({ row, tokens, details }, view, manifest) {
       text !== null &&
       element("span", "", element("span", "tw-muted", `${name} `), element("code", "", visible(text))),
   );
-  return [
+  const plain = tokens.plainText && element("div", "tw-plain", visible(tokens.plainText));
+  const intro = [
     details.question && element("div", "tw-question", visible(details.question)),
     answers.some(Boolean) && element("div", "tw-answer", ...answers),
     details.feedback &&
       element("div", "tw-feedback", element("span", "tw-muted", "Feedback "), visible(details.feedback)),
     details.rewardNote && element("div", "tw-reward tw-muted", visible(details.rewardNote)),
     ...prompts,
-    ...notes.map((note) => note && element("p", "tw-note", visible(note))),
-    tokens.plainText && element("div", "tw-plain", visible(tokens.plainText)),
+    details.origin === "retokenised" &&
+      element("p", "tw-note", "Re-tokenised from text, so these tokens may not be those sampled."),
+    tokens.length === 0 && plain,
   ].filter((part) => part instanceof Node);
+  const pinned = [
+    ...notes.map((note) => note && element("p", "tw-note", visible(note))),
+    tokens.length > 0 && plain,
+  ];
+  return { intro, notes: pinned.filter((part) => part instanceof Node) };
 }

@@ -5,8 +5,23 @@ export function start() {
   // A folded chart has no width to be drawn at. This event does not bubble, so it is caught on its way down.
   addEventListener("toggle", drawCharts, true);
   // The link's address is the explorer's view, which the explorer takes up by itself.
-  for (const link of document.querySelectorAll(".report a"))
-    link.addEventListener("click", () => document.getElementById("tokenwin")?.scrollIntoView());
+  const links = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".report a")]);
+  for (const [example, link] of links.entries())
+    link.addEventListener("click", (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // it opens elsewhere
+      // Only once the link is followed, so that Back returns to this place.
+      setTimeout(() => {
+        const explorer = document.getElementById("tokenwin");
+        explorer?.scrollIntoView();
+        explorer?.focus({ preventScroll: true });
+      });
+      history.replaceState({ example }, "");
+    });
+  addEventListener("popstate", ({ state }) => {
+    if (!state) return;
+    links[state.example].focus({ preventScroll: true });
+    history.replaceState(null, "");
+  });
 }
 
 function drawCharts() {

@@ -151,6 +151,7 @@ function paragraphsOf(tokens, perLine) {
         (size >= AT_SPACE && i + 1 < tokens.length && textAt(tokens, i + 1)?.[0] === " "));
     if (!full && i < tokens.length - 1) continue;
     const box = element("div");
+    if (tokens.plainText !== null) box.dataset.from = `from position ${start}`; // blocks alone give no bearings
     box.style.height = `${(lines + Math.ceil(column / perLine)) * LINE_HEIGHT}px`;
     paragraphs.push({ start, end: i + 1, box, filled: false });
     [start, lines, column] = [i + 1, 0, 0];

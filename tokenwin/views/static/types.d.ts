@@ -222,4 +222,5 @@ interface Palette {
   stops: [number, string][];
   colour(value: number): string | null; // null for a tie
   ink(value: number): string;
+  cellInk(value: number): string; // on the heatmap, where winners have their full colour
 }

@@ -3,6 +3,8 @@
 import { MAX_BINS } from "./bins.js";
 import { nameOf } from "./values.js";
 
+const MENU_LETTERS = 42; // that a closed menu can show
+
 /** @param {Manifest} manifest @returns {View} */
 export function defaultView(manifest) {
   return {
@@ -25,8 +27,12 @@ export function defaultView(manifest) {
 /** Each menu's values with their labels. @param {Manifest} manifest @returns {Record<string, [string | number, string][]>} */
 export function choicesOf(manifest) {
   /** @type {[number, string][]} */
-  const pairs = manifest.pairs.map((_, i) => [i, pairName(manifest, i)]);
-  const bySignal = { lowered: "most lowered", raised: "most raised", peak: `largest ${sizeWord(manifest)}` };
+  const pairs = manifest.pairs.map((_, i) => [i, shortName(manifest, i, MENU_LETTERS)]);
+  const bySignal = {
+    lowered: "most lowered (mean)",
+    raised: "most raised (mean)",
+    peak: `largest ${sizeWord(manifest)}`,
+  };
   return {
     pair: pairs.length ? pairs : [[0, "none yet"]],
     versus: [[-1, "nothing"], ...pairs],
@@ -107,6 +113,26 @@ export function changed(view, changes) {
 export function pairName({ pairs, controls }, pair) {
   const { teacher, context } = pairs[pair] ?? controls[pair - pairs.length];
   return `${teacher} / ${context}`;
+}
+
+/** A pair's name in about `room` letters, with both its parts. @param {Manifest} manifest @param {number} pair @param {number} room */
+export function shortName(manifest, pair, room) {
+  const all = [...manifest.pairs, ...manifest.controls];
+  const names = all.map(({ teacher, context }) => {
+    const end = shortened(context, Math.max(room / 2, room - 3 - teacher.length));
+    return `${shortened(teacher, room - 3 - end.length)} / ${end}`;
+  });
+  // Names that differ only in what was cut get their numbers.
+  return names.filter((name) => name === names[pair]).length > 1
+    ? `${pair + 1}. ${names[pair]}`
+    : names[pair];
+}
+
+/** Keeps more of the end, where checkpoints differ. @param {string} text @param {number} room */
+function shortened(text, room) {
+  const [letters, head] = [[...text], Math.floor(room / 4)];
+  if (letters.length <= room) return text;
+  return `${letters.slice(0, head).join("")}…${letters.slice(head + 1 - room).join("")}`;
 }
 
 /** What a large value of either sign is called. @param {Manifest} manifest */

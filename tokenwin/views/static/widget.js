@@ -8,8 +8,8 @@ import { remoteSource } from "./sources.js";
 import { defaultView } from "./view.js";
 import { unpack } from "./wire.js";
 
-/** @param {{model: any, el: HTMLElement}} context as anywidget gives it */
-export async function render({ model, el }) {
+/** @param {{model: any, el: HTMLElement, channel: any}} context from loader.js, with the model that gets the answers */
+export async function render({ model, el, channel }) {
   /** @type {Opening} */
   const opening = await unpack(model.get("_opening"));
   /** @type {Map<string, {resolve: (bytes: BlobPart) => void, reject: (error: Error) => void}>} */
@@ -22,20 +22,23 @@ export async function render({ model, el }) {
     else waiting.get(id)?.resolve(buffers[0]);
     waiting.delete(id);
   };
-  model.on("msg:custom", receive);
+  channel.on("msg:custom", receive);
   const source = remoteSource(
     opening.manifest,
     (question) =>
       new Promise((resolve, reject) => {
         const id = String(Math.random()); // every view of the widget hears every answer
         waiting.set(id, { resolve, reject });
-        model.send({ id, question });
+        model.send({ id, question, shared: channel !== model });
       }),
   );
 
   const root = el.appendChild(element("div"));
   root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes j and k for itself
-  const app = new App(root, opening, source, defaultView(opening.manifest), {
+  // The kernel keeps the view, so that a reload of the tab changes neither it nor the selection.
+  const view = { ...defaultView(opening.manifest), ...model.get("_selected").view };
+  const app = new App(root, opening, source, view, {
+    waiting: "Still waiting for the kernel, which may be busy. If it was restarted, run this cell again.",
     prefersDark: () =>
       document.body.dataset.jpThemeLight === "false" || document.body.classList.contains("vscode-dark"),
     shown(shown) {
@@ -53,7 +56,7 @@ export async function render({ model, el }) {
   app.change({});
   return () => {
     themes.disconnect();
-    model.off("msg:custom", receive);
+    channel.off("msg:custom", receive);
     app.close();
   };
 }
@@ -67,5 +70,6 @@ function selectionOf({ view, manifest, ordered }) {
     pairs: [view.pair, view.versus],
     segment: view.segment,
     tie: view.tie,
+    view,
   };
 }
