@@ -1,13 +1,19 @@
-"""`plot` against the floor, and the page against a bare Plotly page: `python -m benchmarks.explorer`."""
+"""`plot` against the floor, and the page against a bare Plotly page: `python -m benchmarks.explorer`.
 
+Name parts to run only those, as in `python -m benchmarks.explorer changing`.
+"""
+
+import argparse
+import contextlib
 import json
 import statistics
 import sys
 import time
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.measure import (
     REPEATS,
@@ -23,6 +29,7 @@ from benchmarks.measure import (
 )
 from tests.browser import find_chromium
 
+SCREEN = {"width": 1920, "height": 1080}
 BARE_PAGE = """
 import sys, numpy, plotly.graph_objects as go
 go.Figure(go.Heatmap(z=numpy.random.default_rng(0).normal(size=(512, 200)))).write_html(sys.argv[1])
@@ -48,6 +55,21 @@ TIME_CHANGE = f"""async changes => {{
     await drawn;
     return milliseconds;
 }}"""
+# The explorer's cells and colours at its size, with no other trace, axis or label.
+DRAWN_GRID = """() => {
+    const { data: [{ z, zmin, zmax, colorscale }], layout } = document.querySelector(".tw-plot");
+    const trace = { type: "heatmap", z: z.map(line => [...line]), zmin, zmax, colorscale, showscale: false };
+    return JSON.stringify([trace, { width: layout.width, height: layout.height, margin: layout.margin }]);
+}"""
+TIME_BARE_REDRAW = f"""async grid => {{
+    const [trace, layout] = JSON.parse(grid);
+    trace.z = trace.z.map(line => Float32Array.from(line, value => value ?? NaN));
+    await new Promise(done => setTimeout(done, 500));
+    const started = performance.now();
+    await Plotly.react("plot", [trace], layout, {{ displayModeBar: false }});
+    {PAINTED}
+    return performance.now() - started;
+}}"""
 
 
 def writing(folder: Path, results: Results) -> None:
@@ -72,41 +94,64 @@ def writing(folder: Path, results: Results) -> None:
     results.amount("the page", (folder / "page.html").stat().st_size / 1e6, 40, "MB")
 
 
+@contextlib.contextmanager
+def chromium() -> Iterator[Browser]:
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=find_chromium(playwright))
+
+
 def first_heatmap_seconds(browser: Browser, path: Path) -> float:
-    with browser.new_page(viewport={"width": 1920, "height": 1080}) as page:
+    with browser.new_page(viewport=SCREEN) as page:
         page.add_init_script(WATCH_FIRST_HEATMAP)
         page.goto(path.resolve().as_uri())
         return float(page.evaluate("window.firstHeatmap")) / 1000
 
 
-def browsing(folder: Path, results: Results, browser: Browser) -> None:
+def opening(folder: Path, results: Results) -> None:
+    cost_of(*TOKENWIN, "plot", folder / "run.parquet", "--output", folder / "page.html")
     cost_of(sys.executable, "-c", BARE_PAGE, folder / "bare.html")
-    times = [
-        [first_heatmap_seconds(browser, folder / name) for name in ("page.html", "bare.html")]
-        for _ in range(5)
-    ]
+    with chromium() as browser:
+        times = [
+            [first_heatmap_seconds(browser, folder / name) for name in ("page.html", "bare.html")]
+            for _ in range(5)
+        ]
     ours, bare = map(statistics.median, zip(*times, strict=True))
     results.ratio("first heatmap, to a bare Plotly page", ours, bare, 2)
 
+
+def change_and_redraw(page: Page, bare: Page, change: dict[str, object]) -> tuple[float, float]:
+    """Milliseconds for a change in the explorer, and then for Plotly alone to draw the grid that it led to."""
+    return page.evaluate(TIME_CHANGE, change), bare.evaluate(TIME_BARE_REDRAW, page.evaluate(DRAWN_GRID))
+
+
+def changing(folder: Path, results: Results) -> None:
+    from plotly.offline import get_plotlyjs  # late, as a child's peak memory starts from its parent's
+
     cost_of(*TOKENWIN, "plot", folder / "two-contexts.parquet", "--output", folder / "two.html")
-    slowest: dict[str, list[float]] = {}
-    for _ in range(REPEATS):  # a new page each time, so that nothing is remembered
-        with browser.new_page(viewport={"width": 1920, "height": 1080}) as page:
-            page.goto((folder / "two.html").resolve().as_uri())
-            page.wait_for_selector(".tw[data-loaded]")
-            longest = page.evaluate("tokenwin.page.running.app.manifest.rollouts.length.indexOf(32768)")
-            steps = {
-                "changing context": [{"pair": 1}],
-                "changing the sort": [{"sort": "lowered"}, {"sort": "longest"}],
-                "opening a 32,768-token rollout": [{"rollout": longest, "token": 30_000}],
-                "changing k": [{"window": "last"}, {"k": 256}, {"k": 32}],
-            }
-            for what, changes in steps.items():
-                slowest.setdefault(what, []).append(
-                    max(page.evaluate(TIME_CHANGE, change) for change in changes)
-                )
-    for what, milliseconds in slowest.items():
-        results.amount(what, statistics.median(milliseconds), 200, "ms")
+    times: dict[str, dict[int, list[tuple[float, float]]]] = {}
+    with chromium() as browser:
+        for _ in range(5):  # new pages each time, so that nothing is remembered
+            with browser.new_page(viewport=SCREEN) as page, browser.new_page(viewport=SCREEN) as bare:
+                page.goto((folder / "two.html").resolve().as_uri())
+                page.wait_for_selector(".tw[data-loaded]", timeout=120_000)
+                bare.set_content('<div id="plot"></div>')
+                bare.add_script_tag(content=get_plotlyjs())
+                bare.evaluate(TIME_BARE_REDRAW, page.evaluate(DRAWN_GRID))  # the first drawing is no redraw
+                longest = page.evaluate("tokenwin.page.running.app.manifest.rollouts.length.indexOf(32768)")
+                steps = {
+                    "changing the pair": [{"pair": 1}],
+                    "changing the sort": [{"sort": "lowered"}, {"sort": "longest"}],
+                    "opening a 32,768-token rollout": [{"rollout": longest, "token": 30_000}],
+                    "changing k": [{"window": "last"}, {"k": 256}, {"k": 32}],
+                }
+                for what, changes in steps.items():
+                    for step, change in enumerate(changes):
+                        both = change_and_redraw(page, bare, change)
+                        times.setdefault(what, {}).setdefault(step, []).append(both)
+    for what, of_step in times.items():
+        medians = [list(map(statistics.median, zip(*both, strict=True))) for both in of_step.values()]
+        ours, redraw = max(medians, key=lambda both: both[0] / both[1])  # the worst step
+        results.ratio(f"{what}, to a bare Plotly redraw", ours, redraw, 1.5, "ms")
 
 
 def served_cost(*arguments: object) -> Cost:
@@ -142,11 +187,15 @@ def serving(folder: Path, results: Results) -> None:
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (writing, opening, changing, serving)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    names = parser.parse_args().parts or list(parts)
+    if unknown := [name for name in names if name not in parts]:
+        parser.error(f"no such part: {', '.join(unknown)}")
     folder, results = workload(), Results()
-    writing(folder, results)
-    with sync_playwright() as playwright:
-        browsing(folder, results, playwright.chromium.launch(executable_path=find_chromium(playwright)))
-    serving(folder, results)
+    for name in names:
+        parts[name](folder, results)
 
 
 if __name__ == "__main__":
