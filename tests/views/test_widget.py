@@ -1,5 +1,7 @@
 """`tw.explore`, in a real JupyterLab and alone. All runs here are synthetic."""
 
+import base64
+import functools
 import json
 import os
 import subprocess
@@ -53,24 +55,30 @@ def lab(tmp_path, two):
             process.communicate()
 
 
+def wait_for_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'",
+        timeout=90_000,
+    )
+
+
+def run_cell_in(page, index):
+    page.evaluate(
+        """index => {
+            jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+            return jupyterapp.commands.execute("notebook:run-cell");
+        }""",
+        index,
+    )
+    return page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea-output")
+
+
 def test_the_widget_in_jupyterlab(browser, lab):
     # Not the `page` fixture: JupyterLab logs errors of its own.
     with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
         page.goto(lab)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'",
-            timeout=90_000,
-        )
-
-        def run_cell(index):
-            page.evaluate(
-                """index => {
-                    jupyterapp.shell.currentWidget.content.activeCellIndex = index;
-                    return jupyterapp.commands.execute("notebook:run-cell");
-                }""",
-                index,
-            )
-            return page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea-output")
+        wait_for_kernel(page)
+        run_cell = functools.partial(run_cell_in, page)
 
         def assert_selected(expected):
             # The kernel may take the widget's messages on another thread, after the cell.
@@ -103,6 +111,68 @@ def test_the_widget_in_jupyterlab(browser, lab):
         assert (explorer.text(".tw-overview .tw-legend b"), explorer.rows()) == ("push", [7, 3])
         student = two.tokens().query("rollout == 3 and context == 'full'")["student_logprob"]
         assert_cells(explorer.trace()[1], 1 - np.exp(student))  # delta times (1 - p)
+
+
+def test_after_many_runs_of_its_cell_and_a_slow_reload_the_widget_answers_and_keeps_its_view(browser, lab):
+    with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
+        page.goto(lab)
+        wait_for_kernel(page)
+        for _ in range(8):
+            run_cell_in(page, 0)
+        explorer = Driver(page)
+        explorer.set(pair=1, search="two")
+        selected = f"selected {[(3, position, 'full') for position in range(4)]}\n"
+        assert selected in (run_cell_in(page, 1).text_content() for _ in range(10))
+        page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+
+        # As on a busy machine, anywidget's two seconds run out before any module has loaded.
+        page.add_init_script(
+            "const timeout = AbortSignal.timeout.bind(AbortSignal);"
+            "AbortSignal.timeout = ms => timeout(ms === 2000 ? 0 : ms);"
+        )
+        page.reload()
+        wait_for_kernel(page)
+        explorer.settle()
+        assert (page.locator("[name=pair]").input_value(), explorer.rows()) == ("1", [3])
+        assert run_cell_in(page, 1).text_content() == selected
+        explorer.click(0, 0)
+        assert explorer.text() == "One two\nfour"
+
+
+def test_a_front_end_that_cannot_find_other_widgets_asks_for_the_code(page, two, monkeypatch):
+    widget, sent = tw.explore(two), []
+    assert len(widget._esm) < 10_000
+    monkeypatch.setattr(widget, "send", lambda content, buffers: sent.append((content, buffers[0])))
+
+    def kernel(message):
+        widget._handle_custom_msg(message, [])
+        content, answer = sent.pop()
+        return content, base64.b64encode(answer).decode()
+
+    page.expose_function("kernel", kernel)
+    page.evaluate(
+        """async state => {
+            const bytes = text => Uint8Array.from(atob(text), letter => letter.charCodeAt(0));
+            const listeners = [];
+            const model = {
+                get: name => (name === "_opening" ? bytes(state[name]) : state[name]),
+                set() {},
+                save_changes() {},
+                on: (_, listener) => listeners.push(listener),
+                async send(message) {
+                    const [content, answer] = await kernel(message);
+                    for (const listener of listeners) listener(content, [bytes(answer)]);
+                },
+            };
+            document.head.appendChild(document.createElement("style")).append(state._css);
+            const url = URL.createObjectURL(new Blob([state._esm], { type: "text/javascript" }));
+            await (await import(url)).default.render({ model, el: document.body });
+        }""",
+        widget.get_state() | {"_opening": base64.b64encode(widget._opening).decode()},
+    )
+    explorer = Driver(page)
+    explorer.click(0, 0)
+    assert explorer.text() == "One two\nfour"
 
 
 def test_before_it_is_drawn_the_selection_is_what_it_will_open_on(two):
