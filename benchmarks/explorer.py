@@ -120,7 +120,7 @@ def opening(folder: Path, results: Results) -> None:
 
 
 def change_and_redraw(page: Page, bare: Page, change: dict[str, object]) -> tuple[float, float]:
-    """Milliseconds for a change in the explorer, and then for Plotly alone to draw the grid that it led to."""
+    """Milliseconds for a change in the explorer, then for Plotly alone to draw the same grid."""
     return page.evaluate(TIME_CHANGE, change), bare.evaluate(TIME_BARE_REDRAW, page.evaluate(DRAWN_GRID))
 
 

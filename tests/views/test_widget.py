@@ -73,7 +73,7 @@ def run_cell_in(page, index):
     return page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea-output")
 
 
-def test_the_widget_in_jupyterlab(browser, lab):
+def test_the_widget_in_jupyterlab(browser, lab, two):
     # Not the `page` fixture: JupyterLab logs errors of its own.
     with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
         page.goto(lab)
