@@ -255,7 +255,9 @@ def test_another_programs_file_is_left_alone(session, path, tiny_tokenizer):
     log, row = path.with_name("log.jsonl"), json.dumps({"prompt": "Why?", "response": "The sum is 20."})
     log.write_text(row)
     with saving(session, log) as explorer:
-        assert "lacks the student's own tokens" in finish(explorer, type="hint", row=0, text="Add.")["outcome"]
+        assert (
+            "lacks the student's own tokens" in finish(explorer, type="hint", row=0, text="Add.")["outcome"]
+        )
     with saving(session, log, tokenizer=tiny_tokenizer) as explorer:
         state = finish(explorer, type="hint", row=0, text="Add.")
     assert log.read_text() == row

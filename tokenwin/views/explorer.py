@@ -61,7 +61,7 @@ class ContinuationQuestion(msgspec.Struct, tag="continuation"):
 
 
 class OpeningQuestion(msgspec.Struct, tag="opening"):
-    """Asked again once the run has gained a pair."""
+    """Asked again once the run has gained scores."""
 
 
 Question = (
@@ -110,6 +110,7 @@ class Explorer:
 
     def opening(self, *, can_ask: bool = False) -> bytes:
         """All that the first picture needs. A page that can ask gets another pair's loss once it shows it."""
+        live = LIMITS | {"hinted": self._live.hinted} if self._live and can_ask else None
         run = self.run
         axis, metric = self._axis, payload.metrics_of(run)[0]
         first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
@@ -120,7 +121,7 @@ class Explorer:
             "notes": [*self._notes, *_cautions(run.contents)],
             "view": self._view,
             "places": branches.places(run.contents),
-            "live": LIMITS if self._live and can_ask else None,
+            "live": live,
         }
         return pack({"manifest": payload.manifest(run, outlines) | extras, "question": first, "grid": grid})
 

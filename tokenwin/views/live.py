@@ -100,6 +100,7 @@ class Live:
         self.run, self._session, self._save = run, session, save
         self.places = branches.places(run.contents)
         self._job, self._version = _Job(0, "", stage="done"), 0
+        self.hinted = 0  # how often a hint has been scored
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
         self._saved: str | None = None
@@ -118,7 +119,10 @@ class Live:
         return {
             "job": job.number,
             "doing": job.doing,
+            # In this order, since the job's thread goes on: a version comes with all that led to it.
             "stage": job.stage,
+            "version": self._version,
+            "hinted": self.hinted,
             "cancelling": job.cancelled,
             "progress": self._session.runner.status if job.stage == "working" else None,
             "seconds": int(time.monotonic() - job.began),
@@ -127,8 +131,6 @@ class Live:
             "refusal": refusal,
             "saved": self._saved,
             "whyUnsaved": self._why_unsaved,
-            "version": self._version,
-            "pairs": len(self.run.contents.pairs),
             "places": self.places,
             "hints": self._hints(),
         }
@@ -174,6 +176,7 @@ class Live:
             job.outcome = str(error) if isinstance(error, TokenwinError) else f"It failed: {gist(error)}."
             job.stage = "failed"
         else:
+            self.hinted += isinstance(work, TryHint)
             self._version += 1
             job.stage = "saving"  # the page shows the result meanwhile, as a large file takes a while
             self._keep(contents.entry(before.rollout))

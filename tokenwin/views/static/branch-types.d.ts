@@ -66,6 +66,7 @@ interface LiveLimits {
   samples: [number, number];
   budget: [number, number];
   characters: number;
+  hinted: number; // as in the state, when this manifest was made
 }
 
 interface LiveState {
@@ -81,7 +82,7 @@ interface LiveState {
   saved: string | null; // the file
   whyUnsaved: string | null;
   version: number; // rises whenever the run grows
-  pairs: number;
+  hinted: number; // and this only with a hint, after which the page fetches everything again
   places: Places;
   hints: Record<string, string>; // by the context's name
 }

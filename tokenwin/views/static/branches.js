@@ -3,12 +3,14 @@
 import { curveOf, percent, tally, withInterval } from "./curve.js";
 import { button, count, element, escaped, number, visible } from "./dom.js";
 import { Live } from "./live.js";
+import { cached } from "./sources.js";
 import { textAt, unitAround } from "./values.js";
 
 /** @typedef {import("./app.js").App} App */
 
 const LISTED = 20; // continuations of a group, until more are asked for
 const LONGEST_LABEL = 24;
+const KEPT_ROLLOUTS = 16;
 
 export class Branches {
   /** @param {App} app */
@@ -29,6 +31,8 @@ export class Branches {
     /** @type {{open: OpenRollout, places: Places, branches: RolloutBranches | null, mark?: (position: number) => void} | null} */
     this.shown = null;
     this.listed = "";
+    this.fetched = cached(KEPT_ROLLOUTS, (/** @type {number} */ row) => app.source.branches(row));
+    this.fetchedFor = manifest.places; // which is replaced whenever the run grows
     this.keys = {
       t: () => this.step("pivots", 1),
       T: () => this.step("pivots", -1),
@@ -40,18 +44,26 @@ export class Branches {
 
   /** Follows the reader, which has just shown `view`. @param {View} view */
   async show(view) {
-    const { reader, manifest, source } = this.app;
+    const { reader, manifest } = this.app;
     const { places } = manifest;
     this.nameNext(places);
     this.live?.show(view);
-    if (!reader.shown) return;
+    if (!reader.shown) {
+      this.shown = null;
+      this.curve.hidden = this.panel.hidden = true;
+      return;
+    }
     const { open, text } = reader.shown;
     if (this.shown?.open !== open || this.shown.places !== places) {
-      const isNew = this.shown?.open !== open;
       // Or a slow answer would leave one rollout's continuations under another's name.
-      if (isNew) this.curve.hidden = this.panel.hidden = true;
+      if (this.shown?.open !== open) {
+        this.shown = null;
+        this.curve.hidden = this.panel.hidden = true;
+      }
+      if (this.fetchedFor !== places) this.fetched.forget();
+      this.fetchedFor = places;
       const has = places.starts.some(([rollout]) => rollout === view.rollout);
-      const branches = has ? await source.branches(open.row) : null;
+      const branches = has ? await this.app.patiently(this.fetched(open.row)) : null;
       this.shown = { open, places, branches, mark: this.draw(branches, open.tokens) };
       this.listed = "";
       text.marks = marksOf(branches);

@@ -50,7 +50,7 @@ export function curveOf({ curve, pivots, groups }, length, select) {
     Object.assign(strip.style, { left: `${x(position + 0.5)}%`, width: `${x(1)}%` });
     return strip;
   });
-  const cursor = element("span", "tw-cursor");
+  const cursor = element("span", "tw-here");
   const labels = Object.entries({
     top: "100%",
     bottom: "0%",

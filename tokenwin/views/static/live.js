@@ -115,11 +115,10 @@ export class Live {
     if (state.version === this.version) return;
     const { scroller, pane } = app.reader;
     const [scrolled, before] = [scroller.scrollTop, app.view.rollout];
-    if (state.pairs !== app.manifest.pairs.length || (state.context && this.version >= 0)) {
-      /** @type {Opening} */
-      const { manifest } = await app.source.ask?.({ type: "opening" });
+    if (state.hinted !== app.manifest.live?.hinted) {
+      const opening = await app.source.ask?.({ type: "opening" });
       await app.rendering;
-      app.reopen(manifest);
+      app.reopen(opening);
     }
     const known = app.manifest.places.pivots.map(String);
     if (state.version) app.manifest.places = state.places;
