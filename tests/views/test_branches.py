@@ -80,7 +80,7 @@ def test_a_file_shows_the_curve_the_pivots_and_the_continuations(page, three, tm
     lines.nth(0).click()
     page.get_by_role("button", name="Show more").first.click()
     expect(page.locator(".tw-said")).to_have_count(38)
-    assert page.locator(".tw-live, .tw-tools").count() == 0
+    assert page.locator(".tw-live, .tw-hint").count() == 0
 
 
 def test_the_keys_step_through_the_run(page, three, tmp_path):

@@ -1,4 +1,4 @@
-// Stored continuations: the success curve above the text, marks in it, and the list under the pinned token.
+// Stored continuations: the success curve beside the text, marks in it, and the list under the pinned token.
 
 import { curveOf, percent, tally, withInterval } from "./curve.js";
 import { button, count, element, escaped, number, visible } from "./dom.js";
@@ -18,14 +18,18 @@ export class Branches {
     const { reader, manifest, root } = app;
     this.app = app;
     this.next = button("", "", () => this.step(manifest.places.pivots.length ? "pivots" : "starts", 1));
-    this.curve = element("div", "tw-curve");
+    this.caption = element("span", "tw-caption");
+    this.plot = element("div");
     this.heading = element("b");
     this.list = element("div", "tw-groups");
     this.live = manifest.live && new Live(app, manifest.live);
+    const above = element("div", "tw-row", this.caption, this.live && this.live.seeking);
+    this.curve = element("div", "tw-curve", above, this.plot);
     const bar = element("div", "tw-row", this.heading, this.live && this.live.continuing);
     this.panel = element("div", "tw-branches", bar, this.list);
     app.totals.after(this.next);
-    reader.scroller.before(...(this.live ? [this.live.tools] : []), this.curve);
+    app.overview.pane.append(this.curve);
+    if (this.live) reader.legend.after(this.live.hinting);
     reader.card.after(this.panel);
     if (this.live) root.append(this.live.bar);
     /** @type {{open: OpenRollout, places: Places, branches: RolloutBranches | null, mark?: (position: number) => void} | null} */
@@ -64,7 +68,7 @@ export class Branches {
       this.fetchedFor = places;
       const has = places.starts.some(([rollout]) => rollout === view.rollout);
       const branches = has ? await this.app.patiently(this.fetched(open.row)) : null;
-      this.shown = { open, places, branches, mark: this.draw(branches, open.tokens) };
+      this.shown = { open, places, branches, mark: this.draw(branches, open.tokens, view.rollout) };
       this.listed = "";
       text.marks = marksOf(branches);
       if (branches) text.repaint(text.paint);
@@ -79,9 +83,7 @@ export class Branches {
     const pivots = branches?.pivots.filter(({ position }) => position >= start && position < end) ?? [];
     this.panel.hidden = token < 0 || !(groups.length || this.live);
     this.panel.classList.toggle("tw-filled", groups.length > 0);
-    this.heading.textContent = groups.length
-      ? "Continuations in place of this token"
-      : "No continuations yet";
+    this.heading.textContent = groups.length ? "Continuations from here" : "No continuations yet";
     this.list.replaceChildren(
       ...pivots.map(describePivot),
       ...groups.map((group) => this.groupOf(group, open.row, end - start > 1)),
@@ -100,24 +102,23 @@ export class Branches {
     this.next.removeAttribute("aria-label");
   }
 
-  /** @param {RolloutBranches | null} branches @param {Tokens} tokens */
-  draw(branches, tokens) {
-    this.curve.hidden = !branches?.curve.length;
-    if (!branches?.curve.length) return undefined;
+  /** @param {RolloutBranches | null} branches @param {Tokens} tokens @param {number} rollout */
+  draw(branches, tokens, rollout) {
     const select = (/** @type {number} */ token) => void this.app.change({ token });
-    const { box, mark } = curveOf(branches, tokens.length, select);
-    const turns = branches.pivots.map(({ position, before, after, change }) => {
+    const drawn = branches?.curve.length ? curveOf(branches, tokens.length, select) : null;
+    const turns = (branches?.pivots ?? []).map(({ position, before, after, change }) => {
       const text = clipped(textAt(tokens, position) ?? "");
       const label = `${change < 0 ? "▼" : "▲"} ${text}  ${percent(before.share)} → ${percent(after.share)}`;
       return button(label, `Turning point at position ${position}: ${label}`, () => select(position));
     });
-    const title = element("b", "", "Student's chance of success");
-    const band = element("span", "tw-muted", "with its 95% band");
-    this.curve.replaceChildren(
-      element("div", "tw-row", element("span", "", title, " ", band), ...turns),
-      box,
+    this.curve.hidden = !drawn && !this.live;
+    this.caption.replaceChildren(
+      element("b", "", `Chance of success along rollout ${rollout}`),
+      element("span", "tw-muted", drawn ? "with its 95% band" : "is not measured yet"),
+      ...turns,
     );
-    return mark;
+    this.plot.replaceChildren(...(drawn ? [drawn.box] : []));
+    return drawn?.mark;
   }
 
   /** @param {BranchGroup} group @param {number} row @param {boolean} withPosition */

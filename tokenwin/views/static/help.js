@@ -10,6 +10,19 @@ export function keyList(manifest) {
     ["→ ←", "next and previous token"],
     ["n p", `next largest ${sizeWord(manifest)}, and back`],
     ["] [", "next and previous turn"],
+    ...(manifest.live || manifest.places.starts.length
+      ? [
+          ["t T", "next and previous turning point"],
+          ["b B", "next and previous token with continuations"],
+        ]
+      : []),
+    ...(manifest.live
+      ? [
+          ["c", "continue from the pinned token"],
+          ["h", "type a hint"],
+          ["x", "cancel the work in progress"],
+        ]
+      : []),
     ["+ -", "zoom in and out on positions"],
     ["> <", "zoom in and out on rollouts"],
     ["Shift+arrows", "move the zoom"],

@@ -45,12 +45,8 @@ export class Live {
       score.click();
     });
     this.continuing = element("span", "tw-row", element("label", "tw-muted", samples, " of each kind"), go);
-    this.tools = element(
-      "div",
-      "tw-tools",
-      element("span", "tw-row tw-hint", this.hint, score),
-      element("span", "tw-row", seek, element("label", "tw-muted", "budget ", budget)),
-    );
+    this.seeking = element("span", "tw-row", element("label", "tw-muted", "budget ", budget), seek);
+    this.hinting = element("div", "tw-hint", this.hint, score);
 
     this.status = element("span", "", WELCOME);
     this.status.setAttribute("role", "status");
