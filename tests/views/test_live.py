@@ -20,6 +20,7 @@ from tests.fakes.tiny import EOS, decode, encode
 from tests.views.driver import Driver
 from tests.views.test_branches import served
 from tests.views.test_server import status
+from tests.views.test_widget import lab, run_cell_in, two, wait_for_kernel  # noqa: F401
 from tokenwin import files
 from tokenwin.cli.plot import _live
 from tokenwin.views.explorer import Explorer
@@ -186,6 +187,28 @@ def test_a_server_that_dies_is_reported_and_can_come_back(page, scored, session,
             model.start()
         explorer.press("Enter")
         says(page, "scored under self / hint_1")
+
+
+def test_the_live_widget_in_jupyterlab(browser, lab, path, model):  # noqa: F811
+    notebook = json.loads(path.with_name("explore.ipynb").read_text())
+    notebook["cells"][0]["source"] = (
+        f"import tokenwin as tw\nsession = tw.connect(student='{model.url}', teachers=['self'])\n"
+        "widget = tw.explore(tw.load('run.parquet'), session=session)\nwidget"
+    )
+    notebook["cells"][1]["source"] = "print(widget.run, set(widget.run.branches().position))"
+    path.with_name("explore.ipynb").write_text(json.dumps(notebook))
+    with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
+        page.set_default_timeout(120_000)
+        page.goto(lab)
+        wait_for_kernel(page)
+        run_cell_in(page, 0).locator(".tw-live").click()
+        explorer = Driver(page)
+        explorer.press("j", "ArrowRight", "c")
+        says(page, "continuations to rollout 0.")
+        explorer.press("h", *"add", "Enter")
+        says(page, "scored under self / hint_1. It is in this widget's .run.")
+        expect(page.locator("[name=pair] option:checked")).to_contain_text("hint_1")
+        expect(run_cell_in(page, 1)).to_contain_text("self / hint_1> {0}", timeout=30_000)
 
 
 def test_work_needs_the_token_and_stays_within_its_bounds(scored, session, model):
