@@ -79,6 +79,8 @@ export class App {
       this.failure,
       element("main", "", this.overview.pane, this.reader.pane),
     );
+    // Plotly stops a click from moving the focus, which would leave the keys with the last control.
+    this.overview.plot.addEventListener("pointerdown", () => root.focus({ preventScroll: true }), true);
     this.resizes = new ResizeObserver(() => this.change({}));
     this.resizes.observe(this.overview.frame);
   }
@@ -261,7 +263,7 @@ export class App {
     if ((event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph")) return;
     if (target instanceof HTMLTextAreaElement || event.isComposing) return;
     const { search } = this.controls;
-    const leave = () => this.overview.frame.focus({ preventScroll: true });
+    const leave = () => this.root.focus({ preventScroll: true });
     const stepMatch = () => this.view.search && this.stepMatch(shiftKey ? -1 : 1);
     const across = (/** @type {number} */ factor, shift = 0) =>
       this.change(zoomAcross(this.view, this.manifest, factor, shift));

@@ -35,8 +35,6 @@ export class Overview {
     this.empty = element("p", "tw-empty");
     this.frame = element("div", "tw-frame", this.plot, this.labels, this.marker, this.cursor, this.empty);
     Object.assign(this.frame, { tabIndex: 0, role: "group", ariaLabel: "Heatmap. Press ? for its keys" });
-    // Plotly stops a click from moving the focus, which would leave the keys with the last control.
-    this.plot.addEventListener("pointerdown", () => this.frame.focus({ preventScroll: true }), true);
     this.legend = element("div", "tw-legend");
     this.status = element("span", "tw-status");
     this.reset = button("Reset zoom", "Reset zoom (0)", () => change(NO_ZOOM));
