@@ -61,9 +61,11 @@ DRAWN_GRID = """() => {
     const trace = { type: "heatmap", z: z.map(line => [...line]), zmin, zmax, colorscale, showscale: false };
     return JSON.stringify([trace, { width: layout.width, height: layout.height, margin: layout.margin }]);
 }"""
-TIME_BARE_REDRAW = f"""async grid => {{
-    const [trace, layout] = JSON.parse(grid);
+TAKE_GRID = """grid => {
+    [window.trace, window.layout] = JSON.parse(grid);
     trace.z = trace.z.map(line => Float32Array.from(line, value => value ?? NaN));
+}"""
+TIME_BARE_REDRAW = f"""async () => {{
     await new Promise(done => setTimeout(done, 500));
     const started = performance.now();
     await Plotly.react("plot", [trace], layout, {{ displayModeBar: false }});
@@ -119,9 +121,10 @@ def opening(folder: Path, results: Results) -> None:
     results.ratio("first heatmap, to a bare Plotly page", ours, bare, 2)
 
 
-def change_and_redraw(page: Page, bare: Page, change: dict[str, object]) -> tuple[float, float]:
-    """Milliseconds for a change in the explorer, then for Plotly alone to draw the same grid."""
-    return page.evaluate(TIME_CHANGE, change), bare.evaluate(TIME_BARE_REDRAW, page.evaluate(DRAWN_GRID))
+def bare_redraw(page: Page, bare: Page) -> float:
+    """Milliseconds for Plotly alone, in `bare`, to draw the grid that `page` shows."""
+    bare.evaluate(TAKE_GRID, page.evaluate(DRAWN_GRID))
+    return float(bare.evaluate(TIME_BARE_REDRAW))
 
 
 def changing(folder: Path, results: Results) -> None:
@@ -136,7 +139,7 @@ def changing(folder: Path, results: Results) -> None:
                 page.wait_for_selector(".tw[data-loaded]", timeout=120_000)
                 bare.set_content('<div id="plot"></div>')
                 bare.add_script_tag(content=get_plotlyjs())
-                bare.evaluate(TIME_BARE_REDRAW, page.evaluate(DRAWN_GRID))  # the first drawing is no redraw
+                bare_redraw(page, bare)  # the first drawing is no redraw
                 longest = page.evaluate("tokenwin.page.running.app.manifest.rollouts.length.indexOf(32768)")
                 steps = {
                     "changing the pair": [{"pair": 1}],
@@ -146,7 +149,7 @@ def changing(folder: Path, results: Results) -> None:
                 }
                 for what, changes in steps.items():
                     for step, change in enumerate(changes):
-                        both = change_and_redraw(page, bare, change)
+                        both = page.evaluate(TIME_CHANGE, change), bare_redraw(page, bare)
                         times.setdefault(what, {}).setdefault(step, []).append(both)
     for what, of_step in times.items():
         medians = [list(map(statistics.median, zip(*both, strict=True))) for both in of_step.values()]
