@@ -55,7 +55,7 @@ TIME_CHANGE = f"""async changes => {{
     await drawn;
     return milliseconds;
 }}"""
-# The explorer's cells and colours at its size, with no other trace, axis or label.
+# The explorer's cells and colours at its size, with Plotly's default axes and nothing else.
 DRAWN_GRID = """() => {
     const { data: [{ z, zmin, zmax, colorscale }], layout } = document.querySelector(".tw-plot");
     const trace = { type: "heatmap", z: z.map(line => [...line]), zmin, zmax, colorscale, showscale: false };

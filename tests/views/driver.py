@@ -67,15 +67,15 @@ class Driver:
             self.page.keyboard.press(key)
             self.settle()
 
-    def trace(self, name="heatmap", field="z"):
-        """A drawn trace's values, with NaN for a gap. They come as JSON, which is far faster."""
-        found = self.page.evaluate(
-            """([name, field]) => JSON.stringify(Array.from(
-                document.querySelector(".tw-plot").data.find(trace => trace.name === name)[field],
-                line => line?.length ? Array.from(line) : line))""",
-            [name, field],
-        )
-        return np.array(json.loads(found), float)
+    def trace(self):
+        """The heatmap's cells, with NaN for a gap. They come as JSON, which is far faster."""
+        cells = "plot => JSON.stringify(plot.data[0].z.map(line => Array.from(line)))"
+        return np.array(json.loads(self.page.locator(".tw-plot").evaluate(cells)), float)
+
+    def margin(self, name):
+        """The values drawn around the heatmap: "profile", "tokens", "reward" or "length"."""
+        values = "(margins, name) => Array.from(margins.data[name])"
+        return np.array(self.page.locator(".tw-margins").evaluate(values, name), float)
 
     def point(self, line, column):
         """The middle of a cell, on the screen."""

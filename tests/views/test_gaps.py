@@ -28,7 +28,7 @@ def test_unscored_probability_zero_missing_and_misaligned_enter_no_mean(page, tm
 
     explorer.set(window="all")
     assert_cells(explorer.trace(), [[0.5], [NAN], [NAN]])
-    assert_cells(explorer.trace("profile", "y"), [0.5])
+    assert_cells(explorer.margin("profile"), [0.5])
     expect(explorer.hover(0, 0)).to_contain_text("without 3 unscored or of probability zero")
     for note in (MISSING_REASON, "Misaligned: shifted by 3"):
         explorer.press("j", "n")

@@ -16,7 +16,7 @@ def rewarded(*rewards, **fields):
 def test_plain_rewards_are_shown_as_amounts(page, tmp_path):
     given = rewarded(0.02, 0.03, None, 0.0225, answer="5", reward_reason="the sum of a and b")
     explorer = Driver(page, write(given, tmp_path / "page.html"))
-    assert_cells(explorer.trace("reward"), [[0], [1], [NAN], [0.25]])
+    assert_cells(explorer.margin("reward"), [0, 1, NAN, 0.25])
     expect(page.get_by_text("4 rollouts · mean reward 0.02417")).to_be_visible()
     assert page.locator("[name=reward] option").all_text_contents() == [
         "any",
@@ -40,7 +40,7 @@ def test_a_correctness_column_decides_and_a_grade_can_be_audited(page, tmp_path)
         with_deltas(0, [1], reward=0.1, correct=False, **audit), with_deltas(1, [1], reward=1, correct=True)
     )
     explorer = Driver(page, write(given, tmp_path / "page.html"))
-    assert_cells(explorer.trace("reward"), [[0], [1]])
+    assert_cells(explorer.margin("reward"), [0, 1])
     expect(page.get_by_text("2 rollouts · 1 right")).to_be_visible()
     explorer.go("rollout=0")
     assert explorer.text(".tw-reader .tw-tag") == "✗ wrong, reward 0.1"
@@ -52,7 +52,7 @@ def test_plot_takes_a_threshold_and_keeps_the_whole_runs_rule(page, tmp_path, ca
     rewarded(0, 1, 2).save(tmp_path / "run.parquet")
     options = ["--right-above", 1, "--max-requests", 2, "--output", tmp_path / "page.html"]
     assert run_command(capsys, "plot", tmp_path / "run.parquet", *options).code == 0
-    assert_cells(Driver(page, tmp_path / "page.html").trace("reward"), [[0], [0]])
+    assert_cells(Driver(page, tmp_path / "page.html").margin("reward"), [0, 0])
 
 
 def test_the_filter_splits_rewards_of_which_most_are_the_highest():

@@ -61,7 +61,7 @@ def test_200_rollouts_of_32000_tokens_draw_the_overview_first_and_thin_nothing(p
     assert_cells(explorer.trace(), np.eye(200) * -8 / 160)
     explorer.set(align="start", stat="extreme")  # binned by the page, from the tokens
     assert_cells(explorer.trace(), np.eye(200) * -8)
-    assert explorer.trace("tokens", "y").sum() == 6_400_000
+    assert explorer.margin("tokens").sum() == 6_400_000
     explorer.go("rollout=199&token=31843")
     assert explorer.card()[1][-1] == "−8.000 lowers"
 

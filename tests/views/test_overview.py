@@ -13,16 +13,16 @@ def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
     long, short = with_deltas(0, [1, 1, 2, -2.5, 0, 0.5], reward=1), with_deltas(1, [-1, 2, 0.5], reward=0)
     explorer = Driver(page, write(run(long, short, with_deltas(2, [1])), tmp_path / "page.html", n_bins=3))
     assert_cells(explorer.trace(), [[1, -0.25, 0.25], [-1, 2, 0.5], [1, 1, 1]])
-    assert_cells(explorer.trace("reward"), [[1], [0], [NAN]])
-    assert explorer.trace("length", "x")[::2].tolist() == [6, 3, 1]
+    assert_cells(explorer.margin("reward"), [1, 0, NAN])
+    assert explorer.margin("length").tolist() == [6, 3, 1]
     expect(explorer.hover(0, 1)).to_contain_text("positions 2 to 3: mean delta −0.250")
     expect(page.locator(".tw-tooltip")).to_contain_text("most extreme: position 3 (−3) ·t3 delta −2.500")
 
     explorer.set(align="start")
     assert_cells(explorer.trace(), [[1, -0.25, 0.25], [0.5, 0.5, NAN], [1, NAN, NAN]])
-    assert explorer.trace("tokens", "y").tolist() == [5, 3, 2]
-    assert_cells(explorer.trace("profile", "y"), [4 / 5, 0, 0.25])
-    assert page.locator(".y2tick").all_text_contents() == ["5 tokens"]
+    assert explorer.margin("tokens").tolist() == [5, 3, 2]
+    assert_cells(explorer.margin("profile"), [4 / 5, 0, 0.25])
+    assert page.locator(".tw-most").all_text_contents() == ["5 tokens"]
     explorer.set(align="end")
     assert_cells(explorer.trace(), [[1, -0.25, 0.25], [NAN, -1, 1.25], [NAN, NAN, 1]])
     explorer.set(bins=1)

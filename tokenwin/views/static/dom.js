@@ -33,9 +33,11 @@ export function escaped(text) {
   return visible(text).replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll(" ", "·");
 }
 
+const NUMBERS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 8 });
+
 /** @param {number} value */
 export function number(value) {
-  return value.toLocaleString("en-US", { maximumFractionDigits: 8 }).replace("-", "−");
+  return NUMBERS.format(value).replace("-", "−");
 }
 
 /** @param {number} value @param {boolean} signed */

@@ -4,6 +4,7 @@ import { MAX_BINS, TOOL, clamp, layoutOf, rangesOf } from "./bins.js";
 import { describeRollout } from "./card.js";
 import { button, count, element, number, escaped, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
+import { marginsOf } from "./margins.js";
 import { binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf } from "./rows.js";
 import { measureOf, textAt, shownValues } from "./values.js";
@@ -29,11 +30,21 @@ export class Overview {
     this.change = change;
     this.tooltip = tooltip;
     this.plot = element("div", "tw-plot");
+    this.margins = element("div");
     this.labels = element("div", "tw-labels");
     this.marker = element("div", "tw-marker");
     this.cursor = element("div", "tw-cursor");
     this.empty = element("p", "tw-empty");
-    this.frame = element("div", "tw-frame", this.plot, this.labels, this.marker, this.cursor, this.empty);
+    this.frame = element(
+      "div",
+      "tw-frame",
+      this.plot,
+      this.margins,
+      this.labels,
+      this.marker,
+      this.cursor,
+      this.empty,
+    );
     Object.assign(this.frame, { tabIndex: 0, role: "group", ariaLabel: "Heatmap. Press ? for its keys" });
     this.legend = element("div", "tw-legend");
     this.status = element("span", "tw-status");
@@ -72,6 +83,7 @@ export class Overview {
     this.status.textContent = statusOf(picture, view, manifest);
     this.reset.hidden = view.from === view.to && view.top === view.bottom;
     this.labels.replaceChildren();
+    this.margins.hidden = !ordered.length;
     this.empty.textContent = whyEmpty(picture, view);
     this.empty.hidden = !this.empty.textContent;
     this.plot.hidden = !ordered.length;
@@ -88,8 +100,8 @@ export class Overview {
     const size = { width: Math.max(this.frame.clientWidth, 320), height };
     await Plotly.react(
       this.plot,
-      tracesOf(picture, palette, theme, manifest),
-      layoutFor(picture, view, theme, manifest, size),
+      tracesOf(picture, palette, theme),
+      layoutFor(picture, theme, manifest, size),
       CONFIG,
     );
     this.drawn = {
@@ -100,6 +112,7 @@ export class Overview {
       width: size.width - MARGIN.l - MARGIN.r - SIDE_WIDTH,
       height: height - CHROME,
     };
+    this.margins.replaceChildren(marginsOf(picture, view, theme, manifest, this.drawn));
     this.listen();
     this.unlabelled = perToken;
   }
@@ -107,7 +120,7 @@ export class Overview {
   /** Show nothing, as the cells of this view could not be had. */
   blank() {
     this.drawn = null;
-    for (const part of [this.legend, this.status, this.labels]) part.replaceChildren();
+    for (const part of [this.legend, this.status, this.margins, this.labels]) part.replaceChildren();
     [this.plot.hidden, this.empty.hidden] = [true, false];
     this.empty.textContent = "This heatmap has not arrived.";
     this.leave();

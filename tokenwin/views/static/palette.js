@@ -25,7 +25,7 @@ export function binScale(lines, view, signal) {
   if (view.scale) return view.scale;
   const columns = lines[0]?.length ?? 0;
   const sizes = [];
-  const stride = 2 * Math.floor((lines.length * columns) / 40000) + 1; // a sample is enough to pick a round number
+  const stride = 2 * Math.floor((lines.length * columns) / 10000) + 1; // a sample is enough to pick a round number
   for (let cell = 0; cell < lines.length * columns; cell += stride) {
     const value = lines[Math.floor(cell / columns)][cell % columns];
     if (Number.isFinite(value)) sizes.push(Math.abs(value));
@@ -129,7 +129,7 @@ export function legendOf(palette, view, manifest, prefix) {
 }
 
 /** The colour at `t`, from 0 to 1, along `ramp`. @param {string[]} ramp @param {number} t */
-function blend(ramp, t) {
+export function blend(ramp, t) {
   const at = Math.min(Math.floor(t * (ramp.length - 1)), ramp.length - 2);
   const share = t * (ramp.length - 1) - at;
   const channel = (/** @type {string} */ hex, /** @type {number} */ i) => parseInt(hex.slice(i, i + 2), 16);

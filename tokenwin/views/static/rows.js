@@ -51,6 +51,15 @@ export function pictureOf(grid, axis, ordered, view, manifest) {
   for (let top = 0; top < rows.length; top += pooled) {
     const [line, grey] = [new Float32Array(columns), new Float32Array(columns).fill(NaN)];
     const members = rows.slice(top, top + pooled);
+    if (pooled === 1 && (view.misaligned || !manifest.rollouts.misaligned[rows[top]])) {
+      // The usual line, a row of the grid as it is, which is several times as fast.
+      const start = rows[top] * columns;
+      line.set((view.stat === "mean" ? grid.mean : grid.extreme).subarray(start, start + columns));
+      anyUnscored = tally(grid, start, sums, tokens, grey) || anyUnscored;
+      values.push(line);
+      unscored.push(grey);
+      continue;
+    }
     for (let column = 0; column < columns; column++) {
       let sum = 0,
         finite = 0,
@@ -76,4 +85,22 @@ export function pictureOf(grid, axis, ordered, view, manifest) {
   }
   const profile = { mean: tokens.map((count, column) => sums[column] / count), tokens };
   return { axis, columns, rows, first, pooled, values, unscored: anyUnscored ? unscored : null, profile };
+}
+
+/**
+ * Adds the grid's row at `start` to the profile, and marks its unscored cells. Returns whether it has any.
+ * @param {Grid} grid @param {number} start @param {Float64Array} sums @param {Float32Array} tokens @param {Float32Array} grey
+ */
+function tally({ mean, extreme, finite, total }, start, sums, tokens, grey) {
+  let any = false;
+  for (let column = 0, cell = start; column < sums.length; column++, cell++) {
+    if (finite[cell]) {
+      sums[column] += mean[cell] * finite[cell];
+      tokens[column] += finite[cell];
+    } else if (total[cell] && Number.isNaN(extreme[cell])) {
+      grey[column] = 1;
+      any = true;
+    }
+  }
+  return any;
 }
