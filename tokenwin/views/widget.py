@@ -23,7 +23,7 @@ def _module() -> str:
     return f"const Plotly = (() => {{ {plotly} }})();\n{explorer}\n"
 
 
-class _Shared(ipywidgets.Widget):
+class _Shared(ipywidgets.Widget):  # type: ignore[misc]
     """Holds the explorer's code once for a kernel, and carries answers. static/loader.js says why."""
 
     _latest: ClassVar["_Shared | None"] = None
