@@ -40,6 +40,7 @@ export function fileSource(manifest) {
   return {
     tokens,
     outline: async (pair) => manifest.pairs[pair],
+    branches: (row) => readBlock(`branches-${row}`),
     grid: async (question) => binValues(await everything(0), question, manifest.segments),
     async details(row) {
       const { block, index } = (await places)[row];
@@ -59,6 +60,9 @@ export function fileSource(manifest) {
 export function remoteSource(manifest, send) {
   const ask = async (/** @type {object} */ question) => unpack(await send(question));
   return {
+    ask,
+    renewed: () => remoteSource(manifest, send),
+    branches: (row) => ask({ type: "branches", row }),
     grid: ask,
     outline: (pair) => ask({ type: "outline", pair }),
     tokens: cached(
@@ -73,18 +77,19 @@ export function remoteSource(manifest, send) {
 
 /**
  * Remembers the `size` results used last, but no failure.
- * @template K, T @param {number} size @param {(key: K) => Promise<T>} make @returns {(key: K) => Promise<T>}
+ * @template K, T @param {number} size @param {(key: K) => Promise<T>} make
  */
 export function cached(size, make) {
   /** @type {Map<K, Promise<T>>} */
   const results = new Map();
-  return (key) => {
+  const get = (/** @type {K} */ key) => {
     const result = results.get(key) ?? make(key);
     if (!results.delete(key)) result.catch(() => results.delete(key));
     results.set(key, result);
     if (results.size > size) results.delete(/** @type {K} */ (results.keys().next().value));
     return result;
   };
+  return Object.assign(get, { forget: () => results.clear() });
 }
 
 function parsed() {
