@@ -81,7 +81,8 @@ def with_controls(lengths=(9, 40, 1, 23), top=4):
             Reduced.of(Logits(logits + random.normal(0, spread, logits.shape), np.ones(n, bool)), top)
             for spread in (0, 1.5, 1, 1, 0.3)
         )
-        fields = [score_fields(student, None, ids), *(score_fields(t, student, ids) for t in teachers)]
+        fields = [score_fields(student, None, ids, is_student=True)]
+        fields += [score_fields(teacher, student, ids, is_student=False) for teacher in teachers]
         scores = dict.fromkeys([PAIR, OTHER, *CONTROLS], [-1] * n)
         if number == 3:
             scores[CONTROLS[0]], fields[3] = None, {}
