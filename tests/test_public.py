@@ -110,7 +110,7 @@ COLUMNS = {
     "summary": (
         "teacher context n_tokens mean_delta teacher_share student_share tie_share n_unscored n_zero "
         "n_misaligned auroc auroc_within auroc_length mean_delta_low mean_delta_high auroc_low "
-        "auroc_high"
+        "auroc_high teacher_accuracy teacher_length"
     ),
     "metrics": "teacher context question metric control value low high n_problems note",
     "findings": "finding severity teacher context metric value low high text advice examples control",

@@ -84,10 +84,10 @@ def test_a_teachers_own_accuracy_counts_for_more_than_its_slope():
     run = Toy({(name, NO_HINT[1]): model for name, model in models.items()}).run()
     found = answer(with_own_answers(run, {"steep": 0.3, "able": 1, "poor": 0}))
     assert list(found.effects.values()) == [Effect.HELPS, Effect.HELPS, Effect.WEAKER]
-    first, second, *_ = found.sentences()
+    first, second, third, *_ = found.sentences()
     assert first.startswith("able / same_as_student looks best")
     assert second.startswith("With no hint, able answers better than the student, 100% right against 3")
-    assert "poor / same_as_student points towards reward, but it answers worse" in second
+    assert "poor / same_as_student points towards reward, but it answers worse" in third
 
 
 def test_two_equal_teachers_cannot_be_told_apart():

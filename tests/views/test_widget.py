@@ -53,7 +53,7 @@ def lab(tmp_path, two):
             process.communicate()
 
 
-def test_the_widget_in_jupyterlab(browser, lab):
+def test_the_widget_in_jupyterlab(browser, lab, two):
     # Not the `page` fixture: JupyterLab logs errors of its own.
     with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
         page.goto(lab)
