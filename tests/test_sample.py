@@ -58,5 +58,15 @@ def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
     assert " problem self" not in text and " problem SmolLM2" not in text
 
 
+def test_it_holds_the_turning_point_that_the_notebook_shows():
+    run = tw.sample().where("rollout == 84")
+    [pivot] = tw.pivots(run).to_dict("records")
+    assert (pivot["text"], round(pivot["before"], 2), pivot["after"]) == (" five", 0.58, 0)
+    assert run.rollouts().response[0].startswith("The triangle has five sides.")
+    assert [str(pair) for pair in run.contents.pairs if pivot[str(pair)] > -1] == ["self / same_as_student"]
+    forced = run.branches().dropna(subset="forced_id")
+    assert all(row.text.startswith(row.forced_text) for row in forced.itertuples())
+
+
 def test_its_two_students_can_be_compared(capsys):
     assert "Changes are from 135M" in run_command(capsys, "compare", "--sample").stdout
