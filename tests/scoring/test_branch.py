@@ -12,6 +12,7 @@ import tokenwin as tw
 from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import Cancelled
+from tokenwin.run.journal import Journal, journal_path
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first token")
 WORDS = "abcdefgh 8 * 12 jklmnop"  # the star is where it goes wrong
@@ -198,3 +199,18 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     scored.save("other.parquet")
     refused = run_command(capsys, "branch", "--student", slipping.url, "--output", "other.parquet")
     assert (refused.code, "exists" in refused.stderr) == (2, True)
+
+
+def test_the_command_changes_nothing_but_continuations(session, slipping, capsys, tmp_path):
+    path = tmp_path / "run.parquet"
+    session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
+    asking = "branch", path, "--student", slipping.url, "--rollout", 0, "--position", 0, "--samples", 2
+    done = run_command(capsys, *asking, "--right-above", 0.75)
+    assert "self / answer_only: 2 of 2 right" in done.stdout  # and not the teacher's three own answers
+    assert "`tokenwin plot --right-above 0.75`" in done.stdout
+    assert tw.load(path).provenance["right_above"] == 0.25
+
+    with Journal(journal_path(path)) as journal:
+        journal.start("{}")
+    refused = run_command(capsys, *asking)
+    assert (refused.code, "is unfinished" in refused.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """`tokenwin branch`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -50,6 +51,7 @@ def branch(
     from tokenwin import files
     from tokenwin.inputs.load import load
     from tokenwin.run import store
+    from tokenwin.run.run import Run
     from tokenwin.scoring.branching.request import Request
     from tokenwin.scoring.options import Options
     from tokenwin.scoring.runner import Runner
@@ -61,7 +63,10 @@ def branch(
     store.check_output(path)
     with ExitStack() as stack:
         stack.enter_context(files.locked(path))  # before it is read, or another command's work could be lost
-        run = viewed(load(run_file, tokenizer), right_above=right_above, minus=None, loss=None)
+        stored = load(run_file, tokenizer)
+        # The threshold judges this call's continuations, and is not saved over the run's own.
+        verdicts = viewed(stored, right_above=right_above, minus=None, loss=None).contents.verdicts
+        run = Run(replace(stored.contents, verdicts=verdicts))
         _check_replaceable(path, files.expanded(run_file))
         try:
             grown = stack.enter_context(closing(Runner(lasting=False))).branch(run, request, options, path)
@@ -76,12 +81,13 @@ def branch(
 
 def _check_replaceable(output: Path, run_file: Path) -> None:
     from tokenwin.run import store
+    from tokenwin.run.journal import journal_path
 
+    if journal_path(output).exists():  # `score` will write it anew from there
+        raise InputError(f"{output} is unfinished. Let `score` finish it, or give another --output.")
     if not output.exists():
-        if output == run_file:  # it was read from its journal
-            raise InputError(f"{run_file} is unfinished. Let `score` finish it, or give --output.")
         return
-    if not output.samefile(run_file):
+    if not (run_file.exists() and output.samefile(run_file)):
         raise InputError(f"{output} exists. Choose another --output, or name it as the run to add to it.")
     try:
         next(store.read(output))

@@ -19,7 +19,9 @@ def print_branches(contents: Contents, position: int | None, path: Path) -> None
     for entry in contents.index:
         lines = _searched(entry, contents) if position is None else _at(entry, position, contents)
         print(*(literal(line.replace("\n", "\u21b5")) for line in lines), sep="\n")
-    print(literal(f"Saved in {path}. `tokenwin plot` shows them beside the text."))
+    threshold = contents.verdicts.threshold
+    flag = "" if threshold == contents.provenance.right_above else f" --right-above {threshold:.12g}"
+    print(literal(f"Saved in {path}. `tokenwin plot{flag}` shows them beside the text."))
 
 
 def _searched(entry: Entry, contents: Contents) -> list[str]:
@@ -53,6 +55,7 @@ def _at(entry: Entry, position: int, contents: Contents) -> list[str]:
         f"Rollout {entry.rollout}, position {position}: {excerpt(entry.read(Detail.LOGPROBS), position)}"
     ]
     table = table[(table["position"] == position) & table["n_tokens"].notna()]
+    table = table[table["purpose"] != "teacher_sample"]
     for _, rows in table.groupby(["teacher", "context", "forced_id"], dropna=False, sort=False):
         first = rows.iloc[0]
         who = "the student" if pd.isna(first["teacher"]) else f"{first['teacher']} / {first['context']}"
