@@ -214,3 +214,24 @@ def test_the_command_changes_nothing_but_continuations(session, slipping, capsys
         journal.start("{}")
     refused = run_command(capsys, *asking)
     assert (refused.code, "is unfinished" in refused.stderr) == (2, True)
+
+
+def test_grades_do_not_outlive_their_reward_function(session, scored, slipping, tmp_path):
+    source = tmp_path / "mine.py"
+    source.write_text("def grade(response, problem):\n    return float('96' in response)\n")
+    reward, asking = f"{source}:grade", {"rollout": 0, "position": star(scored) + 1, "samples": 1}
+
+    def students(run):
+        return run.branches().query("teacher.isna() and forced_id.isna()")["reward"].fillna(-1).tolist()
+
+    grown = session.branch(scored, **asking)
+    assert students(grown) == [0]
+    with tw.connect(student=slipping.url, teachers=["self"], reward=reward) as other:
+        with pytest.warns(tw.TokenwinWarning, match="continuations lose their grades"):
+            regraded = other.score(rollouts=grown)
+        assert (students(regraded), students(grown)) == ([-1], [0])
+        again = other.branch(regraded, **asking)
+        assert students(again) == students(other.score(rollouts=again)) == [1]
+        source.write_text("def grade(response, problem):\n    return 0.0\n")
+        with pytest.warns(tw.TokenwinWarning, match="was edited since"):
+            other.branch(again, **asking)

@@ -192,9 +192,11 @@ class Live:
         return _whole(run, entry)
 
     def _scored(self, entry: Entry, name: str, text: str) -> Rollout:
+        # Its continuations stay here, whatever function the session grades with.
+        bare = msgspec.structs.replace(entry.read(Detail.TOP_TOKENS), branches=[], branch_texts=None)
         run = self._session.score(
             **_NO_JOB,
-            rollouts=self._alone(entry),
+            rollouts=self._alone(bare),
             contexts=[(name, PlainHint(text))],
             top_logprobs=self.run.contents.provenance.settings.top_logprobs or 0,
         )

@@ -16,7 +16,7 @@ from tokenwin.run.verdicts import Verdicts
 from tokenwin.scoring.branching import search
 from tokenwin.scoring.branching.cache import Cache, Continuation
 from tokenwin.scoring.branching.request import open_positions
-from tokenwin.scoring.grading.reasons import is_gap
+from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.output.progress import ProgressReport
 from tokenwin.scoring.planning.models import decodes_differently
@@ -181,4 +181,5 @@ class Continuing:
 
 
 def _is_whole(branch: Branch) -> bool:
-    return branch.n_tokens is not None and not is_gap(branch.reason)
+    waits = Unknown.of(branch.reason) is Unknown.NOT_YET
+    return branch.n_tokens is not None and not (waits or is_gap(branch.reason))

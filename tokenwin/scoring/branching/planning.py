@@ -7,6 +7,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.run.contents import Contents
 from tokenwin.run.fingerprint import key_of
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
@@ -30,6 +31,11 @@ def options_for(contents: Contents, options: Options) -> Options:
     if options.reward and settings.reward != function_name(options.reward) and contents.verdicts.has_rewards:
         earlier = settings.reward or "the built-in grader, or by another program"
         warn(f"Continuations are graded by {function_name(options.reward)}, and the run was by {earlier}.")
+    elif options.reward and settings.reward_digest not in (None, reward_digest(options.reward)):
+        warn(
+            f"{settings.reward} was edited since it graded this run, so the grades may not compare. "
+            "To grade the run again, score it as --rollouts with that --reward."
+        )
     stored = {name: getattr(settings, name) for name in _SAMPLING if getattr(settings, name) is not None}
     return replace(options, **stored)
 

@@ -54,7 +54,7 @@ class Request:
         tried = Counter((entry.step, entry.problem) for entry, _ in judged)
         by_problem: dict[tuple[int | None, int], list[Entry]] = {}
         for entry, right in judged:
-            is_new = all(branch.purpose == "asked" for branch in entry.branches)
+            is_new = all(branch.purpose == "asked" or branch.reward is None for branch in entry.branches)
             if not right and solved[entry.step, entry.problem] and is_new and entry.n_tokens > 1:
                 by_problem.setdefault((entry.step, entry.problem), []).append(entry)
         if not by_problem:

@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tokenwin.run.journal import ExtractedAnswer, Grade
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Entry, Prompt, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Branch, Entry, Prompt, Rollout
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.grading.answer_format import demanded_markers
 from tokenwin.scoring.grading.finding import find_answer
@@ -30,6 +32,8 @@ class Grading:
 
     def prepare(self, record: Rollout) -> None:
         """For a rollout that enters the run: it keeps its reward, or waits for a grade."""
+        if self._plan.has_other_reward:
+            record.branches = list(map(without_grade, record.branches))
         if self._regrades:
             record.reward, record.reward_reason, record.correct = None, Unknown.NOT_YET.reason(), None
         elif record.reward is None:
@@ -76,6 +80,12 @@ class Grading:
             )
             return Grade(None, Unknown.UNGRADABLE.reason(advice))
         return Grade(0.0) if answer is None else await self._graders.grade(answer, problem)
+
+
+def without_grade(branch: Branch) -> Branch:
+    """An earlier reward function's grade would be counted with those of the new one."""
+    reason = Unknown.NOT_YET.reason("the reward function has changed")
+    return branch if branch.n_tokens is None else replace(branch, reward=None, reason=reason)
 
 
 def lacks_its_reward_function(plan: Plan) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 from tokenwin.run.provenance import Provenance
 from tokenwin.run.records import NOT_SCORED, Pair, Rollout, Score
 from tokenwin.scoring.grading.reasons import Unknown
+from tokenwin.scoring.grading.rollouts import without_grade
 from tokenwin.scoring.planning.plan import Plan
 
 
@@ -41,6 +42,7 @@ class Edits:
         if self.reward:
             record.reward, record.reward_reason, record.correct = None, Unknown.NOT_YET.reason(), None
             record.feedback = self._given_feedback.get(record.rollout)
+            record.branches = list(map(without_grade, record.branches))
         record.scores = [
             Score(teacher=s.teacher, context=s.context, reason=NOT_SCORED) if s.pair in self.hints else s
             for s in record.scores

@@ -153,6 +153,17 @@ class Plan:
     def reward_digest(self) -> str | None:
         return reward_digest(self.options.reward) if self.options.reward else None
 
+    @cached_property
+    def has_other_reward(self) -> bool:
+        """Whether its reward function is not the one that graded the earlier rollouts, or was edited."""
+        reward, earlier = self.options.reward, self.earlier.settings
+        if not reward:
+            return False
+        return function_name(reward) != earlier.reward or earlier.reward_digest not in (
+            None,
+            self.reward_digest,
+        )
+
 
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:
     """Without the fields that only some contexts have."""

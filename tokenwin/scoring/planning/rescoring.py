@@ -80,6 +80,8 @@ def check_given(plan: Plan) -> None:
             )
     if settings.reward_digest and plan.reward_digest not in (None, settings.reward_digest):
         _warn_of_earlier_grades(plan)
+    if plan.has_other_reward and any(b.reward is not None for record in plan.given for b in record.branches):
+        warn("The stored continuations lose their grades, as the reward function is another. Branch again.")
     scored = {score.pair for record in plan.given for score in record.scores if score.holds("logprob")}
     for scorer in plan.teachers:
         label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
