@@ -1,6 +1,7 @@
 """`session.branch` and `tokenwin branch`, against fake servers."""
 
 import itertools
+import shutil
 import threading
 
 import numpy as np
@@ -235,3 +236,30 @@ def test_grades_do_not_outlive_their_reward_function(session, scored, slipping, 
         source.write_text("def grade(response, problem):\n    return 0.0\n")
         with pytest.warns(tw.TokenwinWarning, match="was edited since"):
             other.branch(again, **asking)
+
+
+def test_a_teacher_that_does_not_think_is_not_graded_as_if_it_did(serve, tiny_tokenizer, tmp_path):
+    folder = shutil.copytree(tiny_tokenizer, tmp_path / "thinker")
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "<|im_start|>assistant\n{% if enable_thinking is not false %}<think>\n{% endif %}"
+    )
+
+    def script(ids):
+        thought = "Hm.</think>" if decode(tiny_tokenizer, ids).endswith("<think>\n") else ""
+        return encode(tiny_tokenizer, f"{thought}\\boxed{{20}}{EOS}")
+
+    with tw.connect(student=serve(folder, script=script).url, teachers=["self"]) as session:
+        run = session.score(dataset=[PROBLEM], teacher_thinking="off")
+        table = session.branch(run, 0, 0, samples=1).branches().query("forced_id.isna()")
+    assert table[["text", "reward"]].values.tolist() == [["Hm.</think>\\boxed{20}", 1], ["\\boxed{20}", 1]]
+
+
+def test_a_continuation_from_a_turns_start_is_graded_as_a_new_turn(serve, tiny_tokenizer):
+    said = [("user", "What is 8 + 12?"), ("assistant", "Answer: 20"), ("user", "Sure?"), ("assistant", "No.")]
+    rows = [{"messages": [{"role": role, "content": text} for role, text in said], "answer": "20"}]
+    with tw.connect(student=serve(script=encode(tiny_tokenizer, f"5 checks say so.{EOS}")).url) as session:
+        run = session.score(rollouts=rows, teachers=["self"])
+        start = run.tokens().query("segment == 'tool'")["position"].max() + 1
+        table = session.branch(run, 0, int(start), samples=1).branches()
+    assert table.query("forced_id.isna()")["reward"].tolist() == [1, 1]  # the answer is 20, and not 205

@@ -24,7 +24,9 @@ from tokenwin.scoring.planning.plan import Plan, digest
 from tokenwin.scoring.sampling.rollouts import generate
 from tokenwin.scoring.steps import in_turn
 from tokenwin.text.arrays import Ints
+from tokenwin.text.formats import opens_thinking
 from tokenwin.text.pieces import byte_offsets
+from tokenwin.text.segments import STOP
 from tokenwin.text.turns import own_words, turn_spans
 
 _PURPOSES = ("asked", "search", "confirm")
@@ -143,9 +145,8 @@ class Continuing:
             sample = await generate(model, prompt, branch.seed, options, room)
             ids, finish = np.concatenate([ids, sample.ids]), sample.finish
         said = spell(ids[:-1] if finish == "stop" else ids)[0]
-        first = self._record.score(STUDENT_PAIR).prompts[0]  # type: ignore[union-attr]
         grade = await self._grading.of_teacher(
-            self._before(branch.position) + said, self._record.problem, finish, first
+            self._before(branch.position) + said, self._record.problem, finish, self._graded_after(branch)
         )
         done = replace(
             branch,
@@ -159,8 +160,18 @@ class Continuing:
 
     def _before(self, position: int) -> bytes:
         """What the model itself had written by then."""
-        data = self._record.data[: byte_offsets(self._byte_len)[position]]
-        return own_words(data, self._byte_len[:position], self._record.segment[:position])
+        # Cut from the whole, so that even at a turn's start it has that turn's opening.
+        segment, at, end = self._record.segment, byte_offsets(self._byte_len), self._positions.stop
+        words = own_words(self._record.data, self._byte_len, segment)
+        later = at[end - (segment[end - 1] == STOP)] - at[position]
+        return words[: len(words) - later]
+
+    def _graded_after(self, branch: Branch) -> Prompt:
+        """It tells whether the text begins in thought. A teacher's template may differ from the student's."""
+        students, own = (self._record.score(pair) for pair in (STUDENT_PAIR, branch.pair))
+        assert students and own
+        keeps_start = branch.position and opens_thinking(own.prompts[0].text or "")
+        return (students if keeps_start else own).prompts[0]
 
     def _prompt(self, pair: Pair) -> Ints | None:
         """Of the last turn. None for a teacher that was not asked, or that has other ids for this text."""
