@@ -263,3 +263,20 @@ def test_a_continuation_from_a_turns_start_is_graded_as_a_new_turn(serve, tiny_t
         start = run.tokens().query("segment == 'tool'")["position"].max() + 1
         table = session.branch(run, 0, int(start), samples=1).branches()
     assert table.query("forced_id.isna()")["reward"].tolist() == [1, 1]  # the answer is 20, and not 205
+
+
+def test_an_output_is_replaced_only_if_nothing_in_it_is_lost(session, scored, tmp_path):
+    path, notes = tmp_path / "run.parquet", tmp_path / "problems.jsonl"
+    notes.write_text('{"question": "What is 1 + 1?"}\n')
+    with pytest.raises(tw.InputError, match="not a run"):
+        session.branch(scored, 0, 1, samples=1, output=notes)
+    scored.save(path)
+    for narrowed in (scored.where("rollout == 0"), scored.without(teacher="self")):
+        with pytest.raises(tw.InputError, match="that this run lacks"):
+            session.branch(narrowed, 0, 1, samples=1, output=path)
+    for _ in range(2):
+        session.branch(scored, 0, 1, samples=1, output=path)
+    with pytest.raises(tw.InputError, match="that this run lacks"):
+        session.branch(scored, 0, 2, samples=1, output=path)
+    session.branch(tw.load(path), 0, 2, samples=1, output=path)
+    assert set(tw.load(path).branches()["position"]) == {1, 2}

@@ -81,10 +81,7 @@ def branch(
 
 def _check_replaceable(output: Path, run_file: Path) -> None:
     from tokenwin.run import store
-    from tokenwin.run.journal import journal_path
 
-    if journal_path(output).exists():  # `score` will write it anew from there
-        raise InputError(f"{output} is unfinished. Let `score` finish it, or give another --output.")
     if not output.exists():
         return
     if not (run_file.exists() and output.samefile(run_file)):

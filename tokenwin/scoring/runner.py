@@ -18,6 +18,7 @@ from tokenwin.run.records import Rollout
 from tokenwin.run.run import Run
 from tokenwin.scoring.branching.cache import Cache
 from tokenwin.scoring.branching.job import branched
+from tokenwin.scoring.branching.output import check_output
 from tokenwin.scoring.branching.planning import options_for, plan_for
 from tokenwin.scoring.branching.request import Request
 from tokenwin.scoring.function_digests import reward_digest
@@ -72,6 +73,8 @@ class Runner:
     def branch(self, run: Run, request: Request, options: Options, output: Path | None) -> Run:
         """The caller holds `output` against other processes."""
         options, records = options_for(run.contents, options), request.rollouts(run.contents)
+        if output:
+            check_output(output, run.contents, with_branches=False)
         with self._in_turn():
             cache = Cache(output.with_name(f"{output.name}.branches.journal")) if output else self._unsaved
             try:
@@ -80,6 +83,7 @@ class Runner:
             finally:
                 self._worker.status = None
             if output:
+                check_output(output, contents, with_branches=True)
                 store.write(contents.index, output)
             cache.clear()
         return Run(contents)

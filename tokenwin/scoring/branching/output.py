@@ -1,0 +1,39 @@
+"""Whether a run may be written over a file, which it may only if nothing there is lost."""
+
+from pathlib import Path
+
+from tokenwin.errors import InputError
+from tokenwin.run import store
+from tokenwin.run.contents import Contents
+from tokenwin.run.journal import journal_path
+from tokenwin.run.records import Entry
+
+
+def check_output(path: Path, contents: Contents, *, with_branches: bool) -> None:
+    """Continuations are compared only after the work, since the same call makes the same ones again."""
+    if journal_path(path).exists():  # `score` will write it anew from there
+        raise InputError(f"{path} is unfinished. Let `score` finish it, or give another --output.")
+    if not (path.exists() and path.stat().st_size):
+        return
+    try:
+        stored = store.index(path)
+    except InputError as error:
+        raise InputError(f"{path} is not a run that tokenwin can add to. Choose another --output.") from error
+    given = {entry.rollout: entry for entry in contents.index}
+    for old in stored:
+        if old.rollout not in given or not _work(old, with_branches) <= _work(
+            given[old.rollout], with_branches
+        ):
+            raise InputError(
+                f"{path} holds work on rollout {old.rollout} that this run lacks. "
+                "To add to it, load it and branch from that. Or choose another --output."
+            )
+
+
+def _work(entry: Entry, with_branches: bool) -> set[object]:
+    return {
+        (entry.messages, entry.seed),
+        *([entry.n_tokens] if entry.outline.has_ids else []),
+        *(score.pair for score in entry.scores if score.holds("logprob")),
+        *(branch.key for branch in entry.branches if with_branches),
+    }
