@@ -14,6 +14,7 @@ from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import Cancelled
 from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Branch, Detail
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first token")
 WORDS = "abcdefgh 8 * 12 jklmnop"  # the star is where it goes wrong
@@ -280,3 +281,12 @@ def test_an_output_is_replaced_only_if_nothing_in_it_is_lost(session, scored, tm
         session.branch(scored, 0, 2, samples=1, output=path)
     session.branch(tw.load(path), 0, 2, samples=1, output=path)
     assert set(tw.load(path).branches()["position"]) == {1, 2}
+
+
+def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored, slipping, capsys, tmp_path):
+    record = session.branch(scored, 0, 1, samples=1).contents.entry(0).read(Detail.TOP_TOKENS)
+    record.branches[0] = Branch(position=1, seed=5, reason="timed out")
+    tw.Run([record]).save(path := tmp_path / "run.parquet")
+    asking = "--student", slipping.url, "--rollout", 0, "--position", 2, "--samples", 1
+    done = run_command(capsys, "branch", path, *asking)
+    assert (done.code, "missing" in done.stderr) == (0, False)

@@ -75,7 +75,7 @@ def branch(
             raise
     asked = [entry for entry in grown.contents.index if entry is not run.contents.entry(entry.rollout)]
     print_branches(grown.contents.only(asked), position, path)
-    if any(branch.n_tokens is None for entry in asked for branch in entry.branches):
+    if request.gaps(asked):
         raise typer.Exit(INCOMPLETE)
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from tokenwin.errors import Failure, TokenwinError, count, warn
 from tokenwin.run.contents import Contents
-from tokenwin.run.records import Rollout
+from tokenwin.run.records import Branch, Rollout
 from tokenwin.scoring.branching.cache import Cache
 from tokenwin.scoring.branching.continuing import Continuing
 from tokenwin.scoring.branching.request import Request
 from tokenwin.scoring.grading import Graders
-from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.output.progress import ProgressReport
 from tokenwin.scoring.planning.plan import Plan
@@ -40,16 +39,17 @@ async def branched(
                 if not any(
                     branch.n_tokens for branch in await each[0].sample(kinds) if branch.forced_id is None
                 ):
-                    raise TokenwinError(f"No continuation could be sampled: {_failures([each[0].rollout])}.")
+                    failures = _failures(request.gaps([each[0].rollout]))
+                    raise TokenwinError(f"No continuation could be sampled: {failures}.")
             progress.expect(None)
     grown = [one.rollout for one in each]
-    if failures := _failures(grown):
+    if failures := _failures(request.gaps(grown)):
         warn(f"Some continuations are missing or have no grade: {failures}. Ask again to fill them in.")
     return contents.with_rollouts(grown)
 
 
-def _failures(records: list[Rollout]) -> str:
-    failed = [b.reason or "" for r in records for b in r.branches if b.n_tokens is None or is_gap(b.reason)]
+def _failures(gaps: list[Branch]) -> str:
+    failed = [b.reason or "" for b in gaps]
     kinds = Counter(Failure.stored_as(reason).kind for reason in failed)
     example = {Failure.stored_as(reason).kind: reason for reason in failed}
     return "; ".join(f"{count(n, 'continuation')}, {example[kind]}" for kind, n in kinds.most_common(3))

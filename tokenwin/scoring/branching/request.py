@@ -1,14 +1,16 @@
 """What a call of `branch` asks for, checked before any model is asked."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from tokenwin.errors import InputError, count
 from tokenwin.run.contents import Contents, rescoring
-from tokenwin.run.records import Detail, Entry, Rollout
+from tokenwin.run.records import Branch, Detail, Entry, Rollout
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.scoring.branching.search import LEAST_BUDGET
+from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.option_rules import whole
 from tokenwin.scoring.passes.reading import stored_prompt
 from tokenwin.text.turns import turn_spans
@@ -44,6 +46,16 @@ class Request:
         for record in records:
             self._check(record)
         return records
+
+    def gaps(self, entries: Iterable[Entry]) -> list[Branch]:
+        """The continuations of this kind of request that could not be sampled or graded."""
+        return [
+            branch
+            for entry in entries
+            for branch in entry.branches
+            if self.position == (branch.position if branch.purpose == "asked" else None)
+            and (branch.n_tokens is None or is_gap(branch.reason))
+        ]
 
     def _failures(self, contents: Contents) -> list[Entry]:
         """Of the problems that are solved most often, as those fall furthest. Each problem gets a turn."""
