@@ -28,6 +28,12 @@ def options_for(contents: Contents, options: Options) -> Options:
     settings = contents.provenance.settings
     if settings.reward and not options.reward:
         raise InputError(f"This run was graded by {settings.reward}. Give that again with --reward.")
+    bar = contents.verdicts.threshold if contents.verdicts.by_threshold else None
+    if not options.reward and bar is not None and not 0 <= bar < 1:
+        raise InputError(
+            f"Right is a reward above {bar:.12g} here, but the built-in grader gives 0 or 1. "
+            "Name the function that graded this run with --reward."
+        )
     if options.reward and settings.reward != function_name(options.reward) and contents.verdicts.has_rewards:
         earlier = settings.reward or "the built-in grader, or by another program"
         warn(f"Continuations are graded by {function_name(options.reward)}, and the run was by {earlier}.")
@@ -37,6 +43,11 @@ def options_for(contents: Contents, options: Options) -> Options:
             "To grade the run again, score it as --rollouts with that --reward."
         )
     stored = {name: getattr(settings, name) for name in _SAMPLING if getattr(settings, name) is not None}
+    if assumed := [f"{name} {getattr(options, name)}" for name in _SAMPLING if name not in stored]:
+        warn(
+            f"This run does not say how it was sampled, so continuations use {', '.join(assumed)}. "
+            "To change that, give those options with --config."
+        )
     return replace(options, **stored)
 
 
