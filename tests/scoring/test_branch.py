@@ -1,6 +1,7 @@
 """`session.branch` and `tokenwin branch`, against fake servers."""
 
 import itertools
+import shutil
 import threading
 
 import numpy as np
@@ -12,6 +13,8 @@ import tokenwin as tw
 from tests.cli.in_process import run_command
 from tests.fakes.tiny import EOS, decode, encode
 from tokenwin.errors import Cancelled
+from tokenwin.run.journal import Journal, journal_path
+from tokenwin.run.records import Branch, Detail
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first token")
 WORDS = "abcdefgh 8 * 12 jklmnop"  # the star is where it goes wrong
@@ -198,3 +201,101 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     scored.save("other.parquet")
     refused = run_command(capsys, "branch", "--student", slipping.url, "--output", "other.parquet")
     assert (refused.code, "exists" in refused.stderr) == (2, True)
+
+
+def test_the_command_changes_nothing_but_continuations(session, slipping, capsys, tmp_path):
+    path = tmp_path / "run.parquet"
+    session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
+    asking = "branch", path, "--student", slipping.url, "--rollout", 0, "--position", 0, "--samples", 2
+    done = run_command(capsys, *asking, "--right-above", 0.75)
+    assert "self / answer_only: 2 of 2 right" in done.stdout  # and not the teacher's three own answers
+    assert "`tokenwin plot --right-above 0.75`" in done.stdout
+    assert tw.load(path).provenance["right_above"] == 0.25
+
+    with Journal(journal_path(path)) as journal:
+        journal.start("{}")
+    refused = run_command(capsys, *asking)
+    assert (refused.code, "is unfinished" in refused.stderr) == (2, True)
+
+
+def test_grades_do_not_outlive_their_reward_function(session, scored, slipping, tmp_path):
+    source = tmp_path / "mine.py"
+    source.write_text("def grade(response, problem):\n    return float('96' in response)\n")
+    reward, asking = f"{source}:grade", {"rollout": 0, "position": star(scored) + 1, "samples": 1}
+
+    def students(run):
+        return run.branches().query("teacher.isna() and forced_id.isna()")["reward"].fillna(-1).tolist()
+
+    grown = session.branch(scored, **asking)
+    assert students(grown) == [0]
+    with tw.connect(student=slipping.url, teachers=["self"], reward=reward) as other:
+        with pytest.warns(tw.TokenwinWarning, match="continuations lose their grades"):
+            regraded = other.score(rollouts=grown)
+        assert (students(regraded), students(grown)) == ([-1], [0])
+        again = other.branch(regraded, **asking)
+        assert students(again) == students(other.score(rollouts=again)) == [1]
+        source.write_text("def grade(response, problem):\n    return 0.0\n")
+        with pytest.warns(tw.TokenwinWarning, match="was edited since"):
+            other.branch(again, **asking)
+
+
+def test_a_teacher_that_does_not_think_is_not_graded_as_if_it_did(serve, tiny_tokenizer, tmp_path):
+    folder = shutil.copytree(tiny_tokenizer, tmp_path / "thinker")
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "<|im_start|>assistant\n{% if enable_thinking is not false %}<think>\n{% endif %}"
+    )
+
+    def script(ids):
+        thought = "Hm.</think>" if decode(tiny_tokenizer, ids).endswith("<think>\n") else ""
+        return encode(tiny_tokenizer, f"{thought}\\boxed{{20}}{EOS}")
+
+    with tw.connect(student=serve(folder, script=script).url, teachers=["self"]) as session:
+        run = session.score(dataset=[PROBLEM], teacher_thinking="off")
+        table = session.branch(run, 0, 0, samples=1).branches().query("forced_id.isna()")
+    assert table[["text", "reward"]].values.tolist() == [["Hm.</think>\\boxed{20}", 1], ["\\boxed{20}", 1]]
+
+
+def test_a_continuation_from_a_turns_start_is_graded_as_a_new_turn(serve, tiny_tokenizer):
+    said = [("user", "What is 8 + 12?"), ("assistant", "Answer: 20"), ("user", "Sure?"), ("assistant", "No.")]
+    rows = [{"messages": [{"role": role, "content": text} for role, text in said], "answer": "20"}]
+    with tw.connect(student=serve(script=encode(tiny_tokenizer, f"5 checks say so.{EOS}")).url) as session:
+        run = session.score(rollouts=rows, teachers=["self"])
+        start = run.tokens().query("segment == 'tool'")["position"].max() + 1
+        table = session.branch(run, 0, int(start), samples=1).branches()
+    assert table.query("forced_id.isna()")["reward"].tolist() == [1, 1]  # the answer is 20, and not 205
+
+
+def test_an_output_is_replaced_only_if_nothing_in_it_is_lost(session, scored, tmp_path):
+    path, notes = tmp_path / "run.parquet", tmp_path / "problems.jsonl"
+    notes.write_text('{"question": "What is 1 + 1?"}\n')
+    with pytest.raises(tw.InputError, match="not a run"):
+        session.branch(scored, 0, 1, samples=1, output=notes)
+    scored.save(path)
+    for narrowed in (scored.where("rollout == 0"), scored.without(teacher="self")):
+        with pytest.raises(tw.InputError, match="that this run lacks"):
+            session.branch(narrowed, 0, 1, samples=1, output=path)
+    for _ in range(2):
+        session.branch(scored, 0, 1, samples=1, output=path)
+    with pytest.raises(tw.InputError, match="that this run lacks"):
+        session.branch(scored, 0, 2, samples=1, output=path)
+    session.branch(tw.load(path), 0, 2, samples=1, output=path)
+    assert set(tw.load(path).branches()["position"]) == {1, 2}
+
+
+def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored, slipping, capsys, tmp_path):
+    record = session.branch(scored, 0, 1, samples=1).contents.entry(0).read(Detail.TOP_TOKENS)
+    record.branches[0] = Branch(position=1, seed=5, reason="timed out")
+    tw.Run([record]).save(path := tmp_path / "run.parquet")
+    asking = "--student", slipping.url, "--rollout", 0, "--position", 2, "--samples", 1
+    done = run_command(capsys, "branch", path, *asking)
+    assert (done.code, "missing" in done.stderr) == (0, False)
+
+
+def test_imported_rollouts_are_not_judged_on_another_scale(session):
+    rows = [{"prompt": "What is 8 + 12?", "response": "So 20", "answer": "20", "reward": r} for r in (2, 9)]
+    run = session.score(rollouts=rows)
+    with pytest.raises(tw.InputError, match="above 5 here"):  # a right answer's 1 would count as wrong
+        session.branch(run.right_above(5), 0, 1)
+    with pytest.warns(tw.TokenwinWarning, match="does not say how it was sampled"):
+        session.branch(run, 0, 1, samples=1)

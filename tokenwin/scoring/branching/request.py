@@ -1,14 +1,16 @@
 """What a call of `branch` asks for, checked before any model is asked."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from tokenwin.errors import InputError, count
 from tokenwin.run.contents import Contents, rescoring
-from tokenwin.run.records import Detail, Entry, Rollout
+from tokenwin.run.records import Branch, Detail, Entry, Rollout
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.scoring.branching.search import LEAST_BUDGET
+from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.option_rules import whole
 from tokenwin.scoring.passes.reading import stored_prompt
 from tokenwin.text.turns import turn_spans
@@ -45,6 +47,16 @@ class Request:
             self._check(record)
         return records
 
+    def gaps(self, entries: Iterable[Entry]) -> list[Branch]:
+        """The continuations of this kind of request that could not be sampled or graded."""
+        return [
+            branch
+            for entry in entries
+            for branch in entry.branches
+            if self.position == (branch.position if branch.purpose == "asked" else None)
+            and (branch.n_tokens is None or is_gap(branch.reason))
+        ]
+
     def _failures(self, contents: Contents) -> list[Entry]:
         """Of the problems that are solved most often, as those fall furthest. Each problem gets a turn."""
         judged = [
@@ -54,7 +66,7 @@ class Request:
         tried = Counter((entry.step, entry.problem) for entry, _ in judged)
         by_problem: dict[tuple[int | None, int], list[Entry]] = {}
         for entry, right in judged:
-            is_new = all(branch.purpose == "asked" for branch in entry.branches)
+            is_new = all(branch.purpose == "asked" or branch.reward is None for branch in entry.branches)
             if not right and solved[entry.step, entry.problem] and is_new and entry.n_tokens > 1:
                 by_problem.setdefault((entry.step, entry.problem), []).append(entry)
         if not by_problem:
