@@ -115,7 +115,8 @@ def test_a_teacher_that_believes_any_hint_is_no_problem():
 
 def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
     run = Toy({HINT: Model(0.7, 0.6), WRONG: Model(0.7, 0.6), NO_HINT: Model(0.7)}).run()
-    assert said(run).count("may be chance") == 4
+    assert said(run).count("may be chance") == 2
+    assert "it adds nothing clear" in said(run)
     found = set(tw.findings(run)["finding"])
     assert "control_matches" in found
     assert not found & {"hint_helps", "hint_informs"}

@@ -57,7 +57,7 @@ def test_the_curve_is_of_the_rollouts_own_tokens():
 
 def said(deltas, student=None):
     records = (turning(i, 22, 2, deltas, student) for i in range(8))
-    return next(line for line in report_on(run(*records), 0.05).answer if "turning points" in line)
+    return report_on(run(*records), 0.05).turning_points
 
 
 def test_a_teacher_that_lowers_just_the_slip_beats_chance():

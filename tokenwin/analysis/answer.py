@@ -19,7 +19,7 @@ from tokenwin.text.arrays import Floats
 
 _LITTLE = 0.1  # a whole step that moves the reward by less than this many of its standard deviations
 _MOST_TIMES_MORE = 100  # beyond it, the measured size is itself mostly noise
-_NAMED = 3
+_NAMED = 2
 _CONTROL_WORDS = {
     NO_HINT: "no hint",
     "wrong_answer": "a wrong answer",
@@ -75,7 +75,6 @@ class Answer:
             self._copies(),
             self._harms(),
             self._hint(),
-            self._turning_points(),
             self._undecided(),
             self._limits(),
         ]
@@ -237,8 +236,10 @@ class Answer:
             if gains := list(self._net_gains(pair, "net_reward_slope")):
                 yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
                 if not np.isnan(self._of[pair]("reward_slope_answer").value):
-                    before = ", and ".join(self._net_gains(pair, "net_reward_slope_reasoning"))
-                    yield f"Before the final answer, which a teacher can copy, it adds {before}."
+                    before = ", and ".join(
+                        self._net_gains(pair, "net_reward_slope_reasoning", only_clear=True)
+                    )
+                    yield f"Before the final answer, which can be copied, it adds {before or 'nothing clear'}."
                 break
         aurocs = {
             (pair, rule.control): self._of[pair]("net_auroc", rule.control)
@@ -253,16 +254,17 @@ class Answer:
                 f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
             )
 
-    def _net_gains(self, pair: Pair, metric: str) -> Iterator[str]:
+    def _net_gains(self, pair: Pair, metric: str, *, only_clear: bool = False) -> Iterator[str]:
         of = self._of[pair]
         for control in self._sums.controls_of(pair):
             # Against the student itself, all that was said of the pair is the hint's doing.
             is_student = is_null(Pair(pair.teacher, control), self._sums.run)
             if not (is_student or np.isnan((net := of(metric, control)).low)):
                 doubt = "" if of.is_clear(metric, 0, control) else " (may be chance)"
-                yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
+                if not (doubt and only_clear):
+                    yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
 
-    def _turning_points(self) -> Iterator[str]:
+    def turning_points(self) -> Iterator[str]:
         contents = self._sums.run.contents
         if not (found := all_pivots(contents)):
             return
@@ -281,7 +283,7 @@ class Answer:
             if own.n
         ]
         if parts:
-            yield f"Each pushes the right way at this many: {'; '.join(parts)}."
+            yield f"How often each teacher pushes the right way there: {'; '.join(parts)}."
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):

@@ -43,6 +43,7 @@ class Report:
     sums: RunSums
     counts: dict[str, int]
     answer: list[str]
+    turning_points: str  # empty if none is confirmed
     effects: dict[Pair, Effect]
     leads: list[Pair]
     figures: dict[Pair, PairFigures]
@@ -90,6 +91,7 @@ class Report:
                 for pair, effect in self.effects.items()
             ],
             **tables,
+            "turning_points": self.turning_points or None,
             "pivots": pivots(self.sums.run).to_dict("records"),
             "breakdowns": {by: table.to_dict("records") for by, table in self.breakdowns.items()},
             "cautions": self.cautions,
@@ -110,6 +112,7 @@ def report_on(run: Run, tie: float) -> Report:
         sums,
         counts,
         answer.sentences(),
+        " ".join(answer.turning_points()),
         answer.effects,
         answer.leads,
         findings.figures,

@@ -82,6 +82,8 @@ def _report_parts(report: Report) -> Iterator[str]:
     yield _table(wording.summary_cells(report))
     if baselines := wording.free_baselines(report):
         yield _prose(baselines, "muted")
+    if report.turning_points:
+        yield _prose(report.turning_points)
     yield "<h2>Findings</h2>"
     yield from (_finding(finding, pairs) for finding in wording.grouped_findings(report))
     yield from map(_prose, wording.no_findings(report))

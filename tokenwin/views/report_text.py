@@ -30,6 +30,8 @@ def print_report(report: Report, title: str) -> None:
     _print_table(console, wording.summary_cells(report))
     if baselines := wording.free_baselines(report):
         _say(console, baselines)
+    if report.turning_points:
+        _say(console, report.turning_points)
     for pair in report.pushing_pairs[:_MAX_PUSHED_PAIRS]:
         rows = report.pushed_tokens
         rows = rows[(rows["teacher"] == pair.teacher) & (rows["context"] == pair.context)]
