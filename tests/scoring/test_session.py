@@ -84,9 +84,10 @@ def test_it_gives_what_score_gives(connect, score, serve):
 def test_a_bad_address_fails_at_once_and_leaves_no_thread(serve, tiny_tokenizer):
     gone = serve()
     gone.stop()
+    before = set(threading.enumerate())  # an example in the manual leaves its session open
     with pytest.raises(tw.TokenwinError, match="No server answers"):
         tw.connect(student=gone.url, retries=0)
-    assert "tokenwin" not in [thread.name for thread in threading.enumerate()]
+    assert "tokenwin" not in [thread.name for thread in set(threading.enumerate()) - before]
 
 
 def test_options_are_laid_over_those_of_the_config(student, tmp_path):
@@ -224,9 +225,10 @@ def test_closing_ends_the_graders_and_the_session(connect):
 
 
 def test_a_forgotten_session_is_closed(student):
+    before = set(threading.enumerate())
     pid = reward_of(tw.connect(student=student.url, dataset=["Why?"], reward=own_pid).score())
     gc.collect()
-    for thread in [thread for thread in threading.enumerate() if thread.name == "tokenwin"]:
+    for thread in [thread for thread in set(threading.enumerate()) - before if thread.name == "tokenwin"]:
         thread.join(30)
     assert not is_alive(pid)
 

@@ -236,10 +236,9 @@ class Answer:
             if gains := list(self._net_gains(pair, "net_reward_slope")):
                 yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
                 if not np.isnan(self._of[pair]("reward_slope_answer").value):
-                    before = ", and ".join(
-                        self._net_gains(pair, "net_reward_slope_reasoning", only_clear=True)
-                    )
-                    yield f"Before the final answer, which can be copied, it adds {before or 'nothing clear'}."
+                    clear = self._net_gains(pair, "net_reward_slope_reasoning", only_clear=True)
+                    before = ", and ".join(clear) or "nothing clear"
+                    yield f"Before the final answer, which can be copied, it adds {before}."
                 break
         aurocs = {
             (pair, rule.control): self._of[pair]("net_auroc", rule.control)
