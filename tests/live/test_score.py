@@ -24,7 +24,7 @@ def test_the_null_experiment_is_all_ties_from_two_real_passes(
     def counting(http, path, body, *rest):
         if "logprob_start_len" not in body:
             sampled.append(body)
-        elif sampled:  # what comes before is preflight's
+        elif sampled and body["logprob_start_len"]:  # the others are preflight's, and checks of the weights
             asked.append(len(body["input_ids"]) - body["logprob_start_len"] - 1)
         return post(http, path, body, *rest)
 

@@ -29,4 +29,5 @@ def test_the_suite_passes(oldest):
     shutil.copytree(CHECKOUT / "tests", oldest.folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(CHECKOUT / "docs", oldest.folder / "docs")
     shutil.copy(CHECKOUT / "pyproject.toml", oldest.folder)
-    oldest.run("pytest", "--quiet", "--tb=short", *(f"tests/{name}" for name in TESTS))
+    needs_torch = "--ignore=tests/run/test_gradients.py"
+    oldest.run("pytest", "--quiet", "--tb=short", needs_torch, *(f"tests/{name}" for name in TESTS))

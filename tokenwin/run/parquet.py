@@ -5,7 +5,7 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,10 +48,12 @@ class RunFile(Source):
         super().__init__()
         self._name = name or path
         with self._explained():
-            self._handle = pa.OSFile(os.fspath(path))
-            self.close = weakref.finalize(self, self._handle.close)
+            handles = ExitStack()
+            self.close = weakref.finalize(self, handles.close)
+            self._watched = handles.enter_context(path.open("rb", 0))  # older pyarrow gives no descriptor
+            handle = handles.enter_context(pa.OSFile(os.fspath(path)))
             self._state = self._state_now()
-            self._file = pq.ParquetFile(self._handle, page_checksum_verification=True)
+            self._file = pq.ParquetFile(handle, page_checksum_verification=True)
             names, metadata = self._file.schema_arrow.names, self._file.metadata
             if "format" not in names:
                 raise InputError(f"{self._name} is not a tokenwin run. Its columns are: {', '.join(names)}.")
@@ -111,7 +113,7 @@ class RunFile(Source):
         return f"{self._name}, row {self._starts[group] + row}"
 
     def _state_now(self) -> tuple[int, int]:
-        status = os.fstat(self._handle.fileno())
+        status = os.fstat(self._watched.fileno())
         return status.st_size, status.st_mtime_ns
 
     @contextmanager
