@@ -24,7 +24,8 @@ def test_the_null_experiment_is_all_ties_from_two_real_passes(
     def counting(http, path, body, *rest):
         if "logprob_start_len" not in body:
             sampled.append(body)
-        elif sampled and body["logprob_start_len"]:  # the others are preflight's, and checks of the weights
+        # What comes before is preflight's, and a check of the weights has no chat prompt.
+        elif sampled and body["input_ids"][0] == sampled[0]["input_ids"][0]:
             asked.append(len(body["input_ids"]) - body["logprob_start_len"] - 1)
         return post(http, path, body, *rest)
 
