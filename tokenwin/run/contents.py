@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -169,6 +169,15 @@ class Contents:
     def trusting_misaligned(self, wanted: bool) -> Contents:
         trusted = (msgspec.structs.replace(e, misaligned=False) if e.misaligned else e for e in self.index)
         return self.only(trusted) if wanted else self
+
+    @cached_property
+    def by_step(self) -> Mapping[int, Sequence[Entry]]:
+        """The rollouts of each training step, earliest first. Empty for a run that has no steps."""
+        steps: dict[int, list[Entry]] = {}
+        for entry in self.index:
+            if entry.step is not None:
+                steps.setdefault(entry.step, []).append(entry)
+        return dict(sorted(steps.items()))
 
     @cached_property
     def _by_number(self) -> dict[int, Entry]:

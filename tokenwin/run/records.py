@@ -57,7 +57,7 @@ AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", "centred", *OVERLAPS)
 AT_OTHERS_TOP = ("teacher_at_student_top", "student_at_teacher_top")
 TOP_LISTS = ("top_ids", "top_logprob", *AT_OTHERS_TOP)
 _DETAILS = {
-    **dict.fromkeys([*AMOUNTS, "sampler_logprob"], Detail.AMOUNTS),
+    **dict.fromkeys([*AMOUNTS, "sampler_logprob", "values"], Detail.AMOUNTS),
     "entropy": Detail.ENTROPY,
     **dict.fromkeys([*TOP_LISTS, "piece_ids", "piece_texts", "branch_texts"], Detail.TOP_TOKENS),
     "teacher_samples.text": Detail.TOP_TOKENS,
@@ -269,6 +269,7 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     scores: Sequence[ScoreEntry] = []
     teacher_samples: list[TeacherSample] = []  # but for their text, the same in every rollout of a problem
     branches: list[Branch] = []
+    value_names: list[str] = []  # of a trainer's own per-token values, such as its advantages
 
     @property
     def outline(self) -> Outline:
@@ -308,6 +309,7 @@ class Rollout(Entry, kw_only=True, eq=False):
     byte_len: Ints | None = None
     segment: Ints
     sampler_logprob: Floats | None = None
+    values: Floats | None = None  # a value per token for each of `value_names`, end to end
     piece_ids: Ints | None = None  # every id among the scores' top_ids, ascending
     piece_texts: list[str] | None = None
     scores: list[Score] = []
@@ -336,6 +338,10 @@ class Rollout(Entry, kw_only=True, eq=False):
         for name, values in per_token:
             if values is not None and len(values) != self.n_tokens:
                 raise ValueError(f"{name} has {len(values)} values for {self.n_tokens} tokens")
+        if self.values is not None:
+            self.values = _finite_or_nan(_flat(np.asarray(self.values, np.float32)))
+            if len(self.values) != len(self.value_names) * self.n_tokens:
+                raise ValueError("values must hold a value per token for each of value_names")
         if self.piece_ids is not None:
             self.piece_ids = integers("piece_ids", self.piece_ids, np.int32)
             if len(self.piece_ids) != len(self.piece_texts or ()):
@@ -375,6 +381,13 @@ class Rollout(Entry, kw_only=True, eq=False):
         if score is None or score.logprob is None:
             return np.full(self.n_tokens, np.nan, np.float32)
         return score.logprob
+
+    def value(self, name: str) -> Floats:
+        """One of a trainer's own values, for each token. All NaN if this rollout lacks it."""
+        if self.values is None or name not in self.value_names:
+            return np.full(self.n_tokens, np.nan, np.float32)
+        start = self.value_names.index(name) * self.n_tokens
+        return self.values[start : start + self.n_tokens]
 
     @property
     def n_written(self) -> int:

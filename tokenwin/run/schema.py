@@ -87,6 +87,8 @@ SCHEMA = pa.schema(
         "segment": pa.list_(pa.int8()),
         "sampler_logprob": _FLOATS,
         "sampler_logprob_zero_at": _INTS,
+        "value_names": pa.list_(pa.string()),
+        "values": _FLOATS,
         "piece_ids": _INTS,
         "piece_texts": pa.list_(pa.string()),
         "scores": pa.list_(_SCORE),
