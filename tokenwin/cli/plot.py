@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,10 +25,11 @@ from tokenwin.cli.options import (
     viewed,
 )
 from tokenwin.errors import InputError, TokenwinError, count, warn
-from tokenwin.files import check_writable, expanded
+from tokenwin.files import but_near, check_writable, expanded
 from tokenwin.text.literal import literal
 
 if TYPE_CHECKING:
+    from tokenwin.inputs.following import Follower
     from tokenwin.run.records import Rollout
     from tokenwin.run.run import Run
     from tokenwin.views.live import Live, Session
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PAGE = Path("token_winner_interactive.html")
 _PAGE_SUFFIXES = (".html", ".htm")
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def _option(help: str, *names: str, **more: Any) -> Any:
@@ -69,6 +72,9 @@ def plot(
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
     serve: Annotated[bool | None, _option("Serve the page on 127.0.0.1, for runs of any size.")] = None,
+    follow: Annotated[
+        bool, _option("Serve the page, and take in new steps or a `score` job's new rollouts.", "--follow")
+    ] = False,
     port: Annotated[int | None, _option("Serve on this port. Default: a free one.", min=0, max=65535)] = None,
     open_browser: Annotated[bool, _option("Open the result in a browser.", "--open")] = False,
     student: Annotated[
@@ -89,7 +95,9 @@ def plot(
     ] = None,
 ) -> None:
     """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
+    from tokenwin.inputs.following import Follower
     from tokenwin.inputs.load import load
+    from tokenwin.inputs.rows.columns import Keys
     from tokenwin.inputs.sample import sample
     from tokenwin.run.run import Run
     from tokenwin.views import image
@@ -106,27 +114,44 @@ def plot(
         raise InputError("--reward grades a live page's continuations. Name the --student too.")
     if is_live and serve is False:
         raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
-    serving = is_live or (port is not None if serve is None else serve)
+    if follow:
+        at_odds = {"--no-serve": serve is False, "--sample": use_sample, "--max-requests": max_requests}
+        at_odds |= {"--student": student, "--teacher": teacher, "--config": config, "--output": output}
+        if flag := next((flag for flag, given in at_odds.items() if given), None):
+            raise InputError(
+                f"--follow serves a run as it grows, and does not go with {flag}. Leave one out."
+            )
+    serving = follow or is_live or (port is not None if serve is None else serve)
     source = expanded(run_file or input or DEFAULT_RUN)
-    if not (run_file or input or use_sample or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
+    is_named = run_file or input or use_sample
+    if not (is_named or follow or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
         raise InputError(
             f"{DEFAULT_RUN} does not exist. Name a run, make one with `tokenwin score`, or try --sample."
         )
     target = expanded(output) if output else None if serving else DEFAULT_PAGE
     if target:
         _check_output(target)
+
+    def shown(whole: Run) -> Run:
+        run = viewed(whole, right_above=right_above, minus=minus, loss=loss)
+        run = run.last(show_last_k_tokens) if show_last_k_tokens else run
+        return run.first(show_first_k_tokens) if show_first_k_tokens else run
+
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(Server(port or 0)) if serving else None
-        whole = sample() if use_sample else load(source, tokenizer, response_key=response_key)
-        run, notes = viewed(whole, right_above=right_above, minus=minus, loss=loss), []
+        follower, notes = None, []
+        if follow:
+            follower = Follower(source, tokenizer, Keys(response=response_key), shown)
+            whole = run = _first_run(follower)
+        else:
+            whole = sample() if use_sample else load(source, tokenizer, response_key=response_key)
+            run = shown(whole)
         if max_requests and max_requests < len(run):
             notes.append(
                 f"--max-requests left out {len(run) - max_requests:,} of {count(len(run), 'rollout')}."
             )
             warn(notes[0])
             run = Run(run.contents.part(run.contents.index[:max_requests]))
-        run = run.last(show_last_k_tokens) if show_last_k_tokens else run
-        run = run.first(show_first_k_tokens) if show_first_k_tokens else run
         title = "sample run" if use_sample else source.name
         live = None
         if is_live:
@@ -135,7 +160,9 @@ def plot(
             given: dict[str, Any] = {"teachers": teacher or None, "reward": reward, "config": config}
             session = stack.enter_context(connect(student=student, tokenizer=tokenizer, **given))
             live = stack.enter_context(_live(run, session, whole, None if use_sample else source))
-        explorer = Explorer(run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes, live=live)
+        explorer = Explorer(
+            run, title=title, n_bins=n_bins, align=align, tie=tie, notes=notes, live=live, follower=follower
+        )
         if target:
             if target.suffix.lower() in _PAGE_SUFFIXES:
                 write_page(explorer, target)
@@ -151,6 +178,24 @@ def plot(
             _serve(server, open_browser)
         elif target and open_browser:
             _open(target.resolve().as_uri())
+
+
+def _first_run(follower: "Follower") -> "Run":
+    """Waits, since the page may be started before the training or the job."""
+    said = None
+    while not follower.run:
+        if follower.unready:
+            why = f"for more scores in {follower.path}. So far: {follower.unready}"
+        elif os.path.exists(follower.path):
+            why = f"for the first rollouts in {follower.path}."
+        else:
+            why = f"for {follower.path}, which does not exist yet{but_near(follower.path)}."
+        if why != said:
+            print(literal(f"Waiting {why}"), file=sys.stderr, flush=True)
+        said = why
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        follower.poll()
+    return follower.run
 
 
 @contextlib.contextmanager

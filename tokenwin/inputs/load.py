@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, warn
+from tokenwin.inputs import step_folders
 from tokenwin.inputs.foreign import eval_jsonl, formats, steps
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
@@ -17,8 +18,9 @@ from tokenwin.run.contents import no_teacher
 from tokenwin.run.journal import journal_path
 from tokenwin.run.records import Detail, Entry
 from tokenwin.run.run import Run
+from tokenwin.run.step_files import SUPERSEDED
 
-_TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
+TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 _TABLE, _USUAL = "The table", Keys()
 
 Rollouts = files.PathLike | Iterable[Any]  # a file or a folder; or a DataFrame or a list of rows
@@ -28,7 +30,8 @@ def load(path: Rollouts, tokenizer: files.PathLike | None = None, *, response_ke
     """Open a run, a folder of its shards, the finished part of one being scored, or another tool's rollouts.
 
     Those may be an eval JSONL, a log of slime, verl, TRL, lm-eval or Qwen2.5-Math, chats, rows of prompt and
-    response, or a folder with such a file for each step. Rows may also be a DataFrame or a list of dicts.
+    response, or a folder with such a file for each step, as a `Logger` writes. Rows may also be a DataFrame
+    or a list of dicts.
 
     `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
     does not hold its tokens' text needs it. `response_key` names the column of responses.
@@ -50,6 +53,8 @@ def read_run(path: Rollouts, tokenizer: files.PathLike | None = None, keys: Keys
         return Run(_records(formats.recognise_table(path, _TABLE, keys), tokenizer, keys))
     given = files.expanded(path)
     if os.path.isdir(given):
+        if own := _load_own_steps(given, tokenizer):
+            return own
         folder, paths = _files_in(given)
         if stepped := _load_steps(folder, paths, tokenizer, keys):
             return stepped
@@ -61,10 +66,13 @@ def read_run(path: Rollouts, tokenizer: files.PathLike | None = None, keys: Keys
 
 def load_each(folder: Path, tokenizer: files.PathLike | None, keys: Keys = _USUAL) -> dict[Path, Run]:
     """The runs in a folder: one if it holds steps or shards, else one for each file and sub-folder."""
+    own, is_logged = _load_own_steps(folder, tokenizer), step_folders.is_logged(step_folders.names_in(folder))
+    if own and (is_logged or len(own.contents.by_step) > 1):  # saved runs of a single step are rivals
+        return {folder: own}
     inner = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
-    inner = [path for path in inner if shards.run_files(path, only_runs=True)]
+    inner = [path for path in inner if path.name != SUPERSEDED and shards.run_files(path, only_runs=True)]
     paths = shards.run_files(folder, only_runs=bool(inner))
-    if not paths and (not inner or any((folder / name).is_dir() for name in _TRAINERS_FOLDERS)):
+    if not paths and (not inner or any((folder / name).is_dir() for name in TRAINERS_FOLDERS)):
         return {folder: read_run(folder, tokenizer, keys)}
     if stepped := _load_steps(folder, paths, tokenizer, keys):
         return {folder: stepped}
@@ -78,13 +86,29 @@ def load_each(folder: Path, tokenizer: files.PathLike | None, keys: Keys = _USUA
 def _files_in(given: Path) -> tuple[Path, list[Path]]:
     if paths := shards.run_files(given, only_runs=True):
         return given, paths
-    for folder in (*(given / name for name in _TRAINERS_FOLDERS), given):
+    for folder in (*(given / name for name in TRAINERS_FOLDERS), given):
         if folder.is_dir() and (paths := shards.run_files(folder)):
             return folder, paths
+    if all(name == SUPERSEDED or name.startswith(".") for name in step_folders.names_in(given)):
+        raise InputError(
+            f"The folder {given} holds no .parquet or .jsonl file yet. If it is a logger's, no step has been "
+            f"written: see the logger's `every`, or wait for one with `tokenwin plot --follow {given}`."
+        )
     raise InputError(
         f"The folder {given} holds no .parquet or .jsonl file, and no .pt dump. "
         "Name a run, or a folder of shards or of steps."
     )
+
+
+def _load_own_steps(folder: Path, tokenizer: files.PathLike | None) -> Run | None:
+    names = step_folders.names_in(folder)
+    if not (logged := step_folders.is_logged(names)):
+        # One file is a run as it stands, and a journal belongs to `score`.
+        paths = shards.run_files(folder, only_runs=True)
+        if len(paths) < 2 or any(map(_journal_of, paths)) or not step_folders.is_saved(folder, names):
+            return None
+    entries = step_folders.StepFolder(folder, tokenizer, logged=logged).read_whole(names)
+    return Run(entries) if entries else None
 
 
 def _load_steps(folder: Path, paths: list[Path], tokenizer: files.PathLike | None, keys: Keys) -> Run | None:

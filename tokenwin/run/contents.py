@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,8 @@ from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout, 
 from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.run.top_tokens import has_both_lists
 from tokenwin.run.verdicts import Verdicts, is_threshold
+
+_NUMBER = operator.attrgetter("rollout")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,45 @@ class Contents:
         """Those in place of the ones of the same number."""
         new = {entry.rollout: entry for entry in changed}
         return self.only(new.get(entry.rollout, entry) for entry in self.index)
+
+    def updated(self, added: Iterable[Entry], withdrawn: Iterable[int]) -> Contents:
+        """Without those numbers, and then with those rollouts. Only they are walked: the rest is copied."""
+        index, by_number, by_step = list(self.index), self._by_number.copy(), dict(self.by_step)
+        added = sorted(map(self._under_threshold, added), key=_NUMBER)
+        is_redone = any(entry.rollout in by_number for entry in added)
+        gone = {*withdrawn, *map(_NUMBER, added)}
+        touched: dict[int | None, list[Entry]] = {}
+        for number in sorted((number for number in gone if number in by_number), reverse=True):
+            touched[by_number.pop(number).step] = []
+            del index[bisect_left(index, number, key=_NUMBER)]
+        for entry in added:
+            index.insert(bisect_left(index, entry.rollout, key=_NUMBER), entry)
+            by_number[entry.rollout] = entry
+            touched.setdefault(entry.step, []).append(entry)
+        is_in_order = True
+        for step in sorted(step for step in touched if step is not None):
+            is_in_order &= step in by_step or step > next(reversed(by_step), -1)
+            kept = [entry for entry in by_step.get(step, ()) if entry.rollout not in gone]
+            by_step[step] = sorted(kept + touched[step], key=_NUMBER)
+            if not by_step[step]:
+                del by_step[step]
+        signal = self.signal
+        if not signal.is_plain:
+            signal = (
+                Signal(signal.control, signal.loss, by_number) if is_redone else signal.for_more(by_number)
+            )
+        result = replace(self, index=index, signal=signal)
+        # Where `cached_property` looks.
+        vars(result).update(
+            _by_number=by_number, by_step=by_step if is_in_order else dict(sorted(by_step.items()))
+        )
+        return result
+
+    def _under_threshold(self, entry: Entry) -> Entry:
+        own, threshold = Provenance.of(entry.provenance), self.verdicts.threshold
+        if threshold is None or own.right_above == threshold:
+            return entry
+        return msgspec.structs.replace(entry, provenance=self.provenance.text)
 
     def part(self, entries: Iterable[Entry]) -> Contents:
         """Like `only`, but without the pairs that none of those rollouts has."""

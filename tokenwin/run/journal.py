@@ -8,7 +8,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -170,8 +170,35 @@ class Journal:
         Unless `scored`, it has only the scores that it was added with, and is far quicker to read.
         """
         assert self._file is not None
-        offsets = [at for at in self._offsets[rollout] if scored or not _holds_score(self._file, at)]
-        first, *later = map(self._entry_at, offsets)
+        return self.assembled(
+            [at for at in self._offsets[rollout] if scored or not _holds_score(self._file, at)]
+        )
+
+    def numbers(self) -> set[int]:
+        return set(self._offsets)
+
+    def frames_of(self, rollout: int) -> Sequence[int]:
+        """The offsets of all that it has so far."""
+        return tuple(self._offsets[rollout])
+
+    def is_at(self, path: Path) -> bool:
+        """False once its job has finished, or has begun anew."""
+        try:
+            return self._file is not None and os.path.samestat(os.fstat(self._file.fileno()), os.stat(path))
+        except OSError:
+            return False
+
+    def catch_up(self) -> set[int]:
+        """Read what another process has added since, and give the rollouts that it was added to."""
+        if self._file is None or os.fstat(self._file.fileno()).st_size == self._end:
+            return set()
+        try:
+            return self._scan(self._file)
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {gist(error)}.") from error
+
+    def assembled(self, frames: Sequence[int]) -> Rollout:
+        first, *later = map(self._entry_at, frames)
         record = first.record
         assert record is not None
         scores = {score.pair: score for score in record.scores}
@@ -201,15 +228,18 @@ class Journal:
         elif rollout in self._offsets:  # else its rollout lay in a damaged frame
             self._offsets[rollout].append(offset)
 
-    def _scan(self, file: IO[bytes]) -> None:
+    def _scan(self, file: IO[bytes]) -> set[int]:
+        """From the end of the last whole frame on."""
+        file.seek(0)
         if not MAGIC.startswith(file.read(len(MAGIC))):
             raise InputError(f"{self.path} is not a journal of this tokenwin. Move it away, then run again.")
-        offset, end = len(MAGIC), os.fstat(file.fileno()).st_size  # another process may be adding to it
+        offset, found, self._cut_bytes = max(self._end, len(MAGIC)), set(), 0
+        end = os.fstat(file.fileno()).st_size  # another process may be adding to it
         while offset < end:
             if (frame := _whole_frame(file, offset, end)) is None:
                 if (later := _next_frame(file, offset + 1, end)) is None:
                     self._cut_bytes = end - offset
-                    return
+                    break
                 offset, self._damaged = later, self._damaged + 1
                 continue
             rollout, size = frame
@@ -218,7 +248,9 @@ class Journal:
                 self.provenance = file.read(size).decode()
             else:
                 self._index(rollout, offset, is_record=file.read(len(_RECORD)) == _RECORD)
+                found.add(rollout)
             self._end = offset = offset + _FRAME.size + size
+        return {rollout for rollout in found if rollout in self._offsets}
 
     def _write(self, data: bytes) -> None:
         assert self._file is not None

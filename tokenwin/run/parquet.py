@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -60,7 +61,7 @@ class RunFile(Source):
             self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
             self._leaves = [path for path in paths if path.partition(".")[0] in SCHEMA.names]
-        self._starts = np.cumsum([0, *(group.num_rows for group in self._groups)]).tolist()
+        self.starts = np.cumsum([0, *(group.num_rows for group in self._groups)]).tolist()
 
     def __iter__(self) -> Iterator[Rollout]:
         for group in range(len(self._groups)):
@@ -71,24 +72,37 @@ class RunFile(Source):
             records: list[Entry] = list(self)
             self.close()
             return records
+        return list(self.entries(self))
+
+    def entries(self, source: Source, n_groups: int | None = None) -> list[StoredRollout]:
+        """The index, or its start, whose rollouts are to be read from `source`."""
         own, of_scores = ("format", *StoredRollout.__struct_fields__), StoredScore.__struct_fields__
         columns = [p for p in self._leaves if _field(p) in (of_scores if p.startswith("scores.") else own)]
-        return [entry for group in range(len(self._groups)) for entry in self._entries(group, columns)]
+        groups = range(len(self._groups))[:n_groups]
+        return [entry for group in groups for entry in self._entries(group, columns, source)]
+
+    def read_rows(self, start: int, stop: int, detail: Detail) -> list[Rollout]:
+        return [
+            record
+            for group, (first, end) in enumerate(pairwise(self.starts))
+            if first < stop and start < end
+            for record in self.read_group(group, detail)[max(start - first, 0) : stop - first]
+        ]
 
     def read_group(self, group: int, detail: Detail) -> list[Rollout]:
         wanted = [p for p in self._leaves if _field(p) not in _INDEX_ONLY and detail_of(_field(p)) <= detail]
         return [from_row(row, self._where(group, i)) for i, row in enumerate(self._rows(group, wanted))]
 
-    def _entries(self, group: int, columns: list[str]) -> list[StoredRollout]:
+    def _entries(self, group: int, columns: list[str], source: Source) -> list[StoredRollout]:
         rows = self._rows(group, columns)
         if all(map(_is_indexed, rows)):
             return [
-                entry_from_row(row, self._where(group, i), Place(self, group, i))
+                entry_from_row(row, self._where(group, i), Place(source, group, i))
                 for i, row in enumerate(rows)
             ]
         # An older file has no index. Its top-k lists stay unread, so a score may claim some that it lacks.
         records = self.read_group(group, Detail.AMOUNTS)
-        entries = [StoredRollout.of(record, Place(self, group, i)) for i, record in enumerate(records)]
+        entries = [StoredRollout.of(record, Place(source, group, i)) for i, record in enumerate(records)]
         if self._has_values(group, "top_ids"):
             for score in (score for entry in entries for score in entry.scores if score.holds("logprob")):
                 score.fields = [*score.fields, "top_ids", "top_logprob"]
@@ -110,7 +124,7 @@ class RunFile(Source):
             return [row for batch in batches for row in _values(batch.to_struct_array())]
 
     def _where(self, group: int, row: int) -> str:
-        return f"{self._name}, row {self._starts[group] + row}"
+        return f"{self._name}, row {self.starts[group] + row}"
 
     def _state_now(self) -> tuple[int, int]:
         status = os.fstat(self._watched.fileno())

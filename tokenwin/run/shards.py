@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,34 @@ def is_shard(run: Run) -> bool:
 def joined(parts: dict[Path, Run], folder: Path) -> Run:
     if not parts:
         raise InputError(f"The shards in {folder} are not finished, and hold no rollouts yet.")
+    for absent in check(parts):
+        warn(f"Shard {absent} is absent from {folder}, so its rollouts are missing.")
+    first, days = next(iter(parts)), _days(parts)
+    records = [record for run in parts.values() for record in run.contents.index]
+    if is_shard(parts[first]):
+        dates: dict[str, Any] = {}
+        if len(set(days.values())) > 1:
+            others = {
+                str(r.problem): day
+                for r in records
+                if (day := day_of(r.read(Detail.LOGPROBS))) != days[first]
+            }
+            dates = {"template_date": days[first], "template_date_by_problem": others}
+        provenance = _whole_provenance([run.contents.provenance.updated(**dates) for run in parts.values()])
+        for record in records:
+            record.provenance = provenance
+    return Run(records)
+
+
+def _days(parts: dict[Path, Run]) -> dict[Path, date | None]:
+    return {path: day_of(run.contents.index[0].read(Detail.LOGPROBS)) for path, run in parts.items()}
+
+
+def check(parts: dict[Path, Run]) -> list[str]:
+    """That they are shards of one run. Gives those that are absent, such as 2/4."""
     settings = {path: run.provenance.get("settings") or {} for path, run in parts.items()}
     shards = {path: str(its.get("shard") or "0/1").partition("/")[::2] for path, its in settings.items()}
-    first = next(iter(parts))
-    days = {path: day_of(run.contents.index[0].read(Detail.LOGPROBS)) for path, run in parts.items()}
+    first, days = next(iter(parts)), _days(parts)
     holder: dict[str, Path] = {}
     for path, (index, total) in shards.items():
         differs = _differing(settings[first], settings[path], days[first] == days[path])
@@ -52,22 +77,7 @@ def joined(parts: dict[Path, Run], folder: Path) -> Run:
             )
     _check_models({path: run.contents.provenance for path, run in parts.items()})
     total = shards[first][1]
-    for absent in (str(i) for i in range(int(total)) if str(i) not in holder):
-        warn(f"Shard {absent}/{total} is absent from {folder}, so its rollouts are missing.")
-    records = [record for run in parts.values() for record in run.contents.index]
-    if settings[first].get("shard"):
-        dates: dict[str, Any] = {}
-        if len(set(days.values())) > 1:
-            others = {
-                str(r.problem): day
-                for r in records
-                if (day := day_of(r.read(Detail.LOGPROBS))) != days[first]
-            }
-            dates = {"template_date": days[first], "template_date_by_problem": others}
-        provenance = _whole_provenance([run.contents.provenance.updated(**dates) for run in parts.values()])
-        for record in records:
-            record.provenance = provenance
-    return Run(records)
+    return [f"{i}/{total}" for i in range(int(total)) if str(i) not in holder]
 
 
 def _check_models(parts: dict[Path, Provenance]) -> None:

@@ -37,6 +37,12 @@ class Signal:
     def __reduce__(self) -> tuple[Any, ...]:
         return Signal, (self.control, self.loss, self._entries)
 
+    def for_more(self, entries: Mapping[int, Entry]) -> "Signal":
+        """For a run that has grown. The terms that are known are kept."""
+        grown = Signal(self.control, self.loss, entries)
+        grown._terms = self._terms
+        return grown
+
     @property
     def is_plain(self) -> bool:
         return self.control is None and self.loss is None

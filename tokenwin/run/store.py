@@ -38,12 +38,12 @@ def write(entries: Iterable[Entry], path: Path, n_rollouts: int | None = None) -
 
 def read(path: Path) -> Iterator[Rollout]:
     """Every rollout, whole, one at a time."""
-    return iter(parquet.RunFile(path)) if _is_parquet(path) else jsonl.read(path)
+    return iter(parquet.RunFile(path)) if is_parquet(path) else jsonl.read(path)
 
 
 def index(path: Path) -> list[Entry]:
     """The rollouts of a small file, or entries that read a large one when they are asked to."""
-    if _is_parquet(path):
+    if is_parquet(path):
         return parquet.RunFile(path).index()
     records, held, size = jsonl.read(path), list[Entry](), 0
     for record in records:
@@ -51,6 +51,17 @@ def index(path: Path) -> list[Entry]:
         if (size := size + stored.n_bytes(record)) > LARGE_JSONL_BYTES:
             return _through_parquet(chain(_emptying(held), records), path)
     return held
+
+
+def first_entry(path: Path) -> Entry | None:
+    """To tell what a file holds. It cannot be read."""
+    if not is_parquet(path):
+        return next(jsonl.read(path), None)
+    file = parquet.RunFile(path)
+    try:
+        return next(iter(file.entries(file, n_groups=1)), None)
+    finally:
+        file.close()
 
 
 def journal_index(path: Path) -> list[Entry]:
@@ -74,7 +85,7 @@ class _OpenJournal(Source):
         return [stored.reduced(self.journal.get(group), detail)]
 
 
-def _is_parquet(path: Path) -> bool:
+def is_parquet(path: Path) -> bool:
     if path.exists() and not path.is_file():  # a pipe would lose its start to the look at its type
         raise InputError(
             f"{path} is {'a folder' if path.is_dir() else 'not an ordinary file'}. Name a run file."

@@ -29,6 +29,11 @@ _IN_SPAN = "inside a span, whose delta is on its last token"
 _UNALIGNED = "not aligned with the teacher's tokens"
 _NO_LOSS = "the loss needs top tokens, from a teacher with the student's tokenizer"
 _NO_ADVANTAGE = "the advantage is undefined: this delta or a later one is unknown or infinite"
+_OWN_COLUMNS = {
+    *("rollout", "teacher", "context", "position", "from_end", "token_id", "text", "segment"),
+    *("student_logprob", "teacher_logprob", "delta", "winner", "reason", "turn", *OPTIONAL),
+    *("control_logprob", "loss", "push", "clipped", "left_out", "step"),
+}
 _BRANCH_COLUMNS = {
     **dict.fromkeys(["rollout", "position"], "int64"),
     **dict.fromkeys(["teacher", "context"], "object"),
@@ -181,7 +186,26 @@ def tokens_table(contents: Contents, spans: Sequence[tuple[Rollout, slice]], tie
             columns[name] = joined(
                 [stored_or_nan(r, name, pair)[span] for r, span, pair in blocks], np.float32
             )
-    return pd.DataFrame(columns | ({"control_logprob": base} if signal.control else {}) | of_loss, copy=False)
+    columns |= ({"control_logprob": base} if signal.control else {}) | of_loss
+    if any(record.step is not None for record, _ in spans):
+        steps = np.array([-1 if record.step is None else record.step for record, _, _ in blocks], np.int64)
+        steps = np.repeat(steps, sizes)
+        columns["step"] = pd.arrays.IntegerArray(steps, steps < 0) if (steps < 0).any() else steps
+    names = list(dict.fromkeys(name for record, _ in spans for name in record.value_names))
+    for name in names:
+        columns[_value_column(name, names)] = joined(
+            [r.value(name)[span] for r, span, _ in blocks], np.float32
+        )
+    return pd.DataFrame(columns, copy=False)
+
+
+def _value_column(name: str, names: Sequence[str]) -> str:
+    """A trainer's value keeps its name, unless `tokens()` can have a column of its own by that name."""
+    if name not in _OWN_COLUMNS:
+        return name
+    while name in _OWN_COLUMNS or name in names:
+        name = f"trainer_{name}"
+    return name
 
 
 def top_tokens_table(contents: Contents) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Which rollouts are right. This is decided once, for a whole run, and every view of it keeps to that."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -93,6 +93,15 @@ class Verdicts:
                 "the rewards are pass or fail, and 1 is right" if self.has_rewards else "there are no rewards"
             )
         return f"--right-above {self.threshold:.12g} is not used for these rollouts: {why}."
+
+
+def kind_of(record: Entry) -> Hashable:
+    """One rollout of each kind gives the same `Verdicts` as the whole run."""
+    own, *teachers = (
+        reward if reward in (None, -1, 0, 1) else "other"
+        for reward in (record.reward, *(sample.reward for sample in record.teacher_samples))
+    )
+    return record.correct is not None, own, frozenset(teachers)
 
 
 def is_threshold(value: Any) -> bool:

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
+from functools import partial
 from itertools import tee
 from typing import Any, NamedTuple, TypeVar
 
@@ -94,6 +95,11 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
         ) from error
     options = _imported(records[0]).chat_template_kwargs or {}
     return as_student_wrote(records, chat, on_day(options, day_of(records[0]) or date.today()))
+
+
+def speller(tokenizer: PathLike) -> Callable[[list[Rollout]], list[Rollout]]:
+    """`with_tokens` for rollouts that have ids and come a few at a time. The tokenizer is loaded once."""
+    return partial(_plain, tokenizer=TextTokenizer(tokenizer))
 
 
 def as_student_wrote(

@@ -29,6 +29,11 @@ class Notes:
         first, times = self._notes.get(what, (where, 0))
         self._notes[what] = first, times + 1
 
+    def leave_out(self, said: set[str]) -> None:
+        """Those that were `said` of earlier files. The others join them."""
+        self._notes = {what: where for what, where in self._notes.items() if what not in said}
+        said.update(self._notes)
+
     def warn(self, title: str) -> None:
         for what, (first, times) in self._notes.items():
             more = f" and {count(times - 1, 'other')}" if times > 1 else ""
