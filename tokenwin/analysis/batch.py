@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tokenwin.analysis import marks
 from tokenwin.run.records import Detail, Pair, Rollout, batched
+from tokenwin.run.repeats import repeated
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.pieces import token_texts
@@ -94,7 +95,7 @@ class Batch:
     @cached_property
     def repeats(self) -> list[tuple[Mask, int]]:
         return [
-            marks.repeated(r.ids if r.ids is not None else self.piece[start : start + r.n_tokens])
+            repeated(r.ids if r.ids is not None else self.piece[start : start + r.n_tokens])
             if identified
             else (np.zeros(r.n_tokens, bool), 0)
             for r, start, identified in zip(self.records, self.starts, self.identified, strict=True)

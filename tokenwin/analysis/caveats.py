@@ -25,7 +25,7 @@ def of_metrics(sums: RunSums, pair: Pair) -> dict[str, str]:
     if pair.is_student:
         return {}
     contents, signal, notes = sums.run.contents, sums.signal, dict[str, str]()
-    if contents.provenance.imported.top_p_truncated or not sums.steps.sampling.is_plain:
+    if contents.provenance.imported.top_p_truncated or not sums.directions.sampling.is_plain:
         notes |= dict.fromkeys(_KL_ESTIMATES, "biased: not sampled at temperature 1 and top-p 1")
     elif sums.tables[pair]["n_zero"].any():
         notes |= dict.fromkeys(_KL_ESTIMATES, "biased: leaves out tokens of probability zero")
@@ -55,7 +55,9 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
     """None if the pair has a reward slope. The student's is that of sharpening."""
     contents, loss = sums.run.contents, sums.signal.loss
     pairs = contents.pairs if pair.is_student else [pair]
-    if (known := np.isfinite(sums.steps.sharpening if pair.is_student else sums.tables[pair]["step"])).any():
+    if (
+        known := np.isfinite(sums.directions.sharpening if pair.is_student else sums.tables[pair]["step"])
+    ).any():
         rewards = set(zip(sums.rollouts["group"][known], sums.rollouts["reward"][known], strict=True))
         are_varied = len(rewards) > len({group for group, _ in rewards})
         return None if are_varied else "needs scores for rollouts of one problem that differ in reward"
@@ -63,14 +65,14 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
         return "needs rollouts that are not misaligned"
     if loss and loss.discount:
         return "needs a loss without a discount"
-    if not sums.steps.sampling.temperature:
+    if not sums.directions.sampling.temperature:
         return "needs sampled rollouts, and these are greedy"
     if pairs and all(sums.tables[p]["spanned"].any() for p in pairs):
         return "needs a teacher with the student's tokenizer"
     needs = []
     if not sums.rollouts["rewarded"].any():
         needs.append("rewards, from answers in the data set or --reward")
-    elif not sums.steps.has_varied_rewards:
+    elif not sums.directions.has_varied_rewards:
         needs.append("rollouts of one problem that differ in reward (raise --n-samples-per-prompt)")
     if not any(has_both_lists(entry, p) for p in pairs for entry in contents.index):
         how = "give from_arrays logits" if contents.is_from_arrays else "score with --top-logprobs 20"
@@ -79,7 +81,7 @@ def why_no_slope(sums: RunSums, pair: Pair) -> str | None:
 
 
 def of_slope(sums: RunSums, pair: Pair) -> Iterator[str]:
-    steps, loss, provenance = sums.steps, sums.signal.loss, sums.run.contents.provenance
+    steps, loss, provenance = sums.directions, sums.signal.loss, sums.run.contents.provenance
     sampling = f"temperature {steps.sampling.temperature:g} and top-p {steps.sampling.top_p:g}"
     if provenance.imported.top_p_truncated and steps.sampling.top_p == 1:
         yield "biased: sampled with a top-p below 1 that the run does not record"

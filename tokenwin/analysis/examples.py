@@ -6,11 +6,11 @@ import numpy as np
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bootstrap import Totals, ratio
-from tokenwin.analysis.marks import REPEAT_TOKENS
 from tokenwin.analysis.rules import Rule
 from tokenwin.analysis.sums import NO_HINT, RunSums
 from tokenwin.analysis.vocabulary import excerpt
 from tokenwin.run.records import Detail, Pair
+from tokenwin.run.repeats import REPEAT_TOKENS
 from tokenwin.text.arrays import Floats
 
 _EXAMPLES = 3

@@ -21,9 +21,9 @@ from tokenwin.analysis.bootstrap import (
     Totals,
 )
 from tokenwin.analysis.formulas import excess_of, less, mean, over_free, per, signal_of, step_in
-from tokenwin.analysis.steps import PARTS
 from tokenwin.analysis.sums import RunSums
 from tokenwin.run.delta import DEFAULT_TIE
+from tokenwin.run.directions import PARTS
 from tokenwin.run.loss import Loss
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run

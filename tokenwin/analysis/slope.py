@@ -1,6 +1,6 @@
 """The reward slope: how expected reward changes with a small step, from the rollouts of each problem.
 
-It is the covariance, within a problem, of a rollout's reward with its summed centred direction (steps.py).
+It is the covariance, within a problem, of a rollout's reward with its summed centred direction (directions.py).
 """
 
 from typing import NamedTuple

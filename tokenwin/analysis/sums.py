@@ -13,10 +13,10 @@ import numpy as np
 from tokenwin.analysis.batch import Batch, batches
 from tokenwin.analysis.bootstrap import Totals
 from tokenwin.analysis.marks import CLASSES
-from tokenwin.analysis.steps import PARTS, Steps, steps_of
 from tokenwin.analysis.summary import tables_of
 from tokenwin.analysis.vocabulary import TokenTally
 from tokenwin.run.delta import check_tie
+from tokenwin.run.directions import PARTS, Directions, directions_of
 from tokenwin.run.optional import OPTIONAL, is_stored, stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
 from tokenwin.run.run import Run
@@ -66,7 +66,7 @@ class RunSums:
         self.run, self.tie, self.signal = run, check_tie(tie), run.contents.signal
         contents = run.contents
         # First, as it reads the top tokens, and a loss's terms are then kept for the scans that follow.
-        self.steps = steps_of(contents) if slopes else Steps(contents)
+        self.directions = directions_of(contents) if slopes else Directions(contents)
         self.noise_floor, pairs = contents.provenance.noise_floor, contents.pairs
         self._stored = {
             (name, pair)
@@ -88,15 +88,17 @@ class RunSums:
                     parts[pair][name].append(column)
         for pair, columns in parts.items():
             self.tables[pair] |= {name: np.concatenate(pieces) for name, pieces in columns.items()}
-        self._add_steps()
+        self._add_directions()
 
-    def _add_steps(self) -> None:
-        self.rollouts["sharpening"] = self.steps.sharpening
+    def _add_directions(self) -> None:
+        self.rollouts["sharpening"] = self.directions.sharpening
         for pair, table in self.tables.items():
-            table["step"] = self.steps.by_part[pair].sum(1)
-            table |= {f"step {part}": self.steps.by_part[pair][:, SEGMENTS.index(part)] for part in PARTS}
+            table["step"] = self.directions.by_part[pair].sum(1)
+            table |= {
+                f"step {part}": self.directions.by_part[pair][:, SEGMENTS.index(part)] for part in PARTS
+            }
             for control in self.controls_of(pair):
-                net = self.steps.by_part[pair] - self.steps.by_part[Pair(pair.teacher, control)]
+                net = self.directions.by_part[pair] - self.directions.by_part[Pair(pair.teacher, control)]
                 table[f"against {control}.step"] = net.sum(1)
                 table[f"against {control}.reasoning"] = net[:, [THINK, RESPONSE]].sum(1)
 

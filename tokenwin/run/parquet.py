@@ -22,7 +22,7 @@ from tokenwin.run.stored import Place, Source, StoredRollout, StoredScore
 MAGIC = b"PAR1"
 _VALUES_PER_GROUP = 1 << 20  # bounds the memory that writing and reading need
 _ROWS_PER_GROUP = 1024
-_INDEX_ONLY = ("sizes", "fields", "rollouts_in_file")
+_INDEX_ONLY = ("sizes", "sums", "fields", "rollouts_in_file")
 _NO_MEMORY = re.compile(r"memory|bad_alloc|alloc(ation)? (of|error|fail)|thread", re.IGNORECASE)
 
 

@@ -18,6 +18,7 @@ from tokenwin.run.records import (
     finite_or_none,
     integers,
 )
+from tokenwin.run.rollout_sums import PairSums, StudentSums, sums_to_store
 from tokenwin.run.stored import Place, StoredRollout
 
 FORMAT = "tokenwin/1"
@@ -27,6 +28,9 @@ _E = TypeVar("_E", bound=Entry)
 
 _INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
 _PROMPT = pa.struct({"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string()})
+_STUDENT_SUMS, _PAIR_SUMS = (
+    pa.struct(dict.fromkeys(sums.__struct_fields__, pa.float64())) for sums in (StudentSums, PairSums)
+)
 _SCORE = pa.struct(
     {
         **dict.fromkeys(["teacher", "context", "source", "weight_version", "reason"], pa.string()),
@@ -40,6 +44,7 @@ _SCORE = pa.struct(
         **dict.fromkeys(AT_OTHERS_TOP, _FLOATS),
         **dict.fromkeys(["own_ids", "own_span_ends", "span_ends"], _INTS),
         "fields": pa.list_(pa.string()),
+        "sums": _PAIR_SUMS,
     }
 )
 _TEACHER_SAMPLE = pa.struct(
@@ -96,6 +101,7 @@ SCHEMA = pa.schema(
         "branches": pa.list_(_BRANCH),
         "branch_texts": pa.list_(pa.string()),
         "sizes": _OUTLINE,
+        "sums": _STUDENT_SUMS,
         "rollouts_in_file": pa.int64(),
     }
 )
@@ -104,7 +110,9 @@ SCHEMA = pa.schema(
 def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
     row = {"format": FORMAT, **msgspec.structs.asdict(record), "rollouts_in_file": rollouts_in_file}
     row["sizes"] = msgspec.structs.asdict(record.outline)
-    row["scores"] = [_score_row(score) for score in record.scores]
+    own, of_pairs = (None, {}) if record.step is None else sums_to_store(record)
+    row["sums"] = own and msgspec.structs.asdict(own)
+    row["scores"] = [_score_row(score, of_pairs.get(score.pair)) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
     _split_zeros(row, "sampler_logprob")
@@ -117,6 +125,9 @@ def from_row(row: Any, where: str) -> Rollout:
 
 def entry_from_row(row: Row, where: str, place: Place) -> StoredRollout:
     """From the columns of the index alone."""
+    for part in (row, *(row.get("scores") or ())):
+        if all(value is None for value in (part.get("sums") or {}).values()):
+            part["sums"] = None  # Arrow gives a null struct as one of nulls
     entry = _converted(row | {"place": place}, where, StoredRollout)
     entry.reward, entry.messages = finite_or_none(entry.reward), sys.intern(entry.messages)
     return entry
@@ -177,8 +188,9 @@ def _check_json_texts(record: Entry) -> None:
             raise ValueError(f"{name} does not hold the expected JSON ({error})") from error
 
 
-def _score_row(score: Score) -> Row:
+def _score_row(score: Score, sums: PairSums | None) -> Row:
     row = msgspec.structs.asdict(score) | {"fields": score.fields_held()}
+    row["sums"] = sums and msgspec.structs.asdict(sums)
     row["prompts"] = [msgspec.structs.asdict(prompt) for prompt in score.prompts]
     _split_zeros(row, "logprob")
     return {field.name: row[field.name] for field in _SCORE}

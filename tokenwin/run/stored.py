@@ -22,6 +22,7 @@ from tokenwin.run.records import (
     detail_of,
     without_pairs,
 )
+from tokenwin.run.rollout_sums import PairSums, StudentSums
 
 SMALL_BYTES = 32 << 20  # a run with less data is read whole, and its file is closed
 CACHE_BYTES = 128 << 20  # for all open runs together
@@ -73,6 +74,7 @@ class Place(NamedTuple):
 
 class StoredScore(ScoreEntry, kw_only=True, eq=False):
     fields: Sequence[str] = ()  # the lists that it holds
+    sums: PairSums | None = None
 
     def holds(self, name: str) -> bool:
         return name in self.fields
@@ -81,6 +83,7 @@ class StoredScore(ScoreEntry, kw_only=True, eq=False):
 class StoredRollout(Entry, kw_only=True, eq=False):
     scores: list[StoredScore] = msgspec.field(default_factory=list)
     sizes: Outline
+    sums: StudentSums | None = None  # only a rollout with a training step has them
     place: Any  # a `Place`
 
     @classmethod

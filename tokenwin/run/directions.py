@@ -67,7 +67,7 @@ class Sampling:
         return tilt, unlisted
 
 
-class Steps:
+class Directions:
     """Each rollout's summed centred direction, or NaN if it is unknown."""
 
     def __init__(self, contents: Contents) -> None:
@@ -85,6 +85,11 @@ class Steps:
     def unlisted_share(self) -> float:
         """How much of the sampled distribution lies outside the student's top tokens, on average."""
         return float(self._unlisted.sum() / max(self._n_tokens.sum(), 1))
+
+    @property
+    def can_be_known(self) -> bool:
+        loss = self._contents.signal.loss
+        return bool(self.sampling.temperature) and not (loss and loss.discount)
 
     def add(self, row: int) -> None:
         contents, baseline = self._contents, self._contents.signal.baseline
@@ -132,14 +137,14 @@ class Steps:
         return counted
 
 
-def steps_of(contents: Contents) -> Steps:
+def directions_of(contents: Contents) -> Directions:
     """Reads nothing unless rewards differ within some problem, as there is no slope otherwise."""
-    steps, loss, index = Steps(contents), contents.signal.loss, contents.index
-    if steps.has_varied_rewards and steps.sampling.temperature and not (loss and loss.discount):
+    directions, index = Directions(contents), contents.index
+    if directions.has_varied_rewards and directions.can_be_known:
         are_long = sum(entry.n_tokens for entry in index) > _LONG * len(index)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS) if are_long else 1) as threads:
-            list(threads.map(steps.add, (row for row, entry in enumerate(index) if _is_rewarded(entry))))
-    return steps
+            list(threads.map(directions.add, (row for row, entry in enumerate(index) if _is_rewarded(entry))))
+    return directions
 
 
 def _stored(record: Rollout, pair: Pair) -> Floats:
