@@ -158,6 +158,9 @@ class StepFolder:
         part.finish = self._speller
         for entry in lacking:
             entry.sizes = msgspec.structs.replace(entry.sizes, has_texts=True)
+            entry.sums = None  # they were made before any token was known to be the stop token
+            for score in entry.scores:
+                score.sums = None
         return list(part.entries)
 
     @cached_property

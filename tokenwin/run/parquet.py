@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from functools import lru_cache
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,16 +22,22 @@ from tokenwin.run.schema import SCHEMA, Row, entry_from_row, from_row, to_row
 from tokenwin.run.stored import Place, Source, StoredRollout, StoredScore
 
 MAGIC = b"PAR1"
+WRITING: dict[str, Any] = {
+    "compression": "zstd",
+    "use_dictionary": ["provenance"],
+    "write_statistics": ["rollout"],
+    "write_page_checksum": True,
+}
 _VALUES_PER_GROUP = 1 << 20  # bounds the memory that writing and reading need
 _ROWS_PER_GROUP = 1024
+_COLUMNS = frozenset(SCHEMA.names)
 _INDEX_ONLY = ("sizes", "sums", "fields", "rollouts_in_file")
 _NO_MEMORY = re.compile(r"memory|bad_alloc|alloc(ation)? (of|error|fail)|thread", re.IGNORECASE)
 
 
 def write(records: Iterable[Rollout], file: IO[bytes], n_rollouts: int | None = None) -> None:
-    options = {"use_dictionary": ["provenance"], "write_statistics": ["rollout"], "write_page_checksum": True}
     with (
-        pq.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer,
+        pq.ParquetWriter(file, SCHEMA, **WRITING) as writer,
         ThreadPoolExecutor(1) as thread,
     ):
         writing = thread.submit(lambda: None)
@@ -55,12 +62,13 @@ class RunFile(Source):
             handle = handles.enter_context(pa.OSFile(os.fspath(path)))
             self._state = self._state_now()
             self._file = pq.ParquetFile(handle, page_checksum_verification=True)
-            names, metadata = self._file.schema_arrow.names, self._file.metadata
-            if "format" not in names:
-                raise InputError(f"{self._name} is not a tokenwin run. Its columns are: {', '.join(names)}.")
+            metadata, schema = self._file.metadata, self._file.schema
+            paths = [schema.column(i).path for i in range(metadata.num_columns)]
+            if "format" not in paths:
+                names = ", ".join(self._file.schema_arrow.names)
+                raise InputError(f"{self._name} is not a tokenwin run. Its columns are: {names}.")
             self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-            paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
-            self._leaves = [path for path in paths if path.partition(".")[0] in SCHEMA.names]
+            self._leaves = [path for path in paths if path.partition(".")[0] in _COLUMNS]
         self.starts = np.cumsum([0, *(group.num_rows for group in self._groups)]).tolist()
 
     def __iter__(self) -> Iterator[Rollout]:
@@ -78,29 +86,36 @@ class RunFile(Source):
         """The index, or its start, whose rollouts are to be read from `source`."""
         own, of_scores = ("format", *StoredRollout.__struct_fields__), StoredScore.__struct_fields__
         columns = [p for p in self._leaves if _field(p) in (of_scores if p.startswith("scores.") else own)]
-        groups = range(len(self._groups))[:n_groups]
-        return [entry for group in groups for entry in self._entries(group, columns, source)]
+        # Small groups are read together, since most of the cost is for each call and column.
+        batches = groupby(
+            range(len(self._groups))[:n_groups], lambda group: self.starts[group] // _ROWS_PER_GROUP
+        )
+        return [entry for _, groups in batches for entry in self._entries(list(groups), columns, source)]
 
     def read_rows(self, start: int, stop: int, detail: Detail) -> list[Rollout]:
-        return [
-            record
-            for group, (first, end) in enumerate(pairwise(self.starts))
-            if first < stop and start < end
-            for record in self.read_group(group, detail)[max(start - first, 0) : stop - first]
-        ]
+        groups = [i for i, (first, end) in enumerate(pairwise(self.starts)) if first < stop and start < end]
+        if not groups:
+            return []
+        first = self.starts[groups[0]]
+        wanted = [p for p in self._leaves if _field(p) not in _INDEX_ONLY and detail_of(_field(p)) <= detail]
+        rows = self._rows(groups, wanted)[start - first : stop - first]
+        return [from_row(row, self._where(i)) for i, row in enumerate(rows, start)]
 
     def read_group(self, group: int, detail: Detail) -> list[Rollout]:
-        wanted = [p for p in self._leaves if _field(p) not in _INDEX_ONLY and detail_of(_field(p)) <= detail]
-        return [from_row(row, self._where(group, i)) for i, row in enumerate(self._rows(group, wanted))]
+        return self.read_rows(self.starts[group], self.starts[group + 1], detail)
 
-    def _entries(self, group: int, columns: list[str], source: Source) -> list[StoredRollout]:
-        rows = self._rows(group, columns)
-        if all(map(_is_indexed, rows)):
-            return [
-                entry_from_row(row, self._where(group, i), Place(source, group, i))
-                for i, row in enumerate(rows)
-            ]
-        # An older file has no index. Its top-k lists stay unread, so a score may claim some that it lacks.
+    def _entries(self, groups: list[int], columns: list[str], source: Source) -> list[StoredRollout]:
+        rows = self._rows(groups, columns)
+        if not all(map(_is_indexed, rows)):
+            return [entry for group in groups for entry in self._scanned(group, source)]
+        places = (Place(source, group, i) for group in groups for i in range(self._groups[group].num_rows))
+        return [
+            entry_from_row(row, self._where(i), place)
+            for i, (row, place) in enumerate(zip(rows, places, strict=True), self.starts[groups[0]])
+        ]
+
+    def _scanned(self, group: int, source: Source) -> list[StoredRollout]:
+        """An older file has no index. Its top-k lists stay unread, so a score may claim some that it lacks."""
         records = self.read_group(group, Detail.AMOUNTS)
         entries = [StoredRollout.of(record, Place(source, group, i)) for i, record in enumerate(records)]
         if self._has_values(group, "top_ids"):
@@ -116,15 +131,15 @@ class RunFile(Source):
         }
         return bool(counts.get(field, 0) > counts.get("teacher", 0))
 
-    def _rows(self, group: int, columns: list[str]) -> list[Row]:
+    def _rows(self, groups: list[int], columns: list[str]) -> list[Row]:
         with self._explained():
             if self._state_now() != self._state:
                 raise InputError(f"{self._name} was changed in place after it was opened. Load it again.")
-            batches = self._file.read_row_group(group, columns, use_threads=False).to_batches()
+            batches = self._file.read_row_groups(groups, columns, use_threads=False).to_batches()
             return [row for batch in batches for row in _values(batch.to_struct_array())]
 
-    def _where(self, group: int, row: int) -> str:
-        return f"{self._name}, row {self.starts[group] + row}"
+    def _where(self, row: int) -> str:
+        return f"{self._name}, row {row}"
 
     def _state_now(self) -> tuple[int, int]:
         status = os.fstat(self._watched.fileno())
@@ -153,6 +168,7 @@ def out_of_memory(path: Path) -> TokenwinError:
     return TokenwinError(f"Ran out of memory while reading {path}. Free some, or raise this job's limit.")
 
 
+@lru_cache(1024)
 def _field(leaf: str) -> str:
     """The field of a rollout, or of a score, that a column of the file belongs to."""
     parts = leaf.split(".")
@@ -198,9 +214,13 @@ def _values(array: pa.Array) -> Any:
         return [
             dict(zip(names, row, strict=True)) for row in zip(*map(_values, array.flatten()), strict=True)
         ]
+    if array.null_count == len(array):
+        return [None] * len(array)
     if not (pa.types.is_list(array.type) or pa.types.is_large_list(array.type)):
         return array.to_pylist()
     flat = array.flatten()
+    if pa.types.is_struct(flat.type) and not len(flat) and not array.null_count:
+        return [[] for _ in range(len(array))]
     if pa.types.is_integer(flat.type) and flat.null_count:  # numpy would turn every row into floats
         return array.to_pylist()
     numeric = pa.types.is_integer(flat.type) or pa.types.is_floating(flat.type)

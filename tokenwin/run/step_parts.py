@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tokenwin.run.records import Detail, Rollout, json_text
 from tokenwin.run.step_files import SUPERSEDED
 from tokenwin.run.stored import Place, Source, StoredRollout
 
+_TOKENS_PER_BATCH = 1 << 17
 _ATTEMPTS = 5  # to open a file that is being replaced at that moment
 
 
@@ -58,8 +60,32 @@ class StepPart(Source):
         self.path = path
         self.finish: Callable[[list[Rollout]], Sequence[Rollout]] = list  # applied to all that is read
         with _opened(path) as (file, self.state):
-            self.entries, self._starts = file.entries(self), file.starts
+            self.entries = file.entries(self)
+            self._spans = [
+                range(*ends) for ends in pairwise(file.starts)
+            ]  # of rows: each group, then each batch
             self.checksums = _checksums(file, len(self.entries)) if may_grow else None
+
+        self._batch_of = self._batches()
+
+    def _batches(self) -> list[int]:
+        """Top-k lists make groups small. Without the lists, it is far quicker to read several at once."""
+        n_groups, batch_of, tokens = len(self._spans), list[int](), 0
+        for rows in self._spans[:n_groups]:
+            size = sum(entry.n_tokens for entry in self.entries[rows.start : rows.stop])
+            if not batch_of or (tokens := tokens + size) > _TOKENS_PER_BATCH:
+                self._spans.append(rows)
+                tokens = size
+            self._spans[-1] = range(self._spans[-1].start, rows.stop)
+            batch_of.append(len(self._spans) - 1)
+        return batch_of
+
+    def group(self, group: int, detail: Detail) -> Sequence[Rollout]:
+        if detail == Detail.TOP_TOKENS:
+            return super().group(group, detail)
+        batch = self._batch_of[group]
+        skipped = self._spans[group].start - self._spans[batch].start
+        return super().group(batch, detail)[skipped : skipped + len(self._spans[group])]
 
     def extends(self, earlier: "StepPart") -> bool:
         """Whether it begins with all the rollouts of that version of the file."""
@@ -67,12 +93,13 @@ class StepPart(Source):
         return ours is not None and theirs is not None and ours[: len(theirs)] == theirs
 
     def read_group(self, group: int, detail: Detail) -> Sequence[Rollout]:
+        rows = self._spans[group]
         for path in (self.path, self.path.parent / SUPERSEDED / self.path.name):
             try:
                 with _opened(path) as (file, state):
                     if state == self.state or self._is_start_of(file):
                         self.state = state
-                        return self.finish(file.read_rows(*self._starts[group : group + 2], detail))
+                        return self.finish(file.read_rows(rows.start, rows.stop, detail))
             except InputError:
                 if os.path.exists(path):
                     raise
