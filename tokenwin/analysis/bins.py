@@ -109,7 +109,12 @@ def bin_values(
     signal: Signal = PLAIN,
 ) -> Grid:
     """Bins the tokens that the model wrote, or those of one segment."""
-    measure = Measure(metric, pair, tie, baseline, signal)
+    return bin_measure(spans, axis, Measure(metric, pair, tie, baseline, signal), segment)
+
+
+def bin_measure(
+    spans: Iterable[tuple[Rollout, slice]], axis: Axis, measure: Measure, segment: str | None
+) -> Grid:
     rows: list[tuple[Floats, Floats, Ints, Ints]] = []
     for record, span in spans:
         (mean, extreme), (finite, total) = (

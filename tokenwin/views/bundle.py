@@ -31,7 +31,9 @@ def script(entry: str) -> str:
 
 
 def style() -> str:
-    return "".join((STATIC / f"{name}.css").read_text(encoding="utf-8") for name in ("explorer", "branches"))
+    return "".join(
+        (STATIC / f"{name}.css").read_text(encoding="utf-8") for name in ("explorer", "branches", "steps")
+    )
 
 
 def plotly_js() -> bytes:

@@ -1,13 +1,14 @@
 """The Python side of the explorer, which the file, the server and the notebook widget share."""
 
 import importlib.util
+import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tokenwin.analysis.bins import MAX_BINS, WHOLE, Axis, axis_of, bin_values
-from tokenwin.analysis.values import METRICS, OF_LOSS
+from tokenwin.analysis.bins import WHOLE, Axis, axis_of, bin_measure
+from tokenwin.analysis.values import METRICS, OF_LOSS, Measure
 from tokenwin.errors import InputError, missing_extra
 from tokenwin.run.contents import Contents, no_teacher
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
@@ -16,64 +17,25 @@ from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
-from tokenwin.views import branches, payload
-from tokenwin.views.live import LIMITS, Live, Request, Session
-from tokenwin.views.wire import InUnits, pack
+from tokenwin.views import branches, payload, trainer_values
+from tokenwin.views.live import LIMITS, Live, Request, Session, Work
+from tokenwin.views.questions import (
+    About,
+    BranchesQuestion,
+    ContinuationQuestion,
+    GridQuestion,
+    NewsQuestion,
+    OpeningQuestion,
+    OutlineQuestion,
+    Question,
+    SearchQuestion,
+)
+from tokenwin.views.timeline import Scope, Timeline, has_steps
+from tokenwin.views.wire import Exact, InUnits, pack
 
 if TYPE_CHECKING:
+    from tokenwin.inputs.following import Follower
     from tokenwin.views.widget import ExplorerWidget
-
-_Position = Annotated[int, msgspec.Meta(ge=-(1 << 30), le=1 << 30)]
-
-
-class GridQuestion(msgspec.Struct, tag="grid"):
-    pair: int
-    baseline: int  # another pair, or -1 for the student
-    metric: str
-    tie: float
-    segment: str | None
-    align: Literal["relative", "start", "end"]
-    lo: _Position
-    hi: _Position
-    bins: Annotated[int, msgspec.Meta(ge=1, le=MAX_BINS)]
-
-
-class RolloutQuestion(msgspec.Struct, tag="rollout"):
-    row: Annotated[int, msgspec.Meta(ge=0)]
-    part: Literal["tokens", "details", "alternatives"]
-
-
-class SearchQuestion(msgspec.Struct, tag="search"):
-    text: str
-
-
-class OutlineQuestion(msgspec.Struct, tag="outline"):
-    pair: Annotated[int, msgspec.Meta(ge=0)]
-
-
-class BranchesQuestion(msgspec.Struct, tag="branches"):
-    row: Annotated[int, msgspec.Meta(ge=0)]
-
-
-class ContinuationQuestion(msgspec.Struct, tag="continuation"):
-    row: Annotated[int, msgspec.Meta(ge=0)]
-    index: Annotated[int, msgspec.Meta(ge=0)]
-
-
-class OpeningQuestion(msgspec.Struct, tag="opening"):
-    """Asked again once the run has gained scores."""
-
-
-Question = (
-    GridQuestion
-    | RolloutQuestion
-    | SearchQuestion
-    | OutlineQuestion
-    | BranchesQuestion
-    | ContinuationQuestion
-    | OpeningQuestion
-    | Request
-)
 
 
 class Explorer:
@@ -90,14 +52,23 @@ class Explorer:
         notes: list[str],
         theme: str = "auto",
         live: Live | None = None,
+        follower: "Follower | None" = None,
     ) -> None:
-        """`live`, which holds the same run, lets a page that can ask add to it."""
-        if not len(run):
+        """`live` lets a page that can ask add to the run, and `follower` see it grow. Each holds that run."""
+        if not len(run) and follower is None:
             raise InputError("This run has no rollouts to show. Check your `where`.")
+        if live and follower:
+            raise InputError("A page cannot ask models about a run that is still being written. Choose one.")
         self._run, self._live, self._notes = run, live, notes
         self.title, self.tie = title, check_tie(tie)
+        self._timeline = Timeline(run, follower) if follower or has_steps(run.contents) else None
         self._axis = axis_of(run, n_bins, align)
-        self._view = {"bins": n_bins, "theme": theme, "tie": tie, "align": align or "relative"}
+        self._view: dict[str, Any] = {
+            "bins": n_bins,
+            "theme": theme,
+            "tie": tie,
+            "align": align or "relative",
+        }
         if (
             run.contents.windows
         ):  # a window lines up at its own end; `align` is then for the view of all tokens
@@ -106,32 +77,61 @@ class Explorer:
 
     @property
     def run(self) -> Run:
-        return self._live.run if self._live else self._run
+        return self._live.run if self._live else self._timeline.run if self._timeline else self._run
 
-    def opening(self, *, can_ask: bool = False) -> bytes:
-        """All that the first picture needs. A page that can ask gets another pair's loss once it shows it."""
+    @property
+    def timeline(self) -> Timeline | None:
+        """For a run that has steps or is followed."""
+        if self._timeline and self._live:
+            self._timeline.take_additions(self._live.run)
+        return self._timeline
+
+    @property
+    def first_shown(self) -> Contents:
+        return self.timeline.select(Scope()).contents if self.timeline else self.run.contents
+
+    def opening(self, *, can_ask: bool = False, scope: Scope | None = None, held: Run | None = None) -> bytes:
+        """All that the first picture needs. A page that can ask gets another pair's loss once it shows it.
+
+        Of a run with steps, such a page gets only `scope`. A file gets every curve, and the rollouts `held`.
+        """
         live = LIMITS | {"hinted": self._live.hinted} if self._live and can_ask else None
-        run = self.run
-        axis, metric = self._axis, payload.metrics_of(run)[0]
+        run, axis, timeline = held or self.run, self._axis, self.timeline
+        steps: dict[str, Any] | None = None
+        if timeline and can_ask:
+            contents, shown = timeline.select(scope or Scope())
+            run, steps = Run(contents), {"shown": shown, "following": timeline.follower is not None}
+            steps["stamps"] = [payload.stamp(entry) for entry in contents.index]
+            axis = axis_of(run, self._view["bins"], None if contents.windows else axis.align)
+        elif timeline:
+            steps = {"news": timeline.news(0, None, math.inf), "following": False}
+        metric = payload.metrics_of(run)[0]
         first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
         outlines = [payload.PairOutline(*pair) for pair in run.contents.pairs]
-        grid = self._grid(first, outlines[:1] if can_ask and run.contents.signal.loss else outlines)
+        grid = _grid(run.contents, first, outlines[:1] if can_ask and run.contents.signal.loss else outlines)
         extras = {
             "title": self.title,
-            "notes": [*self._notes, *_cautions(run.contents)],
+            "notes": [*self._notes, *(_cautions(run.contents) if run else ())],
             "view": self._view,
-            "places": branches.places(run.contents),
+            "places": branches.places(
+                (run if held or (timeline and timeline.follower) else self.run).contents
+            ),
             "live": live,
+            "timeline": steps,
         }
         return pack({"manifest": payload.manifest(run, outlines) | extras, "question": first, "grid": grid})
 
     def answer(self, asked: Any) -> bytes:
         """Raises InputError for anything that the page would not ask."""
-        contents = self.run.contents
+        contents, timeline = self.run.contents, self.timeline
         try:
-            question = msgspec.convert(asked, Question)
+            if timeline and isinstance(asked, dict) and "rollouts" in asked:
+                about = msgspec.convert(asked, About)
+                contents, question = timeline.named(about.rollouts), about.question
+            else:
+                question = msgspec.convert(asked, Question)
             if isinstance(question, GridQuestion):
-                return pack(self._grid(question))
+                return pack(_grid(contents, question))
             if isinstance(question, SearchQuestion):
                 text = question.text.lower()
                 records = contents.records(Detail.LOGPROBS)
@@ -142,10 +142,17 @@ class Explorer:
                     outline.add(record, contents.signal)
                 return pack(outline)
             if isinstance(question, OpeningQuestion):
-                return self.opening(can_ask=True)
+                return self.opening(can_ask=True, scope=question)
+            if isinstance(question, NewsQuestion):
+                if timeline is None:
+                    raise InputError("This run has no steps, and is not followed")
+                return pack(timeline.news(question.since, question.shown), mostly_text=True)
             if isinstance(question, Request):
                 if self._live is None:
                     raise InputError("This explorer has no models to ask")
+                if timeline and isinstance(question, Work):  # it counts rows in the whole run
+                    numbers = [entry.rollout for entry in self.run.contents.index]
+                    question.row = numbers.index(contents.index[question.row].rollout)
                 return pack(self._live.answer(question))
             entry = contents.index[question.row]
             if isinstance(question, ContinuationQuestion):
@@ -160,31 +167,36 @@ class Explorer:
             return pack(payload.details(entry.read(Detail.LOGPROBS), contents))
         return pack(payload.alternatives(entry.read(Detail.TOP_TOKENS), contents))
 
-    def _grid(self, asked: GridQuestion, outlines: Sequence[payload.PairOutline] = ()) -> dict[str, Any]:
-        """Fills `outlines` on the way, which spares a second scan of the run."""
-        within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
-        signal = self.run.contents.signal
-        metrics = (*METRICS, *OF_LOSS) if signal.loss else METRICS
-        if asked.metric not in metrics or asked.segment not in (None, *SEGMENTS) or not within:
-            raise InputError("Not a question about this run: unknown metric, segment or range")
-        pairs = [*self.run.contents.pairs, STUDENT_PAIR]
-        pair, baseline = pairs[asked.pair], pairs[asked.baseline]
 
-        def whole_rollouts() -> Iterator[tuple[Rollout, slice]]:
-            for record in self.run.contents.records(detail_for(asked.metric)):
-                for outline in outlines:
-                    outline.add(record, signal)
-                yield record, slice(0, record.n_tokens)
-
-        grid = bin_values(
-            whole_rollouts(),
-            Axis(asked.align, asked.lo, asked.hi, asked.bins),
-            *(asked.metric, pair, asked.tie, baseline),
-            asked.segment,
-            signal,
+def _grid(
+    contents: Contents, asked: GridQuestion, outlines: Sequence[payload.PairOutline] = ()
+) -> dict[str, Any]:
+    """Fills `outlines` on the way, which spares a second scan of the run."""
+    within = asked.lo < asked.hi and (asked.align != "relative" or 0 <= asked.lo < asked.hi <= WHOLE)
+    signal, of_trainer = contents.signal, asked.metric.startswith(trainer_values.PREFIX)
+    known = of_trainer or asked.metric in ((*METRICS, *OF_LOSS) if signal.loss else METRICS)
+    if not known or asked.segment not in (None, *SEGMENTS) or not within:
+        raise InputError("Not a question about this run: unknown metric, segment or range")
+    pairs = [*contents.pairs, STUDENT_PAIR]
+    measure = Measure(asked.metric, pairs[asked.pair], asked.tie, pairs[asked.baseline], signal)
+    if of_trainer:
+        measure = trainer_values.TrainerValue(
+            asked.metric.removeprefix(trainer_values.PREFIX), STUDENT_PAIR, 0
         )
-        unit = signal.scale if asked.metric in OF_LOSS else 1
-        return vars(grid) | {"mean": InUnits(grid.mean, unit), "extreme": InUnits(grid.extreme, unit)}
+
+    def whole_rollouts() -> Iterator[tuple[Rollout, slice]]:
+        for record in contents.records(Detail.AMOUNTS if of_trainer else detail_for(asked.metric)):
+            for outline in outlines:
+                outline.add(record, signal)
+            yield record, slice(0, record.n_tokens)
+
+    grid = bin_measure(
+        whole_rollouts(), Axis(asked.align, asked.lo, asked.hi, asked.bins), measure, asked.segment
+    )
+    if of_trainer:
+        return vars(grid) | {"mean": Exact(grid.mean), "extreme": Exact(grid.extreme)}
+    unit = signal.scale if asked.metric in OF_LOSS else 1
+    return vars(grid) | {"mean": InUnits(grid.mean, unit), "extreme": InUnits(grid.extreme, unit)}
 
 
 def explore(

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from tokenwin.run.records import Detail, batched
 from tokenwin.run.run import Run
 from tokenwin.views import branches, bundle, payload
 from tokenwin.views.explorer import Explorer
+from tokenwin.views.timeline import has_steps
 from tokenwin.views.wire import pack
 
 SLOW_BYTES, MAX_BYTES = 200e6, 1e9
 MAX_BYTES_WITH_ALTERNATIVES = 100e6
+MAX_BYTES_OF_STEPS, MAX_ROLLOUTS_OF_STEPS = 100e6, 8192  # past either, a file holds only some steps
 _BYTES_PER_VALUE = 2.4  # after compression and base64, to foresee a page's size
 _TOKENS_PER_BLOCK = 1 << 17
 
@@ -33,7 +36,7 @@ def opening_tags(title: str, *, served: bool) -> bytes:
     ).encode(errors="replace")
 
 
-def head(explorer: Explorer, *, served: bool, above: str = "") -> bytes:
+def head(explorer: Explorer, *, served: bool, above: str = "", held: Run | None = None) -> bytes:
     """The page up to its data. It draws the overview while the browser still reads the rest."""
     start = (
         f'<style>{bundle.style()}</style>\n{above}<div id="tokenwin">'
@@ -43,7 +46,7 @@ def head(explorer: Explorer, *, served: bool, above: str = "") -> bytes:
     parts = [
         opening_tags(explorer.title, served=served),
         start.encode(errors="replace"),
-        _block("opening", explorer.opening(can_ask=served)),
+        _block("opening", explorer.opening(can_ask=served, held=held)),
     ]
     return b"".join(
         [*parts, b"<script>", bundle.plotly_js(), b"</script>\n<script>", code.encode(), b"</script>\n"]
@@ -52,7 +55,7 @@ def head(explorer: Explorer, *, served: bool, above: str = "") -> bytes:
 
 def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
     """`above` is HTML to go before the explorer."""
-    run = explorer.run
+    run = _steps_that_fit(explorer.run)
     _check_size(run)
     groups = list(batched(run.contents.index, _TOKENS_PER_BLOCK))
 
@@ -65,9 +68,9 @@ def write_page(explorer: Explorer, path: Path, above: str = "") -> None:
     # zlib, numpy and Arrow release the interpreter's lock, so threads do help.
     with files.replacing(path) as file, ThreadPoolExecutor(4) as threads:
         # The head works out every loss. Blocks that started beside it would do that again.
-        start = head(explorer, served=False, above=above) if run.contents.signal.loss else None
+        start = head(explorer, served=False, above=above, held=run) if run.contents.signal.loss else None
         body = threads.map(blocks, range(len(groups)))
-        file.write(start or head(explorer, served=False, above=above))
+        file.write(start or head(explorer, served=False, above=above, held=run))
         file.writelines(body)
         file.writelines(_block(*named) for named in branches.written(run.contents))
         file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
@@ -84,8 +87,25 @@ def foreseen_bytes(run: Run) -> float:
             for name, (of_student, _) in OPTIONAL.items()
             for pair in (pairs[:1] if of_student else pairs)
         )
-        values += entry.n_tokens * (columns + optional)
+        values += entry.n_tokens * (columns + optional + 2 * len(entry.value_names))
     return values * _BYTES_PER_VALUE
+
+
+def _steps_that_fit(run: Run) -> Run:
+    """Of a long log, evenly spaced steps from the last to the first, and the rollouts that have no step."""
+    if not has_steps(run.contents):
+        return run
+    steps = list(run.contents.by_step)
+    excess = max(foreseen_bytes(run) / MAX_BYTES_OF_STEPS, len(run) / MAX_ROLLOUTS_OF_STEPS)
+    if excess <= 1:
+        return run
+    gaps = max(math.floor(len(steps) / excess) - 1, 0)
+    kept = {steps[-1], *(steps[i * (len(steps) - 1) // gaps] for i in range(gaps))}
+    warn(
+        f"The page has the curves of all {len(steps):,} steps, but the rollouts of only {len(kept):,}, "
+        "evenly spaced. --serve opens every step."
+    )
+    return Run(run.contents.only(e for e in run.contents.index if e.step is None or e.step in kept))
 
 
 def _check_size(run: Run) -> None:

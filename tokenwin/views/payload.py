@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
 from tokenwin.run.loss import Loss, has_clip, name_of
 from tokenwin.run.optional import OPTIONAL, is_stored, stored
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout, Score
+from tokenwin.run.records import STUDENT_PAIR, Entry, Pair, Rollout, Score
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.run.spans import inner_tokens, spread, summed
@@ -23,9 +24,10 @@ from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
+from tokenwin.views import trainer_values
 from tokenwin.views.grades import grades, reward_note
 from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
-from tokenwin.views.wire import InUnits
+from tokenwin.views.wire import Exact, InUnits
 
 _PREVIEW_CHARACTERS = 100
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long
@@ -69,7 +71,8 @@ def metrics_of(run: Run) -> list[str]:
         m for m in OPTIONAL if any(is_stored(e, m, p) for e in entries for p in pairs or [STUDENT_PAIR])
     ]
     basic = [*(OF_LOSS if run.contents.signal.loss else ()), *(m for m in METRICS if m not in OPTIONAL)]
-    return [m for m in (*basic, *optional) if pairs or (m not in SIGNED and m.startswith("student"))]
+    own = [m for m in (*basic, *optional) if pairs or (m not in SIGNED and m.startswith("student"))]
+    return [*own, *(trainer_values.PREFIX + name for name in trainer_values.names_in(entries))]
 
 
 def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
@@ -85,7 +88,7 @@ def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
         "rollouts": {
             **{
                 name: [getattr(r, name) for r in records]
-                for name in ("rollout", "problem", "sample", "finish", "misaligned")
+                for name in ("rollout", "problem", "sample", "step", "finish", "misaligned")
             },
             "length": [record.n_tokens for record in records],
             "question": [record.as_problem().question[:_PREVIEW_CHARACTERS] for record in records],
@@ -95,6 +98,13 @@ def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
         "font": FONT,
         "tokenScale": TOKEN_SCALE,
     }
+
+
+def stamp(entry: Entry) -> int:
+    """Changes when a followed rollout gains a score or a grade, so that the page knows to fetch it again."""
+    scores = [(score.pair, entry.why_missing(score.pair)) for score in entry.scores]
+    facts = entry.step, entry.problem, entry.n_tokens, entry.reward, entry.misaligned, len(entry.branches)
+    return zlib.crc32(ascii((facts, scores)).encode())
 
 
 def tokens(records: Sequence[Rollout], contents: Contents) -> dict[str, Any]:
@@ -118,7 +128,11 @@ def tokens(records: Sequence[Rollout], contents: Contents) -> dict[str, Any]:
             if (metric.endswith("entropy") or pair in contents.pairs)
             and any(stored(record, metric, pair) is not None for record in records)
         }
-        | dict(_signal_columns(records, contents)),
+        | dict(_signal_columns(records, contents))
+        | {
+            f"{trainer_values.PREFIX}{name}:0": Exact(np.concatenate([r.value(name) for r in records]))
+            for name in trainer_values.names_in(records)
+        },
         "plainTexts": [record.response if record.byte_len is None else None for record in records],
     }
 
@@ -185,6 +199,7 @@ def _signal(contents: Contents) -> dict[str, Any]:
         "label": signal.label,
         "scale": signal.scale,
         "places": places_for(signal.scale),
+        "spreads": trainer_values.spreads(contents),
         "control": signal.control,
         "baselines": [scorers.index(signal.baseline(p)) if signal.control else -1 for p in contents.pairs],
         "loss": loss

@@ -61,10 +61,10 @@ class ExplorerWidget(anywidget.AnyWidget):
         """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""
         run, chosen = self._explorer.run, self._selected
         if not chosen:  # not drawn yet
-            spans = list(run.contents.spans(Detail.AMOUNTS))
+            spans = list(self._explorer.first_shown.spans(Detail.AMOUNTS))
             return tokens_table(run.contents.only_pairs(run.contents.pairs[:1]), spans, self._explorer.tie)
         spans = []
-        for record in (run.contents.index[row].read(Detail.AMOUNTS) for row in sorted(chosen["rows"])):
+        for record in (run.contents.entry(n).read(Detail.AMOUNTS) for n in sorted(chosen["rollouts"])):
             span = slice(0, record.n_tokens)
             if chosen["axis"]:
                 starts, ends = Axis(**chosen["axis"]).ranges(record.n_tokens, span)
@@ -85,7 +85,9 @@ class ExplorerWidget(anywidget.AnyWidget):
         send = self._shared.send if message.get("shared") else self.send
         try:
             answer = self._explorer.answer(message["question"])
-            if message["question"]["type"] == "opening":  # after a reload, the view may need the new pairs
+            if (
+                message["question"].get("type") == "opening"
+            ):  # after a reload, the view may need the new pairs
                 self._opening = answer
             send({"id": message["id"]}, [answer])
         except InputError as error:

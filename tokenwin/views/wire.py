@@ -3,7 +3,7 @@
 An array is stored as byte planes, lowest first, since like bytes side by side compress well. A float
 becomes a whole number of steps of 0.0001, and which side of that step it lay on. So the page is off by
 less than 0.0001, and finds the very winners that Python does for any tie of up to four decimals.
-Values far smaller than nats go as `InUnits`, which scales those steps.
+Values far smaller than nats go as `InUnits`, which scales those steps, and those of unknown size as `Exact`.
 """
 
 import struct
@@ -26,16 +26,26 @@ class InUnits:
         self.values, self.unit = values, unit
 
 
+class Exact:
+    """Floats to be stored as their very bits."""
+
+    def __init__(self, values: Floats) -> None:
+        self.values = values
+
+
 def pack(value: Any, *, mostly_text: bool = False) -> bytes:
     planes: list[bytes] = []
 
     def store(array: Any) -> dict[str, Any]:
-        if isinstance(array, InUnits):
+        unit: float
+        if isinstance(array, Exact):
+            unit, array = -1, array.values.astype(np.float32).view(np.uint32)
+        elif isinstance(array, InUnits):
             with np.errstate(over="ignore"):
                 unit, array = array.unit, array.values / np.float32(array.unit)
         else:
             unit = int(array.dtype.kind == "f")  # 0 marks whole numbers
-        codes = (_float_codes(array.ravel()) if unit else array.ravel()).astype("<u4", copy=False)
+        codes = (_float_codes(array.ravel()) if unit > 0 else array.ravel()).astype("<u4", copy=False)
         n_planes = (int(codes.max(initial=0)).bit_length() + 7) // 8
         offset = sum(map(len, planes))
         planes.extend(codes.view(np.uint8)[plane::4].tobytes() for plane in range(n_planes))

@@ -8,10 +8,11 @@ import { button, count, element, number, tooltipIn, visible } from "./dom.js";
 import { keyList } from "./help.js";
 import { Overview } from "./overview.js";
 import { Reader } from "./reader.js";
-import { orderRows, zoomedRows } from "./rows.js";
+import { orderRows, stepShown, zoomedRows } from "./rows.js";
 import { cached } from "./sources.js";
+import { Timeline } from "./timeline.js";
 import { measureOf } from "./values.js";
-import { changed, pairsIn } from "./view.js";
+import { carriedOver, changed, namesOf, pairsIn } from "./view.js";
 import { NO_ZOOM, zoomAcross, zoomDown } from "./zoom.js";
 
 const KEPT_GRIDS = 12;
@@ -48,7 +49,8 @@ export class App {
     );
     this.source = source;
     this.outline = cached(KEPT_GRIDS, async (/** @type {number} */ pair) => {
-      manifest.pairs[pair] = await source.outline(pair);
+      const { pairs } = manifest; // which may be replaced meanwhile
+      pairs[pair] = await source.outline(pair);
     });
     this.found = cached(4, async (/** @type {string} */ text) => (text ? source.search(text) : null));
 
@@ -63,6 +65,9 @@ export class App {
     this.failure.hidden = true;
     this.failure.setAttribute("role", "alert");
     this.keys = keyList(manifest);
+    this.notes = element("div", "", ...notesOf(manifest));
+    /** @type {Timeline | null} */
+    this.timeline = manifest.timeline && new Timeline(this);
     root.append(
       element(
         "header",
@@ -76,8 +81,9 @@ export class App {
       ),
       this.keys,
       this.controls.bar,
-      ...manifest.notes.map((note) => element("p", "tw-note", visible(note))),
+      this.notes,
       this.failure,
+      ...(this.timeline ? [this.timeline.pane] : []),
       element("main", "", this.overview.pane, this.reader.pane),
     );
     this.branches = new Branches(this);
@@ -85,11 +91,13 @@ export class App {
     this.overview.plot.addEventListener("pointerdown", () => root.focus({ preventScroll: true }), true);
     this.resizes = new ResizeObserver(() => this.change({}));
     this.resizes.observe(this.overview.frame);
+    this.timeline?.poll();
   }
 
   /** Resolves when the view is on screen. Changes that come faster than the drawing are merged. @param {Partial<View>} changes */
   change(changes) {
     this.view = changed(this.view, changes);
+    if (this.timeline) this.view = this.timeline.pinned(this.view);
     this.stale = true;
     this.root.setAttribute("aria-busy", "true");
     this.hideOtherPairs();
@@ -97,7 +105,7 @@ export class App {
       while (this.stale) {
         this.stale = false;
         const focused = this.root.contains(document.activeElement) ? document.activeElement : null;
-        await this.render(this.view).then(
+        await this.render().then(
           () => this.report(this.lasting),
           (error) => this.report(error),
         );
@@ -110,18 +118,29 @@ export class App {
     return this.rendering;
   }
 
-  /** Take up a run that has gained scores, and forget all that was fetched. @param {Opening} opening */
+  /** Take up other rollouts, or the same with new scores, and forget all that was fetched. @param {Opening} opening */
   reopen(opening) {
-    Object.assign(this.manifest, opening.manifest);
+    const { manifest, reader } = this;
+    const old = { ...manifest };
+    Object.assign(manifest, opening.manifest);
+    this.view = carriedOver(this.view, old, manifest);
+    // A step that lacks what the view is coloured by shows as unscored, and the next may have it again.
+    if (!manifest.metrics.includes(this.view.metric))
+      manifest.metrics = [...manifest.metrics, this.view.metric];
     Object.assign(this.source, this.source.renewed?.());
-    for (const kept of [this.grid, this.outline, this.reader.opened]) kept.forget();
+    for (const kept of [this.grid, this.outline, this.found, reader.opened]) kept.forget();
     this.opening = opening;
     this.drawn = "";
-    const old = this.controls;
-    this.controls = new Controls(this.manifest, old.change);
-    for (const part of /** @type {const} */ (["bar", "search", "theme"]))
-      old[part].replaceWith(this.controls[part]);
-    if (this.reader.shown) this.reader.shown.open.row = -1;
+    this.overview.drawn = null;
+    this.overview.leave();
+    this.controls.refresh();
+    this.notes.replaceChildren(...notesOf(manifest));
+    if (!reader.shown) return;
+    const { open, view } = reader.shown;
+    const row = manifest.rollouts.rollout.indexOf(view.rollout);
+    const stamp = manifest.timeline?.stamps?.[row];
+    const unchanged = stamp !== undefined && stamp === old.timeline?.stamps?.[open.row];
+    open.row = unchanged && namesOf(old).join() === namesOf(manifest).join() ? row : -1;
   }
 
   /** The menus name a new pair at once, so the old one's colours must not stay while the new ones are fetched. */
@@ -185,9 +204,12 @@ export class App {
     }
   }
 
-  /** @param {View} view */
-  async render(view) {
-    const { manifest, overview } = this;
+  async render() {
+    // Each pane shows what it can without the others, and nothing where it cannot.
+    /** @type {unknown[]} */
+    const failures = [];
+    if (this.timeline) await this.timeline.cover().catch((error) => failures.push(error));
+    const { manifest, overview, view } = this;
     const mode =
       view.theme === "dark" || (view.theme === "auto" && this.home.prefersDark()) ? "dark" : "light";
     const theme = manifest.themes[mode];
@@ -195,13 +217,11 @@ export class App {
       this.root.style.setProperty(`--${name}`, Array.isArray(colour) ? colour[3] : colour);
     Object.assign(this.root.style, { colorScheme: mode, fontFamily: manifest.font });
     this.controls.show(view);
+    this.timeline?.show(view);
     this.totals.textContent = totalsOf(manifest, view);
 
     const row = manifest.rollouts.rollout.indexOf(view.rollout);
     const opens = row >= 0 && this.reader.pane.hidden;
-    // Each pane shows what it can without the other, and nothing where it cannot.
-    /** @type {unknown[]} */
-    const failures = [];
     try {
       if (row >= 0 && row !== this.reader.shown?.open.row) await this.patiently(this.reader.opened(row));
       await this.reader.show(row, view, theme);
@@ -239,7 +259,7 @@ export class App {
     const grid = await this.patiently(this.gridOf(view));
     const wanted = () =>
       JSON.stringify([
-        { ...view, rollout: 0, token: 0 },
+        { ...view, rollout: 0, token: 0, step: view.problem < 0 && stepShown(view, manifest) },
         theme.paper,
         overview.zooms,
         overview.frame.clientWidth,
@@ -295,6 +315,7 @@ export class App {
       "]": () => this.reader.stepTurn(1, this.view),
       "[": () => this.reader.stepTurn(-1, this.view),
       ...this.branches.keys,
+      ...this.timeline?.keys,
       "+": () => across(0.5),
       "=": () => across(0.5),
       "-": () => across(2),
@@ -333,6 +354,7 @@ export class App {
 
   close() {
     this.branches.close();
+    this.timeline?.close();
     this.resizes.disconnect();
     this.reader.shown?.text.close();
     Plotly.purge(this.overview.plot);
@@ -346,6 +368,11 @@ function painted() {
   });
 }
 
+/** @param {Manifest} manifest */
+function notesOf({ notes }) {
+  return notes.map((note) => element("p", "tw-note", visible(note)));
+}
+
 /** @param {object} question */
 function keyOf(question) {
   return JSON.stringify(question, Object.keys(question).sort());
@@ -355,11 +382,16 @@ function keyOf(question) {
 function totalsOf(manifest, view) {
   const { length, misaligned } = manifest.rollouts;
   const { unscored, scored, omitted } = manifest.pairs[view.pair] ?? {};
+  const { shown, news } = manifest.timeline ?? {};
+  const part =
+    shown &&
+    (shown.problem >= 0 ? `problem ${shown.problem}` : shown.step >= 0 && `step ${number(shown.step)}`);
+  const whose = part ? `${part}: ` : news ? "this file: " : "";
   const shifted = misaligned.filter(Boolean).length;
   return [
     scored && accuracyOf(omitted / scored) + (omitted ? " on average" : ""),
     manifest.student && `student ${visible(manifest.student)}`,
-    count(length.length, "rollout"),
+    whose + count(length.length, "rollout"),
     manifest.grades.total,
     shifted && `${number(shifted)} misaligned`,
     count(

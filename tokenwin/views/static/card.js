@@ -10,6 +10,7 @@ import {
   isInner,
   jointValue,
   logprobAt,
+  nameOf,
   optional,
   textOf,
   tieOf,
@@ -23,9 +24,10 @@ const ROUGH = 0.1; // a loss that leaves out this much probability is marked
 
 /** @param {Manifest} manifest @param {number} row */
 export function describeRollout(manifest, row) {
-  const { rollout, problem, sample, finish, length, misaligned } = manifest.rollouts;
+  const { rollout, problem, sample, step, finish, length, misaligned } = manifest.rollouts;
   const { group, label } = manifest.grades;
   const facts = [
+    ...(manifest.timeline && step[row] !== null ? [`step ${number(step[row])}`] : []),
     `problem ${problem[row]}${sample.some(Boolean) ? `, sample ${sample[row]}` : ""}`,
     count(length[row], "token"),
   ];
@@ -70,7 +72,12 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
   if (shifted && !view.misaligned) {
     const note = 'Misaligned, so the teacher\'s values are left out. "Misaligned too" shows them.';
     const alone = { ...view, pair: -1, versus: -1 };
-    return [head, scoresOf(open, start, end, alone, manifest), element("div", "tw-muted", note)];
+    return [
+      head,
+      scoresOf(open, start, end, alone, manifest),
+      ...trainerValues(tokens, start, end, signal),
+      element("div", "tw-muted", note),
+    ];
   }
   const ofSignal = (/** @type {number} */ value) => figureOf(value, signal.word, signal);
   const measure = { pair: view.pair, baseline: -1, metric: signal.word, tie: 0 };
@@ -101,6 +108,7 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
     head,
     ...(shifted ? [element("mark", "", "Misaligned: the teacher's values may belong to other tokens.")] : []),
     scoresOf(open, start, end, view, manifest),
+    ...trainerValues(tokens, start, end, manifest.signal),
     ...(signal.control ? [element("div", "tw-muted", `${net} the teacher's minus the control's.`)] : []),
     ...notes.slice(0, alike ? 1 : 2).flatMap((note, i) => {
       const whose = alike ? "" : `${pairName(manifest, pairs[i])}: `;
@@ -110,6 +118,16 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
     ...(pairs.length > 1 ? divergences.filter(Boolean).map((line) => element("div", "tw-muted", line)) : []),
     ...alternativesAt(open, start, pinned && signal.loss ? Infinity : LISTED, view, manifest),
   ];
+}
+
+/** @param {Tokens} tokens @param {number} start @param {number} end @param {Signal} signal */
+function trainerValues(tokens, start, end, signal) {
+  const values = signal.spreads.flatMap(({ metric }) => {
+    const value = jointValue(tokens, { pair: 0, baseline: -1, metric, tie: 0 }, start, end);
+    const name = element("span", "tw-muted", `${nameOf(metric, signal)} `);
+    return Number.isNaN(value) ? [] : [element("span", "", name, figureOf(value, metric, signal))];
+  });
+  return values.length ? [element("div", "tw-values", ...values)] : [];
 }
 
 /** Whether a loss is exact, given the probability that it leaves out. @param {number} leftOut */

@@ -39,7 +39,7 @@ const GROUPS = [
       "Keep the samples of a problem together",
       (_, manifest) => manifest.rollouts.sample.some(Boolean),
     ],
-    ["reward", "Reward", "Keep only these rollouts"],
+    ["reward", "Reward", ""],
     ["finish", "Finish", "Whether the rollout stopped by itself"],
     [
       "misaligned",
@@ -71,6 +71,8 @@ export class Controls {
     this.change = change;
     /** @type {Map<keyof View, HTMLInputElement | HTMLSelectElement>} */
     this.inputs = new Map();
+    /** Each menu's choices, as JSON. @type {Map<string, string>} */
+    this.offered = new Map();
     const hints = hintsFor(manifest.signal);
     const labelled = (/** @type {Control} */ [name, label, hint]) =>
       element("label", "", element("span", "", label), this.input(name, hints[name] ?? hint));
@@ -84,6 +86,23 @@ export class Controls {
       "Keep the rollouts that hold this text. Enter steps through the matches.",
     );
     this.theme = this.input("theme", "Theme");
+    this.refresh();
+  }
+
+  /** Offer what the manifest now has. The controls themselves stay, so one that is in use keeps the focus. */
+  refresh() {
+    const { manifest } = this;
+    for (const [name, choices] of Object.entries(choicesOf(manifest))) {
+      const menu = /** @type {HTMLSelectElement} */ (this.inputs.get(/** @type {keyof View} */ (name)));
+      const offered = JSON.stringify(choices);
+      if (this.offered.get(name) === offered) continue;
+      this.offered.set(name, offered);
+      menu.replaceChildren(...choices.map(([value, label]) => new Option(label, String(value))));
+      if (["pair", "versus"].includes(name))
+        for (const option of menu.options)
+          if (Number(option.value) in manifest.pairs) option.title = pairName(manifest, Number(option.value));
+    }
+    this.inputs.get("reward")?.setAttribute("title", `Keep only these rollouts. ${manifest.grades.hint}.`);
   }
 
   /** @param {View} view */
@@ -103,23 +122,13 @@ export class Controls {
 
   /** @param {keyof View} name @param {string} hint */
   input(name, hint) {
-    const choices = choicesOf(this.manifest)[name];
-    const input = choices
-      ? element("select", "", ...choices.map(([value, label]) => new Option(label, String(value))))
-      : field(name);
-    Object.assign(input, {
-      name,
-      title: name === "reward" ? `${hint}. ${this.manifest.grades.hint}.` : hint,
-    });
-    if (input instanceof HTMLSelectElement && ["pair", "versus"].includes(name))
-      for (const option of input.options)
-        if (Number(option.value) in this.manifest.pairs)
-          option.title = pairName(this.manifest, Number(option.value));
+    const input = name in choicesOf(this.manifest) ? element("select") : field(name);
+    Object.assign(input, { name, title: hint });
     if (name === "search" || name === "theme") input.setAttribute("aria-label", name);
     input.addEventListener("input", () => {
       const value =
         input instanceof HTMLSelectElement
-          ? choices[input.selectedIndex][0]
+          ? choicesOf(this.manifest)[name][input.selectedIndex][0]
           : input.type === "checkbox"
             ? input.checked
             : input.type === "number"

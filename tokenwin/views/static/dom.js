@@ -47,6 +47,15 @@ export function decimals(value, signed = false, places = 3) {
   return (Number(size) === 0 ? "" : value < 0 ? "−" : signed ? "+" : "") + size;
 }
 
+/** For a value of any size. All the digits before the point stay. @param {number} value */
+export function significant(value, digits = 3) {
+  if (!Number.isFinite(value)) return decimals(value);
+  const [size, rounded] = [Math.abs(value), Number(value.toPrecision(digits))];
+  if (size && (size < 1e-3 || size >= 1e6))
+    return rounded.toExponential().replace("+", "").replaceAll("-", "−");
+  return number((size < 10 ** digits ? rounded : Math.round(value)) + 0);
+}
+
 /** @param {number} n @param {string} noun */
 export function count(n, noun) {
   return `${number(n)} ${noun}${n === 1 ? "" : "s"}`;

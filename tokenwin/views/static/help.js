@@ -10,6 +10,13 @@ export function keyList(manifest) {
     ["→ ←", "next and previous token"],
     ["n p", `next largest ${sizeWord(manifest)}, and back`],
     ["] [", "next and previous turn"],
+    ...(manifest.timeline
+      ? [
+          [". ,", "next and previous training step"],
+          ["l", "the latest step"],
+          ["f", "follow the open rollout's problem through the steps, and back"],
+        ]
+      : []),
     ...(manifest.live || manifest.places.starts.length
       ? [
           ["t T", "next and previous turning point"],

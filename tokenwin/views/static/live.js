@@ -1,6 +1,7 @@
 // Asking the models: continue from a token, seek turning points, try a hint; and following that work.
 
 import { button, element, visible } from "./dom.js";
+import { isOfStudent } from "./values.js";
 
 const POLL_MS = 400;
 const WELCOME = "Live. Open a rollout to try a hint (h), or pin a token to continue from it (c).";
@@ -112,7 +113,7 @@ export class Live {
     const { scroller, pane } = app.reader;
     const [scrolled, before] = [scroller.scrollTop, app.view.rollout];
     if (state.hinted !== app.manifest.live?.hinted) {
-      const opening = await app.source.ask?.({ type: "opening" });
+      const opening = await app.source.ask?.(app.timeline?.questionFor(app.view) ?? { type: "opening" });
       await app.rendering;
       app.reopen(opening);
     }
@@ -141,7 +142,7 @@ export class Live {
     const pair =
       hinted.find((i) => manifest.pairs[i].teacher === manifest.pairs[view.pair].teacher) ?? hinted[0];
     if (pair === undefined) return {};
-    return view.metric.startsWith("student") ? { pair, metric: manifest.metrics[0] } : { pair };
+    return isOfStudent(view.metric) ? { pair, metric: manifest.metrics[0] } : { pair };
   }
 
   /** @param {LiveState} state */

@@ -2,10 +2,11 @@
 // Plain SVG, since as Plotly axes and traces these took as long to draw as the heatmap itself.
 
 import { clamp, layoutOf } from "./bins.js";
-import { number } from "./dom.js";
+import { number, significant } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH } from "./figure.js";
 import { blend } from "./palette.js";
-import { tieOf, unitOf } from "./values.js";
+import { problemShown } from "./rows.js";
+import { isOfTrainer, tieOf, unitOf } from "./values.js";
 
 const X_TITLES = {
   relative: "position, as a share of the rollout",
@@ -74,9 +75,10 @@ function profileOf({ axis, profile }, view, theme, signal, { width }) {
   }).join("");
   const unit = 10 ** Math.floor(Math.log10((high - low) / 4));
   const step = unit * ([1, 2, 5].find((size) => 4 * size * unit >= high - low) ?? 10);
+  const worded = isOfTrainer(view.metric) ? significant : number;
   const ticks = [];
   for (let i = Math.ceil(low / step); i * step <= high; i++)
-    ticks.push(text(number(i * step + 0), -3, at(i * step), "end", "tw-small"));
+    ticks.push(text(worded(i * step + 0), -3, at(i * step), "end", "tw-small"));
   return [
     shape("path", { d: `M0 ${y(0)}${counts}V${y(0)}Z`, fill: theme.tie }),
     shape("path", {
@@ -104,27 +106,24 @@ function profileOf({ axis, profile }, view, theme, signal, { width }) {
   ];
 }
 
-/** As many numbers as fit, and a gap between problems. @param {number[]} rows @param {View} view @param {Theme} theme @param {Manifest} manifest @param {Size} size */
+/** As many numbers as fit, and a gap between problems or steps. @param {number[]} rows @param {View} view @param {Theme} theme @param {Manifest} manifest @param {Size} size */
 function rowLabels(rows, view, theme, manifest, { width, height }) {
-  const { problem, rollout } = manifest.rollouts;
+  const name = problemShown(view, manifest) >= 0 ? "step" : view.group ? "problem" : "rollout";
+  const numbers = manifest.rollouts[name];
   const rowHeight = height / rows.length;
-  const starts = [...rows.keys()].filter(
-    (i) => !view.group || i === 0 || problem[rows[i]] !== problem[rows[i - 1]],
-  );
+  const starts = [...rows.keys()].filter((i) => i === 0 || numbers[rows[i]] !== numbers[rows[i - 1]]);
   const every = rowHeight >= 13 ? 1 : Math.ceil((starts.length * 32) / height);
-  const gaps = view.group && starts.length <= 100 ? starts.slice(1) : [];
+  const gaps = name !== "rollout" && starts.length <= 100 ? starts.slice(1) : [];
   return [
     ...starts
       .filter((_, i) => i % every === 0)
-      .map((i) =>
-        text(String((view.group ? problem : rollout)[rows[i]]), -3, (i + 0.5) * rowHeight, "end", "ytick"),
-      ),
+      .map((i) => text(String(numbers[rows[i]] ?? "none"), -3, (i + 0.5) * rowHeight, "end", "ytick")),
     shape("path", {
       d: gaps.map((i) => `M0 ${i * rowHeight}H${width}`).join(""),
       stroke: theme.paper,
       "stroke-width": 2,
     }),
-    upright(view.group ? "problem" : "rollout", height / 2),
+    upright(name, height / 2),
   ];
 }
 
@@ -187,7 +186,7 @@ function upright(words, y) {
 }
 
 /** @param {string} tag @param {Record<string, string | number>} attributes @param {(Node | string)[]} children */
-function shape(tag, attributes, ...children) {
+export function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
   made.append(...children);

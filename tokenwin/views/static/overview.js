@@ -6,7 +6,7 @@ import { button, count, element, number, escaped, tooltipIn, visible } from "./d
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
 import { marginsOf } from "./margins.js";
 import { binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
-import { pictureOf } from "./rows.js";
+import { pictureOf, rowsShown } from "./rows.js";
 import { measureOf, textAt, shownValues } from "./values.js";
 import { sizeWord } from "./view.js";
 import { NO_ZOOM } from "./zoom.js";
@@ -84,7 +84,9 @@ export class Overview {
     this.reset.hidden = view.from === view.to && view.top === view.bottom;
     this.labels.replaceChildren();
     this.margins.hidden = !ordered.length;
-    this.empty.textContent = whyEmpty(picture, view);
+    this.empty.textContent = manifest.rollouts.rollout.length
+      ? whyEmpty(picture, view)
+      : "No rollout has arrived yet.";
     this.empty.hidden = !this.empty.textContent;
     this.plot.hidden = !ordered.length;
     this.pane.classList.remove("tw-outdated");
@@ -345,7 +347,7 @@ function whyEmpty({ rows, values, unscored }, view) {
 function statusOf(picture, view, manifest) {
   const mean = `mean ${manifest.signal.word}`;
   const key = { lowered: mean, raised: mean, peak: `largest ${sizeWord(manifest)}` }[view.sort];
-  const all = manifest.rollouts.length.length;
+  const all = rowsShown(view, manifest).length;
   const { width } = layoutOf(picture.axis);
   return [
     picture.rows.length < all && `${number(picture.rows.length)} of ${count(all, "rollout")}`,

@@ -50,7 +50,7 @@ function keepInUrl(app) {
   if (hash === location.hash.slice(1)) return;
   // Back undoes a zoom, or the opening of the reader. An entry for every token would bury those.
   const stepOf = (/** @type {View} */ view) =>
-    [view.to - view.from, view.bottom - view.top, view.rollout < 0].join();
+    [view.to - view.from, view.bottom - view.top, view.rollout < 0, view.problem].join();
   const isStep = stepOf(app.view) !== stepOf(fromHash(location.hash, app.manifest));
   try {
     history[isStep ? "pushState" : "replaceState"](null, "", `#${hash}`);
@@ -65,6 +65,7 @@ async function askServer(question) {
     method: "POST",
     body: JSON.stringify(question),
   }).catch(() => null);
+  if (reply?.status === 400) throw new Error(await reply.text());
   const answer = reply?.ok && (await reply.arrayBuffer().catch(() => null));
   if (!answer)
     throw new Error(

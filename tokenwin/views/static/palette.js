@@ -1,12 +1,13 @@
 // From values to colours, and the legend that explains them.
 
-import { decimals, element, number, visible } from "./dom.js";
-import { isOfLoss, isSigned, measureOf, nameOf, tieOf, unitOf } from "./values.js";
+import { decimals, element, number, significant, visible } from "./dom.js";
+import { isOfLoss, isOfTrainer, isSigned, measureOf, nameOf, spreadOf, tieOf, unitOf } from "./values.js";
 import { pairName } from "./view.js";
 
 /** The scale for single tokens: fixed, so that pictures can be compared. @param {View} view @param {Manifest} manifest */
 export function tokenScale(view, manifest) {
   if (view.metric === "winner") return 1;
+  if (isOfTrainer(view.metric)) return view.scale || roundedUp(unitOf(view.metric, manifest.signal));
   const ofDelta = Math.max(manifest.tokenScale, 2 * view.tie);
   /** @type {Record<string, number>} */
   const usual = {
@@ -31,18 +32,24 @@ export function binScale(lines, view, signal) {
     if (Number.isFinite(value)) sizes.push(Math.abs(value));
   }
   const high = Float32Array.from(sizes).sort()[Math.floor(sizes.length * 0.98)] ?? 0;
-  const wanted = Math.max(high, 4 * tieOf(view, signal), 0.01 * unitOf(view.metric, signal));
+  return roundedUp(Math.max(high, 4 * tieOf(view, signal), 0.01 * unitOf(view.metric, signal)));
+}
+
+/** To 1, 2 or 5 times a power of ten. @param {number} wanted */
+function roundedUp(wanted) {
   const unit = 10 ** Math.floor(Math.log10(wanted));
   return unit * ([1, 2, 5].find((step) => step * unit >= wanted * 0.999) ?? 10);
 }
 
 /** @param {View} view @param {number} scale @param {Theme} theme @param {Signal} signal @returns {Palette} */
 export function paletteOf(view, scale, theme, signal) {
-  // A loss below 0 neither raises nor lowers its token, so it is not red or blue.
-  const signedLoss = view.metric === "loss" && Boolean(signal.loss?.signed);
-  const [below, above] = signedLoss ? [theme.negative, theme.amount] : [theme.lowers, theme.raises];
-  const signed = signedLoss || isSigned(view.metric);
-  const tie = view.metric === "gap" || signedLoss ? scale / 50 : Math.fround(tieOf(view, signal));
+  // The sign of a loss, or of a trainer's value, does not say whether it raises its token, so it is not red or blue.
+  const signedAmount = Boolean(
+    (view.metric === "loss" ? signal.loss : spreadOf(view.metric, signal))?.signed,
+  );
+  const [below, above] = signedAmount ? [theme.negative, theme.amount] : [theme.lowers, theme.raises];
+  const signed = signedAmount || isSigned(view.metric);
+  const tie = view.metric === "gap" || signedAmount ? scale / 50 : Math.fround(tieOf(view, signal));
   const edge = Math.min(tie / scale, 0.99);
   // The square root spreads the small values, which are most of them.
   const strength = (/** @type {number} */ value) =>
@@ -54,7 +61,7 @@ export function paletteOf(view, scale, theme, signal) {
       t === 1 ? zero + span : zero + span * Math.max(edge + (1 - edge) * t * t, signed ? 1e-6 : 0),
       blend(ramp, t),
     ]);
-  const negative = view.metric.endsWith("logprob");
+  const negative = view.metric.endsWith("logprob") && !isOfTrainer(view.metric);
   let stops = negative ? stopsOf(theme.amount, 1, -1).reverse() : stopsOf(theme.amount, 0, 1);
   if (signed) {
     const [lowers, raises] = [stopsOf(below, 0.5, -0.5), stopsOf(above, 0.5, 0.5)];
@@ -86,11 +93,13 @@ export function quantityOf(view, signal) {
 
 /** A value of `metric`, with its sign. @param {number} value @param {string} metric @param {Signal} signal */
 export function figureOf(value, metric, signal) {
+  if (isOfTrainer(metric)) return significant(value, 4);
   return decimals(value, true, isOfLoss(metric) ? signal.places : 3);
 }
 
 /** What the two ends of a signed scale mean. @param {View} view @param {Signal} signal */
 function directionsOf(view, { control, loss }) {
+  if (isOfTrainer(view.metric)) return ["", ""];
   if (measureOf(view).baseline >= 0) return ["lower", "higher"];
   if (control) return [`below ${visible(control)}`, "above"];
   if (view.metric === "loss") return ["", ""];
@@ -108,7 +117,8 @@ export function legendOf(palette, view, manifest, prefix) {
   const words = directionsOf(view, signal);
   const grey =
     !view.misaligned && manifest.rollouts.misaligned.includes(true) ? "unscored or misaligned" : "unscored";
-  const [low, high] = [number(palette.min), (palette.signed ? "+" : "") + number(palette.max)];
+  const worded = isOfTrainer(view.metric) ? significant : number;
+  const [low, high] = [worded(palette.min), (palette.signed ? "+" : "") + worded(palette.max)];
   return [
     element("b", "", name),
     element(

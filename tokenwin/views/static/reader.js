@@ -7,7 +7,7 @@ import { findMatches, rankTokens } from "./seek.js";
 import { cached } from "./sources.js";
 import { ColouredText } from "./text.js";
 import { turnAt, turnStarts } from "./turns.js";
-import { measureOf, pairsOf, unitAround } from "./values.js";
+import { isOfStudent, measureOf, pairsOf, unitAround } from "./values.js";
 import { pairName, scorersIn, sizeWord } from "./view.js";
 
 const KEPT_ROLLOUTS = 16; // which can be read again with no server
@@ -37,7 +37,7 @@ export class Reader {
       this.turn,
       button("›", "Next turn (])", () => this.shown && this.stepTurn(1, this.shown.view)),
     );
-    const buttons = element(
+    this.buttons = element(
       "div",
       "tw-buttons",
       button("↑", "Previous rollout (k)", () => stepRollout(-1)),
@@ -52,7 +52,7 @@ export class Reader {
     this.pane = element(
       "section",
       "tw-reader",
-      element("div", "tw-bar", this.title, buttons),
+      element("div", "tw-bar", this.title, this.buttons),
       this.legend,
       this.notes,
       this.scroller,
@@ -81,28 +81,31 @@ export class Reader {
   async show(row, view, theme) {
     const before = this.shown;
     const open = row < 0 ? null : before?.open.row === row ? before.open : await this.opened(row);
-    if (open !== before?.open) {
-      before?.text.close();
-      this.ranking = null;
-    }
+    // The same rollout with new scores keeps its text, and so its place on the screen.
+    const same =
+      open && before?.view.rollout === view.rollout && before.open.tokens.length === open.tokens.length
+        ? before
+        : null;
+    if (open !== before?.open) this.ranking = null;
+    if (open && same) same.text.tokens = open.tokens;
+    else before?.text.close();
     this.pane.hidden = open === null;
     if (open === null) {
       this.shown = null;
       return;
     }
-    const same = before?.open === open ? before : null;
     const painted = JSON.stringify([
       measureOf(view),
       view.versus,
       view.tie,
-      view.scale,
+      tokenScale(view, this.manifest),
       view.segment,
       view.search,
       view.misaligned,
       theme.paper,
     ]);
     this.shown =
-      same?.painted === painted
+      same?.open === open && same.painted === painted
         ? { ...same, view }
         : { open, view, painted, ...this.paint(open, view, theme, same?.text) };
     const token = view.token < open.tokens.length ? view.token : -1;
@@ -144,7 +147,7 @@ export class Reader {
   paint(open, view, theme, text) {
     const { manifest } = this;
     const measure = measureOf(view);
-    const both = view.versus >= 0 && measure.baseline < 0 && !view.metric.startsWith("student");
+    const both = view.versus >= 0 && measure.baseline < 0 && !isOfStudent(view.metric);
     const palette = paletteOf(view, tokenScale(view, manifest), theme, manifest.signal);
     const { matched, starts } = findMatches(open.tokens, view.search);
     const paint = {

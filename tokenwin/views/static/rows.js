@@ -3,14 +3,48 @@
 import { layoutOf } from "./bins.js";
 
 const MAX_LINES = 1024; // each gets at least a pixel; past this, neighbours are pooled and the page says so
+export const LATEST = -1; // as in views/timeline.py
+export const NO_STEP = -2;
+
+/** @param {Manifest} manifest @param {number} row */
+export function stepOfRow(manifest, row) {
+  return manifest.rollouts.step[row] ?? NO_STEP;
+}
+
+/** The step whose rollouts the overview holds, which lags behind `view` until they come. @param {View} view @param {Manifest} manifest */
+export function stepShown(view, manifest) {
+  if (manifest.timeline?.shown) return manifest.timeline.shown.step;
+  const steps = manifest.rollouts.step.map((step) => step ?? NO_STEP);
+  return steps.includes(view.step) ? view.step : steps.reduce((a, b) => Math.max(a, b), NO_STEP);
+}
+
+/** Likewise the problem, or -1. @param {View} view @param {Manifest} manifest */
+export function problemShown(view, { timeline, rollouts }) {
+  return (
+    timeline?.shown?.problem ?? (timeline && rollouts.problem.includes(view.problem) ? view.problem : -1)
+  );
+}
+
+/** The rows of the step or the problem that is shown, or else all. @param {View} view @param {Manifest} manifest */
+export function rowsShown(view, manifest) {
+  const rows = [...manifest.rollouts.rollout.keys()];
+  if (!manifest.timeline?.news) return rows;
+  const [step, problem] = [stepShown(view, manifest), problemShown(view, manifest)];
+  return rows.filter((row) =>
+    problem < 0 ? stepOfRow(manifest, row) === step : manifest.rollouts.problem[row] === problem,
+  );
+}
 
 /** The rows that pass the filters, sorted. @param {View} view @param {Manifest} manifest @param {number[] | null} found */
 export function orderRows(view, manifest, found) {
   const { finish, problem, length, rollout } = manifest.rollouts;
   const { group, merit } = manifest.grades;
-  const rows = (found ?? [...rollout.keys()]).filter(
+  const hits = found && new Set(found);
+  const rows = rowsShown(view, manifest).filter(
     (row) =>
-      ["all", group[row]].includes(view.reward) && ["all", finish[row] ?? "unknown"].includes(view.finish),
+      (!hits || hits.has(row)) &&
+      ["all", group[row]].includes(view.reward) &&
+      ["all", finish[row] ?? "unknown"].includes(view.finish),
   );
   const pair = manifest.pairs[view.pair];
   /** @type {Record<string, [(number | null)[], number]>} */
@@ -27,6 +61,8 @@ export function orderRows(view, manifest, found) {
   const key = (/** @type {number} */ row) =>
     values[row] === null ? Number.MAX_VALUE : direction * values[row];
   rows.sort((a, b) => key(a) - key(b) || a - b);
+  if (problemShown(view, manifest) >= 0)
+    return rows.sort((a, b) => stepOfRow(manifest, a) - stepOfRow(manifest, b));
   if (!view.group) return rows;
   /** Problems come in the order of their first rollout. @type {Map<number, number[]>} */
   const groups = new Map();

@@ -58,7 +58,17 @@ export function fileSource(manifest) {
 
 /** @param {Manifest} manifest @param {(question: object) => Promise<BlobPart>} send @returns {Source} */
 export function remoteSource(manifest, send) {
-  const ask = async (/** @type {object} */ question) => unpack(await send(question));
+  const numbers = manifest.rollouts.rollout;
+  /** Of a run with steps the page holds a part, so a question names the rollouts that its rows count. @param {any} question */
+  const addressed = (question) => {
+    if (!manifest.timeline) return question;
+    if ("row" in question)
+      return { rollouts: rangesIn([numbers[question.row]]), question: { ...question, row: 0 } };
+    return ["grid", "outline", "search"].includes(question.type)
+      ? { rollouts: rangesIn(numbers), question }
+      : question;
+  };
+  const ask = async (/** @type {object} */ question) => unpack(await send(addressed(question)));
   return {
     ask,
     renewed: () => remoteSource(manifest, send),
@@ -73,6 +83,18 @@ export function remoteSource(manifest, send) {
     alternatives: (row) => ask({ type: "rollout", row, part: "alternatives" }),
     search: (text) => ask({ type: "search", text }),
   };
+}
+
+/** The first and the last of each stretch that counts up by one. @param {number[]} numbers */
+function rangesIn(numbers) {
+  /** @type {number[][]} */
+  const ranges = [];
+  for (const number of numbers) {
+    const last = ranges.at(-1);
+    if (last?.[1] === number - 1) last[1] = number;
+    else ranges.push([number, number]);
+  }
+  return ranges;
 }
 
 /**

@@ -36,6 +36,7 @@ interface Signal {
   label: string; // empty for the plain delta
   scale: number; // its size for a nat of delta, by which ties and colours are scaled
   places: number; // the decimals of a push or a loss
+  spreads: { metric: string; high: number; signed: boolean }[]; // the sizes of a trainer's own values
   control: string | null; // a context
   baselines: number[]; // per pair: its control, or -1 for the student
   loss: { name: string; clips: boolean; signed: boolean } | null;
@@ -55,6 +56,7 @@ interface Manifest {
     rollout: number[];
     problem: number[];
     sample: number[];
+    step: (number | null)[];
     finish: (string | null)[];
     misaligned: boolean[];
     length: number[];
@@ -101,6 +103,8 @@ interface View {
   segment: string;
   search: string;
   misaligned: boolean; // colour misaligned rollouts too
+  step: number; // or LATEST, or NO_STEP
+  problem: number; // the one followed through the steps, or -1
   rollout: number; // the open one, or -1
   token: number;
   theme: string;

@@ -1,5 +1,9 @@
 // The per-token quantities to colour by. Mirrors analysis/values.py.
 
+import { visible } from "./dom.js";
+
+const OF_TRAINER = "value:"; // as in views/trainer_values.py
+
 /** @type {Record<string, string>} */
 export const METRIC_NAMES = {
   push: "push",
@@ -20,9 +24,25 @@ export const DIVERGENCES = ["reverse_kl", "forward_kl", "jsd"];
 
 /** No control changes a stored divergence, so its name says what it is from. @param {string} metric @param {Signal} signal */
 export function nameOf(metric, signal) {
+  if (isOfTrainer(metric)) return `trainer's ${visible(metric.slice(OF_TRAINER.length))}`;
   return (
     METRIC_NAMES[metric] + (signal.control && DIVERGENCES.includes(metric) ? " (against the student)" : "")
   );
+}
+
+/** @param {string} metric */
+export function isOfTrainer(metric) {
+  return metric.startsWith(OF_TRAINER);
+}
+
+/** @param {string} metric @param {Signal} signal */
+export function spreadOf(metric, signal) {
+  return signal.spreads.find((spread) => spread.metric === metric);
+}
+
+/** Whether it is the same for every pair. @param {string} metric */
+export function isOfStudent(metric) {
+  return metric.startsWith("student") || isOfTrainer(metric);
 }
 
 /** @param {string} metric */
@@ -30,9 +50,9 @@ export function isOfLoss(metric) {
   return metric === "push" || metric === "loss";
 }
 
-/** The size of this metric for a nat of delta. @param {string} metric @param {Signal} signal */
+/** The size of this metric for a nat of delta, or the usual size of a trainer's value. @param {string} metric @param {Signal} signal */
 export function unitOf(metric, signal) {
-  return isOfLoss(metric) ? signal.scale : 1;
+  return isOfLoss(metric) ? signal.scale : (spreadOf(metric, signal)?.high ?? 1);
 }
 
 /** The values that are drawn as neutral. @param {View} view @param {Signal} signal */
@@ -94,7 +114,7 @@ export function winnerOf(delta, tie) {
 
 /** @param {Tokens} tokens @param {string} metric @param {number} pair @returns {Float32Array | undefined} */
 export function optional(tokens, metric, pair) {
-  return tokens.optional[`${metric}:${metric.startsWith("student") ? 0 : pair}`];
+  return tokens.optional[`${metric}:${isOfStudent(metric) ? 0 : pair}`];
 }
 
 /** The values of tokens `start` up to `end`. @param {Tokens} tokens @param {Measure} measure @returns {Float32Array} */

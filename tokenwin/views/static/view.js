@@ -1,6 +1,7 @@
 // The state of the view: its defaults, the values that it may take, and its form in the URL.
 
 import { MAX_BINS } from "./bins.js";
+import { LATEST } from "./rows.js";
 import { nameOf } from "./values.js";
 
 const MENU_LETTERS = 42; // that a closed menu can show
@@ -19,7 +20,7 @@ export function defaultView(manifest) {
     },
     ...{ window: "all", k: 64, align: "relative", bins: 200, from: 0, to: 0, top: 0, bottom: 0 },
     ...{ sort: "rollout", group: false, reward: "all", finish: "all", segment: "all", search: "" },
-    ...{ misaligned: false, rollout: -1, token: -1, theme: "auto" },
+    ...{ misaligned: false, step: LATEST, problem: -1, rollout: -1, token: -1, theme: "auto" },
     ...manifest.view,
   };
 }
@@ -58,7 +59,7 @@ export function choicesOf(manifest) {
 /** The least and most of each number, and whether it is whole. @type {Record<string, [number, number, boolean]>} */
 export const RANGES = {
   tie: [0, 1e4, false],
-  scale: [0, 1e4, false],
+  scale: [0, 1e30, false],
   k: [1, 1e9, true],
   bins: [1, MAX_BINS, true],
 };
@@ -101,12 +102,30 @@ export function changed(view, changes) {
   return {
     ...view,
     ...(touches("window", "k", "align") ? { from: 0, to: 0 } : {}),
-    ...(touches("sort", "group", "reward", "finish", "search") ? { top: 0, bottom: 0 } : {}),
+    ...(touches("sort", "group", "reward", "finish", "search", "step", "problem")
+      ? { top: 0, bottom: 0 }
+      : {}),
     ...(touches("metric") ? { scale: 0 } : {}),
     ...(changes.pair === view.versus ? { versus: view.pair } : {}), // they swap places
     ...(touches("rollout") ? { token: -1 } : {}),
     ...changes,
   };
+}
+
+/** `view` with the same pairs, in a manifest that may number them otherwise. @param {View} view @param {Manifest} old @param {Manifest} manifest @returns {View} */
+export function carriedOver(view, old, manifest) {
+  const [before, after] = [old, manifest].map((each) => namesOf(each).slice(0, each.pairs.length));
+  // The first teacher of a run brings the first signal to colour by.
+  const metric = !before.length !== !after.length ? manifest.metrics[0] : view.metric;
+  const [pair, versus] = [view.pair, view.versus].map((index) => after.indexOf(before[index]));
+  const sort = isValid("sort", view.sort, manifest) ? view.sort : "rollout";
+  const reward = isValid("reward", view.reward, manifest) ? view.reward : "all";
+  return { ...view, pair: Math.max(pair, 0), versus, metric, sort, reward };
+}
+
+/** Of the pairs and then the controls, each unlike any other. @param {Manifest} manifest */
+export function namesOf({ pairs, controls }) {
+  return [...pairs, ...controls].map(({ teacher, context }) => JSON.stringify([teacher, context]));
 }
 
 /** @param {Manifest} manifest @param {number} pair or a control */

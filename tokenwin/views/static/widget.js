@@ -65,7 +65,9 @@ export async function render({ model, el, channel }) {
 function selectionOf({ view, manifest, ordered }) {
   const open = manifest.rollouts.rollout.indexOf(view.rollout);
   return {
-    rows: open >= 0 ? [open] : zoomedRows(ordered, view).rows,
+    rollouts: (open >= 0 ? [open] : zoomedRows(ordered, view).rows).map(
+      (row) => manifest.rollouts.rollout[row],
+    ),
     axis: open >= 0 ? null : axisOf(view, manifest),
     pairs: [view.pair, view.versus],
     segment: view.segment,

@@ -30,7 +30,7 @@ export function fromBase64(text) {
   return bytes;
 }
 
-/** @param {Uint8Array} planes @param {[number, number, number, number]} place its unit is 0 for whole numbers */
+/** @param {Uint8Array} planes @param {[number, number, number, number]} place its unit is 0 for whole numbers, and -1 for a float's own bits */
 function readArray(planes, [offset, length, count, unit]) {
   const codes = new Uint32Array(length);
   for (let plane = 0; plane < count; plane++) {
@@ -39,6 +39,7 @@ function readArray(planes, [offset, length, count, unit]) {
   }
   if (!unit) return codes;
   const values = new Float32Array(codes.buffer);
+  if (unit < 0) return values;
   for (let i = 0; i < length; i++) {
     const code = codes[i] - 3;
     if (code < 0) {
