@@ -96,13 +96,15 @@ class Explorer:
         Of a run with steps, such a page gets only `scope`. A file gets every curve, and the rollouts `held`.
         """
         live = LIMITS | {"hinted": self._live.hinted} if self._live and can_ask else None
-        run, axis, timeline = held or self.run, self._axis, self.timeline
+        run, axis, view, timeline = held or self.run, self._axis, self._view, self.timeline
         steps: dict[str, Any] | None = None
         if timeline and can_ask:
             contents, shown = timeline.select(scope or Scope())
             run, steps = Run(contents), {"shown": shown, "following": timeline.follower is not None}
             steps["stamps"] = [payload.stamp(entry) for entry in contents.index]
             axis = axis_of(run, self._view["bins"], None if contents.windows else axis.align)
+            if contents.windows and not self._run:  # it was followed from before its first rollout
+                view = view | _window_view(axis)
         elif timeline:
             steps = {"news": timeline.news(0, None, math.inf), "following": False}
         metric = payload.metrics_of(run)[0]
@@ -112,7 +114,7 @@ class Explorer:
         extras = {
             "title": self.title,
             "notes": [*self._notes, *(_cautions(run.contents) if run else ())],
-            "view": self._view,
+            "view": view,
             "places": branches.places(
                 (run if held or (timeline and timeline.follower) else self.run).contents
             ),

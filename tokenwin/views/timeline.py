@@ -133,7 +133,7 @@ class Timeline:
                 self._take(news.run, sorted(news.steps, key=lambda step: -1 if step is None else step))
         except (TokenwinError, OSError) as error:  # what is shown stays, and the next poll tries again
             return gist(error)
-        return None
+        return self.follower.unready if self.follower and not self.run else None
 
     def _take(self, run: Run, steps: Iterable[int | None]) -> None:
         contents = run.contents

@@ -73,7 +73,7 @@ export class App {
         "header",
         "",
         element("h1", "", visible(manifest.title)),
-        manifest.signal.label && element("b", "tw-signal", visible(manifest.signal.label)),
+        signalOf(manifest),
         this.totals,
         this.controls.search,
         this.controls.theme,
@@ -134,6 +134,8 @@ export class App {
     this.overview.drawn = null;
     this.overview.leave();
     this.controls.refresh();
+    // A followed run that began empty had no loss yet.
+    if (!old.signal.label) this.root.querySelector("h1")?.after(signalOf(manifest));
     this.notes.replaceChildren(...notesOf(manifest));
     if (!reader.shown) return;
     const { open, view } = reader.shown;
@@ -366,6 +368,11 @@ function painted() {
     requestAnimationFrame(() => setTimeout(resolve));
     setTimeout(resolve, 100); // a hidden tab has no frames
   });
+}
+
+/** @param {Manifest} manifest */
+function signalOf({ signal }) {
+  return signal.label && element("b", "tw-signal", visible(signal.label));
 }
 
 /** @param {Manifest} manifest */

@@ -19,8 +19,14 @@ export class Timeline {
     this.steps = [];
     /** @type {Curve[]} */
     this.curves = [];
-    [this.serial, this.version, this.pending, this.timer] = [0, 0, 0, 0];
-    [this.drawn, this.arrived, this.lost, this.closed] = ["", "", "", false];
+    this.serial = 0; // these three are as in the latest news
+    this.version = 0;
+    this.pending = 0;
+    this.timer = 0;
+    this.closed = false;
+    this.drawn = "";
+    this.arrived = ""; // what last did, and when
+    this.trouble = "";
     /** The rollouts that Python has said are out of date. @type {Shown | undefined} */
     this.outdated = undefined;
     this.fetched = cached(1, async (/** @type {string} */ key) => app.source.ask?.(JSON.parse(key)[0]));
@@ -201,14 +207,13 @@ export class Timeline {
       clearTimeout(silence);
       if (this.closed) return;
       const began = performance.now();
-      const arrived = this.serial || this.version ? this.describeArrivals(news) : "";
+      const arrived = this.version ? this.describeArrivals(news) : "";
       if (arrived) this.arrived = `${arrived} at ${new Date().toLocaleTimeString()}.`;
       if (news.changed) this.outdated = shown;
       this.take(news);
-      if (news.trouble) this.lost = news.trouble;
-      else if (arrived) this.lost = "";
-      const said = [following && "Following.", this.arrived, this.lost].filter(Boolean).join(" ");
-      this.say(said, this.lost ? "lost" : "well");
+      if (news.trouble || arrived) this.trouble = news.trouble ?? "";
+      const said = [following && "Following.", this.arrived, this.trouble].filter(Boolean).join(" ");
+      this.say(said, this.trouble ? "lost" : "well");
       if (this.holds(app.view)) this.show(app.view);
       else await app.change({});
       if (!following && !news.pending) return;

@@ -114,6 +114,7 @@ export function changed(view, changes) {
 
 /** `view` with the same pairs, in a manifest that may number them otherwise. @param {View} view @param {Manifest} old @param {Manifest} manifest @returns {View} */
 export function carriedOver(view, old, manifest) {
+  if (!old.rollouts.rollout.length) return { ...defaultView(manifest), theme: view.theme };
   const [before, after] = [old, manifest].map((each) => namesOf(each).slice(0, each.pairs.length));
   // The first teacher of a run brings the first signal to colour by.
   const metric = !before.length !== !after.length ? manifest.metrics[0] : view.metric;
