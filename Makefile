@@ -54,6 +54,7 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.top_k_scoring
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems

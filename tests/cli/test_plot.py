@@ -6,8 +6,9 @@ from unittest import mock
 
 import pytest
 
-from tests.builders import run
+from tests.builders import PAIR, run
 from tests.cli.in_process import run_command
+from tests.inputs.step_logs import log_step
 from tests.views.driver import Driver, assert_cells
 from tests.views.examples import with_deltas
 
@@ -77,6 +78,7 @@ def test_open_hands_the_page_to_a_browser_or_says_that_there_is_none(capsys, fol
         (["--n-bins", 5000], "from 1 to 2048"),
         (["--align", "middle"], "relative, start, end"),
         (["--tie", "nan"], "tie"),
+        (["--follow", "--max-requests", 2], "does not go with --max-requests"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(capsys, folder, arguments, message):
@@ -84,3 +86,21 @@ def test_bad_input_is_named_and_nothing_is_written(capsys, folder, arguments, me
     assert (done.code, done.stdout) == (2, "")
     assert message in done.stderr
     assert [path.name for path in folder.iterdir()] == ["run.parquet"]
+
+
+def test_follow_waits_for_the_first_step_and_keeps_its_view_for_later_ones(capsys, folder):
+    def serve(server, _):
+        log_step(folder / "log", 1, teachers={PAIR: [-1, -1, -4]})
+        server.explorer.answer({"type": "news"})
+        served.append(server.explorer.run.tokens())
+
+    served = []
+    with (
+        mock.patch("tokenwin.cli.plot._serve", serve),
+        mock.patch("tokenwin.cli.plot.time.sleep", lambda _: log_step(folder / "log", 0)),
+    ):
+        done = run_command(capsys, "plot", "--follow", "log", "--loss", "slime", "--show-last-k-tokens", 1)
+    assert (done.code, done.stderr) == (0, "Waiting for log, which does not exist yet.\n")
+    (table,) = served
+    assert table[["step", "delta"]].to_numpy().tolist() == [[0, 0.5]] * 2 + [[1, -3]] * 2
+    assert "push" in table

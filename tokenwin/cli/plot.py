@@ -115,8 +115,9 @@ def plot(
     if is_live and serve is False:
         raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
     if follow:
-        at_odds = {"--no-serve": serve is False, "--sample": use_sample, "--max-requests": max_requests}
-        at_odds |= {"--student": student, "--teacher": teacher, "--config": config, "--output": output}
+        at_odds: dict[str, object] = {"--no-serve": serve is False, "--sample": use_sample}
+        at_odds |= {"--max-requests": max_requests, "--output": output}
+        at_odds |= {"--student": student, "--teacher": teacher, "--config": config}
         if flag := next((flag for flag, given in at_odds.items() if given), None):
             raise InputError(
                 f"--follow serves a run as it grows, and does not go with {flag}. Leave one out."

@@ -115,7 +115,7 @@ class RunFile(Source):
         ]
 
     def _scanned(self, group: int, source: Source) -> list[StoredRollout]:
-        """An older file has no index. Its top-k lists stay unread, so a score may claim some that it lacks."""
+        """For a file with no index. Its top-k lists stay unread, so a score may claim some it lacks."""
         records = self.read_group(group, Detail.AMOUNTS)
         entries = [StoredRollout.of(record, Place(source, group, i)) for i, record in enumerate(records)]
         if self._has_values(group, "top_ids"):
