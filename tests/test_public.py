@@ -85,7 +85,7 @@ FLAGS = {
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "
         "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above --loss "
-        "--minus --student --teacher --reward --config"
+        "--minus --follow --student --teacher --reward --config"
     ),
     **dict.fromkeys(
         ("report", "compare"),
