@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.branches import pivots
     from tokenwin.analysis.breakdown import breakdown
     from tokenwin.analysis.compare import compare
+    from tokenwin.analysis.curves import curves
     from tokenwin.analysis.findings import findings
     from tokenwin.analysis.metrics import metrics
     from tokenwin.analysis.profile import profile
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         pushed_chart,
         weights_chart,
     )
+    from tokenwin.views.curves_chart import curves_chart
     from tokenwin.views.explorer import explore
     from tokenwin.views.heatmap import heatmap
 
@@ -52,6 +54,8 @@ __all__ = [
     "compare_chart",
     "connect",
     "contrast_chart",
+    "curves",
+    "curves_chart",
     "delta_chart",
     "explore",
     "findings",
@@ -88,6 +92,8 @@ _MODULES = {
     "compare_chart": "views.charts",
     "connect": "scoring.session",
     "contrast_chart": "views.charts",
+    "curves": "analysis.curves",
+    "curves_chart": "views.curves_chart",
     "delta_chart": "views.charts",
     "explore": "views.explorer",
     "findings": "analysis.findings",

@@ -11,6 +11,8 @@ import pandas as pd
 
 from tokenwin.analysis import caveats
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
+from tokenwin.analysis.changes import Training, enough_of, within
+from tokenwin.analysis.curves import Span
 from tokenwin.analysis.metrics import MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
 from tokenwin.analysis.pairing import Pairing
 from tokenwin.analysis.sums import RunSums
@@ -41,6 +43,13 @@ _STEPS = [
 _LAST = re.compile(r"(?<![a-z])(?:final|last|latest)(?![a-z])", re.IGNORECASE)
 _ROUNDING = 1e-6
 _NAMED = 3
+_MOST_STEPS, _STRETCHES, _ROLLOUTS_A_STRETCH = 12, 5, 128
+
+
+class Comparison(NamedTuple):
+    table: pd.DataFrame
+    cautions: list[str]
+    trainings: dict[str, Training]  # of the runs that have several steps
 
 
 class _Row(NamedTuple):
@@ -73,23 +82,35 @@ def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = 
     """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
 
     `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
-    A single run that holds several steps of training is split by step.
+    A single run that holds several steps of training is split by step or, beyond 12 steps, into five
+    stretches of them. Beside other runs, one with more than 12 stands for its latest steps.
     The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
     `changed` says whether a difference is clear of chance, allowing for their number; null if it cannot tell.
     """
-    table, cautions = comparison(runs, tie, include_misaligned)
-    for caution in cautions:
+    found = comparison(runs, tie, include_misaligned)
+    for caution in found.cautions:
         warn(caution)
-    return table
+    return found.table
 
 
-def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.DataFrame, list[str]]:
+def comparison(runs: Runs, tie: float, include_misaligned: bool) -> Comparison:
     runs = [runs] if isinstance(runs, Run) else runs
     named = dict(runs) if isinstance(runs, Mapping) else {f"run {i}": run for i, run in enumerate(runs)}
     usable = all(isinstance(run, Run) and len(run) for run in named.values())
     pairing = Pairing(list(named.values()) if usable else [])
+    trusted = {
+        name: Run(run.contents.trusting_misaligned(include_misaligned))
+        for name, run in named.items()
+        if usable
+    }
+    trainings = {name: training for name, run in trusted.items() if (training := Training.of(run))}
+    long = {name: t for name, t in trainings.items() if len(t.run.contents.by_step) > _MOST_STEPS}
+    narrowed = []
     if usable and len(named) == 1:
-        named = _by_step(*named.values())
+        named = (_stretches if long else _by_step)(*named.values())
+    else:
+        named |= {name: training.latest for name, training in long.items()}
+        narrowed = [f"The figures of {name} are those of its {t.latest_span}." for name, t in long.items()]
     if len(named) < 2 or not usable:
         raise InputError(
             "A comparison needs two or more runs, each with some rollouts, or one run with several steps."
@@ -108,7 +129,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> tuple[pd.Dat
             for pair in (None, *side.sums.run.contents.pairs):
                 rows += _rows(side, None if side is sides[0] else sides[0], source, pair, k)
     table = pd.DataFrame([row.cells for row in rows], columns=_COLUMNS).assign(changed=_changed(rows))
-    return table, list(dict.fromkeys(_cautions(sides, pairing)))
+    return Comparison(table, [*narrowed, *dict.fromkeys(_cautions(sides, pairing))], trainings)
 
 
 def _in_order(sides: list[_Side]) -> list[_Side]:
@@ -141,6 +162,17 @@ def _by_step(run: Run) -> dict[str, Run]:
         "no step" if step is None else f"step {step}": Run(run.contents.part(steps[step]))
         for step in sorted(steps, key=lambda step: (step is None, step))
     }
+
+
+def _stretches(run: Run) -> dict[str, Run]:
+    """From the first steps to the last, evenly. One step alone may have too few problems to compare."""
+    steps, spans = list(run.contents.by_step), []
+    width = max(len(steps) // (2 * _STRETCHES), 1)
+    for start in np.linspace(0, len(steps) - width, _STRETCHES).round().astype(int):
+        own = steps[start : start + width]
+        own = enough_of(run.contents, own[::-1] if start else own, _ROLLOUTS_A_STRETCH)
+        spans.append(Span(min(own), max(own)))
+    return {str(span): Run(within(run.contents, span)) for span in spans}
 
 
 def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[_Row]:
@@ -204,7 +236,8 @@ def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
 
 def _step(name: str, run: Run) -> int | None:
     if (steps := {record.step for record in run.contents.index}) != {None}:
-        return steps.pop() if len(steps) == 1 else None
+        first, last = min(run.contents.by_step), max(run.contents.by_step)
+        return last if len(steps) == 1 or name == str(Span(first, last)) else None
     student = run.contents.provenance.student or ModelFacts()
     for text in (name, student.name, student.label, student.weight_version):
         for pattern in _STEPS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from tokenwin.analysis.bootstrap import ratio
+from tokenwin.analysis.bootstrap import UNKNOWN, Estimate
 from tokenwin.errors import InputError
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Entry, Pair
@@ -56,6 +57,23 @@ class Point(msgspec.Struct):
     high: float | None
 
 
+class Span(NamedTuple):
+    """Training steps, both included."""
+
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"step {self.first}" if self.first == self.last else f"steps {self.first} to {self.last}"
+
+
+class StepFigures(NamedTuple):
+    step: Ints
+    value: Floats
+    variance: Floats  # of the value, from the differences between the step's problems. 0 with one problem
+    n_problems: Ints
+
+
 @dataclass(frozen=True)
 class Series:
     """One curve's two sums for each problem of each step, in the order of the steps."""
@@ -66,21 +84,32 @@ class Series:
     top: Floats
     bottom: Floats  # above 0
 
-    def between(self, first: int, last: int) -> float:
-        """The figure over those steps together."""
-        rows = slice(*np.searchsorted(self.step, [first, last + 1]))
-        return float(ratio(self.top[rows].sum(), self.bottom[rows].sum()))
-
-    def points(self) -> Iterator[Point]:
+    @cached_property
+    def by_step(self) -> StepFigures:
         steps, at, n = np.unique(self.step, return_inverse=True, return_counts=True)
         bottom = np.bincount(at, self.bottom)
         value = np.bincount(at, self.top) / bottom
         squares = np.bincount(at, (self.top - value[at] * self.bottom) ** 2)
-        margin = np.sqrt(squares * ratio(n, n - 1)) / bottom * special.stdtrit(np.maximum(n - 1, 1), 0.975)
+        return StepFigures(steps, value, squares * n / np.maximum(n - 1, 1) / bottom**2, n)
+
+    def pooled(self, span: Span) -> Estimate:
+        """Over those steps together."""
+        rows = slice(*np.searchsorted(self.step, [span.first, span.last + 1]))
+        if not (n := len(self.step[rows])):
+            return UNKNOWN
+        (point,) = Series(
+            self.curve, self.pair, 0 * self.step[rows], self.top[rows], self.bottom[rows]
+        ).points()
+        value, low, high = np.array([point.value, point.low, point.high], np.float64).tolist()
+        return Estimate(value, low, high, np.nan, n)
+
+    def points(self) -> Iterator[Point]:
+        steps, value, variance, n = self.by_step
+        margin = np.sqrt(variance) * special.stdtrit(np.maximum(n - 1, 1), 0.975)
         # Problems that all agree show no doubt, which does not mean that there is none.
         enough = (n >= MIN_PROBLEMS_A_STEP) & (margin > 1e-12)
         if self.curve == "reward_slope":
-            enough &= np.bincount(at, self.top != 0) >= MIN_PROBLEMS_A_STEP
+            enough &= np.bincount(np.searchsorted(steps, self.step), self.top != 0) >= MIN_PROBLEMS_A_STEP
         low = np.maximum(value - margin, 0 if self.curve in _NEVER_NEGATIVE else -np.inf)
         high = np.minimum(value + margin, 1 if CURVE_NAMED[self.curve].unit == "share" else np.inf)
         columns = (column.tolist() for column in (steps, value, low, high, enough))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import UNKNOWN, Estimate
+from tokenwin.analysis.changes import Training
 from tokenwin.analysis.examples import examples_of
 from tokenwin.analysis.metrics import OF_ROLLOUTS, Unit, against, of_pairs, unit_of
 from tokenwin.analysis.rules import RULES, Rule
@@ -32,8 +33,26 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
     """What stands out, the most serious first: each with its figure, 95% interval, advice and examples.
 
     A finding needs a minimum effect, and to stay clear of no effect after correcting for all tried.
+    For a run with several training steps, its breakdowns and a note on the rest come first, and the other
+    findings are of its latest steps. It has one more column, `step`: where a breakdown, or those steps, begin.
     """
-    return Findings(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie)).table()
+    run = Run(run.contents.trusting_misaligned(include_misaligned))
+    if not (training := Training.of(run)):
+        return Findings(RunSums(run, tie)).table()
+    rows: list[list[Any]] = [
+        [
+            *(c.kind.name, c.severity, *c.pair, c.kind.curve, c.figure.value, c.figure.low, c.figure.high),
+            *(c.text, c.kind.advice, c.examples, None, c.step),
+        ]
+        for c in training.changes
+    ]
+    text = " ".join([*training.remarks, f"The findings below are of {training.latest_span}."])
+    rows.append(
+        ["training", "note", *STUDENT_PAIR, None, *[np.nan] * 3, text, "", [], None, training.span.first]
+    )
+    latest = Findings(RunSums(training.latest, tie)).table()
+    rows += [[*row, training.latest_span.first] for row in latest.to_numpy().tolist()]
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "step"])
 
 
 class PairFigures:

@@ -11,6 +11,7 @@ from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, ratio
 from tokenwin.analysis.branches import pivots
 from tokenwin.analysis.breakdown import WAYS, breakdown_table
+from tokenwin.analysis.changes import Training
 from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import metrics_table
 from tokenwin.analysis.summary import summary_table
@@ -54,6 +55,7 @@ class Report:
     breakdowns: dict[str, pd.DataFrame]
     cautions: list[str]
     unanswered: list[str]
+    training: Training | None  # with several steps. All the rest is then of the latest ones
 
     @property
     def mean_reward(self) -> float:
@@ -78,6 +80,7 @@ class Report:
         }
         verdicts, signal = self.sums.run.contents.verdicts, self.sums.signal
         return {
+            **({"training": self.training.as_json()} if self.training else {}),
             "answer": self.answer,
             **self.counts,
             **({"n_right": None} if verdicts.rewards_only else {}),  # unknown, not 0
@@ -101,6 +104,8 @@ class Report:
 
 
 def report_on(run: Run, tie: float) -> Report:
+    if training := Training.of(run):
+        run = training.latest
     sums = RunSums(run, tie)
     rollouts, metrics = sums.rollouts, metrics_table(sums)
     counts = {"n_rollouts": len(run), "n_problems": len(set(rollouts["problem"].tolist()))}
@@ -123,6 +128,7 @@ def report_on(run: Run, tie: float) -> Report:
         {by: breakdown_table(sums, by) for by in WAYS},
         [*_loss_cautions(sums), *cautions(run)],
         list(_unanswered(run, metrics, counts)),
+        training,
     )
 
 

@@ -1,6 +1,7 @@
 """The reward slope: how expected reward changes with a small step, from the rollouts of each problem.
 
-It is the covariance, within a problem, of a rollout's reward with its summed centred direction (directions.py).
+It is the covariance, within a problem, of a rollout's reward with its summed centred direction.
+run/directions.py gives those.
 """
 
 from typing import NamedTuple

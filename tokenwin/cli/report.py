@@ -139,7 +139,7 @@ def compare(
             raise InputError(f"{name}: {error}") from error
     if right_above is not None:  # the cautions name the runs where it decides nothing
         runs = {name: Run(run.contents.with_threshold(right_above)) for name, run in runs.items()}
-    table, cautions = comparison(runs, tie, include_misaligned)
+    table, cautions, trainings = comparison(runs, tie, include_misaligned)
     cautions += cautions_of_runs(
         {name: Run(run.contents.trusting_misaligned(include_misaligned)) for name, run in runs.items()}
     )
@@ -153,15 +153,16 @@ def compare(
         )
     for caution in cautions:
         warn(caution)
-    _write_json({"comparison": table.to_dict("records"), "cautions": cautions}, json, output)
+    told = {"training": {name: t.as_json() for name, t in trainings.items()}} if trainings else {}
+    _write_json({**told, "comparison": table.to_dict("records"), "cautions": cautions}, json, output)
     if not json:
         from tokenwin.views.report_text import print_comparison
 
-        print_comparison(table)
+        print_comparison(table, trainings)
     if output and output.suffix.lower() != ".json":
         from tokenwin.views.report_page import write_comparison
 
-        write_comparison(table, cautions, output)
+        write_comparison(table, cautions, trainings, output)
     _say_written(output)
 
 

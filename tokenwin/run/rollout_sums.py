@@ -82,7 +82,7 @@ def sums_of(entry: Entry, contents: Contents) -> Sums:
 
 
 def sampler_gaps(record: Rollout) -> Floats:
-    """The sampler's log-prob less the trainer's. Unknown if the student's are the sampler's, or scored later."""
+    """The sampler's log-prob less the trainer's. Unknown if the student's are not the trainer's own."""
     score = record.score(STUDENT_PAIR)
     if record.sampler_logprob is None or score is None or score.source in ("sampler", "pass"):
         return np.full(record.n_tokens, np.nan, np.float32)

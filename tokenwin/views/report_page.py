@@ -10,12 +10,14 @@ import pandas as pd
 
 from tokenwin import files
 from tokenwin.analysis import metrics
+from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
 from tokenwin.errors import count
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 from tokenwin.text.literal import literal
 from tokenwin.views import bundle, charts, comparison_wording, glossary, page, wording
+from tokenwin.views.curves_chart import draw_curves
 from tokenwin.views.explorer import Explorer
 
 _OPEN_PUSHED_CHARTS = 4
@@ -36,10 +38,15 @@ _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 
 
 def write_report(report: Report, title: str, path: Path) -> None:
-    run, notes = report.sums.run, []
+    run, notes, training = report.sums.run, [], report.training
+    first, of_changes = (
+        run.contents.index[0].rollout,
+        [c.examples for c in training.changes] if training else [],
+    )
+    run = training.run if training else run
     if page.foreseen_bytes(run) > page.SLOW_BYTES:
-        cited = {example["rollout"] for examples in report.findings["examples"] for example in examples}
-        cited |= {*report.pushed_tokens["rollout"], run.contents.index[0].rollout}
+        cited = {e["rollout"] for examples in (*report.findings["examples"], *of_changes) for e in examples}
+        cited |= {*report.pushed_tokens["rollout"], first}
         notes = [
             f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
             "all."
@@ -51,10 +58,18 @@ def write_report(report: Report, title: str, path: Path) -> None:
     page.write_page(explorer, path, above=_article(title, _report_parts(report)))
 
 
-def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> None:
+def write_comparison(
+    table: pd.DataFrame, cautions: list[str], trainings: dict[str, Training], path: Path
+) -> None:
     known = table[table["value"].notna()]["metric"].unique()
     main, every = comparison_wording.main_metrics(table), table["metric"].unique()
     parts = [
+        *(
+            part
+            for name, t in trainings.items()
+            for part in (_tag("h2", name), *_training_parts(t, linked=False))
+        ),
+        *(["<h2>Side by side</h2>"] if trainings else []),
         _tag("p", comparison_wording.legend(table), "muted"),
         *(_prose(caution, "caution") for caution in cautions),
         *map(_table, comparison_wording.tables(table, main)),
@@ -75,6 +90,10 @@ def write_comparison(table: pd.DataFrame, cautions: list[str], path: Path) -> No
 
 def _report_parts(report: Report) -> Iterator[str]:
     pairs, table = report.sums.run.contents.pairs, report.metrics
+    if report.training:
+        pairs = report.training.run.contents.pairs  # as the explorer numbers them
+        yield from _training_parts(report.training, linked=True)
+        yield _tag("h2", wording.latest_steps(report.training))
     legend = "Brackets, bars and \u00b1 are 95% intervals. Dotted words explain themselves on hover."
     yield _prose(f"{wording.headline(report)}. {legend}", "muted")
     if report.answer:
@@ -88,7 +107,7 @@ def _report_parts(report: Report) -> Iterator[str]:
     yield from (_finding(finding, pairs) for finding in wording.grouped_findings(report))
     yield from map(_prose, wording.no_findings(report))
     yield from (_prose(line, "muted") for line in (*report.cautions, *report.unanswered))
-    if not pairs:
+    if not report.sums.run.contents.pairs:
         return
     drawn = _drawings(report)
     for question in metrics.QUESTIONS:
@@ -101,6 +120,17 @@ def _report_parts(report: Report) -> Iterator[str]:
             else:
                 yield _metrics(rows)
     yield "<h2>Every token</h2>"
+
+
+def _training_parts(training: Training, *, linked: bool) -> Iterator[str]:
+    """Examples are links only where an explorer follows."""
+    yield _prose(f"{wording.extent(training)}.", "muted")
+    for change in training.changes:
+        case = wording.Case(change.pair, change.text, "", change.examples if linked else [])
+        finding = wording.Finding(change.kind.name, change.severity, change.kind.advice, [case])
+        yield _finding(finding, training.run.contents.pairs)
+    yield from map(_prose, training.remarks)
+    yield _charts(draw_curves(training))
 
 
 def _drawings(report: Report) -> dict[str, str]:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
 from tokenwin.errors import count
 from tokenwin.text.literal import literal
@@ -22,6 +23,9 @@ _COLOURS = {"problem": "bold red", "caution": "bold yellow", "note": "bold green
 
 def print_report(report: Report, title: str) -> None:
     console = _console()
+    if report.training:
+        _print_training(console, report.training, title)
+        title = wording.latest_steps(report.training)
     _say(console, f"{title}: {wording.headline(report)}", style="bold")
     if report.answer:
         console.print()
@@ -64,8 +68,22 @@ def _print_finding(console: Console, finding: wording.Finding) -> None:
     _say(console, finding.advice + more, " ", "dim")
 
 
-def print_comparison(table: pd.DataFrame) -> None:
+def _print_training(console: Console, training: Training, title: str) -> None:
+    _say(console, f"{title}: {wording.extent(training)}", style="bold")
+    console.print()
+    for change in training.changes:
+        _say(console, change.text, change.severity)
+        shown = [f"See rollout {e['rollout']} at position {e['position']}." for e in change.examples[:1]]
+        _say(console, " ".join([change.kind.advice, *shown]), " ", "dim")
+    for remark in training.remarks:
+        _say(console, remark)
+    console.print()
+
+
+def print_comparison(table: pd.DataFrame, trainings: dict[str, Training]) -> None:
     console = _console()
+    for name, training in trainings.items():
+        _print_training(console, training, name)
     _say(console, comparison_wording.legend(table), style="bold")
     for cells in comparison_wording.tables(table, comparison_wording.main_metrics(table)):
         _print_table(console, cells)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
+from tokenwin.analysis.changes import Training
 from tokenwin.analysis.metrics import Unit, unit_of
 from tokenwin.analysis.report import Report
 from tokenwin.analysis.sums import CONTROLS, NO_HINT
@@ -74,6 +75,15 @@ def headline(report: Report) -> str:
     parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
     parts += filter(None, [report.sums.signal.label, f"tie {report.sums.tie:g}"])
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
+
+
+def extent(training: Training) -> str:
+    logged = count(len(training.run.contents.by_step), "logged step")
+    return f"{count(len(training.run), 'rollout')} in {logged}, from {training.span.first} to {training.span.last}"
+
+
+def latest_steps(training: Training) -> str:
+    return f"The latest model, in {training.latest_span}"
 
 
 def _grades(report: Report) -> list[str]:
