@@ -26,7 +26,8 @@ FUNCTIONS = {
     "findings": "run, tie=0.05, *, include_misaligned=False",
     "from_arrays": (
         "token_ids, student_logprobs, teacher_logprobs, *, tokenizer=None, rewards=None, mask=None, "
-        "problems=None, top_logprobs=20, temperature=None, top_p=None"
+        "problems=None, top_logprobs=20, temperature=None, top_p=None, step=None, prompts=None, finish=None, "
+        "sampler_logprobs=None, values=None"
     ),
     "heatmap": "run, n_bins=200, *, teacher=None, context=None, align=None, tie=0.05",
     "load": "path, tokenizer=None, *, response_key=None",
@@ -71,7 +72,7 @@ METHODS = {
     "with_loss": "loss",
     "without": "*, teacher=None, context=None",
 }
-CLASSES = ["InputError", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
+CLASSES = ["InputError", "Logger", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
 FLAGS = {
     "score": (
         "--student --teacher --context --tokenizer --teacher-tokenizer --trust-remote-code --dataset "
@@ -164,6 +165,15 @@ def test_the_arguments_and_their_defaults():
         "metadata",
         "tools",
     ]
+
+
+def test_the_logger():
+    assert arguments(tw.Logger) == (
+        "folder, *, tokenizer=None, every=10, rollouts=32, top_logprobs=20, temperature=None, top_p=None, "
+        "seed=0, rank=None, max_gb=10, strict=False"
+    )
+    assert arguments(tw.Logger.add) == "step, token_ids, student_logprobs, teacher_logprobs=None, **more"
+    assert (arguments(tw.Logger.wants), arguments(tw.Logger.attach)) == ("step", "trainer")
 
 
 def test_the_fields_of_a_loss():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.vocabulary import pushed_tokens
     from tokenwin.analysis.weights import advantage_weights
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
-    from tokenwin.inputs.arrays import from_arrays
+    from tokenwin.inputs.arrays.rollouts import from_arrays
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problem_sets.problems import load_problems
     from tokenwin.inputs.sample import sample
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.session import Session, connect, score
+    from tokenwin.training.logger import Logger
     from tokenwin.views.charts import (
         breakdown_chart,
         compare_chart,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Logger",
     "Loss",
     "Problem",
     "Run",
@@ -75,6 +77,7 @@ __all__ = [
 # Each name is imported on first use, so that `tokenwin --help` and `plot` load only what they need.
 _MODULES = {
     "InputError": "errors",
+    "Logger": "training.logger",
     "Loss": "run.loss",
     "Problem": "run.problem",
     "Run": "run.run",
@@ -91,7 +94,7 @@ _MODULES = {
     "delta_chart": "views.charts",
     "explore": "views.explorer",
     "findings": "analysis.findings",
-    "from_arrays": "inputs.arrays",
+    "from_arrays": "inputs.arrays.rollouts",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problem_sets.problems",

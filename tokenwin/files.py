@@ -187,7 +187,7 @@ def check_writable(path: Path) -> None:
         raise InputError(f"The output {path} is not an ordinary file. Name another.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_dead_drafts(followed(path))
+        remove_dead_drafts(followed(path))
         with _draft(followed(path)):
             pass
     except OSError as error:
@@ -255,7 +255,7 @@ def _draft(path: Path) -> Iterator[Path]:
                 return
 
 
-def _remove_dead_drafts(path: Path) -> None:
+def remove_dead_drafts(path: Path) -> None:
     pattern = re.compile(re.escape(f".{path.name[:50]}.") + r"[0-9a-f]{8}\.tmp")
     with suppress(OSError):  # a folder may be writable and not readable
         for draft in map(path.with_name, filter(pattern.fullmatch, os.listdir(path.parent))):

@@ -86,3 +86,67 @@ def test_what_does_not_fit_is_refused(change, message):
         tw.from_arrays(
             **{"token_ids": IDS, "student_logprobs": STUDENT, "teacher_logprobs": TEACHER} | change
         )
+
+
+def two_responses(**more):
+    return tw.from_arrays([[5, 6], [5, 7, 8]], [[-1, -1], [-1, -1, -1]], [[-2, -2], [-2, -2, -2]], **more)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_what_a_trainer_knows_is_stored(tmp_path, suffix):
+    values = {"loss": [[0.5, np.inf], [1, 2, 3]], "advantage": torch.tensor([1.0, -1.0])}
+    two_responses(step=torch.tensor(40), finish=["stop", "length"], values=values).save(
+        tmp_path / f"a.{suffix}"
+    )
+    run = tw.load(tmp_path / f"a.{suffix}")
+    assert run.rollouts()[["step", "finish"]].to_numpy().tolist() == [[40, "stop"], [40, "length"]]
+    assert run.tokens().segment.tolist() == ["response", "stop", "response", "response", "response"]
+    first, second = run._records
+    np.testing.assert_array_equal(first.value("loss"), [0.5, np.nan])
+    assert (second.value("loss").tolist(), second.value("advantage").tolist()) == ([1, 2, 3], [-1, -1, -1])
+
+
+def test_a_prompt_is_a_text_a_chat_or_padded_ids(tiny_tokenizer):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny_tokenizer, padding_side="left")
+    tokenizer.add_special_tokens({"pad_token": "<a pad>"})
+    questions = ["What is 2 + 2?", "Why?"]
+    chats = [[{"role": "user", "content": question}] for question in questions]
+    texts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    ids = tokenizer(texts, padding=True, return_tensors="pt").input_ids
+    for prompts in (questions, chats, texts, ids):
+        run = two_responses(prompts=prompts, tokenizer=tokenizer)
+        assert run.rollouts().question.tolist() == questions
+    assert tokenizer.backend_tokenizer.padding is not None
+    assert run.prompt_ids(1) == tokenizer(texts[1]).input_ids
+
+
+@pytest.mark.parametrize("prompts", ["Why?", ["Why?", "Why?"], [3, 4], [[3], [3]]])
+def test_equal_prompts_are_one_problem(prompts):
+    assert two_responses(prompts=prompts).rollouts()[["problem", "sample"]].to_numpy().tolist() == [
+        [0, 0],
+        [0, 1],
+    ]
+
+
+def test_a_teachers_contexts_can_be_named_and_subtracted():
+    teachers = {("self", "answer_only"): [-1.0], ("self", "wrong_answer"): [-4.0]}
+    assert tw.from_arrays([5], [-2.0], teachers).minus("wrong_answer").tokens().delta.tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [
+        ({"step": 1.5}, "step must be a whole number"),
+        ({"values": [[1, 2], [1, 2, 3]]}, "values must give each its name"),
+        ({"values": {"a": [[1], [1, 2, 3]]}}, r"values\['a'\] has 1 value for 2 tokens"),
+        ({"finish": [True, False]}, "finish must be"),
+        ({"prompts": ["a", "b", "c"]}, "prompts has 3 values for 2"),
+        ({"prompts": [[0.5], [0.5]]}, "must be a text, chat messages or ids"),
+        ({"sampler_logprobs": [[1, 1], [1, 1, 1]]}, "sampler_logprobs is 1 at position 0"),
+    ],
+)
+def test_a_trainers_bad_arguments_are_named(given, complaint):
+    with pytest.raises(tw.InputError, match=complaint):
+        two_responses(**given)

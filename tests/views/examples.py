@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tests.builders import PAIR, rollout, run
-from tokenwin.inputs.logits import Logits, Reduced, score_fields
+from tokenwin.inputs.arrays.logits import Gathered, Logits, Reduced
 
 NAN, INF = float("nan"), float("inf")
 OTHER = ("big", "full")
@@ -81,8 +81,8 @@ def with_controls(lengths=(9, 40, 1, 23), top=4):
             Reduced.of(Logits(logits + random.normal(0, spread, logits.shape), np.ones(n, bool)), top)
             for spread in (0, 1.5, 1, 1, 0.3)
         )
-        fields = [score_fields(student, None, ids, is_student=True)]
-        fields += [score_fields(teacher, student, ids, is_student=False) for teacher in teachers]
+        models = [Gathered.of(student, None, ids), *(Gathered.of(one, student, ids) for one in teachers)]
+        fields = [model.fields(models[0], ids) for model in models]
         scores = dict.fromkeys([PAIR, OTHER, *CONTROLS], [-1] * n)
         if number == 3:
             scores[CONTROLS[0]], fields[3] = None, {}

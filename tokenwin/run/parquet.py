@@ -27,18 +27,31 @@ _NO_MEMORY = re.compile(r"memory|bad_alloc|alloc(ation)? (of|error|fail)|thread"
 
 
 def write(records: Iterable[Rollout], file: IO[bytes], n_rollouts: int | None = None) -> None:
-    options = {"use_dictionary": ["provenance"], "write_statistics": ["rollout"], "write_page_checksum": True}
-    with (
-        pq.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer,
-        ThreadPoolExecutor(1) as thread,
-    ):
+    with _writer(file) as writer, ThreadPoolExecutor(1) as thread:
         writing = thread.submit(lambda: None)
         for rows in _groups(records, n_rollouts):  # one is gathered while the one before is compressed
-            # With from_pandas NaN becomes null, but arrays are copied value by value.
-            structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=_has_nan(rows))
+            batch = _batch(rows)
             writing.result()
-            writing = thread.submit(writer.write_batch, pa.RecordBatch.from_struct_array(structs))
+            writing = thread.submit(writer.write_batch, batch)
         writing.result()
+
+
+def write_here(records: list[Rollout], file: IO[bytes]) -> None:
+    """With no second thread, which Python refuses to start while it exits."""
+    with _writer(file) as writer:
+        for rows in _groups(records, len(records)):
+            writer.write_batch(_batch(rows))
+
+
+def _writer(file: IO[bytes]) -> pq.ParquetWriter:
+    options = {"use_dictionary": ["provenance"], "write_statistics": ["rollout"], "write_page_checksum": True}
+    return pq.ParquetWriter(file, SCHEMA, compression="zstd", **options)
+
+
+def _batch(rows: list[Row]) -> pa.RecordBatch:
+    # With from_pandas NaN becomes null, but arrays are copied value by value.
+    structs = pa.array(rows, pa.struct(list(SCHEMA)), from_pandas=_has_nan(rows))
+    return pa.RecordBatch.from_struct_array(structs)
 
 
 class RunFile(Source):

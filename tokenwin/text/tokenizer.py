@@ -55,7 +55,7 @@ class TextTokenizer:
         usual = (family.ends[0] for family in formats.FORMATS if family.ends)
         candidates = (self._named["eos_token"], *usual, *formats.ENDS)
         self._eos = next((text for text in candidates if self.id_of(text) is not None), "")
-        self.eos_id = self.id_of(self._eos)
+        self.eos_id, self.pad_id = self.id_of(self._eos), self.id_of(self._named["pad_token"])
 
     def encode(self, texts: list[str]) -> list[Ints]:
         """Uses every core, and lets other Python threads run meanwhile."""
@@ -124,6 +124,12 @@ def _load(name: str) -> Loaded:
 def of_transformers(tokenizer: Any) -> Loaded:
     config = {"chat_template": tokenizer.chat_template, **tokenizer.special_tokens_map}
     return Loaded(tokenizer.backend_tokenizer, tokenizer.backend_tokenizer.to_str(), config)
+
+
+def copy_of(tokenizer: Any) -> Loaded:
+    """For one that its owner goes on using, since `TextTokenizer` turns padding and truncation off."""
+    loaded = of_transformers(tokenizer)
+    return loaded._replace(backend=type(loaded.backend).from_str(loaded.spec))
 
 
 def from_tekken(path: PathLike) -> Any:

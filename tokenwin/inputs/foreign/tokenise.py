@@ -84,7 +84,7 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
     if not any(map(lacks_tokens, records)):
         return records
     if not any(record.transcript and lacks_tokens(record) for record in records):
-        return _plain(records, TextTokenizer(tokenizer))
+        return with_texts(records, TextTokenizer(tokenizer))
     path = os.fspath(tokenizer)
     try:
         chat = ChatTokenizer((os.path.dirname(path) or ".") if path.endswith(".json") else path)
@@ -118,7 +118,7 @@ def as_student_wrote(
 def with_plain_tokens(records: Sequence[_E], tokenizer: ChatTokenizer) -> list[_E | Rollout]:
     """Leaves the chat template out of it, so a teacher's tokenizer may stand in for the student's."""
     lacking = [record.read(Detail.TOP_TOKENS) for record in records if lacks_tokens(record)]
-    tokenised = iter(_plain(lacking, tokenizer.plain) if lacking else ())  # the others stay in their file
+    tokenised = iter(with_texts(lacking, tokenizer.plain) if lacking else ())  # the others stay in their file
     return [next(tokenised) if lacks_tokens(record) else record for record in records]
 
 
@@ -151,7 +151,7 @@ def _imported(record: Rollout) -> Imported:
     return Provenance.of(record.provenance).imported
 
 
-def _plain(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
+def with_texts(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout]:
     done, inline = [], 0
     split = between_tools if _imported(records[0]).inline_tools else lambda text: [text]
     for start in range(0, len(records), _BATCH):

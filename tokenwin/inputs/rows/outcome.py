@@ -19,7 +19,7 @@ VERDICTS = (
 FINISHES = ("finish_reason", "finish", "stop_reason")
 
 _BOOLEANS = {"true": 1, "false": 0}
-_ENDINGS = {
+ENDINGS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn", "completed"), "stop"),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "stop"),
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "max_length", "truncated"), "length"),
@@ -71,9 +71,9 @@ def feedback(row: Row) -> str | None:
 
 def finish(value: Any, row: Row) -> str | None:
     named = str(value.get("type") if isinstance(value, Mapping) else value).strip()
-    if value and named.lower() not in _ENDINGS:
+    if value and named.lower() not in ENDINGS:
         row.note(f"The finish {named!r:.40} is neither a stop nor the length limit, so it is unknown.")
-    return _ENDINGS.get(named.lower())
+    return ENDINGS.get(named.lower())
 
 
 def step(row: Row) -> int | None:

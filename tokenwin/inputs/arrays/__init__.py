@@ -1,0 +1,1 @@
+"""Rollouts from the arrays and tensors that a training loop holds."""

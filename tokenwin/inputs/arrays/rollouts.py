@@ -1,0 +1,178 @@
+"""`from_arrays`: a run from the ids and log-probs that a training loop holds."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tokenwin.errors import InputError
+from tokenwin.inputs.arrays.batch import Batch, GivenPrompt, Response, problem_key
+from tokenwin.inputs.foreign.importer import provenance_of
+from tokenwin.inputs.foreign.tokenise import with_texts
+from tokenwin.inputs.rows.asked import Asked, from_text
+from tokenwin.inputs.rows.messages import chat_in
+from tokenwin.run.records import PROBLEM_NAME, STUDENT_PAIR, Prompt, Rollout, Score, json_text
+from tokenwin.run.run import Run
+from tokenwin.text.segments import RESPONSE, STOP, TOOL
+from tokenwin.text.tokenizer import TextTokenizer, copy_of
+
+
+def from_arrays(
+    token_ids: Any,
+    student_logprobs: Any,
+    teacher_logprobs: Any,
+    *,
+    tokenizer: Any = None,
+    rewards: Any = None,
+    mask: Any = None,
+    problems: Any = None,
+    top_logprobs: int = 20,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    step: int | None = None,
+    prompts: Any = None,
+    finish: Any = None,
+    sampler_logprobs: Any = None,
+    values: Mapping[str, Any] | None = None,
+) -> Run:
+    """Make a run from responses' ids and log-probs, without their prompts' tokens. The values are copied.
+
+    Each argument is a list of sequences, a 2-D array or tensor, or one flat sequence. `teacher_logprobs`
+    may map teachers' names, or (teacher, context) tuples, to such values. In `mask`, zeros at either end are
+    padding, and those between are a tool's tokens. `tokenizer` gives the tokens their text: a name, a path or
+    a transformers tokenizer.
+
+    `rewards`, `problems`, `prompts` and `finish` have a value per response. Equal `problems`, or else equal
+    `prompts`, are samples of one problem. A prompt is a text, chat messages or ids, and a finish is "stop" or
+    "length". `step` is the training step, `sampler_logprobs` are those that the inference engine reported,
+    and `values` maps names to the trainer's own numbers for each token, such as its advantages.
+
+    A model's values may have one more axis: its logits or log-probs over the vocabulary, where row i is the
+    distribution that token i came from. The `top_logprobs` likeliest tokens are then kept, for losses and the
+    reward slope. Give the logits unscaled, and the `temperature` and `top_p` of sampling if they were not 1.
+    """
+    settings = Settings(tokenizer_of(tokenizer), top_logprobs, temperature, top_p)
+    batch = Batch(
+        *(token_ids, student_logprobs, teacher_logprobs, settings.pad_id),
+        rewards=rewards,
+        mask=mask,
+        problems=problems,
+        prompts=prompts,
+        finish=finish,
+        sampler_logprobs=sampler_logprobs,
+        values=values,
+    )
+    responses = [batch.response(i, top_logprobs) for i in range(len(batch))]
+    return Run(rollouts_of(responses, settings, None if step is None else whole_number("step", step)))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What holds for every response."""
+
+    tokenizer: TextTokenizer | None
+    top_logprobs: int
+    temperature: float | None
+    top_p: float | None
+
+    def __post_init__(self) -> None:
+        whole_number("top_logprobs", self.top_logprobs)
+        temperature, top_p = self.temperature, self.top_p
+        if temperature is not None and not (isinstance(temperature, Real) and 0 <= temperature < np.inf):
+            raise InputError(f"temperature must be 0 or more, not {temperature!r}.")
+        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+            raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
+
+    @property
+    def pad_id(self) -> int | None:
+        return self.tokenizer.pad_id if self.tokenizer else None
+
+    @property
+    def provenance(self) -> str:
+        imported = {"format": "arrays", "tokenizer": self.tokenizer and self.tokenizer.name}
+        given = {"temperature": self.temperature, "top_p": self.top_p}
+        sampling = {name: float(value) for name, value in given.items() if value is not None}
+        return provenance_of(imported, **({"settings": sampling} if sampling else {}))
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, Integral) or not least <= int(number) < 2**63:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r:.40}.")
+    return int(number)
+
+
+def tokenizer_of(given: Any) -> TextTokenizer | None:
+    """A tokenizer in memory may have tokens that its files lack, so it is copied and not loaded again."""
+    given = getattr(given, "tokenizer", given)  # a processor's
+    if hasattr(given, "backend_tokenizer"):
+        return TextTokenizer(given.name_or_path, copy_of(given))
+    given = getattr(given, "name_or_path", given)
+    if not isinstance(given, str | os.PathLike | None):
+        raise InputError("tokenizer must be a Hugging Face name, a path or a tokenizer of transformers.")
+    return TextTokenizer(given) if given else None
+
+
+def rollouts_of(responses: Sequence[Response], settings: Settings, step: int | None) -> list[Rollout]:
+    records, samples, provenance = [], Counter[int](), settings.provenance
+    for i, (response, problem) in enumerate(zip(responses, _problem_numbers(responses), strict=True)):
+        ids, student, prompt = response.ids, response.models[STUDENT_PAIR], response.prompt
+        scores = [
+            Score(**pair._asdict(), source="import", **model.fields(student, ids))
+            for pair, model in response.models.items()
+        ]
+        asked = _asked(prompt, settings.tokenizer, f"The prompt of response {i}")
+        if prompt and (prompt.ids is not None or asked.logged is not None):
+            scores[0].prompts = [Prompt(ids=prompt.ids, text=asked.logged)]
+        name = response.problem_name
+        name = prompt.digest if name is None and prompt and not asked.messages else name
+        segment = np.where(response.written, RESPONSE, TOOL)
+        if response.finish == "stop":
+            segment[-1:] = STOP
+        record = Rollout(
+            provenance=provenance,
+            rollout=i,
+            problem=problem,
+            sample=samples[problem],
+            step=step,
+            messages=json_text(asked.messages),
+            metadata="{}" if name is None else json_text({PROBLEM_NAME: name}),
+            reward=response.reward,
+            finish=response.finish,
+            origin="ids",
+            ids=ids,
+            segment=segment,
+            sampler_logprob=response.sampler_logprob,
+            value_names=list(response.values),
+            values=np.concatenate(list(response.values.values())) if response.values else None,
+            scores=scores,
+        )
+        records.append(record)
+        samples[problem] += 1
+    return with_texts(records, settings.tokenizer) if settings.tokenizer else records
+
+
+def _asked(prompt: GivenPrompt | None, tokenizer: TextTokenizer | None, where: str) -> Asked:
+    if prompt and prompt.text is not None:
+        return from_text(prompt.text, as_sent=False)
+    if prompt and prompt.chat is not None:
+        if (chat := chat_in(prompt.chat, where)) is None:
+            raise InputError(f"{where} is no list of chat messages: each needs a role and its content.")
+        return Asked([message.as_dict() for message in chat])
+    if prompt and prompt.ids is not None and len(prompt.ids) and tokenizer:
+        return from_text(tokenizer.vocabulary.spell(prompt.ids)[0].decode(errors="replace"), as_sent=True)
+    return Asked()
+
+
+def _problem_numbers(responses: Sequence[Response]) -> list[int]:
+    """Row numbers stay as they are. Other names are numbered as they come."""
+    names = [response.problem_name for response in responses]
+    if all(type(name) is int and 0 <= name < 2**63 for name in names):
+        return names
+    keys = (problem_key(response.problem_name, response.prompt) or i for i, response in enumerate(responses))
+    numbers: dict[str | int, int] = {}
+    return [numbers.setdefault(key, len(numbers)) for key in keys]

@@ -1,0 +1,193 @@
+"""`Logger`: save a sample of a training run's rollouts as it trains, without ever harming it."""
+
+import os
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from tokenwin import files
+from tokenwin.errors import InputError, TokenwinError, gist, warn
+from tokenwin.inputs.arrays.batch import Batch, problem_key
+from tokenwin.inputs.arrays.rollouts import Settings, tokenizer_of, whole_number
+from tokenwin.training.folder import Folder, NotSaved, saving_in
+from tokenwin.training.sampling import Sample
+from tokenwin.training.scalars import Scalars
+from tokenwin.training.writer import Job, Writer
+
+_MOST_WARNINGS = 10
+_SETTINGS = ("tokenizer", "top_logprobs", "temperature", "top_p")
+
+
+class Logger:
+    """Saves a sample of each `every`th step's rollouts in `folder`, which `load` and `plot --follow` open.
+
+        with tw.Logger("runs/a", tokenizer=tokenizer) as log:
+            for step in range(1000):
+                ...
+                wandb.log(log.add(step, ids, student_logits, teacher_logits, rewards=rewards, mask=mask))
+
+    It keeps about `rollouts` per step and rank, in whole problems that `seed` picks, or all if that is None.
+    `tokenizer`, `top_logprobs`, `temperature` and `top_p` are those of `from_arrays`. `rank` defaults to this
+    process's. Saving stops when the folder holds `max_gb`. A fault gives one warning, and training goes on;
+    with `strict` it raises.
+    """
+
+    def __init__(
+        self,
+        folder: files.PathLike,
+        *,
+        tokenizer: Any = None,
+        every: int = 10,
+        rollouts: int | None = 32,
+        top_logprobs: int = 20,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        max_gb: float = 10,
+        strict: bool = False,
+    ) -> None:
+        self._strict, self._lock = strict, threading.RLock()
+        self._warned: set[str] = set()
+        self._late_errors: deque[Exception] = deque(maxlen=_MOST_WARNINGS)  # the background thread's
+        self._writer: Writer | None = None
+        self._step: int | None = None  # the latest that was seen, whether or not it was logged
+        self._sample: Sample | None = None
+        self._scalars, self._given_tokenizer = Scalars(), None
+        self._is_usable = False
+        with self.guarded("Nothing will be logged."):
+            self._every, self._seed = whole_number("every", every, 1), whole_number("seed", seed)
+            self._rollouts = None if rollouts is None else whole_number("rollouts", rollouts, 1)
+            self._rank = None if rank is None else whole_number("rank", rank)
+            if not (isinstance(max_gb, Real) and max_gb > 0):
+                raise InputError(f"max_gb must be a number above 0, not {max_gb!r}.")
+            self._path, self._max_bytes = files.expanded(folder).absolute(), max_gb * 1e9
+            self._settings = Settings(None, top_logprobs, temperature, top_p)
+            self._is_usable = True
+            self._use(tokenizer=tokenizer)
+            with self.guarded(), saving_in(self._path):  # said at once; a later step still tries
+                self._path.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self) -> "Logger":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def wants(self, step: int) -> bool:
+        """Whether `add` would log this step. Ask before you compute something only for the log."""
+        with self.guarded(), self._lock:
+            return self._is_usable and self._arrive_at(step) % self._every == 0
+        return False
+
+    def add(
+        self, step: int, token_ids: Any, student_logprobs: Any, teacher_logprobs: Any = None, **more: Any
+    ) -> dict[str, float]:
+        """Log a batch, or one of a step's micro-batches. The arguments are those of `from_arrays`.
+
+        Returns means over what this rank has kept of the step, or an empty dict if the step is not logged.
+        """
+        if not self.wants(step):
+            return {}
+        with self.guarded(f"A batch of step {step} is not logged."), self._lock:
+            assert self._writer and self._step is not None
+            self._use(**{name: more.pop(name) for name in _SETTINGS if name in more})
+            if self._writer.is_full and self._strict:
+                self._writer.wait()
+            elif self._writer.is_full:
+                raise TokenwinError(
+                    "Steps arrive faster than they are saved. Raise every, or lower rollouts."
+                )
+            batch = Batch(token_ids, student_logprobs, teacher_logprobs, self._settings.pad_id, **more)
+            if self._sample is None or self._sample.step != self._step:
+                n_batches = max(self._sample.n_batches, 1) if self._sample else 1
+                self._sample = Sample(self._rollouts, self._seed, self._step, n_batches)
+                self._scalars = Scalars()
+            kept = self._sample.take(list(map(problem_key, batch.problem_names, batch.prompts)))
+            responses = [batch.response(i, self._settings.top_logprobs) for i in kept]
+            for response in responses:
+                self._scalars.add(response)
+            if responses:
+                self._writer.put(Job(self._step, self._settings, responses))
+            return self._scalars.as_dict()
+        return {}
+
+    def attach(self, trainer: Any) -> "Logger":
+        """Log one of TRL's distillation trainers: `tw.Logger("runs/a").attach(trainer)`, before `train()`."""
+        with self.guarded("Nothing will be logged."):
+            from tokenwin.training import trl
+
+            trl.attach(self, trainer)
+        return self
+
+    def defaults(self, **settings: Any) -> None:
+        """For a trainer's hook: the tokenizer, temperature and top_p, where the user gave none."""
+        with self.guarded():
+            if self._is_usable:
+                self._use(**{k: v for k, v in settings.items() if getattr(self._settings, k) is None})
+
+    def close(self) -> None:
+        """Wait until all that was added is saved. Python also waits for that before it exits."""
+        self.flush()
+
+    def flush(self) -> None:
+        if self._writer:
+            self._writer.wait()
+        self._tell_late_errors()
+
+    def _arrive_at(self, given: Any) -> int:
+        """Training may start, or start again, at any step. What the folder holds from there on is moved."""
+        step = whole_number("step", given)
+        self._tell_late_errors()
+        if self._writer is None:  # only now, as the process group may be newer than the logger
+            folder = Folder(self._path, _own_rank() if self._rank is None else self._rank, self._max_bytes)
+            self._writer = Writer(folder, self._late_errors.append)
+        if self._step is None or step < self._step:
+            self._sample = None
+            self._writer.put(Job(step, self._settings, starts_attempt=True))
+        elif step > self._step:
+            self._writer.end_step()
+        self._step = step
+        return step
+
+    def _use(self, tokenizer: Any = None, **settings: Any) -> None:
+        self._settings = replace(self._settings, **{k: v for k, v in settings.items() if v is not None})
+        if tokenizer is not None and tokenizer != self._given_tokenizer:
+            self._given_tokenizer = tokenizer
+            with self.guarded("Tokens are logged without their text."):
+                self._settings = replace(self._settings, tokenizer=tokenizer_of(tokenizer))
+
+    @contextmanager
+    def guarded(self, consequence: str = "") -> Iterator[None]:
+        """For a trainer's hook: a fault inside is one warning, unless the logger is strict."""
+        try:
+            yield
+        except Exception as error:
+            self._tell(error, consequence)
+
+    def _tell_late_errors(self) -> None:
+        while self._late_errors:
+            self._tell(self._late_errors.popleft(), "")
+
+    def _tell(self, error: Exception, consequence: str) -> None:
+        if self._strict:
+            raise error
+        what = str(error) if isinstance(error, TokenwinError) else f"{type(error).__name__}: {gist(error)}."
+        # The same fault comes again with other steps and sizes.
+        kind = "not saved" if isinstance(error, NotSaved) else re.sub(r"-?\d[\d,.e+-]*", "", what)
+        if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(kind)
+            warn(" ".join(filter(None, ["tokenwin's logger:", what, consequence, "Training goes on."])))
+
+
+def _own_rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0)
