@@ -205,7 +205,7 @@ def asking(settings, way="system", **fields):
 
 @pytest.mark.parametrize("way", ["system", "tools"])
 def test_problems_that_differ_only_in_their_setting_stay_apart(way):
-    table, cautions = comparison([asking(range(20), way), asking(range(19, -1, -1), way)], 0.05, False)
+    table, cautions, _ = comparison([asking(range(20), way), asking(range(19, -1, -1), way)], 0.05, False)
     row = last_row(table)
     assert (row.n_problems, row.n_shared, cautions) == (20, 20, [])
     assert [row.difference_low, row.difference_high] == pytest.approx([0, 0], abs=1e-9)

@@ -18,7 +18,7 @@ from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.repeats import REPEAT_TOKENS
 from tokenwin.run.rollout_sums import sampler_gaps
 from tokenwin.run.run import Run
-from tokenwin.text.arrays import Floats
+from tokenwin.text.arrays import Floats, Mask
 
 _MOST_TOKENS = 1 << 19
 _NAMED, _EXAMPLES, _PHRASE = 3, 3, 60
@@ -120,7 +120,10 @@ def examples_in(before: Sample | None, after: Sample, curve: str, sign: int) -> 
         return []
     batch, known = after.batch, ~np.isnan(after.values)
     strength: Any = batch.per_rollout(np.nan_to_num(after.values)) / np.maximum(batch.per_rollout(known), 1)
-    strength[batch.per_rollout(known) == 0] = np.nan
+    shown = known
+    if before and before.records and curve != "repetition" and len(moved := _moved(before, after, sign)):
+        shown = known & (batch.piece == batch.texts.dictionary.index(moved.index[0]).as_py())
+    strength[batch.per_rollout(shown) == 0] = np.nan
     if curve in ("length", "reward"):
         strength = np.array(
             [r.n_written if curve == "length" else r.reward for r in after.records], np.float64
@@ -130,13 +133,13 @@ def examples_in(before: Sample | None, after: Sample, curve: str, sign: int) -> 
     rows = [row for row in np.argsort(-sign * strength, kind="stable") if not np.isnan(strength[row])]
     examples = []
     for row in rows[:_EXAMPLES]:
-        record, position = after.records[row], _position(before, after, row, curve, sign)
+        record, position = after.records[row], _position(before, after, shown, row, curve, sign)
         text = excerpt(record, position, REPEAT_TOKENS if curve == "repetition" else 1)
         examples.append({"rollout": record.rollout, "position": position, "text": text})
     return examples
 
 
-def _position(before: Sample | None, after: Sample, row: int, curve: str, sign: int) -> int:
+def _position(before: Sample | None, after: Sample, shown: Mask, row: int, curve: str, sign: int) -> int:
     batch, last = after.batch, after.records[row].n_tokens - 1
     if curve == "length" and sign > 0 and before and before.records:  # where a rollout used to end
         return min(int(np.median(before.batch.sizes)), last)
@@ -145,12 +148,7 @@ def _position(before: Sample | None, after: Sample, row: int, curve: str, sign: 
     if curve == "repetition":
         return batch.repeats[row][1]
     own = slice(batch.starts[row], batch.starts[row] + last + 1)
-    change = after.values[own]
-    if before and before.records:  # from what the same text used to have
-        usual = before.tally["mean"][before.tally["n"] >= MIN_COUNT]
-        usual = usual.reindex(batch.texts.dictionary.to_pylist()).fillna(usual.median() if len(usual) else 0)
-        change = change - usual.to_numpy()[batch.piece[own]]
-    return int(np.nan_to_num(sign * change, nan=-np.inf).argmax())
+    return int(np.where(shown[own], sign * after.values[own], -np.inf).argmax())
 
 
 def _entropies(record: Rollout) -> Floats:
@@ -160,7 +158,7 @@ def _entropies(record: Rollout) -> Floats:
 
 def _moved(before: Sample, after: Sample, sign: int) -> pd.DataFrame:
     """The texts that account for most of the change, with their mean values."""
-    both = before.tally.join(after.tally, how="inner", rsuffix="_now")
+    both = before.tally.join(after.tally.add_suffix("_now"), how="inner")
     both = both[both[["n", "n_now"]].min(axis=1) >= MIN_COUNT]
     part = sign * (both["mean_now"] - both["mean"]) * both[["share", "share_now"]].min(axis=1)
     return both.loc[part[part > 0].nlargest(_NAMED).index, ["mean", "mean_now"]]
@@ -168,7 +166,7 @@ def _moved(before: Sample, after: Sample, sign: int) -> pd.DataFrame:
 
 def _shifted(before: Sample, after: Sample, direction: int) -> pd.DataFrame:
     """The texts whose share of tokens has doubled or halved, clear of chance over the whole vocabulary."""
-    both = before.tally.join(after.tally, how="outer", rsuffix="_now").fillna(0)
+    both = before.tally.join(after.tally.add_suffix("_now"), how="outer").fillna(0)
     change, shares = direction * (both["share_now"] - both["share"]), both[["share", "share_now"]]
     margin = -special.ndtri(0.005 / max(len(both), 1)) * np.sqrt(both["variance"] + both["variance_now"])
     clear = (change > margin) & (change > shares.min(axis=1))

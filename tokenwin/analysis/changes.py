@@ -70,7 +70,7 @@ class Change:
 
 
 class Training:
-    """`changes` are the breakdowns, the earliest first. `remarks` say the rest, and what could not be told."""
+    """`changes` are the breakdowns, the earliest first. `remarks` say the rest, and what is unknown."""
 
     def __init__(self, run: Run) -> None:
         self.run, self._steps = run, list(run.contents.by_step)
@@ -165,7 +165,7 @@ class Training:
             return True
         self._doubts.append(
             f"Cannot tell whether the sampler and the trainer agree: in {span} their log-probs differ, but "
-            "in the way that a temperature or top-p alone makes them. If both were 1, give them to the logger."
+            "as a temperature or top-p alone makes them. If both were 1, give those to the logger."
         )
         return False
 
@@ -186,7 +186,7 @@ class Training:
         if names := [name for name, is_seen in sound.items() if is_seen]:
             yield f"No breakdown is clear of noise in {_listed(names, 'or')}."
         if names := [name for name, is_seen in sound.items() if not is_seen]:
-            yield f"Cannot tell for {_listed(names, 'and')}: too noisy. Log more problems a step, or more steps."
+            yield f"Cannot tell for {_listed(names, 'and')}: too noisy. Log more problems or steps."
 
     def _drifts(self) -> Iterator[str]:
         size = min(max(len(self._steps) // 10, 3), _ENDS, len(self._steps) // 2)

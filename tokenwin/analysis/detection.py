@@ -7,6 +7,7 @@ after each step adds nothing to it.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _WIDTHS, _GAPS = (1, 2, 4, 8, 16), (0, 4, 12, 32)
 _SHAPES = 2 * len(_WIDTHS) * len(_GAPS) + 1
 _LONGEST_GAP = 60  # training steps. A change that takes longer is a slow one
 _UNSEEN = 1.2  # over their number: what a few earlier steps may not have shown of a curve's ordinary range
+_CLEAR_TREND = 2.5  # standard errors
 _MOST_EPISODES = 2  # of one kind, the latest
 
 
@@ -43,6 +45,7 @@ class Episode:
 class _Window(NamedTuple):
     """Each is an array over windows, of the figures of single steps."""
 
+    start: Any
     size: Any
     mean: Any
     time: Any
@@ -51,6 +54,9 @@ class _Window(NamedTuple):
     within: Any  # the part of it that their problems explain
     jitter: Any  # the part that does not last from one step to the next
     freedom: Any  # of `within`
+
+    def take(self, rows: Ints) -> "_Window":
+        return _Window(*(column[rows] for column in self))
 
     @property
     def shared(self) -> Any:
@@ -89,50 +95,66 @@ class Track:
         self._jumps = (np.diff(y, prepend=0) ** 2).cumsum()
         self._sums = np.hstack([np.zeros((len(columns), 1)), columns.cumsum(1)])
 
-    def window(self, start: Any, stop: Any, *, trend: bool = False) -> _Window:
+    def window(self, start: Any, stop: Any, *, trend: Any = False) -> _Window:
         size = stop - start
         t, y, tt, ty, yy, within, freedom = (self._sums[:, stop] - self._sums[:, start]) / size
         total, slope = np.maximum(yy - y * y, 0) * size / np.maximum(size - 1, 1), 0 * y
-        if trend:
+        if np.any(trend):
             fitted = (ty - t * y) / (tt - t * t)
             rest = np.maximum(yy - y * y - fitted * (ty - t * y), 0) * size / (size - 2)
-            is_clear = fitted**2 * (tt - t * t) * size > 2.5**2 * np.maximum(rest, within)
+            is_clear = trend & (fitted**2 * (tt - t * t) * size > _CLEAR_TREND**2 * np.maximum(rest, within))
             slope, total = np.where(is_clear, fitted, 0), np.where(is_clear, rest, total)
         jitter = (self._jumps[stop - 1] - self._jumps[start]) / np.maximum(size - 1, 1) / 2
-        return _Window(size, y + self.y[0], t, slope, total, within, jitter, freedom * size)
+        return _Window(start, size, y + self.y[0], t, slope, total, within, jitter, freedom * size)
 
     def hits(self, kind: Break, tests: int) -> Iterator[_Hit]:
-        for width in (width for width in _WIDTHS if len(self.y) >= MIN_BEFORE + width):
-            # The lower median, so that one odd step among several decides nothing.
-            middle = np.sort(sliding_window_view(kind.sign * self.y, width))[:, (width - 1) // 2]
-            for start, stop, first, is_slow in self._shapes(width):
-                least = kind.least_slow if is_slow else kind.least
-                healthy: Any = 0.75 * least if is_slow else least if width == 1 else kind.healthy
-                healthy = healthy + _UNSEEN / (stop - start)
-                before = self.window(start, stop, trend=not is_slow)
-                after = self.window(first, first + width)
-                # A trend towards the breakdown is taken to go on, and one away from it to have stopped.
-                slope, end = kind.sign * before.slope, self.step[stop - 1] - self.step[0]
-                base = kind.sign * before.mean + slope * (np.where(slope > 0, after.time, end) - before.time)
-                change, (error, freedom) = kind.sign * after.mean - base, _noise(before, after)
-                at = np.flatnonzero((change >= least) & (middle[first] - base > healthy))
-                chance = special.stdtr(freedom[at], (healthy - change)[at] / error[at])
-                was = before.mean + before.slope * (end - before.time)
-                for i in at[chance < _share(first[at] + width) / (tests * _SHAPES)]:
-                    yield _Hit(
-                        int(first[i]) + width - 1, int(first[i]), int(start[i]), was[i], after.mean[i], kind
-                    )
+        if len(self.y) <= MIN_BEFORE:
+            return
+        befores, afters, at, to = self._looks
+        before_end = self.step[befores.start + befores.size - 1] - self.step[0]
+        was = befores.mean + befores.slope * (before_end - befores.time)
+        # A trend towards the breakdown is taken to go on, and one away from it to have stopped.
+        trend = np.maximum(kind.sign * befores.slope[at], 0) * (afters.time[to] - before_end[at])
+        change = kind.sign * (afters.mean[to] - was[at]) - trend
+        is_slow = at >= 2 * len(befores.size) // 3
+        large = np.flatnonzero(change >= np.where(is_slow, kind.least_slow, kind.least))
+        before, after = befores.take(at[large]), afters.take(to[large])
+        change, was = change[large], was[at[large]]
+        healthy = np.select(
+            [is_slow[large], after.size == 1], [0.75 * kind.least_slow, kind.least], kind.healthy
+        )
+        excess, (error, freedom) = change - healthy - _UNSEEN / before.size, _noise(before, after)
+        ends = after.start + after.size
+        for i in np.flatnonzero(special.stdtr(freedom, -excess / error) < _share(ends) / (tests * _SHAPES)):
+            # The lower median must have moved too, so that one odd step among several decides nothing.
+            own = sorted(kind.sign * (self.y[after.start[i] : ends[i]] - after.mean[i]))
+            if excess[i] + own[(len(own) - 1) // 2] > 0:
+                yield _Hit(
+                    int(ends[i]) - 1, int(after.start[i]), int(before.start[i]), was[i], after.mean[i], kind
+                )
 
-    def _shapes(self, width: int) -> Iterator[tuple[Ints, Ints, Ints, bool]]:
-        """Where the earlier windows start and stop, where the later ones start, and if the change is slow."""
-        firsts = np.arange(MIN_BEFORE, len(self.y) - width + 1)
+    @cached_property
+    def _looks(self) -> tuple[_Window, _Window, Ints, Ints]:
+        """All earlier windows, all later ones, and which of the first is set against which of the second.
+
+        The last third of the earlier ones are the run's first steps, which show a slow change.
+        """
+        places = np.arange(MIN_BEFORE, len(self.y))
+        n, rows = len(places), np.arange(len(places))
+        starts = [np.maximum(places - _FIRST, 0), np.maximum(places - _BEFORE, 0), 0 * places]
+        stops = [places, places, np.minimum(places, _FIRST)]
+        befores = self.window(np.concatenate(starts), np.concatenate(stops), trend=np.arange(3 * n) < 2 * n)
+        ends = np.concatenate([np.minimum(places + width, len(self.y)) for width in _WIDTHS])
+        afters = self.window(np.tile(places, len(_WIDTHS)), ends)
+        pairs = []
         for gap in _GAPS:
-            first = firsts[gap:]
-            first = first[self.step[first] - self.step[first - gap] <= _LONGEST_GAP]
-            for size in (_FIRST, _BEFORE):
-                yield np.maximum(first - gap - size, 0), first - gap, first, False
-        if width == _SHOWN:
-            yield 0 * firsts, np.minimum(firsts, _FIRST), firsts, True
+            near = rows[gap:][self.step[places[gap:]] - self.step[places[gap:] - gap] <= _LONGEST_GAP]
+            for i, width in enumerate(_WIDTHS):
+                whole = near[near + width <= n]
+                thirds = (0, 1, 2) if (gap, width) == (0, _SHOWN) else (0, 1)
+                pairs += [(third * n + whole - gap, i * n + whole) for third in thirds]
+        at, to = map(np.concatenate, zip(*pairs, strict=True))
+        return befores, afters, at, to
 
     def is_too_noisy(self, tests: int) -> bool:
         """Would even a change of three times the least size, in the latest steps, probably go unseen?"""

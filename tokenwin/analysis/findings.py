@@ -34,7 +34,7 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
 
     A finding needs a minimum effect, and to stay clear of no effect after correcting for all tried.
     For a run with several training steps, its breakdowns and a note on the rest come first, and the other
-    findings are of its latest steps. It has one more column, `step`: where a breakdown, or those steps, begin.
+    findings are of its latest steps. One more column, `step`, says where a breakdown or those steps begin.
     """
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     if not (training := Training.of(run)):

@@ -8,7 +8,6 @@ from tokenwin.text.arrays import Floats, Ints
 
 _MOST_STARTS, _LENGTHS = 160, 16
 _DOUBT = 1.5  # neighbouring steps are not independent, so each counts as less than one
-_ABRUPT = 4  # how much likelier a jump is held to be than a ramp of some one length
 
 
 class Onset(NamedTuple):
@@ -43,7 +42,7 @@ def _weights(steps: Ints, y: Floats, starts: Any, log_sign: int) -> Floats:
         # A figure may move by equal amounts, or by equal factors.
         curved = np.log1p((factor - 1) * ramps) / np.log(factor) if abs(factor - 1) > 0.01 else ramps
         for shapes in (ramps, curved):
-            fits.append(_log_likelihoods(shapes, t, y) + np.log(_ABRUPT if length == 1 else 1))
+            fits.append(_log_likelihoods(shapes, t, y) - np.log(length) / 2)  # a shorter ramp is likelier
     weights: Floats = np.exp(np.array(fits) - np.max(fits)).sum((0, 1))
     return weights / weights.sum()
 

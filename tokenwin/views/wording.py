@@ -79,7 +79,8 @@ def headline(report: Report) -> str:
 
 def extent(training: Training) -> str:
     logged = count(len(training.run.contents.by_step), "logged step")
-    return f"{count(len(training.run), 'rollout')} in {logged}, from {training.span.first} to {training.span.last}"
+    first, last = training.span
+    return f"{count(len(training.run), 'rollout')} in {logged}, from {first} to {last}"
 
 
 def latest_steps(training: Training) -> str:

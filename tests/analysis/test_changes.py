@@ -1,0 +1,135 @@
+"""What `findings`, `report` and `compare` say of a run with steps, from its tokens."""
+
+import json
+
+import msgspec
+import pytest
+
+import tokenwin as tw
+from tokenwin.analysis.changes import Training
+
+from ..cli.in_process import run_command
+from .training_runs import LOOP, WAIT, training_run
+
+
+@pytest.fixture(scope="module")
+def long_run():
+    return training_run("long")
+
+
+@pytest.mark.parametrize(
+    ("how", "name", "words"),
+    [
+        ("long", "length_blew_up", ["More common now: ' Wait'", "The delta on the stop token went from"]),
+        ("short", "length_collapsed", ["More common now: '<eos>'"]),
+        ("sure", "entropy_collapsed", ["It fell most at ' Wait'"]),
+        ("loop", "repetition_rose", ["The commonest repeat is ' so x is x'", "from 0% of tokens"]),
+        ("caught up", "signal_vanished", ["the mean size of the delta went from 0.3"]),
+        ("stale", "sampler_gap_opened", ["It rose most at ' Wait'"]),
+        ("wrong", "reward_fell", ["to 0 in steps 32 to 39"]),
+    ],
+)
+def test_a_breakdown_is_named_and_dated_with_its_tokens(how, name, words):
+    run = training_run(how)
+    (change,) = Training(run).changes
+    assert (change.kind.name, change.severity) == (name, "problem")
+    assert abs(change.step - 24) <= 1
+    assert [word for word in words if word not in change.text] == []
+    record, position = run.contents.entry(change.examples[0]["rollout"]), change.examples[0]["position"]
+    assert record.step >= 24
+    if how == "loop":
+        assert set(record.ids[position : position + 15]) == set(LOOP)
+    elif how in ("stale", "sure"):
+        assert record.ids[position] == WAIT
+    elif how == "long":
+        assert 30 < position < 50 < record.n_tokens / 3
+
+
+def test_a_healthy_run_says_what_was_checked():
+    training = Training(training_run())
+    assert training.changes == []
+    assert training.remarks[0] == (
+        "No breakdown is clear of noise in the reward, length, entropy, the signal, repetition or the "
+        "sampler's gap."
+    )
+
+
+def test_a_rising_reward_is_said_and_is_no_breakdown():
+    training = Training(training_run(lambda step: "wrong" * (step < 15), problems=24, tokens=8))
+    assert training.changes == []
+    assert training.remarks[-1].startswith(
+        "Between steps 0 to 3 and steps 36 to 39, the reward rose from 0 to"
+    )
+
+
+def test_few_steps_never_read_as_all_clear():
+    remarks = Training(training_run(steps=range(4))).remarks
+    assert remarks == ["Cannot tell whether training broke down from 4 logged steps: that needs 12."]
+
+
+def test_what_is_not_in_the_run_is_not_called_sound():
+    remarks = Training(training_run(steps=range(14)).without(teacher="teacher")).remarks
+    assert "signal" not in remarks[0]
+    assert remarks[-1] == "Not checked: the signal, without a teacher's log-probs."
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 1, "top_p": 1}, {"temperature": 0.8}])
+def test_a_gap_from_the_start_is_found(settings):
+    (change,) = Training(training_run("stale", 0, range(3), **settings)).changes
+    assert (change.kind.name, change.step) == ("sampler_gap", 0)
+    assert "Most of it is at ' Wait'" in change.text
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 0.6}])
+def test_a_temperature_alone_is_no_gap_and_no_all_clear(settings):
+    training = Training(training_run("tempered", 0, range(14), **settings))
+    assert training.changes == []
+    assert "sampler" not in training.remarks[0]
+    assert "Cannot tell whether the sampler and the trainer agree" in training.remarks[-1]
+
+
+def test_a_temperature_that_the_trainer_was_not_told_of_is_a_gap():
+    (change,) = Training(training_run("tempered", 0, range(3), temperature=1, top_p=1)).changes
+    assert change.kind.name == "sampler_gap"
+
+
+def test_findings_lead_with_breakdowns_and_go_on_with_the_latest_steps(long_run):
+    table = tw.findings(long_run)
+    assert table[["finding", "step"]].values[:2].tolist() == [["length_blew_up", 24], ["training", 0]]
+    assert table["text"][1].endswith("The findings below are of steps 30 to 39.")
+    assert table["text"][2:].tolist() == tw.findings(unstepped(long_run.where("step >= 30")))["text"].tolist()
+
+
+def unstepped(run):
+
+    return tw.Run(msgspec.structs.replace(record, step=None) for record in run.contents.index)
+
+
+def test_the_report_leads_with_the_breakdown(long_run, tmp_path, capsys):
+    long_run.save(path := tmp_path / "run.parquet")
+    lines = run_command(capsys, "report", path, "--output", tmp_path / "report.html").stdout.splitlines()
+    assert lines[2].startswith("problem  Length blew up at step 24: from 4")
+    assert any(line.startswith("The latest model, in steps 30 to 39: 120 rollouts") for line in lines)
+    page = (tmp_path / "report.html").read_text()
+    example = tw.findings(long_run)["examples"][0][0]
+    link = f"rollout={example['rollout']}&amp;token={example['position']}"
+    assert page.index("Length blew up") < page.index(link) < page.index("The latest model")
+    told = json.loads(run_command(capsys, "report", path, "--json").stdout)
+    assert (told["training"]["changes"][0]["step"], told["n_rollouts"]) == (24, 120)
+
+
+def test_compare_leads_with_the_breakdown_and_shows_five_stretches(long_run, tmp_path, capsys):
+    long_run.save(path := tmp_path / "run.parquet")
+    text = run_command(capsys, "compare", path, "--output", tmp_path / "compare.json").stdout
+    assert text.index("Length blew up at step 24") < text.index("Changes are from steps 0 to 3.")
+    rows = json.loads((tmp_path / "compare.json").read_text())["comparison"]
+    lengths = [(row["step"], row["changed"]) for row in rows if row["metric"] == "length"]
+    assert lengths == [(3, None), (12, False), (21, False), (30, True), (39, True)]
+
+
+def test_beside_another_run_a_long_one_stands_for_its_latest_steps(long_run):
+    with pytest.warns(tw.TokenwinWarning) as warned:
+        table = tw.compare({"a": long_run.where("step == 0"), "b": long_run})
+    assert str(warned[0].message) == "The figures of b are those of its steps 30 to 39."
+    latest = long_run.where("step >= 30").rollouts()["n_tokens"].mean()
+    assert table.query("metric == 'length'")["value"].tolist()[1] == pytest.approx(latest)
