@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.branches import pivots
     from tokenwin.analysis.breakdown import breakdown
     from tokenwin.analysis.compare import compare
+    from tokenwin.analysis.curves import curves
     from tokenwin.analysis.findings import findings
     from tokenwin.analysis.metrics import metrics
     from tokenwin.analysis.profile import profile
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.vocabulary import pushed_tokens
     from tokenwin.analysis.weights import advantage_weights
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
-    from tokenwin.inputs.arrays import from_arrays
+    from tokenwin.inputs.arrays.rollouts import from_arrays
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problem_sets.problems import load_problems
     from tokenwin.inputs.sample import sample
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.session import Session, connect, score
+    from tokenwin.training.logger import Logger
     from tokenwin.views.charts import (
         breakdown_chart,
         compare_chart,
@@ -34,11 +36,13 @@ if TYPE_CHECKING:
         pushed_chart,
         weights_chart,
     )
+    from tokenwin.views.curves_chart import curves_chart
     from tokenwin.views.explorer import explore
     from tokenwin.views.heatmap import heatmap
 
 __all__ = [
     "InputError",
+    "Logger",
     "Loss",
     "Problem",
     "Run",
@@ -52,6 +56,8 @@ __all__ = [
     "compare_chart",
     "connect",
     "contrast_chart",
+    "curves",
+    "curves_chart",
     "delta_chart",
     "explore",
     "findings",
@@ -75,6 +81,7 @@ __all__ = [
 # Each name is imported on first use, so that `tokenwin --help` and `plot` load only what they need.
 _MODULES = {
     "InputError": "errors",
+    "Logger": "training.logger",
     "Loss": "run.loss",
     "Problem": "run.problem",
     "Run": "run.run",
@@ -88,10 +95,12 @@ _MODULES = {
     "compare_chart": "views.charts",
     "connect": "scoring.session",
     "contrast_chart": "views.charts",
+    "curves": "analysis.curves",
+    "curves_chart": "views.curves_chart",
     "delta_chart": "views.charts",
     "explore": "views.explorer",
     "findings": "analysis.findings",
-    "from_arrays": "inputs.arrays",
+    "from_arrays": "inputs.arrays.rollouts",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problem_sets.problems",
