@@ -207,6 +207,7 @@ def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
         expect(page.locator(".tw-chooser")).to_be_hidden()
         explorer.press("j", "ArrowRight")
         page.locator(".tw-scroller").evaluate("scroller => { scroller.scrollTop = 200; }")
+        place = explorer.token(12).bounding_box()["y"] - page.locator(".tw-scroller").bounding_box()["y"]
 
         journal.add(2, rollout(2, ["early"], teachers={}))  # which shifts the open one's row
         expect(page.locator(".ytick")).to_have_text(["2", "5"])
@@ -216,7 +217,7 @@ def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
         expect(page.locator(".tw-title")).to_contain_text("Rollout 5\u2713 right")
         explorer.settle()
         assert (explorer.selected(), explorer.card()[1][-1]) == (0, "\u22122.000 lowers")
-        assert page.locator(".tw-scroller").evaluate("scroller => scroller.scrollTop") == 200
+        assert explorer.token(12).bounding_box()["y"] - page.locator(".tw-scroller").bounding_box()["y"] == pytest.approx(place, abs=1)
         assert page.locator(".tw-note").count() == 0
 
         journal.add(2, score(PAIR, [0]))
