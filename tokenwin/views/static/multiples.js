@@ -53,7 +53,7 @@ export class Multiples {
       const box = element(
         "div",
         "tw-multiple",
-        Object.assign(element("div", "tw-name tw-clipped", curve.label), { title: curve.label }),
+        Object.assign(element("div", "tw-name tw-clipped", curve.label), { title: `${curve.label} (${curve.unit})` }),
         figure,
         element("div", "tw-ticks", ...[high, low].map((end) => element("span", "", significant(end, 2)))),
         element("div", "tw-chart", svg, cursor),
@@ -125,16 +125,19 @@ export class Multiples {
       if (at >= 0) chart.cursor.style.left = `${100 * this.shareOf(this.steps[at].step)}%`;
       chart.at.textContent = hovered === null ? "" : `step ${number(hovered)}`;
       const unknown = at < 0 ? "" : this.steps[at].points ? "unknown" : "…";
-      const interval =
-        point?.low == null || point.high == null
-          ? " no interval"
-          : ` ${significant(point.low)} to ${significant(point.high)}`;
       chart.figure.replaceChildren(
-        ...(isKnown(point) ? [element("b", "", significant(point.value)), interval] : [unknown]),
+        ...(isKnown(point) ? [element("b", "", significant(point.value)), intervalOf(point)] : [unknown]),
       );
       chart.figure.title = chart.figure.textContent ?? "";
     }
   }
+}
+
+/** A wide one needs fewer digits, and room is short. @param {Point} point */
+function intervalOf({ low, high }) {
+  if (low === null || high === null) return " no interval";
+  const digits = high - low > 0.2 * Math.max(Math.abs(low), Math.abs(high)) ? 2 : 3;
+  return ` ${significant(low, digits)} to ${significant(high, digits)}`;
 }
 
 /** @param {number[]} steps at least one @param {number} wanted */
@@ -164,5 +167,5 @@ function rangeOf(points) {
   // Two digits must tell the ends apart.
   const unit = 10 ** (Math.floor(Math.log10(Math.max(Math.abs(low), Math.abs(high)) || 10)) - 1);
   const [bottom, top] = [Math.floor(low / unit + 1e-9), Math.ceil(high / unit - 1e-9)];
-  return top > bottom ? [bottom * unit, top * unit] : [(bottom - 1) * unit, (top + 1) * unit];
+  return top > bottom ? [bottom * unit, top * unit] : [low ? (bottom - 1) * unit : 0, (top + 1) * unit];
 }

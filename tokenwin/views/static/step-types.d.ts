@@ -19,6 +19,7 @@ interface Shown {
 interface Curve {
   name: string;
   label: string;
+  unit: string;
   ofPair: boolean;
 }
 

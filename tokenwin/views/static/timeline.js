@@ -42,6 +42,11 @@ export class Timeline {
     this.caption = element("span", "tw-muted tw-caption");
     this.leave = button("Back to the step", "Show this step's rollouts again (f)", () => this.keys.f());
     this.across = button("Across steps", "Follow this problem through training (f)", () => this.keys.f());
+    this.fold = button("Curves", "Show or hide the curves", () => {
+      this.fold.ariaPressed = String(this.fold.ariaPressed !== "true");
+      this.show(app.view);
+    });
+    this.fold.ariaPressed = "true";
     this.chooser = element(
       "span",
       "tw-chooser",
@@ -51,6 +56,7 @@ export class Timeline {
       this.latest,
       this.stepless,
       this.leave,
+      this.fold,
     );
     this.status = Object.assign(element("span", "tw-following"), { role: "status", hidden: true });
     this.pane = element(
@@ -164,7 +170,8 @@ export class Timeline {
     const marked = problem >= 0 && view.step >= 0 ? view.step : step;
     this.multiples.mark(marked);
     const stepped = this.steps.length > 0 || step >= 0;
-    this.chooser.hidden = this.multiples.box.hidden = !stepped;
+    this.chooser.hidden = !stepped;
+    this.multiples.box.hidden = !stepped || this.fold.ariaPressed !== "true";
     this.across.hidden = !stepped || problem >= 0;
     this.leave.hidden = problem < 0;
     if (this.field !== document.activeElement) this.field.value = marked >= 0 ? String(marked) : "";
