@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tokenwin.analysis.vocabulary import pushed_tokens
     from tokenwin.analysis.weights import advantage_weights
     from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
-    from tokenwin.inputs.arrays import from_arrays
+    from tokenwin.inputs.arrays.rollouts import from_arrays
     from tokenwin.inputs.load import load
     from tokenwin.inputs.problem_sets.problems import load_problems
     from tokenwin.inputs.sample import sample
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
     from tokenwin.scoring.session import Session, connect, score
+    from tokenwin.training.logger import Logger
     from tokenwin.views.charts import (
         breakdown_chart,
         compare_chart,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Logger",
     "Loss",
     "Problem",
     "Run",
@@ -79,6 +81,7 @@ __all__ = [
 # Each name is imported on first use, so that `tokenwin --help` and `plot` load only what they need.
 _MODULES = {
     "InputError": "errors",
+    "Logger": "training.logger",
     "Loss": "run.loss",
     "Problem": "run.problem",
     "Run": "run.run",
@@ -97,7 +100,7 @@ _MODULES = {
     "delta_chart": "views.charts",
     "explore": "views.explorer",
     "findings": "analysis.findings",
-    "from_arrays": "inputs.arrays",
+    "from_arrays": "inputs.arrays.rollouts",
     "heatmap": "views.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problem_sets.problems",
