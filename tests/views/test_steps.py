@@ -5,6 +5,7 @@ import json
 import struct
 import threading
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,13 +24,14 @@ from tokenwin.run.records import PROBLEM_NAME
 from tokenwin.run.step_files import StepFile
 from tokenwin.run.stored import StoredRollout
 from tokenwin.views.explorer import Explorer
+from tokenwin.views.live import Live
 from tokenwin.views.server import Server
 
 MARKUP = "<img src=x onerror=alert(1)>_logprob"
 
 
 def of_step(step, first=0, length=4):
-    """Problems 0 to 2. A rollout's deltas are all -(step / 100 + problem), and its reward is step + problem."""
+    """Problems 0 to 2. Every delta is -(step / 100 + problem), and the reward is step + problem."""
     return [
         with_deltas(
             first + problem,
@@ -217,7 +219,9 @@ def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
         expect(page.locator(".tw-title")).to_contain_text("Rollout 5\u2713 right")
         explorer.settle()
         assert (explorer.selected(), explorer.card()[1][-1]) == (0, "\u22122.000 lowers")
-        assert explorer.token(12).bounding_box()["y"] - page.locator(".tw-scroller").bounding_box()["y"] == pytest.approx(place, abs=1)
+        assert explorer.token(12).bounding_box()["y"] - page.locator(".tw-scroller").bounding_box()[
+            "y"
+        ] == pytest.approx(place, abs=1)
         assert page.locator(".tw-note").count() == 0
 
         journal.add(2, score(PAIR, [0]))
@@ -287,11 +291,42 @@ def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, m
     assert explorer.rows() == [0, 1, 2]
 
 
+def test_a_planted_breakdown_is_marked_and_its_button_opens_that_step(opened, page):
+    random = np.random.default_rng(0)
+    records = [
+        rollout(8 * step + i, student=[-1] * int(random.integers(8, 12) * (1 if step < 20 else 4)), step=step)
+        for step in range(30)
+        for i in range(8)
+    ]
+    explorer = opened(run(*records))
+    expect(page.locator("[data-curve=length] .tw-onset")).to_have_count(1)
+    page.locator(".tw-breakdowns button", has_text="Length").click()
+    explorer.settle()
+    assert explorer.rows() == list(range(160, 168))
+
+
 def test_rollouts_without_a_step_can_be_opened_too(opened, page):
     explorer = opened(run(*of_step(0), *of_step(1, 3), with_deltas(6, [1])))
     page.get_by_text("1 without a step").click()
     explorer.settle()
     assert explorer.rows() == [6]
+
+
+def test_a_live_pages_work_goes_to_the_rollout_of_the_step_that_it_shows():
+    shown, asked = trained(0, 10), []
+    session = SimpleNamespace(runner=SimpleNamespace(status=None, cancel=lambda: None))
+    session.branch = lambda alone, rollout, **_: asked.append(rollout) or alone
+    live = Live(shown, session)
+    explorer = Explorer(shown, title="", n_bins=4, align=None, tie=0.05, notes=[], live=live)
+    work = {"type": "continue", "row": 0, "position": 1, "samples": 1}
+    explorer.answer({"rollouts": [[4, 4]], "question": work})
+    live.close()
+    assert asked == [4]
+    assert decoded(explorer.answer({"type": "opening", "step": 0}))["manifest"]["rollouts"]["rollout"] == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_the_widget_opens_on_the_latest_step():

@@ -18,10 +18,12 @@ from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views import branches, payload, trainer_values
+from tokenwin.views.breakdowns import Breakdowns
 from tokenwin.views.live import LIMITS, Live, Request, Session, Work
 from tokenwin.views.questions import (
     About,
     BranchesQuestion,
+    BreakdownsQuestion,
     ContinuationQuestion,
     GridQuestion,
     NewsQuestion,
@@ -62,6 +64,7 @@ class Explorer:
         self._run, self._live, self._notes = run, live, notes
         self.title, self.tie = title, check_tie(tie)
         self._timeline = Timeline(run, follower) if follower or has_steps(run.contents) else None
+        self._breakdowns = Breakdowns()
         self._axis = axis_of(run, n_bins, align)
         self._view: dict[str, Any] = {
             "bins": n_bins,
@@ -107,6 +110,7 @@ class Explorer:
                 view = view | _window_view(axis)
         elif timeline:
             steps = {"news": timeline.news(0, None, math.inf), "following": False}
+            steps["marks"] = self._breakdowns.of(self.run).marks
         metric = payload.metrics_of(run)[0]
         first = GridQuestion(0, -1, metric, 0, None, axis.align, axis.lo, axis.hi, axis.bins)  # type: ignore[arg-type]
         outlines = [payload.PairOutline(*pair) for pair in run.contents.pairs]
@@ -149,6 +153,8 @@ class Explorer:
                 if timeline is None:
                     raise InputError("This run has no steps, and is not followed")
                 return pack(timeline.news(question.since, question.shown), mostly_text=True)
+            if isinstance(question, BreakdownsQuestion):
+                return pack(self._breakdowns.of(self.run), mostly_text=True)
             if isinstance(question, Request):
                 if self._live is None:
                     raise InputError("This explorer has no models to ask")

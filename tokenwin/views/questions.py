@@ -54,6 +54,10 @@ class NewsQuestion(msgspec.Struct, tag="news"):
     shown: Shown | None = None
 
 
+class BreakdownsQuestion(msgspec.Struct, tag="breakdowns"):
+    pass
+
+
 class About(msgspec.Struct):
     """The page of a run with steps holds only some rollouts, so each question says which its rows count."""
 
@@ -70,5 +74,6 @@ Question = (
     | ContinuationQuestion
     | OpeningQuestion
     | NewsQuestion
+    | BreakdownsQuestion
     | Request
 )

@@ -107,7 +107,9 @@ class Timeline:
                 "steps": steps,
                 "serial": steps[0].serial if steps else since,
                 "pending": len(self._pending),
-                "curves": [{"name": c.name, "label": c.label, "unit": c.unit, "ofPair": c.of_pair} for c in CURVES],
+                "curves": [
+                    {"name": c.name, "label": c.label, "unit": c.unit, "ofPair": c.of_pair} for c in CURVES
+                ],
                 "version": self._version,
                 "changed": shown is not None and self._has_changed(shown),
                 "trouble": trouble,

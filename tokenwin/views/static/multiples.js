@@ -30,8 +30,8 @@ export class Multiples {
     });
   }
 
-  /** @param {Step[]} steps in order @param {Curve[]} curves @param {Named | undefined} pair @param {Named | undefined} versus */
-  draw(steps, curves, pair, versus) {
+  /** @param {Step[]} steps in order @param {Curve[]} curves @param {Named | undefined} pair @param {Named | undefined} versus @param {Mark[]} marks */
+  draw(steps, curves, pair, versus, marks) {
     this.steps = steps;
     this.charts = [];
     const boxes = curves.flatMap((curve) => {
@@ -44,6 +44,11 @@ export class Multiples {
         "svg",
         { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" },
         ...(low < 0 && high > 0 ? [shape("path", { class: "tw-zero", d: `M0 ${y(0)}H${SIZE}` })] : []),
+        ...marks
+          .filter((mark) => mark.curve === curve.name)
+          .map(({ step }) =>
+            shape("path", { class: "tw-onset", d: `M${SIZE * this.shareOf(step)} 0V${SIZE}` }),
+          ),
         shape("g", { class: "tw-second" }, ...this.paths(others, y)),
         shape("g", {}, ...this.paths(points, y)),
       );
@@ -53,7 +58,9 @@ export class Multiples {
       const box = element(
         "div",
         "tw-multiple",
-        Object.assign(element("div", "tw-name tw-clipped", curve.label), { title: `${curve.label} (${curve.unit})` }),
+        Object.assign(element("div", "tw-name tw-clipped", curve.label), {
+          title: `${curve.label} (${curve.unit})`,
+        }),
         figure,
         element("div", "tw-ticks", ...[high, low].map((end) => element("span", "", significant(end, 2)))),
         element("div", "tw-chart", svg, cursor),

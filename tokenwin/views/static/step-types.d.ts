@@ -1,4 +1,4 @@
-// The shapes that views/timeline.py sends.
+// The shapes that views/timeline.py and views/breakdowns.py send.
 
 interface Manifest {
   timeline: {
@@ -6,6 +6,7 @@ interface Manifest {
     shown?: Shown; // from Python, whose manifest holds only those rollouts
     stamps?: number[]; // per row: changes when that rollout does
     news?: News; // in a file, whose manifest holds all the rollouts that it has
+    marks?: Mark[]; // likewise
   } | null;
 }
 
@@ -30,6 +31,16 @@ interface Point {
   value: number | null;
   low: number | null;
   high: number | null;
+}
+
+/** The start of a breakdown. */
+interface Mark {
+  curve: string;
+  teacher: string | null;
+  context: string | null;
+  step: number;
+  says: string;
+  text: string;
 }
 
 interface Step {

@@ -1,5 +1,6 @@
 // A run's training steps: choosing a step or a problem, and following a run that is still being written.
 
+import { describeArrivals } from "./arrivals.js";
 import { button, count, element, number, visible } from "./dom.js";
 import { Multiples, nearest } from "./multiples.js";
 import { LATEST, NO_STEP, stepOfRow, stepShown } from "./rows.js";
@@ -22,6 +23,10 @@ export class Timeline {
     this.serial = 0; // these three are as in the latest news
     this.version = 0;
     this.pending = 0;
+    /** @type {Mark[]} */
+    this.marks = this.told.marks ?? [];
+    this.searched = 0; // the version that those are of
+    this.searching = false;
     this.timer = 0;
     this.closed = false;
     this.drawn = "";
@@ -58,12 +63,14 @@ export class Timeline {
       this.leave,
       this.fold,
     );
+    this.breakdowns = element("div", "tw-breakdowns");
     this.status = Object.assign(element("span", "tw-following"), { role: "status", hidden: true });
     this.pane = element(
       "div",
       "tw-steps",
       element("div", "tw-bar", this.chooser, this.caption, this.status),
       this.multiples.box,
+      this.breakdowns,
     );
     app.reader.buttons.prepend(this.across);
     this.keys = {
@@ -163,9 +170,16 @@ export class Timeline {
     const pairs = [manifest.pairs[view.pair], manifest.pairs[view.versus]];
     const wanted = JSON.stringify([
       this.serial,
+      this.marks,
       ...pairs.map((pair) => pair && [pair.teacher, pair.context]),
     ]);
-    if (wanted !== this.drawn) this.multiples.draw(this.steps, this.curves, pairs[0], pairs[1]);
+    const marks = this.marks.filter(
+      ({ step, teacher, context }) =>
+        this.known.has(step) &&
+        (teacher === null || (teacher === pairs[0]?.teacher && context === pairs[0].context)),
+    );
+    if (wanted !== this.drawn) this.multiples.draw(this.steps, this.curves, pairs[0], pairs[1], marks);
+    this.list(marks);
     this.drawn = wanted;
     const marked = problem >= 0 && view.step >= 0 ? view.step : step;
     this.multiples.mark(marked);
@@ -181,6 +195,30 @@ export class Timeline {
     this.stepless.textContent = `${number(stepless)} without a step`;
     this.stepless.ariaPressed = String(step === NO_STEP && problem < 0);
     this.caption.textContent = stepped ? this.describe(view, problem) : "";
+  }
+
+  /** A button for each breakdown. One that is there already stays, with the focus. @param {Mark[]} marks */
+  list(marks) {
+    const labels = marks.map(({ says, step }) => `${says} at step ${number(step)}`);
+    const listed = () => /** @type {HTMLElement[]} */ ([...this.breakdowns.children]);
+    if (String(labels) !== String(listed().map((made) => made.textContent)))
+      this.breakdowns.replaceChildren(
+        ...marks.map(({ step }, i) => button(labels[i], labels[i], () => this.choose(step))),
+      );
+    listed().forEach((made, i) => (made.title = visible(marks[i].text)));
+  }
+
+  /** Beside the polling, which must not wait for a search through every step. */
+  async seekBreakdowns() {
+    if (this.searching || this.searched === this.version || this.pending || this.steps.length < 2) return;
+    const { version } = this;
+    this.searching = true;
+    const found = await this.app.source.ask?.({ type: "breakdowns" }).catch(() => null); // the polling says why
+    this.searching = false;
+    if (!found || this.closed) return;
+    this.marks = found.marks;
+    if (found.current) this.searched = version;
+    this.show(this.app.view);
   }
 
   /** @param {View} view @param {number} problem */
@@ -214,7 +252,8 @@ export class Timeline {
       clearTimeout(silence);
       if (this.closed) return;
       const began = performance.now();
-      const arrived = this.version ? this.describeArrivals(news) : "";
+      const arrived =
+        this.version && this.version !== news.version ? describeArrivals(news.steps, this.known) : "";
       if (arrived) this.arrived = `${arrived} at ${new Date().toLocaleTimeString()}.`;
       if (news.changed) this.outdated = shown;
       this.take(news);
@@ -223,6 +262,7 @@ export class Timeline {
       this.say(said, this.trouble ? "lost" : "well");
       if (this.holds(app.view)) this.show(app.view);
       else await app.change({});
+      this.seekBreakdowns();
       if (!following && !news.pending) return;
       wait = news.pending ? 0 : Math.max(POLL_MS, REST * (performance.now() - began));
     } catch (error) {
@@ -242,29 +282,6 @@ export class Timeline {
       else this.known.delete(step.step);
     if (news.steps.length)
       this.steps = [...this.known.values()].filter(({ step }) => step >= 0).sort((a, b) => a.step - b.step);
-  }
-
-  /** Before they are taken in. @param {News} news */
-  describeArrivals({ steps, version }) {
-    if (version === this.version) return "";
-    const before = (/** @type {Step} */ { step }) => this.known.get(step)?.rollouts ?? 0;
-    const named = (/** @type {Step[]} */ some, /** @type {string} */ verb) => {
-      const numbers = some.map(({ step }) => step).sort((a, b) => a - b);
-      const [first, last] = [numbers[0], numbers[numbers.length - 1]].map(number);
-      return some.length > 0 && `${some.length > 1 ? `steps ${first} to ${last}` : `step ${first}`} ${verb}`;
-    };
-    const fresh = steps.filter((step) => step.step >= 0 && step.rollouts && !before(step));
-    const gone = steps.filter((step) => step.step >= 0 && !step.rollouts && before(step));
-    const more = steps
-      .filter((step) => step.rollouts && !fresh.includes(step))
-      .reduce((sum, step) => sum + step.rollouts - before(step), 0);
-    const said = [
-      named(gone, "withdrawn"),
-      named(fresh, "arrived"),
-      more > 0 && `${count(more, "more rollout")} arrived`,
-    ].filter(Boolean);
-    const whole = said.join(", ") || "rollouts were updated";
-    return whole[0].toUpperCase() + whole.slice(1);
   }
 
   /** @param {string} words @param {"well" | "lost"} state */
