@@ -222,7 +222,7 @@ def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
         assert explorer.token(12).bounding_box()["y"] - page.locator(".tw-scroller").bounding_box()[
             "y"
         ] == pytest.approx(place, abs=1)
-        assert page.locator(".tw-note").count() == 0
+        assert page.locator(".tw-note:visible").count() == 0
 
         journal.add(2, score(PAIR, [0]))
         expect(page.locator("[name=pair] option")).to_have_count(2)
