@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.measure import TOKENWIN, Results, cost_of, data_folder, peak_megabytes, start
 
-SHORT, TENTH, LONG, ADDED = 10, 100, 1000, 11
+SHORT, TENTH, LONG, ADDED = 10, 100, 1000, 21
 _QUIET_SECONDS = 2.5  # after a change, the folder is listed at each look for this long
 
 
