@@ -153,3 +153,15 @@ def test_runs_given_no_problems_share_none():
     run = tw.from_arrays(IDS, STUDENT, TEACHER)
     with pytest.warns(tw.TokenwinWarning, match="share no problem"):
         tw.compare([run, run])
+
+
+def test_a_real_sized_vocabulary_gives_the_true_top_tokens():
+    logits = RNG.normal(0, 3, (9, 50_021)).astype(np.float32)
+    logits[0, -5:] += 30  # the best may be the very last ids, or all be neighbours
+    logits[1, 300:330] += 30
+    run = tw.from_arrays(np.arange(9), torch.tensor(logits), torch.tensor(logits))
+    top = run.top_tokens().dropna(subset="student_rank").sort_values(["position", "student_rank"])
+    assert_array_equal(top.token_id, np.argsort(-logits)[:, :20].ravel())
+    exact = log_softmax(logits.astype(float), -1)
+    assert_allclose(run.tokens().student_logprob, exact.diagonal(), atol=1e-5)
+    assert_allclose(run.tokens().student_entropy, entr(np.exp(exact)).sum(-1), atol=1e-5)

@@ -11,7 +11,8 @@ from tokenwin.text.arrays import Floats, Ints, Mask
 _VALUES_PER_BLOCK = 1 << 20  # a response's logits may be gigabytes, so they are never copied whole
 _VALUES_PER_CPU_BLOCK = 1 << 19  # torch's two copies of it stay in the processor's cache
 _VALUES_PER_GPU_BLOCK = 1 << 24
-_NEGLIGIBLE = -80  # nats below the best token. Lower, float32's exp is denormal and slow
+_STRETCH = 128  # tokens of the vocabulary
+_NEGLIGIBLE = -60  # nats below the best token. Lower, float32's exp is denormal and slow
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,22 @@ def _from_device(values: Any) -> Floats:
     return np.array(values.cpu().double().numpy())
 
 
+def _top(rows: Any, k: int) -> Any:
+    """As `topk`, which is slow on long rows. The best k lie in the k stretches with the highest maxima."""
+    import torch
+
+    n_stretches = rows.shape[1] // _STRETCH
+    if n_stretches < 8 * k:
+        return rows.topk(k)
+    end = n_stretches * _STRETCH
+    stretches = rows[:, :end].unflatten(1, (n_stretches, _STRETCH)).amax(2).topk(k).indices
+    inside = stretches[:, :, None] * _STRETCH + torch.arange(_STRETCH, device=rows.device)
+    beyond = torch.arange(end, rows.shape[1], device=rows.device).expand(len(rows), -1)
+    candidates = torch.cat([inside.flatten(1), beyond], 1)
+    best, places = rows.gather(1, candidates).topk(k)
+    return best, candidates.gather(1, places)
+
+
 def _summed_by_torch(logits: Logits, k: int) -> _Sums:
     """On the logits' device, which is waited for only at the end."""
     import torch
@@ -60,11 +77,14 @@ def _summed_by_torch(logits: Logits, k: int) -> _Sums:
     precision = torch.promote_types(rows.dtype, torch.float32)
     for block in logits.blocks(_VALUES_PER_CPU_BLOCK if rows.device.type == "cpu" else _VALUES_PER_GPU_BLOCK):
         shifted = rows[block].to(precision, copy=True)
-        best, ids = shifted.topk(k)
-        weights = shifted.sub_(best[:, :1]).clamp_(min=_NEGLIGIBLE).exp()
-        blocks.append((ids, best, weights.sum(1), shifted.mul_(weights).sum(1)))
+        best, ids = _top(shifted, k)
+        weights = shifted.sub_(best[:, :1]).clamp_(min=_NEGLIGIBLE).softmax(1)  # quicker than exp
+        blocks.append(
+            (ids, best, weights.gather(1, ids[:, :1])[:, 0], weights.sum(1), shifted.mul_(weights).sum(1))
+        )
     ids, *values = map(torch.cat, zip(*blocks, strict=True))
-    return _Sums(ids.cpu().numpy(), *map(_from_device, values))
+    best, highest, total, weighted = map(_from_device, values)
+    return _Sums(ids.cpu().numpy(), best, total / highest, weighted / highest)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a mask may be the lowest float64, and padding anything
