@@ -1,4 +1,4 @@
-"""How long `Logger.add` holds up a training loop: `python -m benchmarks.logger [DEVICE]`, on random logits."""
+"""How long `Logger.add` holds up a training loop, on random logits. An argument names the device."""
 
 import statistics
 import sys
