@@ -21,6 +21,8 @@ FUNCTIONS = {
     "compare": "runs, tie=0.05, *, include_misaligned=False",
     "compare_chart": "comparison, metric='accuracy'",
     "contrast_chart": "run",
+    "curves": "run",
+    "curves_chart": "run, curve='kl'",
     "delta_chart": "run, tie=0.05",
     "explore": "run, n_bins=200, *, align=None, tie=0.05, session=None",
     "findings": "run, tie=0.05, *, include_misaligned=False",

@@ -20,12 +20,12 @@ def long_run():
 @pytest.mark.parametrize(
     ("how", "name", "words"),
     [
-        ("long", "length_blew_up", ["More common now: ' Wait'", "The delta on the stop token went from"]),
-        ("short", "length_collapsed", ["More common now: '<eos>'"]),
-        ("sure", "entropy_collapsed", ["It fell most at ' Wait'"]),
+        ("long", "length_blew_up", ["More common now: '·Wait'", "The delta on the stop token went from"]),
+        ("short", "length_collapsed", ["to 8 in steps 32 to 39."]),
+        ("sure", "entropy_collapsed", ["It fell most at '·Wait'"]),
         ("loop", "repetition_rose", ["The commonest repeat is ' so x is x'", "from 0% of tokens"]),
         ("caught up", "signal_vanished", ["the mean size of the delta went from 0.3"]),
-        ("stale", "sampler_gap_opened", ["It rose most at ' Wait'"]),
+        ("stale", "sampler_gap_opened", ["It rose most at '·Wait'"]),
         ("wrong", "reward_fell", ["to 0 in steps 32 to 39"]),
     ],
 )
@@ -37,6 +37,7 @@ def test_a_breakdown_is_named_and_dated_with_its_tokens(how, name, words):
     assert [word for word in words if word not in change.text] == []
     record, position = run.contents.entry(change.examples[0]["rollout"]), change.examples[0]["position"]
     assert record.step >= 24
+    assert ("common now" in change.text) == (how == "long")  # no other changes which tokens are sampled
     if how == "loop":
         assert set(record.ids[position : position + 15]) == set(LOOP)
     elif how in ("stale", "sure"):
@@ -58,7 +59,7 @@ def test_a_rising_reward_is_said_and_is_no_breakdown():
     training = Training(training_run(lambda step: "wrong" * (step < 15), problems=24, tokens=8))
     assert training.changes == []
     assert training.remarks[-1].startswith(
-        "Between steps 0 to 3 and steps 36 to 39, the reward rose from 0 to"
+        "Between steps 0 to 9 and steps 30 to 39, the reward rose from 0 to"
     )
 
 
@@ -77,7 +78,7 @@ def test_what_is_not_in_the_run_is_not_called_sound():
 def test_a_gap_from_the_start_is_found(settings):
     (change,) = Training(training_run("stale", 0, range(3), **settings)).changes
     assert (change.kind.name, change.step) == ("sampler_gap", 0)
-    assert "Most of it is at ' Wait'" in change.text
+    assert "Most of it is at '·Wait'" in change.text
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.6}])

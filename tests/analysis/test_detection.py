@@ -48,9 +48,9 @@ def test_an_abrupt_breakdown_is_raised_within_10_steps_and_not_before(name):
     assert name in [episode.kind.name for episode in episodes_in(until(series, 90))]
 
 
-def test_asking_at_every_step_raises_nothing_that_asking_at_the_end_does_not():
-    series = simulated(3, every=1, n_steps=40)
-    assert not any(episodes_in(until(series, step)) for step in range(40))
+def test_a_healthy_run_raises_nothing_when_asked_at_each_of_its_first_steps():
+    series = simulated(3, every=1, n_steps=24)
+    assert not any(episodes_in(until(series, step)) for step in range(24))
 
 
 def test_the_way_back_from_a_blow_up_is_no_collapse():

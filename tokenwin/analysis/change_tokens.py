@@ -11,7 +11,7 @@ from scipy import special
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.curves import Span
-from tokenwin.analysis.vocabulary import MIN_COUNT, excerpt
+from tokenwin.analysis.vocabulary import MIN_COUNT, excerpt, quoted
 from tokenwin.run.contents import Contents
 from tokenwin.run.optional import stored_or_nan
 from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
@@ -19,6 +19,7 @@ from tokenwin.run.repeats import REPEAT_TOKENS
 from tokenwin.run.rollout_sums import sampler_gaps
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats, Mask
+from tokenwin.text.segments import STOP
 
 _MOST_TOKENS = 1 << 19
 _NAMED, _EXAMPLES, _PHRASE = 3, 3, 60
@@ -75,7 +76,8 @@ class Sample:
             {
                 "text": batch.texts.dictionary.to_pylist(),
                 "share": share,
-                "variance": np.maximum(squares, counts) / max(len(at), 1) ** 2,
+                "variance": np.maximum(squares, 0) / max(len(at), 1) ** 2,
+                "stops": np.bincount(piece[batch.segment[at] == STOP], minlength=size),
                 "n": n,
                 "mean": np.bincount(piece[known], self.values[at][known], size) / np.maximum(n, 1),
             }
@@ -96,11 +98,11 @@ def what_tokens_show(before: Sample | None, after: Sample, curve: str, sign: int
         yield f"The commonest repeat is {phrase!r}."
     elif before is None:
         most = (after.tally["mean"] * after.tally["n"])[after.tally["n"] >= MIN_COUNT].nlargest(_NAMED)
-        if named := [f"{text!r} ({after.tally['mean'][text]:.2g})" for text in most.index]:
+        if named := [f"{quoted(text)} ({after.tally['mean'][text]:.2g})" for text in most.index]:
             yield f"Most of it is at {', '.join(named)}."
     elif curve != "repetition" and len(moved := _moved(before, after, sign)):
         named = [
-            f"{text!r} ({was:.2g} to {now:.2g})"
+            f"{quoted(text)} ({was:.2g} to {now:.2g})"
             for text, (was, now) in zip(moved.index, moved.values, strict=True)
         ]
         yield f"It {'rose' if sign > 0 else 'fell'} most at {', '.join(named)}."
@@ -108,7 +110,7 @@ def what_tokens_show(before: Sample | None, after: Sample, curve: str, sign: int
         assert before
         if len(shares := _shifted(before, after, direction)):
             named = [
-                f"{text!r} ({was:.2%} to {now:.2%})"
+                f"{quoted(text)} ({was:.2%} to {now:.2%})"
                 for text, (was, now) in zip(shares.index, shares.values, strict=True)
             ]
             yield f"{word} common now: {', '.join(named)}."
@@ -168,8 +170,11 @@ def _shifted(before: Sample, after: Sample, direction: int) -> pd.DataFrame:
     """The texts whose share of tokens has doubled or halved, clear of chance over the whole vocabulary."""
     both = before.tally.join(after.tally.add_suffix("_now"), how="outer").fillna(0)
     change, shares = direction * (both["share_now"] - both["share"]), both[["share", "share_now"]]
-    margin = -special.ndtri(0.005 / max(len(both), 1)) * np.sqrt(both["variance"] + both["variance_now"])
-    clear = (change > margin) & (change > shares.min(axis=1))
+    # At least that of independent tokens, or a rare one would stand out by its absence.
+    least = shares.max(axis=1) * sum(1 / max(sample.batch.kept.sum(), 1) for sample in (before, after))
+    error = np.sqrt(np.maximum(both["variance"] + both["variance_now"], least))
+    clear = (change > -special.ndtri(0.005 / max(len(both), 1)) * error) & (change > shares.min(axis=1))
+    clear &= both["stops"] + both["stops_now"] == 0  # whose share only tells the length again
     return shares.loc[change[clear].nlargest(_NAMED).index]
 
 

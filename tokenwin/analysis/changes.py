@@ -189,7 +189,7 @@ class Training:
             yield f"Cannot tell for {_listed(names, 'and')}: too noisy. Log more problems or steps."
 
     def _drifts(self) -> Iterator[str]:
-        size = min(max(len(self._steps) // 10, 3), _ENDS, len(self._steps) // 2)
+        size = min(max(len(self._steps) // 4, 3), _ENDS, len(self._steps) // 2)
         first, latest = Span(self._steps[0], self._steps[size - 1]), Span(self._steps[-size], self._steps[-1])
         broken = {change.kind.curve for change in self.changes if change.over_by is None}
         tried, parts = [one for one in self._tested if one.curve in _DRIFTING and one.curve not in broken], []

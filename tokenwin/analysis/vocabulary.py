@@ -117,3 +117,8 @@ def excerpt(record: Rollout, position: int, length: int = 1) -> str:
     texts, end = token_texts(record.data, record.byte_len), position + length
     parts = (texts[max(position - _AROUND, 0) : position], texts[position:end], texts[end : end + _AROUND])
     return "{}\u27e6{}\u27e7{}".format(*("".join(part.to_pylist()) for part in parts))
+
+
+def quoted(token: object) -> str:
+    """With its spaces as dots, so that no line breaks inside it."""
+    return repr(token).replace(" ", "\u00b7")

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
+from tokenwin.analysis.vocabulary import quoted
 from tokenwin.errors import count
 from tokenwin.text.literal import literal
 from tokenwin.views import comparison_wording, wording
@@ -40,7 +41,7 @@ def print_report(report: Report, title: str) -> None:
         rows = report.pushed_tokens
         rows = rows[(rows["teacher"] == pair.teacher) & (rows["context"] == pair.context)]
         sides = (
-            f"{verb} {' '.join(map(_quoted, texts[:5]))}"
+            f"{verb} {' '.join(map(quoted, texts[:5]))}"
             for verb, side in (("raises", "raised"), ("lowers", "lowered"))
             if (texts := rows[rows["direction"] == side]["text"].tolist())
         )
@@ -89,11 +90,6 @@ def print_comparison(table: pd.DataFrame, trainings: dict[str, Training]) -> Non
         _print_table(console, cells)
     for note in comparison_wording.notes(table):
         _say(console, note)
-
-
-def _quoted(token: str) -> str:
-    """With its spaces as dots, so that no line breaks inside it."""
-    return repr(token).replace(" ", "\u00b7")
 
 
 def _console() -> Console:
