@@ -175,7 +175,7 @@ def _shifted(before: Sample, after: Sample, direction: int) -> pd.DataFrame:
     error = np.sqrt(np.maximum(both["variance"] + both["variance_now"], least))
     clear = (change > -special.ndtri(0.005 / max(len(both), 1)) * error) & (change > shares.min(axis=1))
     clear &= both["stops"] + both["stops_now"] == 0  # whose share only tells the length again
-    return shares.loc[change[clear].nlargest(_NAMED).index]
+    return shares.reindex(change[clear].nlargest(_NAMED).index)
 
 
 def _commonest_repeat(sample: Sample) -> str | None:

@@ -169,8 +169,8 @@ def _stretches(run: Run) -> dict[str, Run]:
     steps, spans = list(run.contents.by_step), []
     width = max(len(steps) // (2 * _STRETCHES), 1)
     for start in np.linspace(0, len(steps) - width, _STRETCHES).round().astype(int):
-        own = steps[start : start + width]
-        own = enough_of(run.contents, own[::-1] if start else own, _ROLLOUTS_A_STRETCH)
+        near = steps[start : start + width]
+        own = enough_of(run.contents, near[::-1] if start else near, _ROLLOUTS_A_STRETCH)
         spans.append(Span(min(own), max(own)))
     return {str(span): Run(within(run.contents, span)) for span in spans}
 

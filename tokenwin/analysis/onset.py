@@ -44,7 +44,8 @@ def _weights(steps: Ints, y: Floats, starts: Any, log_sign: int) -> Floats:
         for shapes in (ramps, curved):
             fits.append(_log_likelihoods(shapes, t, y) - np.log(length) / 2)  # a shorter ramp is likelier
     weights: Floats = np.exp(np.array(fits) - np.max(fits)).sum((0, 1))
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 def _log_likelihoods(shapes: Any, t: Any, y: Floats) -> Any:

@@ -58,8 +58,9 @@ def sums_of(entry: Entry, contents: Contents) -> Sums:
     counted[contents.span(record)] = True
     counted &= record.segment != TOOL
     ids = token_numbers(record)
+    repeats = np.full(record.n_tokens, np.nan) if ids is None else repeated(ids)[0]
     own = StudentSums(
-        *((0, 0) if ids is None else _summed(repeated(ids)[0], counted)),
+        *_summed(repeats, counted),
         *_summed(record.logprob(STUDENT_PAIR), counted),
         *_summed(stored_or_nan(record, "student_entropy", STUDENT_PAIR), counted),
         *_summed(np.abs(sampler_gaps(record)), counted),
