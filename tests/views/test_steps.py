@@ -14,6 +14,7 @@ from scipy import stats
 
 import tokenwin as tw
 from tests.builders import PAIR, rollout, run, score
+from tests.cli.in_process import run_command
 from tests.inputs.step_logs import take_back
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import OTHER, with_deltas
@@ -289,6 +290,15 @@ def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, m
     assert explorer.rows() == [12, 13, 14]
     explorer.press(",")
     assert explorer.rows() == [0, 1, 2]
+
+
+def test_a_long_reports_curves_are_of_every_rollout_and_not_of_those_it_cites(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenwin.views.page.MAX_ROLLOUTS_OF_STEPS", 10)
+    trained(*range(12)).save(tmp_path / "run.parquet")
+    run_command("report", str(tmp_path / "run.parquet"), "--output", str(tmp_path / "report.html"))
+    explorer = Driver(page, tmp_path / "report.html")
+    assert "that the report cites" in explorer.text(".tw .tw-note:visible")
+    assert page.locator("[data-curve=reward] .tw-line").last.get_attribute("d").count("L") == 11
 
 
 def test_a_planted_breakdown_is_marked_and_its_button_opens_that_step(opened, page):

@@ -43,19 +43,19 @@ def write_report(report: Report, title: str, path: Path) -> None:
         run.contents.index[0].rollout,
         [c.examples for c in training.changes] if training else [],
     )
-    run = training.run if training else run
-    if page.foreseen_bytes(run) > page.SLOW_BYTES:
+    run = held = training.run if training else run
+    if page.foreseen_bytes(run) > page.SLOW_BYTES or (training and len(run) > page.MAX_ROLLOUTS_OF_STEPS):
         cited = {e["rollout"] for examples in (*report.findings["examples"], *of_changes) for e in examples}
         cited |= {*report.pushed_tokens["rollout"], first}
         notes = [
             f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
             "all."
         ]
-        run = Run(run.contents.only(entry for entry in run.contents.index if entry.rollout in cited))
+        held = Run(run.contents.only(entry for entry in run.contents.index if entry.rollout in cited))
     explorer = Explorer(
         run, title=title, n_bins=200, align=None, tie=report.sums.tie, notes=notes, theme="light"
     )
-    page.write_page(explorer, path, above=_article(title, _report_parts(report)))
+    page.write_page(explorer, path, above=_article(title, _report_parts(report)), held=held)
 
 
 def write_comparison(

@@ -6,6 +6,7 @@ import { shape } from "./margins.js";
 
 const SIZE = 1000; // of a chart's own coordinates, which are stretched to fit, so that no resize redraws
 const DOTTED = 40; // up to so many steps, each has a dot
+const MOST_POINTS = 160; // of a line. More would be a blot, so neighbouring steps then share a point
 
 /** @typedef {{teacher: string, context: string}} Named */
 
@@ -76,24 +77,31 @@ export class Multiples {
   /** A line with its band. A step whose figure is unknown leaves a gap. @param {(Point | undefined)[]} points @param {(value: number) => number} y */
   paths(points, y) {
     const few = this.steps.length <= DOTTED;
-    let [line, dots, bands, upper, lower, joined] = ["", "", "", "", "", false];
+    let [line, dots, ranges, bands, upper, lower, joined] = ["", "", "", "", "", "", false];
     const endBand = () => {
       if (upper) bands += `M${upper.slice(1)}${lower}Z`;
       upper = lower = "";
     };
-    points.forEach((point, i) => {
-      if (this.steps[i].points === null) return; // not worked out yet, which is no gap
-      const x = (SIZE * this.shareOf(this.steps[i].step)).toFixed(1);
+    for (let i = 0, size = stepsPerPoint(points.length); i < points.length; i += size) {
+      const steps = this.steps.slice(i, i + size);
+      if (steps.every((step) => step.points === null)) continue; // not worked out yet, which is no gap
+      const x = (SIZE * this.shareOf(meanOf(steps.map(({ step }) => step)))).toFixed(1);
       const at = (/** @type {number} */ value) => `${x} ${y(value).toFixed(1)}`;
-      if (isKnown(point)) line += joined ? `L${at(point.value)}` : `M${at(point.value)}h0`;
-      if (isKnown(point) && few) dots += `M${at(point.value)}h0`;
-      joined = isKnown(point);
-      if (point?.low == null || point.high == null) return endBand();
-      upper += `L${at(point.high)}`;
-      lower = `L${at(point.low)}${lower}`;
-    });
+      const known = points.slice(i, i + size).filter(isKnown);
+      const values = known.map(({ value }) => value);
+      if (known.length) line += joined ? `L${at(meanOf(values))}` : `M${at(meanOf(values))}h0`;
+      if (known.length && few) dots += `M${at(values[0])}h0`;
+      // So that a mean hides no spike.
+      if (known.length > 1) ranges += `M${at(Math.min(...values))}L${at(Math.max(...values))}`;
+      joined = known.length > 0;
+      const [lows, highs] = [known.flatMap(({ low }) => low ?? []), known.flatMap(({ high }) => high ?? [])];
+      if (lows.length && highs.length) {
+        upper += `L${at(meanOf(highs))}`;
+        lower = `L${at(meanOf(lows))}${lower}`;
+      } else endBand();
+    }
     endBand();
-    return Object.entries({ band: bands, line, dots }).map(([name, d]) =>
+    return Object.entries({ band: bands, ranges, line, dots }).map(([name, d]) =>
       shape("path", { class: `tw-${name}`, d }),
     );
   }
@@ -138,6 +146,16 @@ export class Multiples {
       chart.figure.title = chart.figure.textContent ?? "";
     }
   }
+}
+
+/** @param {number} steps how many there are */
+export function stepsPerPoint(steps) {
+  return Math.ceil(steps / MOST_POINTS);
+}
+
+/** @param {number[]} values */
+function meanOf(values) {
+  return values.reduce((sum, value) => sum + value, 0) / values.length;
 }
 
 /** A wide one needs fewer digits, and room is short. @param {Point} point */

@@ -2,7 +2,7 @@
 
 import { describeArrivals } from "./arrivals.js";
 import { button, count, element, number, visible } from "./dom.js";
-import { Multiples, nearest } from "./multiples.js";
+import { Multiples, nearest, stepsPerPoint } from "./multiples.js";
 import { LATEST, NO_STEP, stepOfRow, stepShown } from "./rows.js";
 import { cached } from "./sources.js";
 import { pairName } from "./view.js";
@@ -231,9 +231,12 @@ export class Timeline {
       problem >= 0 && `Problem ${problem} at ${count(own.size, "step")}`,
       stride > 1 && `one in ${stride} of those that have it`,
       problem < 0 && all > 0 && `${count(all, "step")}, with 95% intervals`,
+      stepsPerPoint(all) > 1 && `lines average ${stepsPerPoint(all)} steps`,
       held < all && `this file holds the rollouts of ${number(held)}; plot --serve opens all`,
       view.versus >= 0 && `dashed: ${visible(pairName(manifest, view.versus))}`,
-      this.pending ? `working out ${count(this.pending, "step")}…` : problem < 0 && "click one to open it",
+      this.pending
+        ? `working out ${count(this.pending, "step")}…`
+        : problem < 0 && all > 0 && "click one to open it",
     ]
       .filter(Boolean)
       .join(" · ");
