@@ -4,6 +4,7 @@ import json
 import os
 import random
 import time
+import warnings
 from unittest import mock
 
 import pytest
@@ -196,3 +197,18 @@ def test_shards_are_followed_together_and_another_runs_shard_is_left_out(tmp_pat
     with pytest.warns(TokenwinWarning, match="differ in temperature"):
         assert follower.poll() is None
     assert follower.poll() is None
+
+
+def test_a_real_logger_is_followed_through_micro_batches_and_a_restart(tmp_path):
+    def add(log, step, token):
+        log.add(step, [[token, 5]], [[-1.0, -1.0]], [[-2.0, -2.0]], problems=[f"problem {token}"])
+        log.flush()
+        return follower.poll().run.tokens().query("position == 0")[["rollout", "step", "token_id"]]
+
+    follower = Follower(tmp_path)
+    with tw.Logger(tmp_path, every=1, strict=True) as log:
+        add(log, 0, 10), add(log, 1, 11)
+        assert add(log, 1, 12).to_numpy().tolist() == [[0, 0, 10], [1, 1, 11], [2, 1, 12]]
+    with warnings.catch_warnings(), tw.Logger(tmp_path, every=1, strict=True) as log:
+        warnings.simplefilter("ignore")
+        assert add(log, 1, 13).to_numpy().tolist() == [[0, 0, 10], [3, 1, 13]]

@@ -137,3 +137,19 @@ def test_a_rollout_that_the_log_left_ungraded_counts_once_it_is_graded(rescore):
     rows = [verl("user\nWhy?\nassistant\n") | {"score": 0.1, "acc": False}]
     run, _ = rescore([*rows, rows[0] | {"output": "Answer: 4", "score": None, "acc": None}])
     assert run.rollouts().right.tolist() == [False, True]
+
+
+def test_a_loggers_folder_is_scored_as_one_run(student, tmp_path, tiny_tokenizer):
+    prompt, response = encode(tiny_tokenizer, chat("Why?")), encode(tiny_tokenizer, "The answer" + EOS)
+    own = student.expected_logprobs(prompt, response)
+    with tw.Logger(tmp_path / "log", tokenizer=tiny_tokenizer, every=1, strict=True) as log:
+        for step in (3, 3, 4):
+            log.add(step, [response], [own], None, prompts=["Why?"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        run = tw.score(
+            student=student.url, teachers=["self"], contexts=["same_as_student"], rollouts=tmp_path / "log"
+        )
+    numbers = run.rollouts()[["rollout", "step", "problem", "sample"]].to_numpy().tolist()
+    assert numbers == [[0, 3, 0, 0], [1, 3, 0, 1], [2, 4, 0, 0]]
+    np.testing.assert_allclose(run.tokens().teacher_logprob, np.tile(own, 3), 1e-6)
