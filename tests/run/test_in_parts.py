@@ -96,13 +96,13 @@ def test_the_first_releases_files_open_in_parts(in_parts, name):
 
 @pytest.fixture
 def columns_read(monkeypatch):
-    names, read = set(), pq.ParquetFile.read_row_group
+    names, read = set(), pq.ParquetFile.read_row_groups
 
     def noting(file, group, columns, **options):
         names.update(part for column in columns for part in column.split("."))
         return read(file, group, columns, **options)
 
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", noting)
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", noting)
     return names
 
 
@@ -175,7 +175,7 @@ def test_running_out_of_memory_is_not_called_damage(path, monkeypatch, error):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", fail)
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", fail)
     with pytest.raises(tw.TokenwinError, match="out of memory") as caught:
         tw.load(path)
     assert "damaged" not in str(caught.value)
