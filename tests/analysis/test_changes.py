@@ -3,12 +3,14 @@
 import json
 
 import msgspec
+import numpy as np
 import pytest
 
 import tokenwin as tw
 from tokenwin.analysis.changes import Training
 
 from ..cli.in_process import run_command
+from ..inputs.foreign import jsonl, verl_row
 from .training_runs import LOOP, WAIT, training_run
 
 
@@ -134,3 +136,27 @@ def test_beside_another_run_a_long_one_stands_for_its_latest_steps(long_run):
     assert str(warned[0].message) == "The figures of b are those of its steps 30 to 39."
     latest = long_run.where("step >= 30").rollouts()["n_tokens"].mean()
     assert table.query("metric == 'length'")["value"].tolist()[1] == pytest.approx(latest)
+
+
+def test_a_log_of_ids_alone(tmp_path):
+    random = np.random.default_rng(0)
+    with tw.Logger(tmp_path, every=10, rollouts=None, strict=True) as log:
+        for step in range(0, 200, 10):
+            student = -random.exponential(0.1 if step > 140 else 0.6, (8, 50))
+            log.add(
+                step, random.integers(1000, size=(8, 50)), student, student - random.exponential(0.2, (8, 50))
+            )
+    (change,) = Training(tw.load(tmp_path)).changes
+    assert (change.kind.name, len(change.examples)) == ("entropy_collapsed", 3)
+    assert 140 < change.step <= 150
+
+
+def test_a_trainers_dumps_of_text_alone(tmp_path, capsys):
+    for step in range(1, 21):
+        scores = [float(step < 15 and (i + step) % 5 > 0) for i in range(16)]
+        rows = [verl_row(step=step, input=f"Question {step} {i}?", score=s) for i, s in enumerate(scores)]
+        jsonl(tmp_path / f"{step}.jsonl", *rows)
+    for command in ("report", "compare"):
+        text = " ".join(run_command(capsys, command, tmp_path).stdout.split())
+        assert "The reward fell at step 15: from 0.8 in steps 1 to 14 to 0 in steps 15 to 20." in text
+        assert "Not checked: length and repetition, without --tokenizer;" in text

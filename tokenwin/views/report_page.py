@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from tokenwin import files
@@ -39,10 +40,8 @@ _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 
 def write_report(report: Report, title: str, path: Path) -> None:
     run, notes, training = report.sums.run, [], report.training
-    first, of_changes = (
-        run.contents.index[0].rollout,
-        [c.examples for c in training.changes] if training else [],
-    )
+    first = run.contents.index[0].rollout
+    of_changes = [change.examples for change in training.changes] if training else []
     run = training.run if training else run
     if page.foreseen_bytes(run) > page.SLOW_BYTES:
         cited = {e["rollout"] for examples in (*report.findings["examples"], *of_changes) for e in examples}
@@ -51,7 +50,9 @@ def write_report(report: Report, title: str, path: Path) -> None:
             f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
             "all."
         ]
-        run = Run(run.contents.only(entry for entry in run.contents.index if entry.rollout in cited))
+        entries = (entry for entry in run.contents.index if entry.rollout in cited)
+        # Without their steps, or the explorer would draw curves from these few.
+        run = Run(run.contents.only(msgspec.structs.replace(entry, step=None) for entry in entries))
     explorer = Explorer(
         run, title=title, n_bins=200, align=None, tie=report.sums.tie, notes=notes, theme="light"
     )
