@@ -146,7 +146,8 @@ def test_a_log_of_ids_alone(tmp_path):
             log.add(
                 step, random.integers(1000, size=(8, 50)), student, student - random.exponential(0.2, (8, 50))
             )
-    (change,) = Training(tw.load(tmp_path)).changes
+    with pytest.warns(tw.TokenwinWarning, match="tokenizer"):
+        (change,) = Training(tw.load(tmp_path)).changes
     assert (change.kind.name, len(change.examples)) == ("entropy_collapsed", 3)
     assert 140 < change.step <= 150
 
