@@ -292,10 +292,10 @@ def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, m
     assert explorer.rows() == [0, 1, 2]
 
 
-def test_a_long_reports_curves_are_of_every_rollout_and_not_of_those_it_cites(page, tmp_path, monkeypatch):
+def test_a_long_reports_curves_are_not_only_of_what_it_cites(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tokenwin.views.page.MAX_ROLLOUTS_OF_STEPS", 10)
     trained(*range(12)).save(tmp_path / "run.parquet")
-    run_command("report", str(tmp_path / "run.parquet"), "--output", str(tmp_path / "report.html"))
+    run_command(capsys, "report", str(tmp_path / "run.parquet"), "--output", str(tmp_path / "report.html"))
     explorer = Driver(page, tmp_path / "report.html")
     assert "that the report cites" in explorer.text(".tw .tw-note:visible")
     assert page.locator("[data-curve=reward] .tw-line").last.get_attribute("d").count("L") == 11

@@ -54,7 +54,7 @@ def head(explorer: Explorer, *, served: bool, above: str = "", held: Run | None 
 
 
 def write_page(explorer: Explorer, path: Path, above: str = "", held: Run | None = None) -> None:
-    """`above` is HTML to go before the explorer. Curves are of the whole run, whichever rollouts are `held`."""
+    """`above` is HTML to go before the explorer. Curves are of the whole run, whatever is `held`."""
     run = held or _steps_that_fit(explorer.run)
     _check_size(run)
     groups = list(batched(run.contents.index, _TOKENS_PER_BLOCK))
