@@ -199,7 +199,7 @@ export class Timeline {
 
   /** A button for each breakdown. One that is there already stays, with the focus. @param {Mark[]} marks */
   list(marks) {
-    const labels = marks.map(({ says, step }) => `${says} at step ${number(step)}`);
+    const labels = marks.map(({ says, step }) => `${says} near step ${number(step)}`);
     const listed = () => /** @type {HTMLElement[]} */ ([...this.breakdowns.children]);
     if (String(labels) !== String(listed().map((made) => made.textContent)))
       this.breakdowns.replaceChildren(
