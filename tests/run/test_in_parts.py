@@ -98,9 +98,10 @@ def test_the_first_releases_files_open_in_parts(in_parts, name):
 def columns_read(monkeypatch):
     names, read = set(), pq.ParquetFile.read_row_groups
 
-    def noting(file, group, columns, **options):
-        names.update(part for column in columns for part in column.split("."))
-        return read(file, group, columns, **options)
+    def noting(file, groups, columns, **options):
+        paths = [column.split(".") for column in columns]
+        names.update(part for path in paths if "sums" not in path for part in path)  # a sum is no token
+        return read(file, groups, columns, **options)
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_groups", noting)
     return names
