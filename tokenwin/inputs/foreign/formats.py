@@ -64,8 +64,7 @@ def read(logs: list[Log], importer: Importer) -> None:
     try:
         if logs[0].row_format:
             logs[0].row_format.read(rows(), importer)
-        for path in (log.path for log in logs if log.path and not log.row_format):
-            slime.read(path, importer)
+        slime.read([log.path for log in logs if log.path and not log.row_format], importer)
     except InputError:
         raise
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""slime's debug dumps (`--save-debug-rollout-data`), upstream's and Open-On-Policy-Distillation's."""
+"""slime's debug dumps of rollouts and of training data, upstream's and Open-On-Policy-Distillation's."""
 
 import pickle
 import zipfile
@@ -10,12 +10,14 @@ import numpy as np
 
 from tokenwin import files
 from tokenwin.errors import InputError, count, gist
+from tokenwin.inputs.foreign import slime_top, slime_training
 from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, response_text, wrong_length
 from tokenwin.inputs.foreign.torch_file import TorchFile
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.row import Row, not_text
 from tokenwin.run.records import Prompt, Score, integers, logprobs
+from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL
 
@@ -24,7 +26,7 @@ NAME = "slime"
 _READ = (
     *("tokens", "response_length", "prompt", "response", "label", "loss_mask", "status", "metadata"),
     *("rollout_log_probs", "teacher_log_probs", "teacher_logprob_mask", "weight_versions"),
-    *("group_index", "index", "remove_sample", "apply_chat_template_kwargs"),
+    *("group_index", "index", "remove_sample", "apply_chat_template_kwargs", "log_probs"),
 )
 # What the unpickler, and numpy after it, may raise on a value of the wrong kind.
 _DAMAGE = (
@@ -33,17 +35,32 @@ _DAMAGE = (
 )
 
 
-def read(path: Path, importer: Importer) -> None:
+def read(paths: list[Path], importer: Importer) -> None:
+    seen: set[tuple[int, int]] = set()
+    for path in paths:
+        _read_file(path, importer, seen, is_alone=len(paths) == 1)
+
+
+def _read_file(path: Path, importer: Importer, seen: set[tuple[int, int]], *, is_alone: bool) -> None:
+    """Where each rank writes a file, several hold the same sample: `seen` has their steps and indices."""
     where = str(path)
     with files.reading(path) as file:
         try:
             dump = TorchFile(file, path)
             content = dump.outer(dump.content)
-            samples = dump.outer(content.get("samples")) if isinstance(content, dict) else None
+            content = content if isinstance(content, dict) else {}
+            samples = dump.outer(content.get("samples"))
+            if of_rank := isinstance(data := dump.outer(content.get("rollout_data")), dict):
+                if not is_alone and data.get("advantages") is None and data.get("log_probs") is None:
+                    importer.notes.add("Files of earlier pipeline stages are left out.", str(path))
+                    return
+                columns = {name: dump.outer(data.get(name)) for name in slime_training.COLUMNS}
+                of_batch = {name: dump.plain(data.get(name)) for name in slime_training.OF_BATCH}
+                samples = slime_training.samples_of(columns | of_batch)
             if not isinstance(samples, list):
                 raise InputError(
                     f"{path} comes from torch.save, but is no dump of slime's rollouts: it has no list "
-                    "'samples'. Name a file of --save-debug-rollout-data."
+                    "'samples'. Name a file of --save-debug-rollout-data or --save-debug-train-data."
                 )
             if dump.unknown:
                 more = " and more" if len(dump.unknown) > 5 else ""
@@ -54,7 +71,14 @@ def read(path: Path, importer: Importer) -> None:
             step = dump.plain(content.get("rollout_id"))
             for number, sample in enumerate(samples):
                 where = f"{path}, sample {number}"
-                _add(dump, dump.outer(sample), where, path, step, importer)
+                sample = dump.outer(sample)
+                if isinstance(sample, dict) and "response_lengths" in sample:
+                    sample = slime_training.as_in_rollouts(sample)
+                if of_rank and isinstance(index := dump.plain(sample.get("index")), int):
+                    if (step, index) in seen:
+                        continue
+                    seen.add((step, index))
+                _add(dump, sample, where, path, step, importer)
         except InputError:
             raise
         except _DAMAGE as error:
@@ -104,10 +128,15 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: Any, importer:
         importer.facts["top_p_truncated"] = True
 
     asked = importer.columns.asked(row, as_sent=True) if sample["prompt"] else Asked()
-    student = _score(sample["rollout_log_probs"], written, source="sampler")
+    student = sampler = _score(sample["rollout_log_probs"], written, source="sampler")
+    if sample["log_probs"] is not None:
+        trainers = _score(sample["log_probs"], written, source="import")
+        student = sampler if trainers.logprob is None and sampler.logprob is not None else trainers
+    top = None if student.logprob is None else slime_top.students_list(dump, raw, written)
+    student = slime_top.with_list(student, top, None, ids)
     student.prompts = [Prompt(ids=prompt_ids, text=asked.logged)]
     student.weight_version = ", ".join(dict.fromkeys(map(str, sample["weight_versions"] or ()))) or None
-    teacher = _teacher(dump, reward, sample, ids, written)
+    teacher = _teacher(dump, reward, sample, ids, written, top)
     for who, score in (("student's", student), ("teacher's", teacher)):
         if score and score.logprob is None and score.reason != NO_VALUES:
             row.note(f"The {who} values are left out where they do not fit the response.")
@@ -125,9 +154,18 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: Any, importer:
         response=response_text(row, "response"),
         ids=ids,
         segment=segment,
-        sampler_logprob=student.logprob,
+        sampler_logprob=sampler.logprob,
         scores=[student, teacher] if teacher else [student],
+        **_trainers_values(dump, raw, written),
     )
+
+
+def _trainers_values(dump: TorchFile, raw: dict[str, Any], written: Mask) -> dict[str, Any]:
+    found = {name: dump.outer(raw.get(name)) for name in slime_training.VALUES}
+    found = {name: v for name, v in found.items() if isinstance(v, np.ndarray) and v.shape == written.shape}
+    if not found:
+        return {}
+    return {"value_names": list(found), "values": np.where(written, [*found.values()], np.nan).ravel()}
 
 
 def _tokens(sample: dict[str, Any]) -> tuple[Ints, Ints, Mask]:
@@ -172,16 +210,18 @@ def _score(values: Any, written: Mask, **fields: Any) -> Score:
     return Score(logprob=np.where(written, logprobs(values), np.nan), **fields)
 
 
-def _teacher(dump: TorchFile, reward: Any, sample: dict[str, Any], ids: Ints, written: Mask) -> Score | None:
+def _teacher(
+    dump: TorchFile, reward: Any, sample: dict[str, Any], ids: Ints, written: Mask, students: Top | None
+) -> Score | None:
     """The server's reply comes before `teacher_log_probs`, since only it has ids to check."""
     reward = reward if isinstance(reward, dict) else {}
     # The fork may give its teacher another prompt, and does not record which.
     upstream = "meta_info" in reward
     fields: dict[str, Any] = {"teacher": "teacher", "source": "import"}
     fields["context"] = "same_as_student" if upstream else "unknown"
-    entries: Any = reward if upstream else dump.outer(reward.get("teacher_output"))
-    for key in ("meta_info", "input_token_logprobs"):
-        entries = dump.outer(entries.get(key)) if isinstance(entries, dict) else None
+    reply = reward if upstream else dump.outer(reward.get("teacher_output"))
+    meta_info = dump.outer(reply.get("meta_info")) if isinstance(reply, dict) else None
+    entries = dump.outer(meta_info.get("input_token_logprobs")) if isinstance(meta_info, dict) else None
     if entries is None:
         if sample["teacher_log_probs"] is None:
             return None
@@ -191,7 +231,8 @@ def _teacher(dump: TorchFile, reward: Any, sample: dict[str, Any], ids: Ints, wr
     entries = entries[max(len(entries) - len(ids), 0) :]
     if [entry[1] for entry in entries] != ids.tolist():
         return Score(reason="the teacher's reply holds other ids than the response", **fields)
-    return _score(dump.plain([entry[0] for entry in entries]), written, **fields)
+    score = _score(dump.plain([entry[0] for entry in entries]), written, **fields)
+    return slime_top.with_list(score, slime_top.teachers_list(dump, meta_info, written), students, ids)
 
 
 def _single_values(dump: TorchFile, reward: Any) -> Any:
