@@ -59,6 +59,7 @@ class Logger:
         self._writer: Writer | None = None
         self._step: int | None = None  # the latest that was seen, whether or not it was logged
         self._sample: Sample | None = None
+        self._micro_batches = 1
         self._scalars, self._given_tokenizer = Scalars(), None
         self._is_usable = False
         with self.guarded("Nothing will be logged."):
@@ -106,7 +107,7 @@ class Logger:
                 )
             batch = Batch(token_ids, student_logprobs, teacher_logprobs, self._settings.pad_id, **more)
             if self._sample is None or self._sample.step != self._step:
-                n_batches = max(self._sample.n_batches, 1) if self._sample else 1
+                n_batches = max(self._sample.n_batches, 1) if self._sample else self._micro_batches
                 self._sample = Sample(self._rollouts, self._seed, self._step, n_batches)
                 self._scalars = Scalars()
             kept = self._sample.take(list(map(problem_key, batch.problem_names, batch.prompts)))
@@ -119,15 +120,19 @@ class Logger:
         return {}
 
     def attach(self, trainer: Any) -> "Logger":
-        """Log one of TRL's distillation trainers: `tw.Logger("runs/a").attach(trainer)`, before `train()`."""
+        """Log one of TRL's distillation trainers, or verl's: `tw.Logger("runs/a").attach(trainer)`."""
         with self.guarded("Nothing will be logged."):
-            from tokenwin.training import trl
+            from tokenwin.training import trl, verl
 
-            trl.attach(self, trainer)
+            (verl if verl.owns(trainer) else trl).attach(self, trainer)
         return self
 
-    def defaults(self, **settings: Any) -> None:
-        """For a trainer's hook: the tokenizer, temperature and top_p, where the user gave none."""
+    def defaults(self, micro_batches: int = 1, **settings: Any) -> None:
+        """For a trainer's hook: the tokenizer, temperature and top_p, where the user gave none.
+
+        The first step's sample is spread over `micro_batches`. Later steps go by the one before.
+        """
+        self._micro_batches = micro_batches
         with self.guarded():
             if self._is_usable:
                 self._use(**{k: v for k, v in settings.items() if getattr(self._settings, k) is None})
