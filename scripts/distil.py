@@ -15,19 +15,15 @@ import tokenwin as tw
 QUESTIONS = [
     "What is the capital of France?",
     "What is 7 + 5?",
-    "What colour is a banana?",
     "How many legs does a spider have?",
-    "Which planet is closest to the Sun?",
     "What is the opposite of hot?",
-    "What is 6 times 3?",
-    "Which day comes after Monday?",
 ]
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("folder", help="for the log")
 parser.add_argument("--student", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--teacher", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--steps", type=int, default=20)
 options = parser.parse_args()
 
 system = {"role": "system", "content": "Answer briefly."}
@@ -38,7 +34,7 @@ with tempfile.TemporaryDirectory() as scratch:
         scratch,
         max_steps=options.steps,
         per_device_train_batch_size=len(prompts),  # so every step answers the same questions
-        max_completion_length=24,
+        max_completion_length=16,
         learning_rate=3e-5,
         model_init_kwargs={"dtype": "float32"},
         teacher_model_init_kwargs={"dtype": "float32"},

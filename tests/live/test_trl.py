@@ -23,7 +23,6 @@ LOSSES = {
     "distillation-hot": tw.Loss(beta=0.3, temperature=1.5),
     "gkd": "trl-gkd",
     "gold": tw.Loss(beta=0.5, temperature=0.9),
-    "gold-privileged": tw.Loss(beta=0.5, temperature=0.9),
     "sdft": "trl-sdft",
     "sdft-hot": tw.Loss(beta=0.5, top_k=100, tail="renorm", temperature=1.5, mean="sequence"),
 }
@@ -113,7 +112,7 @@ def test_the_logprobs_are_the_models_own(folder):
     for case in ("distillation-hot", "gkd", "gold"):
         assert_logprobs(model, tw.load(folder / case), teacher=True)
     model = AutoModelForCausalLM.from_pretrained(folder / "student")
-    for case in ("gkd", "gold-privileged", "sdft-hot"):
+    for case in ("gkd", "gold", "sdft-hot"):
         assert_logprobs(model, tw.load(folder / case).where("step == 0"), teacher=False)
 
 
@@ -195,4 +194,4 @@ def test_the_script(tmp_path):
     models = [word for name in ("student", "teacher") for word in (f"--{name}", tmp_path / name)]
     python("scripts/distil.py", write_models(tmp_path) / "log", *models, "--steps", 2)
     table = tw.load(tmp_path / "log").rollouts()
-    assert table.groupby("step").size().tolist() == [8, 8] and table.problem.nunique() == 8
+    assert table.groupby("step").size().tolist() == [4, 4] and table.problem.nunique() == 4

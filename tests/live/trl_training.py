@@ -38,7 +38,6 @@ CASES = {
     "gkd-mixed": Case("gkd", {"gradient_accumulation_steps": 1, "max_steps": 8}),
     "gkd-teachers-text": Case("gkd", {"gradient_accumulation_steps": 1, "max_steps": 8, "seq_kd": True}),
     "gold": Case("gold", {"lmbda": 1.0}),
-    "gold-privileged": Case("gold", {"lmbda": 1.0, "use_privileged_context": True}),
     "gold-mixed": Case("gold", {"gradient_accumulation_steps": 1, "max_steps": 8}),
     "sdft": Case("sdft", {"num_generations": 2}),
     "sdft-hot": Case("sdft", {"num_generations": 2, "temperature": 1.5}),
@@ -78,7 +77,7 @@ def make(name, folder):
     rows = [{"prompt": prompt, "privileged_context": "It is 42."} for prompt in asked]
     if kind in ("gkd", "gold", "sft"):
         answer = {"role": "assistant", "content": "From the dataset."}
-        rows = [{"messages": [*prompt, answer], "privileged_context": "It is 42."} for prompt in asked]
+        rows = [{"messages": [*prompt, answer]} for prompt in asked]
     if name == "two-teachers":
         teacher = {"maths": teacher, "itself": student}
         rows = [row | {"teacher_id": "maths" if i % 2 else "itself"} for i, row in enumerate(rows)]

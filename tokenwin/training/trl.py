@@ -240,24 +240,18 @@ class _Gkd(_Hook):
             return method(model, inputs, *args, **kwargs)
 
     def _log(self, inputs: Any, student: Any, teacher: Any) -> None:
-        """The logits' row i is for token i + 1. With a privileged teacher, GOLD gives only the responses'."""
-        in_loss, rows, taken = inputs["labels"][:, 1:] != _IGNORED, [], 0
+        """The logits' row i is for token i + 1."""
+        in_loss, rows = inputs["labels"][:, 1:] != _IGNORED, []
         for i, mask in enumerate(in_loss):
             if not len(places := mask.nonzero()):
                 continue
             start, stop = int(places[0]), int(places[-1]) + 1
-            if student.ndim == 3:
-                logits = student[i, start:stop], teacher[i, start:stop]
-            elif len(places) == stop - start:
-                logits = student[taken : taken + len(places)], teacher[taken : taken + len(places)]
-                taken += len(places)
-            else:
-                raise InputError("A response of GOLD's has tokens in it that are out of the loss.")
+            logits = student[i, start:stop], teacher[i, start:stop]
             ids = inputs["input_ids"][i]
             prompt = ids[: start + 1][inputs["attention_mask"][i, : start + 1] != 0]
             rows.append(_Row(prompt, ids[start + 1 : stop + 1], mask[start:stop], *logits))
         if rows:
-            self.add(rows, Pair("teacher", _SAME if student.ndim == 3 else _PRIVILEGED))
+            self.add(rows, Pair("teacher", _SAME))
 
 
 class _Gold(_Gkd):
