@@ -39,7 +39,7 @@ FUNCTIONS = {
     "pushed_chart": "run, n=12, *, teacher=None, context=None",
     "pivots": "run",
     "pushed_tokens": "run, n=15, *, min_count=5",
-    "sample": "",
+    "sample": "name='run'",
     "score": (
         "*, student=None, teachers=(), contexts=(), templates=<factory>, combinations=(), dataset=None, "
         "rollouts=None, output=None, overwrite=False, max_problems=None, shuffle=False, "

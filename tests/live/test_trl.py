@@ -17,7 +17,11 @@ from tokenwin.run.records import STUDENT_PAIR, Detail
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 ROOT = Path(__file__).parents[2]
-OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
+OFFLINE = os.environ | {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TRL_EXPERIMENTAL_SILENCE": "1",
+}
 LOSSES = {
     "distillation": "trl-distillation",
     "distillation-hot": tw.Loss(beta=0.3, temperature=1.5),
@@ -34,7 +38,10 @@ def write_models(folder):
     """They stop often, so that responses differ in length. Dropout would show a second forward pass."""
     for seed, name in enumerate(("student", "teacher")):
         path = write_model(folder / name, seed=seed)
-        config, weights = json.loads((path / "config.json").read_text()), load_file(path / "model.safetensors")
+        config, weights = (
+            json.loads((path / "config.json").read_text()),
+            load_file(path / "model.safetensors"),
+        )
         weights["model.embed_tokens.weight"][:, 0] = 8.0
         weights["lm_head.weight"][config["eos_token_id"]] = 1.5 * torch.eye(32)[0]
         save_file({k: v.clone() for k, v in weights.items()}, path / "model.safetensors", {"format": "pt"})
@@ -183,7 +190,15 @@ def test_another_trainer_is_told_what_to_do(folder):
 def test_two_ranks(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         where = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}", "--nproc-per-node=2"]
-    python("-m", "torch.distributed.run", *where, "-m", "tests.live.trl_training", write_models(tmp_path), "distillation")
+    python(
+        "-m",
+        "torch.distributed.run",
+        *where,
+        "-m",
+        "tests.live.trl_training",
+        write_models(tmp_path),
+        "distillation",
+    )
     run = tw.load(tmp_path / "distillation")
     assert run.rollouts().groupby("step").size().tolist() == [16] * 3
     assert_same_losses(tmp_path, "distillation", mean_losses(run, "trl-distillation"))

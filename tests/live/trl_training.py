@@ -8,7 +8,9 @@ import json
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
@@ -20,13 +22,15 @@ from trl.experimental import gkd, gold, sdft, sdpo
 import tokenwin as tw
 
 STEPS, BATCH, MICRO_BATCHES, LIMIT = 3, 4, 2, 12
-QUESTIONS = [f"What is {'1+' * (n % 5)}{n}?" for n in range(16)]  # of several lengths, so that there is padding
+QUESTIONS = [
+    f"What is {'1+' * (n % 5)}{n}?" for n in range(16)
+]  # of several lengths, so that there is padding
 
 
 class Case(NamedTuple):
     trainer: str
-    settings: dict = {}
-    logger: dict = {}
+    settings: Mapping = MappingProxyType({})
+    logger: Mapping = MappingProxyType({})
 
 
 TOP_100 = {"distillation_mode": "topk_logits", "distillation_topk": 100, "distillation_add_tail": True}
@@ -81,7 +85,10 @@ def make(name, folder):
     if name == "two-teachers":
         teacher = {"maths": teacher, "itself": student}
         rows = [row | {"teacher_id": "maths" if i % 2 else "itself"} for i, row in enumerate(rows)]
-    data = {"train_dataset": Dataset.from_list(rows[:-BATCH]), "eval_dataset": Dataset.from_list(rows[-BATCH:])}
+    data = {
+        "train_dataset": Dataset.from_list(rows[:-BATCH]),
+        "eval_dataset": Dataset.from_list(rows[-BATCH:]),
+    }
     if kind == "sft":
         return SFTTrainer(student, SFTConfig(**common), **data)
     if kind in ("gkd", "gold"):
@@ -114,7 +121,9 @@ def train(name, folder, *, logged):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", tw.TokenwinWarning)
         if logged:
-            options = {"every": 1, "rollouts": None, "top_logprobs": 1000, "strict": True} | CASES[name].logger
+            options = {"every": 1, "rollouts": None, "top_logprobs": 1000, "strict": True} | CASES[
+                name
+            ].logger
             logger = tw.Logger(folder / name, **options).attach(trainer)
             if name == "broken":
                 logger.add = lambda *_, **__: 1 / 0

@@ -20,7 +20,10 @@ def test_a_projection(monkeypatch, is_long, dtype):
     ids, mask = [torch.randint(50, [13], generator=random)], [[0, *[1] * 5, 0, *[1] * 4, 0, 0]]
     whole = hidden.double() @ weight.double().T
     expected = [4 * torch.tanh(0.5 * (whole[0] + bias) / 4)], [whole[1]]
-    given = [deferred.Projected(hidden[0], weight, bias, 0.5, 4)], [deferred.Projected(hidden[1], weight, None, 1, None)]
+    given = (
+        [deferred.Projected(hidden[0], weight, bias, 0.5, 4)],
+        [deferred.Projected(hidden[1], weight, None, 1, None)],
+    )
     assert isinstance(given[0][0][1:11], deferred.Projected) == is_long
     found, expected = (tw.from_arrays(ids, *both, mask=mask, top_logprobs=5) for both in (given, expected))
     assert_frame_equal(found.tokens(), expected.tokens(), atol=1e-4)

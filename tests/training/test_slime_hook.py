@@ -14,6 +14,7 @@ from tests.inputs.test_slime_training import TEACHER, records, shard
 from tokenwin.run.records import STUDENT_PAIR
 from tokenwin.training import slime
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*shown as whole text")
 ARGS = SimpleNamespace(hf_checkpoint=None, rollout_temperature=1.0, rollout_top_p=1.0, num_rollout=3)
 
 
@@ -47,7 +48,7 @@ def train(data):
 
 
 def test_it_logs_each_data_parallel_rank(rank, tmp_path):
-    for rank.data, rewards in enumerate(([1.0, 0.0], [0.25, 0.75])):  # noqa: B020
+    for rank.data, rewards in enumerate(([1.0, 0.0], [0.25, 0.75])):
         train(shard(local_raw_reward=rewards))
     found = records(tmp_path)
     assert [(r.step, r.reward) for r in found] == [(s, v) for s in (0, 2) for v in (1.0, 0.0, 0.25, 0.75)]

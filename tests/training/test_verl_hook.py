@@ -12,6 +12,7 @@ import tokenwin as tw
 from tests.inputs.test_slime_training import TEACHER, records
 from tokenwin.run.records import STUDENT_PAIR
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*shown as whole text")
 SAMPLED = {
     "prompts": [11, 12, 13],
     "responses": [40, 41, 2],

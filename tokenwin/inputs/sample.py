@@ -1,17 +1,23 @@
-"""`sample`: the real run that comes with tokenwin."""
+"""`sample`: the real runs that come with tokenwin."""
 
 from pathlib import Path
 from typing import Literal
 
+from tokenwin.errors import InputError
 from tokenwin.run import store
 from tokenwin.run.run import Run
 
 
-def sample() -> Run:
-    """SmolLM2-135M-Instruct on easy problems, scored by itself and the 360M model under four contexts."""
-    return Run(store.read(sample_file("run")))
+def sample(name: Literal["run", "training"] = "run") -> Run:
+    """SmolLM2-135M-Instruct on easy problems, scored by itself and the 360M model under four contexts.
+
+    "training" is the log of 20 steps in which the 360M model is distilled into it.
+    """
+    if name not in ("run", "training"):
+        raise InputError(f'The bundled runs are "run" and "training", not {name!r}.')
+    return Run(store.read(sample_file(name)))
 
 
-def sample_file(name: Literal["run", "360M"]) -> Path:
+def sample_file(name: Literal["run", "360M", "training"]) -> Path:
     in_wheel = Path(__file__).with_name("sample_data") / f"{name}.parquet"
     return in_wheel if in_wheel.exists() else Path(__file__).parents[2] / "sample_data" / in_wheel.name

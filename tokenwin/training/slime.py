@@ -19,11 +19,11 @@ class _Settings(NamedTuple):
 
 
 def log(args: Any, rollout_id: int | None = None, rollout_data: dict[str, Any] | None = None) -> None:
-    """slime calls this on every training rank. It reads TOKENWIN_FOLDER, TOKENWIN_EVERY and TOKENWIN_ROLLOUTS."""
+    """slime calls this on every training rank. Its settings come from the environment."""
     try:
         if rollout_id is None or rollout_data is None:
             raise InputError(
-                "This version of slime gives its hook no data. Use --save-debug-train-data, and open those files."
+                "This version of slime gives its hook no data. Use --save-debug-train-data instead."
             )
         _log(args, rollout_id, rollout_data)
     except Exception as error:  # most ranks have no logger to guard them
