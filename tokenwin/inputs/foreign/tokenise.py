@@ -99,7 +99,7 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
 
 def speller(tokenizer: PathLike) -> Callable[[list[Rollout]], list[Rollout]]:
     """`with_tokens` for rollouts that have ids and come a few at a time. The tokenizer is loaded once."""
-    return partial(_plain, tokenizer=TextTokenizer(tokenizer))
+    return partial(with_texts, tokenizer=TextTokenizer(tokenizer))
 
 
 def as_student_wrote(
