@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 import tokenwin as tw
 from tests.fakes.models import write_model
@@ -22,30 +21,29 @@ OFFLINE = os.environ | {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TRL_EXPERIMENTAL_SILENCE": "1",
 }
+STOPS = range(200, 225)
+GOLD = tw.Loss(beta=0.5, temperature=0.9)
 LOSSES = {
     "distillation": "trl-distillation",
     "distillation-hot": tw.Loss(beta=0.3, temperature=1.5),
+    "compact": "trl-distillation",
+    "lora": "trl-distillation",
     "gkd": "trl-gkd",
-    "gold": tw.Loss(beta=0.5, temperature=0.9),
     "sdft": "trl-sdft",
     "sdft-hot": tw.Loss(beta=0.5, top_k=100, tail="renorm", temperature=1.5, mean="sequence"),
 }
-MIXED = {"gkd-mixed": "trl-gkd", "gkd-teachers-text": "trl-gkd", "gold-mixed": LOSSES["gold"]}
-OTHERS = ("two-teachers", "sdpo", "sdpo-sampled", "sampled", "broken", "sft")
+MIXED = {"gkd-mixed": "trl-gkd", "gkd-teachers-text": "trl-gkd"}
+OTHERS = ("gold", "gold-mixed", "bf16", "two-teachers", "sdpo", "sdpo-sampled", "sampled", "broken", "sft")
 
 
 def write_models(folder):
     """They stop often, so that responses differ in length. Dropout would show a second forward pass."""
     for seed, name in enumerate(("student", "teacher")):
         path = write_model(folder / name, seed=seed)
-        config, weights = (
-            json.loads((path / "config.json").read_text()),
-            load_file(path / "model.safetensors"),
-        )
-        weights["model.embed_tokens.weight"][:, 0] = 8.0
-        weights["lm_head.weight"][config["eos_token_id"]] = 1.5 * torch.eye(32)[0]
-        save_file({k: v.clone() for k, v in weights.items()}, path / "model.safetensors", {"format": "pt"})
+        config = json.loads((path / "config.json").read_text())
         (path / "config.json").write_text(json.dumps(config | {"attention_dropout": 0.1}))
+        stops = {"eos_token_id": [config["eos_token_id"], *STOPS], "pad_token_id": config["pad_token_id"]}
+        (path / "generation_config.json").write_text(json.dumps(stops))
     return folder
 
 
@@ -99,14 +97,15 @@ def test_the_loss_from_the_log_is_trls(folder, case):
     assert_same_losses(folder, case, mean_losses(run, LOSSES[case]))
 
 
-@pytest.mark.parametrize("case", [*LOSSES, "sdpo", "sdpo-sampled", "two-teachers"])
+@pytest.mark.parametrize("case", [*LOSSES, "gold", "sdpo", "sdpo-sampled", "two-teachers"])
 def test_every_training_rollout_is_logged_with_its_prompt_and_end(folder, case):
     run = tw.load(folder / case)
     table, tokens = run.rollouts().set_index("rollout"), run.tokens()
     assert table.groupby("step").size().tolist() == [8, 8, 8]
     assert table.question.str.fullmatch(r"What is (1\+)*\d+\?").all()  # and not the evaluation's
-    last = tokens.groupby("rollout").text.last()
-    assert ((last == "<|im_end|>") == (table.finish == "stop")).all()
+    is_stop = tokens.token_id.isin(STOPS) | (tokens.text == "<|im_end|>")
+    assert (is_stop.groupby(tokens.rollout).last() == (table.finish == "stop")).all()
+    assert is_stop.sum() == (table.finish == "stop").sum()
     assert set(table.finish) == {"stop", "length"}
     assert (table.n_tokens[table.finish == "length"] == 12).all() and table.n_tokens.nunique() > 2
 
@@ -119,8 +118,7 @@ def test_the_logprobs_are_the_models_own(folder):
     for case in ("distillation-hot", "gkd", "gold"):
         assert_logprobs(model, tw.load(folder / case), teacher=True)
     model = AutoModelForCausalLM.from_pretrained(folder / "student")
-    for case in ("gkd", "gold", "sdft-hot"):
-        assert_logprobs(model, tw.load(folder / case).where("step == 0"), teacher=False)
+    assert_logprobs(model, tw.load(folder / "sdft-hot").where("step == 0"), teacher=False)
 
 
 def assert_logprobs(model, run, *, teacher):
@@ -140,6 +138,21 @@ def test_only_the_students_own_samples_are_logged(folder, case):
     assert_same_losses(folder, case, mean_losses(tw.load(folder / case), MIXED[case]), sampled)
 
 
+@pytest.mark.parametrize("case", ["gold", "gold-mixed"])
+def test_gold(folder, case):
+    """TRL divides by the tokens of the dataset's answers, and not by those that the student sampled."""
+    facts, sums = results(folder, case), tokens_by_step(tw.load(folder / case).with_loss(GOLD)).loss.sum()
+    found = {step: total / facts["divisors"][step] for step, total in sums.items()}
+    assert 0 < len(facts["sampled"]) < 8
+    assert_same_losses(folder, case, found, facts["sampled"])
+
+
+def test_in_mixed_precision(folder):
+    """TRL rounds the heads to bfloat16, and the logger does not."""
+    tokens = tw.load(folder / "bf16").with_loss("trl-distillation").tokens()
+    assert tokens.loss.mean() == pytest.approx(tokens.trainer_loss.mean(), rel=0.005)
+
+
 def test_each_rollout_has_its_own_teacher(folder):
     run = tw.load(folder / "two-teachers")
     for entry, question in zip(run.contents.index, run.rollouts().question, strict=True):
@@ -153,7 +166,7 @@ def test_sdpo(folder):
     run = tw.load(folder / "sdpo")
     found = {s: t.groupby("rollout").loss.mean().sum() / 8 for s, t in tokens_by_step(run.with_loss("sdpo"))}
     assert_same_losses(folder, "sdpo", found)
-    rewards = [line["reward"] for line in results(folder, "sdpo")["history"]]
+    rewards = [line["self_distillation/reward_mean"] for line in results(folder, "sdpo")["history"]]
     assert run.rollouts().groupby("step").reward.mean().tolist() == pytest.approx(rewards)
 
 

@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 import torch
 from datasets import Dataset
-from transformers import set_seed
+from peft import LoraConfig
+from transformers import AutoTokenizer, set_seed
 from trl import DistillationConfig, DistillationTrainer, SFTConfig, SFTTrainer
 from trl.experimental import gkd, gold, sdft, sdpo
+from trl.trainer import distillation_trainer
 
 import tokenwin as tw
 
@@ -34,9 +36,13 @@ class Case(NamedTuple):
 
 
 TOP_100 = {"distillation_mode": "topk_logits", "distillation_topk": 100, "distillation_add_tail": True}
+NO_DROPOUT = {"model_init_kwargs": {"attention_dropout": 0.0}}
 CASES = {
     "distillation": Case("distillation"),
     "distillation-hot": Case("distillation", {"temperature": 1.5, "beta": 0.3}),
+    "compact": Case("distillation"),
+    "lora": Case("distillation", {"gradient_checkpointing": True}),
+    "bf16": Case("distillation", {"bf16": True}),
     "two-teachers": Case("distillation"),
     "gkd": Case("gkd", {"lmbda": 1.0}),
     "gkd-mixed": Case("gkd", {"gradient_accumulation_steps": 1, "max_steps": 8}),
@@ -44,7 +50,7 @@ CASES = {
     "gold": Case("gold", {"lmbda": 1.0}),
     "gold-mixed": Case("gold", {"gradient_accumulation_steps": 1, "max_steps": 8}),
     "sdft": Case("sdft", {"num_generations": 2}),
-    "sdft-hot": Case("sdft", {"num_generations": 2, "temperature": 1.5}),
+    "sdft-hot": Case("sdft", {"num_generations": 2, "temperature": 1.5, **NO_DROPOUT}),
     "sdpo": Case("sdpo", {"num_generations": 4, "distillation_alpha": 0.5, **TOP_100}),
     "sdpo-sampled": Case("sdpo", {"num_generations": 4, "mask_truncated_completions": True}),
     "sampled": Case("distillation", {"max_steps": 4}, {"every": 2, "rollouts": 4, "top_logprobs": 5}),
@@ -89,11 +95,13 @@ def make(name, folder):
         "train_dataset": Dataset.from_list(rows[:-BATCH]),
         "eval_dataset": Dataset.from_list(rows[-BATCH:]),
     }
+    if name == "lora":
+        data["peft_config"] = LoraConfig(target_modules="all-linear", lora_dropout=0.1)
+    # On a GPU, the loss leaves out the padding before its kernel. This makes it do so here.
+    distillation_trainer._use_triton = lambda device: name == "compact"
     if kind == "sft":
         return SFTTrainer(student, SFTConfig(**common), **data)
     if kind in ("gkd", "gold"):
-        from transformers import AutoTokenizer
-
         data["processing_class"] = AutoTokenizer.from_pretrained(student)
     if kind == "gkd":
         return gkd.GKDTrainer(student, teacher, gkd.GKDConfig(max_new_tokens=LIMIT, **common), **data)
@@ -118,6 +126,14 @@ def train(name, folder, *, logged):
     if CASES[name].trainer in ("gkd", "gold"):  # a second witness of who wrote each batch
         generate = trainer.model.generate
         trainer.model.generate = lambda *a, **k: sampled.add(trainer.state.global_step) or generate(*a, **k)
+    divisors, batches_of_step = [], trainer.get_batch_samples
+
+    def get_batch_samples(*args):
+        batches, n_tokens = batches_of_step(*args)
+        divisors.append(n_tokens and int(n_tokens))
+        return batches, n_tokens
+
+    trainer.get_batch_samples = get_batch_samples
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", tw.TokenwinWarning)
         if logged:
@@ -134,6 +150,7 @@ def train(name, folder, *, logged):
         "random": hashlib.sha256(torch.get_rng_state().numpy().tobytes()).hexdigest(),
         "history": [line for line in trainer.state.log_history if "loss" in line],
         "sampled": sorted(sampled),
+        "divisors": divisors,
         "warnings": [str(w.message) for w in caught if w.category is tw.TokenwinWarning],
     }
 
