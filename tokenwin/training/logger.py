@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from tokenwin import files
@@ -61,14 +62,15 @@ class Logger:
         self._sample: Sample | None = None
         self._micro_batches = 1
         self._scalars, self._given_tokenizer = Scalars(), None
-        self._is_usable = False
+        self._is_usable, self._settings = False, Settings(None, 0, None, None)
+        self._path, self._max_bytes = Path(), 0.0
         with self.guarded("Nothing will be logged."):
             self._every, self._seed = whole_number("every", every, 1), whole_number("seed", seed)
             self._rollouts = None if rollouts is None else whole_number("rollouts", rollouts, 1)
             self._rank = None if rank is None else whole_number("rank", rank)
             if not (isinstance(max_gb, Real) and max_gb > 0):
                 raise InputError(f"max_gb must be a number above 0, not {max_gb!r}.")
-            self._path, self._max_bytes = files.expanded(folder).absolute(), max_gb * 1e9
+            self._path, self._max_bytes = files.expanded(folder).absolute(), float(max_gb) * 1e9
             self._settings = Settings(None, top_logprobs, temperature, top_p)
             self._is_usable = True
             self._use(tokenizer=tokenizer)

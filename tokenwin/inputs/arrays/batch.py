@@ -31,7 +31,7 @@ class GivenPrompt:
     def of(cls, given: Any, pad_id: int | None) -> "GivenPrompt":
         if isinstance(given, str):
             return cls(text=given)
-        if np.iterable(given) and all(isinstance(message, Mapping) for message in given) and len(given):
+        if isinstance(given, list | tuple | np.ndarray) and any(isinstance(m, Mapping) for m in given[:1]):
             return cls(chat=json_text(list(given)))
         ids = np.asarray(given)
         if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
@@ -118,7 +118,7 @@ class Batch:
             kept, written = shapes.unpadded(self._masks[i])
             ids = integers("token_ids", self._ids[i][kept], np.int32).copy()
             given = {pair: rows[i][kept] for pair, rows in self._models.items()}
-            sampler = self._sampler and _checked("sampler_logprobs", self._sampler[i][kept], written)
+            sampler = _checked("sampler_logprobs", self._sampler[i][kept], written) if self._sampler else None
             return Response(
                 ids,
                 written,
@@ -139,7 +139,7 @@ class Batch:
 
 def problem_key(name: Any, prompt: GivenPrompt | None) -> str | None:
     """Equal for the samples of one problem. None for a response that stands alone."""
-    return json_text(name) if name is not None else prompt and prompt.digest
+    return json_text(name) if name is not None else prompt.digest if prompt else None
 
 
 def _teachers(given: Any) -> dict[Pair, Any]:
