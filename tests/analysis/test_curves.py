@@ -29,7 +29,8 @@ METRICS = {
 def stepped():
     """The bundled sample, as if its first problems were two steps."""
     whole = tw.sample().where("problem < 12")
-    whole = whole.without(teacher=whole.contents.pairs[-1].teacher)
+    kept = [("self", "answer_only"), ("self", "wrong_answer")]
+    whole = tw.Run(whole.contents.without([pair for pair in whole.contents.pairs if pair not in kept]))
     return tw.Run(msgspec.structs.replace(r, step=10 * (r.problem % 2)) for r in whole._records)
 
 
@@ -47,7 +48,8 @@ def saved(run, path):
         lambda run: run.with_loss("trl-gkd"),
     ],
 )
-def test_each_curve_is_the_metric_of_that_step(stepped, view, tmp_path, in_parts):
+def test_each_curve_is_the_metric_of_that_step(stepped, view, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenwin.run.stored.SMALL_BYTES", 0)  # so that it has an index
     ours = (
         tw.curves(view(saved(stepped, tmp_path))).query("step == 10").fillna({"teacher": "", "context": ""})
     )
@@ -88,7 +90,8 @@ def test_the_interval_is_over_problems():
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.7}])
-def test_plain_curves_read_no_token(stepped, settings, tmp_path, in_parts, monkeypatch):
+def test_plain_curves_read_no_token(stepped, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenwin.run.stored.SMALL_BYTES", 0)
     text = stepped.contents.provenance.updated(settings=settings).text
     stepped = tw.Run(msgspec.structs.replace(r, provenance=text) for r in stepped._records)
     loaded, expected = saved(stepped, tmp_path), tw.curves(stepped)
