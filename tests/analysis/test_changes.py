@@ -111,7 +111,7 @@ def unstepped(run):
 def test_the_report_leads_with_the_breakdown(long_run, tmp_path, capsys):
     long_run.save(path := tmp_path / "run.parquet")
     lines = run_command(capsys, "report", path, "--output", tmp_path / "report.html").stdout.splitlines()
-    assert lines[2].startswith("problem  Length blew up at step 24: from 4")
+    assert lines[lines.index("") + 1].startswith("problem  Length blew up at step 24: from 4")
     assert any(line.startswith("The latest model, in steps 30 to 39: 120 rollouts") for line in lines)
     page = (tmp_path / "report.html").read_text()
     example = tw.findings(long_run)["examples"][0][0]
