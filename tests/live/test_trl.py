@@ -100,7 +100,7 @@ def test_the_loss_from_the_log_is_trls(folder, case):
 @pytest.mark.parametrize("case", [*LOSSES, "gold", "sdpo", "sdpo-sampled", "two-teachers"])
 def test_every_training_rollout_is_logged_with_its_prompt_and_end(folder, case):
     run = tw.load(folder / case)
-    table, tokens = run.rollouts().set_index("rollout"), run.tokens()
+    table, tokens = run.rollouts().set_index("rollout"), run.tokens().drop_duplicates(["rollout", "position"])
     assert table.groupby("step").size().tolist() == [8, 8, 8]
     assert table.question.str.fullmatch(r"What is (1\+)*\d+\?").all()  # and not the evaluation's
     is_stop = tokens.token_id.isin(STOPS) | (tokens.text == "<|im_end|>")

@@ -79,7 +79,8 @@ def _teachers_logprobs(prompt: Ints, response: Ints, ids: Ints, logprobs: Floats
         raise InputError(
             f"verl's teacher has {count(len(ids), 'row')} for {count(len(prompt) + len(response), 'token')}."
         )
-    ids, logprobs = (rows.reshape(len(rows), -1)[len(prompt) - 1 : -1] for rows in (ids, logprobs))
+    rows = slice(len(prompt) - 1, -1)
+    ids, logprobs = ids.reshape(len(ids), -1)[rows], logprobs.reshape(len(ids), -1)[rows]
     is_sampled = ids == response[:, None]
     if ids.shape[1] == 1 and 2 * is_sampled.sum() < len(response):
         raise InputError("verl's teacher has scored other ids than the response's.")
