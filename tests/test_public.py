@@ -166,6 +166,8 @@ def test_the_arguments_and_their_defaults():
         "solution",
         "metadata",
         "tools",
+        "images",
+        "image_columns",
     ]
 
 

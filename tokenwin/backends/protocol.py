@@ -5,6 +5,7 @@ from typing import Protocol
 
 from tokenwin.errors import Failure
 from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.pictures import Picture
 
 
 class RequestFailed(Exception):
@@ -46,7 +47,7 @@ class ModelInput:
     """A prompt, as a model takes it."""
 
     ids: Ints
-    media: tuple[()] = ()  # no backend takes any yet
+    media: tuple[Picture, ...] = ()  # `ids` hold one placeholder for each, which the backend expands
 
     def __len__(self) -> int:
         return len(self.ids)

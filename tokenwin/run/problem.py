@@ -13,6 +13,8 @@ class Problem:
     solution: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     tools: list[Any] | None = None  # the definitions that the chat template shows the model
+    images: list[Any] = field(default_factory=list)  # one for each <image> in the messages, in order
+    image_columns: dict[str, list[Any]] = field(default_factory=dict)  # others, which a context may show
 
     @property
     def question(self) -> str:

@@ -104,7 +104,7 @@ class Plan:
             settings |= {name: getattr(options, name) for name in _SAMPLING}
             settings |= {
                 "answer_format": self.answer_format,
-                "problems_digest": digest(list(self.problems.items())),
+                "problems_digest": digest([(row, _as_digested(p)) for row, p in self.problems.items()]),
             }
         else:
             settings["rollouts_digest"] = self.given_digest
@@ -163,6 +163,11 @@ class Plan:
             None,
             self.reward_digest,
         )
+
+
+def _as_digested(problem: Problem) -> dict[str, Any]:
+    """Without the fields for images where it has none, so that an older output still resumes."""
+    return {name: value for name, value in vars(problem).items() if value or not name.startswith("image")}
 
 
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:
