@@ -1,15 +1,16 @@
 """The journal: finished work, appended beside the output as it arrives, so that a killed run can go on.
 
 It is a row of frames, each with a checksum. The first holds the provenance; the others hold a rollout, a
-grade or score to lay over it, or a newer provenance. Only the frames' offsets stay in memory.
+grade or score to lay over it, an image, or a newer provenance. Only the frames' offsets stay in memory.
 """
 
 import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,16 +19,24 @@ import numpy as np
 
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.files import followed
+from tokenwin.run.images import Album, pictures_in, unstored
 from tokenwin.run.records import Rollout, Score, TeacherSample, finite_or_none
+from tokenwin.run.spool import OpenFile
+from tokenwin.text.pictures import Picture
 from tokenwin.text.segments import with_answer
 
 MAGIC = b"tokenwin journal 1\n"
 _FRAME = struct.Struct("<qII")  # rollout, size, checksum
 _HEADER = -1  # the "rollout" of the first frame
+_IMAGE = -2  # and of a frame that holds _IMAGE_START, a digest and a PNG
+_IMAGE_START, _DIGEST_BYTES = b"\x81\xa5image", 32
+_PICTURE, _PICTURE_CODE = struct.Struct("<32sII"), 16  # how a rollout names an image, in a msgpack extension
 _SCORE_START = b"\x81\xa5score"  # msgpack for a map with this one key
 _DTYPES = ("<f4", "<i4", "<u2", "|i1")  # an array's msgpack extension code is its index here
 _RECORD = b"\x81\xa6record"  # how the body of a rollout's frame starts
-_BODY = re.compile(b'\x81(?:\xa6record|\xa5score|\xa5grade|\xaeteacher_sample)|{"tokenwin"')  # and any body
+_BODY = re.compile(
+    b'\x81(?:\xa6record|\xa5score|\xa5grade|\xa5image|\xaeteacher_sample)|{"tokenwin"'
+)  # and any body
 _BLOCK = 1 << 20
 
 
@@ -66,12 +75,41 @@ class _Entry(msgspec.Struct, omit_defaults=True):
     teacher_sample: TeacherSample | None = None
 
 
-_encoder = msgspec.msgpack.Encoder(
-    enc_hook=lambda array: msgspec.msgpack.Ext(_DTYPES.index(array.dtype.str), array.tobytes())
-)
-_decoder = msgspec.msgpack.Decoder(
-    _Entry, ext_hook=lambda code, data: np.frombuffer(bytes(data), _DTYPES[code])
-)
+def _extension(value: Any) -> msgspec.msgpack.Ext:
+    if isinstance(value, Picture):
+        return msgspec.msgpack.Ext(
+            _PICTURE_CODE, _PICTURE.pack(value.digest.encode(), value.width, value.height)
+        )
+    return msgspec.msgpack.Ext(_DTYPES.index(value.dtype.str), value.tobytes())
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=_extension)
+
+
+class _Images:
+    """Read through a handle of their own, so that a rollout's images outlast the journal."""
+
+    def __init__(self, path: Path) -> None:
+        self.stored: set[str] = set()
+        self._path, self._album = path, Album(str(path))
+        self._readers: dict[str, Callable[[], bytes]] = {}
+        self._file: OpenFile | None = None
+
+    def found(self, digest: str, offset: int, size: int) -> None:
+        """In the frame at `offset`, whose body has that size."""
+        self._file = self._file or OpenFile(self._path.open("rb", buffering=0))
+        head = len(_IMAGE_START) + _DIGEST_BYTES
+        self._readers[digest] = partial(self._file.read, offset + _FRAME.size + head, size - head)
+        self.stored.add(digest)
+
+    def from_extension(self, code: int, data: memoryview) -> Any:
+        if code != _PICTURE_CODE:
+            return np.frombuffer(bytes(data), _DTYPES[code])
+        digest, width, height = _PICTURE.unpack(data)
+        return self._album.picture(self._png, digest.decode(), width, height)
+
+    def _png(self, digest: str) -> bytes | None:
+        return self._readers[digest]() if digest in self._readers else None
 
 
 def journal_path(output: Path) -> Path:
@@ -92,6 +130,7 @@ class Journal:
         self._offsets: dict[int, list[int]] = {}
         self._end = self._damaged = self._cut_bytes = 0
         self._file: IO[bytes] | None = None
+        self._forget_images()
         if path.exists():
             try:
                 self._file = path.open("rb", buffering=0)
@@ -135,6 +174,7 @@ class Journal:
             self.path.unlink(missing_ok=True)  # not emptied: someone may be plotting it
             self._file = self.path.open("w+b", buffering=0)
         self._offsets.clear()
+        self._forget_images()
         self._end, self.provenance = 0, provenance
         self._write(MAGIC + 2 * _framed(_HEADER, provenance.encode()))  # twice, as all else depends on it
 
@@ -157,6 +197,10 @@ class Journal:
             entry = _Entry(score=Score(**msgspec.structs.asdict(part)))
         else:
             entry = _Entry(grade=part) if isinstance(part, Grade) else _Entry(teacher_sample=part)
+        if isinstance(part, Rollout):
+            self._add_images(pictures_in(part))
+        elif isinstance(part, Score):
+            self._add_images(picture for prompt in part.prompts for picture in prompt.images)
         offset = self._end
         self._write(_framed(rollout, _encoder.encode(entry)))
         self._index(rollout, offset, is_record=isinstance(part, Rollout))
@@ -213,6 +257,17 @@ class Journal:
         record.scores, record.provenance = list(scores.values()), self.provenance or "{}"
         return record
 
+    def _forget_images(self) -> None:
+        self._images = _Images(self.path)
+        self._decoder = msgspec.msgpack.Decoder(_Entry, ext_hook=self._images.from_extension)
+
+    def _add_images(self, pictures: Iterable[Picture]) -> None:
+        new = (picture for picture in pictures if picture.digest not in self._images.stored)
+        for digest, png in unstored(new, set()):
+            offset, body = self._end, _IMAGE_START + digest.encode() + png
+            self._write(_framed(_IMAGE, body))
+            self._images.found(digest, offset, len(body))
+
     def _entry_at(self, offset: int) -> _Entry:
         assert self._file is not None
         self._file.seek(offset)
@@ -220,7 +275,7 @@ class Journal:
         body = self._file.read(size)
         if _checksum(rollout, body) != checksum:
             raise TokenwinError(f"{self.path} was damaged while it was open. Run the same command again.")
-        return _decoder.decode(body)
+        return self._decoder.decode(body)
 
     def _index(self, rollout: int, offset: int, *, is_record: bool) -> None:
         if is_record:
@@ -246,6 +301,9 @@ class Journal:
             file.seek(offset + _FRAME.size)
             if rollout == _HEADER:
                 self.provenance = file.read(size).decode()
+            elif rollout == _IMAGE:
+                head = file.read(len(_IMAGE_START) + _DIGEST_BYTES)
+                self._images.found(head[-_DIGEST_BYTES:].decode(), offset, size)
             else:
                 self._index(rollout, offset, is_record=file.read(len(_RECORD)) == _RECORD)
                 found.add(rollout)

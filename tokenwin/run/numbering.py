@@ -37,7 +37,8 @@ class Numbering:
         if name is not None:
             key = "named", json_text(name)
         else:
-            key = ("asked", entry.messages, entry.tools) if entry.messages != "[]" else (file, entry.problem)
+            asked = "asked", entry.messages, entry.tools, *(image.digest for image in entry.images)
+            key = asked if entry.messages != "[]" else (file, entry.problem)
         if key not in self._problems:
             is_row_number = type(name) is int and name == entry.problem and name not in self._taken
             while self._next_problem in self._taken:

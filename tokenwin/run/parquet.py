@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -17,8 +17,10 @@ import pyarrow.parquet as pq
 
 from tokenwin.errors import InputError, TokenwinError, gist
 from tokenwin.run import stored
+from tokenwin.run.images import Album, HeldPngs
 from tokenwin.run.records import Detail, Entry, Rollout, detail_of
-from tokenwin.run.schema import SCHEMA, Row, entry_from_row, from_row, to_row
+from tokenwin.run.schema import SCHEMA, PictureOf, Row, entry_from_row, from_row, to_row
+from tokenwin.run.step_files import SUPERSEDED
 from tokenwin.run.stored import Place, Source, StoredRollout, StoredScore
 
 MAGIC = b"PAR1"
@@ -30,7 +32,7 @@ WRITING: dict[str, Any] = {
 }
 _VALUES_PER_GROUP = 1 << 20  # bounds the memory that writing and reading need
 _ROWS_PER_GROUP = 1024
-_COLUMNS = frozenset(SCHEMA.names)
+_COLUMNS = frozenset(SCHEMA.names) - {"image_data"}  # an image is read alone, when it is asked for
 _INDEX_ONLY = ("sizes", "sums", "fields", "rollouts_in_file")
 _NO_MEMORY = re.compile(r"memory|bad_alloc|alloc(ation)? (of|error|fail)|thread", re.IGNORECASE)
 
@@ -67,7 +69,9 @@ class RunFile(Source):
 
     def __init__(self, path: Path, name: Path | None = None) -> None:
         super().__init__()
-        self._name = name or path
+        self._path, self._name = path.absolute(), name or path
+        self._album = Album(str(self._name))
+        self._held: HeldPngs | None = None
         with self._explained():
             handles = ExitStack()
             self.close = weakref.finalize(self, handles.close)
@@ -82,6 +86,7 @@ class RunFile(Source):
                 raise InputError(f"{self._name} is not a tokenwin run. Its columns are: {names}.")
             self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             self._leaves = [path for path in paths if path.partition(".")[0] in _COLUMNS]
+            self._image_leaves = {p.rpartition(".")[2]: p for p in paths if p.startswith("image_data.")}
         self.starts = np.cumsum([0, *(group.num_rows for group in self._groups)]).tolist()
 
     def __iter__(self) -> Iterator[Rollout]:
@@ -90,6 +95,9 @@ class RunFile(Source):
 
     def index(self) -> list[Entry]:
         if sum(group.total_byte_size for group in self._groups) <= stored.SMALL_BYTES:
+            self._held = HeldPngs()
+            for group in sorted(set(self._image_groups.values())):
+                self._held.add(self._images_of(group))
             records: list[Entry] = list(self)
             self.close()
             return records
@@ -112,10 +120,42 @@ class RunFile(Source):
         first = self.starts[groups[0]]
         wanted = [p for p in self._leaves if _field(p) not in _INDEX_ONLY and detail_of(_field(p)) <= detail]
         rows = self._rows(groups, wanted)[start - first : stop - first]
-        return [from_row(row, self._where(i)) for i, row in enumerate(rows, start)]
+        return [from_row(row, self._where(i), self._picture_of) for i, row in enumerate(rows, start)]
 
     def read_group(self, group: int, detail: Detail) -> list[Rollout]:
         return self.read_rows(self.starts[group], self.starts[group + 1], detail)
+
+    @property
+    def _picture_of(self) -> PictureOf:
+        return partial(self._album.picture, self._held or self._png)
+
+    def _png(self, digest: str) -> bytes | None:
+        if self.close.alive:
+            with self.lock:
+                held = self._images_of(self._image_groups[digest]) if digest in self._image_groups else []
+            return next((image["png"] for image in held if image["digest"] == digest), None)
+        # A step's file is not kept open, and a restart may have set it aside.
+        for path in filter(Path.exists, (self._path, self._path.parent / SUPERSEDED / self._path.name)):
+            if png := RunFile(path)._png(digest):
+                return png
+        return None
+
+    @cached_property
+    def _image_groups(self) -> dict[str, int]:
+        """The group of rows that holds each image."""
+        if "digest" not in self._image_leaves:
+            return {}
+        rows = self._rows(list(range(len(self._groups))), [self._image_leaves["digest"]])
+        return {
+            image["digest"]: group
+            for group, (start, stop) in enumerate(pairwise(self.starts))
+            for row in rows[start:stop]
+            for image in row["image_data"] or ()
+        }
+
+    def _images_of(self, group: int) -> list[dict[str, Any]]:
+        rows = self._rows([group], list(self._image_leaves.values()))
+        return [image for row in rows for image in row["image_data"] or ()]
 
     def _entries(self, groups: list[int], columns: list[str], source: Source) -> list[StoredRollout]:
         rows = self._rows(groups, columns)
@@ -123,7 +163,7 @@ class RunFile(Source):
             return [entry for group in groups for entry in self._scanned(group, source)]
         places = (Place(source, group, i) for group in groups for i in range(self._groups[group].num_rows))
         return [
-            entry_from_row(row, self._where(i), place)
+            entry_from_row(row, self._where(i), place, self._picture_of)
             for i, (row, place) in enumerate(zip(rows, places, strict=True), self.starts[groups[0]])
         ]
 
@@ -199,12 +239,13 @@ def _is_indexed(row: Row) -> bool:
 
 
 def _groups(records: Iterable[Rollout], n_rollouts: int | None) -> Iterator[list[Row]]:
-    rows, size = [], 0
+    rows, size, images = [], 0, set[str]()
     for record in records:
-        rows.append(row := to_row(record, n_rollouts))
+        rows.append(row := to_row(record, n_rollouts, images))
         lists = (value for part in (row, *row["scores"]) for value in part.values())
         size += sum(value.size for value in lists if isinstance(value, np.ndarray))
         size += sum(len(sample.text or "") for sample in record.teacher_samples) // 4  # a value has 4 bytes
+        size += sum(len(image["png"]) for image in row["image_data"] or ()) // 4
         if size >= _VALUES_PER_GROUP or len(rows) >= _ROWS_PER_GROUP:
             yield rows
             rows, size = [], 0

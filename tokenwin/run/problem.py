@@ -5,6 +5,13 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class UnreadImage:
+    """Stands for the images of a logged rollout that could not be read, which is then never scored."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Problem:
     """A prompt as chat messages, with an optional answer, reference solution and metadata."""
 

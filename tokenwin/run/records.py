@@ -11,8 +11,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from tokenwin.run.problem import Problem
+from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.text.arrays import Floats, Ints
+from tokenwin.text.pictures import Picture
 from tokenwin.text.segments import SEGMENTS, TOOL
 from tokenwin.text.turns import turn_spans
 
@@ -110,6 +111,7 @@ class Prompt(msgspec.Struct, kw_only=True, eq=False):
     shared: _Turn = 0  # `ids` follow this many of the turn before: of its prompt, then of its response
     ids: Ints | None = None
     text: str | None = None
+    images: list[Picture] = []  # all that the model saw at this turn. `ids` have one placeholder for each
 
     def __post_init__(self) -> None:
         if self.ids is not None:
@@ -254,6 +256,9 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     seed: _Seed | None = None
     messages: str = "[]"
     tools: str | None = None
+    images: list[Picture] = []  # one for each <image> in the messages
+    image_columns: dict[str, list[Picture]] = {}
+    image_reason: str | None = None  # why a log's images could not be read
     answer: str | None = None
     solution: str | None = None
     metadata: str = "{}"
@@ -294,8 +299,10 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
 
     def as_problem(self) -> Problem:
         tools = json.loads(self.tools) if self.tools else None
+        messages, metadata = json.loads(self.messages), json.loads(self.metadata)
+        images: list[Any] = [UnreadImage(self.image_reason)] if self.image_reason else list(self.images)
         return Problem(
-            json.loads(self.messages), self.answer, self.solution, json.loads(self.metadata), tools
+            messages, self.answer, self.solution, metadata, tools, images, dict(self.image_columns)
         )
 
 
@@ -448,6 +455,17 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
         "solution": problem.solution,
         "metadata": json_text(problem.metadata),
         **({"tools": json_text(problem.tools)} if problem.tools else {}),
+        **(_image_fields(problem) if problem.images or problem.image_columns else {}),
+    }
+
+
+def _image_fields(problem: Problem) -> dict[str, Any]:
+    """To be stored, the problem must have been through `inputs.images.prepared`."""
+    unread = next((image for image in problem.images if isinstance(image, UnreadImage)), None)
+    return {
+        "images": [] if unread else list(problem.images),
+        "image_columns": dict(problem.image_columns),
+        "image_reason": unread and unread.reason,
     }
 
 

@@ -1,6 +1,8 @@
 """The row that both file types store for a rollout. docs/run-format.md describes it."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenwin.errors import InputError
+from tokenwin.run import images
 from tokenwin.run.provenance import Provenance
 from tokenwin.run.records import (
     AMOUNTS,
@@ -20,14 +23,19 @@ from tokenwin.run.records import (
 )
 from tokenwin.run.rollout_sums import PairSums, StudentSums, sums_to_store
 from tokenwin.run.stored import Place, StoredRollout
+from tokenwin.text.pictures import Picture
 
 FORMAT = "tokenwin/1"
 
 Row = dict[str, Any]
+PictureOf = Callable[..., Picture]  # from its digest, width and height
 _E = TypeVar("_E", bound=Entry)
 
 _INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
-_PROMPT = pa.struct({"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string()})
+_PROMPT = pa.struct(
+    {"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string(), "images": images.NAMES}
+)
+_NO_FILE = partial(images.Album("its file").picture, images.HeldPngs())
 _STUDENT_SUMS, _PAIR_SUMS = (
     pa.struct(dict.fromkeys(sums.__struct_fields__, pa.float64())) for sums in (StudentSums, PairSums)
 )
@@ -81,6 +89,9 @@ SCHEMA = pa.schema(
         "source": pa.string(),
         **dict.fromkeys(["step", "seed"], pa.int64()),
         **dict.fromkeys(["messages", "tools", "transcript", "answer", "solution", "metadata"], pa.string()),
+        "images": images.NAMES,
+        "image_columns": images.COLUMNS,
+        "image_reason": pa.string(),
         "reward": pa.float64(),
         "reward_reason": pa.string(),
         "correct": pa.bool_(),
@@ -103,11 +114,15 @@ SCHEMA = pa.schema(
         "sizes": _OUTLINE,
         "sums": _STUDENT_SUMS,
         "rollouts_in_file": pa.int64(),
+        "image_data": images.DATA,
     }
 )
 
 
-def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
+def to_row(
+    record: Rollout, rollouts_in_file: int | None = None, stored_images: set[str] | None = None
+) -> Row:
+    """`stored_images` has the digests of those that earlier rows hold, and gains this row's."""
     row = {"format": FORMAT, **msgspec.structs.asdict(record), "rollouts_in_file": rollouts_in_file}
     row["sizes"] = msgspec.structs.asdict(record.outline)
     own, of_pairs = (None, {}) if record.step is None else sums_to_store(record)
@@ -115,25 +130,30 @@ def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
     row["scores"] = [_score_row(score, of_pairs.get(score.pair)) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
+    row["images"] = images.names(record.images)
+    columns = [{"name": name, "images": images.names(held)} for name, held in record.image_columns.items()]
+    new = images.unstored(images.pictures_in(record), set() if stored_images is None else stored_images)
+    row["image_columns"] = columns or None
+    row["image_data"] = [{"digest": digest, "png": png} for digest, png in new] or None
     _split_zeros(row, "sampler_logprob")
     return {name: row[name] for name in SCHEMA.names}
 
 
-def from_row(row: Any, where: str) -> Rollout:
-    return _converted(row, where, Rollout)
+def from_row(row: Any, where: str, picture_of: PictureOf = _NO_FILE) -> Rollout:
+    return _converted(row, where, Rollout, picture_of)
 
 
-def entry_from_row(row: Row, where: str, place: Place) -> StoredRollout:
+def entry_from_row(row: Row, where: str, place: Place, picture_of: PictureOf) -> StoredRollout:
     """From the columns of the index alone."""
     for part in (row, *(row.get("scores") or ())):
         if all(value is None for value in (part.get("sums") or {}).values()):
             part["sums"] = None  # Arrow gives a null struct as one of nulls
-    entry = _converted(row | {"place": place}, where, StoredRollout)
+    entry = _converted(row | {"place": place}, where, StoredRollout, picture_of)
     entry.reward, entry.messages = finite_or_none(entry.reward), sys.intern(entry.messages)
     return entry
 
 
-def _converted(row: Any, where: str, kind: type[_E]) -> _E:
+def _converted(row: Any, where: str, kind: type[_E], picture_of: PictureOf) -> _E:
     """Unknown fields are ignored, and absent or null ones take their default."""
     found = row.get("format") if isinstance(row, dict) else None
     if found != FORMAT:
@@ -145,13 +165,14 @@ def _converted(row: Any, where: str, kind: type[_E]) -> _E:
         _merge_zeros(row, "sampler_logprob")
         for score in row.get("scores", ()):
             _merge_zeros(score, "logprob")
+        _find_pictures(row, picture_of)
         # Not strict, since pandas turns a column of whole numbers with a null into floats.
         record = msgspec.convert(row, kind, strict=False)
         _check_json_texts(record)
     except (
         ValueError,
         TypeError,
-        IndexError,
+        LookupError,
         AttributeError,
         OverflowError,
         msgspec.ValidationError,
@@ -159,6 +180,15 @@ def _converted(row: Any, where: str, kind: type[_E]) -> _E:
         raise InputError(f"{where} is damaged: {error}. Restore the file, or remove that rollout.") from error
     record.provenance = sys.intern(record.provenance)  # the same text in every row
     return record
+
+
+def _find_pictures(row: Row, picture_of: PictureOf) -> None:
+    prompts = [prompt for score in row.get("scores", ()) for prompt in score.get("prompts", ())]
+    for part in (row, *row.get("image_columns", ()), *prompts):
+        if "images" in part:
+            part["images"] = [picture_of(**name) for name in part["images"]]
+    if "image_columns" in row:
+        row["image_columns"] = {column["name"]: column.get("images", []) for column in row["image_columns"]}
 
 
 class _Message(msgspec.Struct):
@@ -191,7 +221,9 @@ def _check_json_texts(record: Entry) -> None:
 def _score_row(score: Score, sums: PairSums | None) -> Row:
     row = msgspec.structs.asdict(score) | {"fields": score.fields_held()}
     row["sums"] = sums and msgspec.structs.asdict(sums)
-    row["prompts"] = [msgspec.structs.asdict(prompt) for prompt in score.prompts]
+    row["prompts"] = [
+        msgspec.structs.asdict(prompt) | {"images": images.names(prompt.images)} for prompt in score.prompts
+    ]
     _split_zeros(row, "logprob")
     return {field.name: row[field.name] for field in _SCORE}
 

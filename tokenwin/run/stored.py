@@ -43,6 +43,8 @@ _LOCK = threading.RLock()  # the explorer's server and the page's writer read fr
 class Source(ABC):
     """An open file, which is read a group of rollouts at a time. The groups last read are kept."""
 
+    lock = _LOCK
+
     def __init__(self) -> None:
         self._key = next(_KEYS)
         weakref.finalize(self, _CLOSED.add, self._key)
