@@ -51,7 +51,8 @@ FUNCTIONS = {
         "teacher_samples=0, mask_ratio=0.5, reward=None, shard=None, concurrency=256, "
         "score_concurrency=None, score_chunk_tokens=None, retries=5, timeout=3600.0, input_key=None, "
         "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False, "
-        "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None"
+        "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None, "
+        "min_pixels=None, max_pixels=None, image_folder=None, fetch_images=False"
     ),
     "summary": "run, tie=0.05, *, include_misaligned=False",
     "weights_chart": "run, window=32, **options",
@@ -83,7 +84,7 @@ FLAGS = {
         "--teacher-thinking --chat-template-kwargs --answer-format --mask-ratio --reward --top-logprobs "
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
         "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
-        "--right-above"
+        "--right-above --min-pixels --max-pixels --image-folder --fetch-images"
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Only flags that Python has an argument for. Any other is a server's, a command's alone, or a user's text.
-_SWITCHES = {"dry-run", "include-misaligned", "overwrite", "shuffle", "trust-remote-code"}
+_SWITCHES = {"dry-run", "fetch-images", "include-misaligned", "overwrite", "shuffle", "trust-remote-code"}
 _LISTS = {"context": "contexts", "teacher": "teachers"}
 _OTHERS = """
     answer-format answer-key budget chat-template-kwargs combinations concurrency config contexts dataset
@@ -13,6 +13,7 @@ _OTHERS = """
     prompt-template response-key retries reward right-above rollout rollouts samples score-chunk-tokens
     score-concurrency seed shard solution-key student student-thinking teacher-samples teacher-thinking
     teacher-tokenizer teachers temperature templates tie timeout tokenizer top-logprobs top-p
+    image-folder max-pixels min-pixels
 """
 _NAMES = "|".join([*_SWITCHES, *_LISTS, *_OTHERS.split()])
 

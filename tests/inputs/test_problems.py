@@ -104,7 +104,7 @@ def test_a_missing_column_lists_those_present(load_rows, key):
         (b'{"question": " "}', "no prompt: it is empty"),
         (b'{"question": 5}', "neither text nor a list of messages"),
         (b'{"messages": [{"role": "critic", "content": "Why?"}]}', "the role 'critic'"),
-        (b'{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "only text"),
+        (b'{"messages": [{"role": "user", "content": [{"type": "video"}]}]}', "only text and images"),
         (
             json.dumps({"messages": [*ASKED, {"role": "assistant", "content": "So."}]}).encode(),
             "must not end",
@@ -219,9 +219,9 @@ def test_repeats_are_reported_and_kept(load_rows):
         assert len(load_rows(*({"question": text} for text in ("Why?", "How?", "Why?", "Why?")))) == 4
 
 
-@pytest.mark.parametrize("column", ["images", "Image", "videos"])
+@pytest.mark.parametrize("column", ["audio", "Video", "videos"])
 def test_a_row_with_media_is_refused_by_name(load_rows, column):
-    with pytest.raises(InputError, match=f"line 2 holds images.*'{column}'"):
+    with pytest.raises(InputError, match=f"line 2 holds video or sound.*'{column}'"):
         load_rows({"problem": "Why?", column: None}, {"problem": "<image>How?", column: ["a.png"]})
 
 

@@ -178,7 +178,7 @@ def nested(times, width):
     [
         ({"response_length": 9}, "sample 0 .* response_length is 9, of 5 tokens"),
         ({"loss_mask": [1]}, "loss_mask has 1 value for 3 tokens"),
-        ({"multimodal_inputs": {"images": ["a.png"]}}, "sample 0 holds images"),
+        ({"multimodal_inputs": {"videos": ["a.mp4"]}}, "sample 0 holds videos"),
         ({"metadata": {"x": nested(150, 1)}}, "nested over 100 deep"),
         ({"metadata": {"x": nested(40, 2)}}, "unfold to over 100 times"),
         ({"metadata": {"x": torch.zeros(1).expand(10**6, 10**6)}}, "unfold to over 100 times"),

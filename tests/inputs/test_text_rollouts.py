@@ -217,8 +217,8 @@ def test_other_spellings(path, row, name, prompts):
         ([verl_row(score="good")], "line 1 has the reward 'good'"),
         ([verl_row(step=-1)], "line 1 has the step -1"),
         ([qwen_row(score=[True])], "one 'score' for each sample"),
-        ([chat_row(messages=[user([{"type": "image_url"}])])], "message 1 holds a part of type image_url"),
-        ([chat_row(images=["a.png"])], "line 1 holds images"),
+        ([chat_row(messages=[user([{"type": "video_url"}])])], "message 1 holds a part of type video_url"),
+        ([chat_row(videos=["a.mp4"])], "line 1 holds video"),
         ([chat_row(messages=[{"role": "critic", "content": ""}])], "the role 'critic'"),
     ],
 )
@@ -227,7 +227,7 @@ def test_what_cannot_be_read_is_named(path, rows, message):
         opened(jsonl(path, *rows))
 
 
-@pytest.mark.parametrize("column", ["Image", "image_url", "image_path", "video", "audio"])
+@pytest.mark.parametrize("column", ["Video", "audio"])
 @pytest.mark.parametrize("row", [{"prompt": "What is this?", "response": "A cat."}, verl_row(), qwen_row()])
 def test_media_are_refused_as_in_a_problem_set(path, row, column):
     with pytest.raises(InputError, match=f"line 1 holds .*'{column}'"):

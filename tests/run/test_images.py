@@ -17,7 +17,7 @@ from tokenwin.run.journal import Journal
 from tokenwin.run.records import Detail, Prompt, Rollout, Score
 from tokenwin.text.pictures import BadImage, Picture
 
-SIZE = 50_000
+SIZE = 200_000
 
 
 def png(seed: int) -> bytes:
@@ -77,7 +77,8 @@ def test_each_image_is_stored_once_and_survives_selection_and_pickling(
     run.where("rollout == 4").save(path)  # whose images lay in other rows of the file that is replaced
     assert path.stat().st_size / growth < 4 * SIZE
     check(run)
-    assert len(pickled := pickle.dumps(run)) < 6 * SIZE
+    pickled = pickle.dumps(run)
+    assert len(pickled) < 6 * SIZE
     del run
     gc.collect()
     check(tw.load(path))

@@ -14,7 +14,7 @@ from tokenwin.text.arrays import Ints
 
 @dataclass(frozen=True)
 class _Asked:
-    question: str
+    question: str  # with the hashes of its images
     setting: str  # the other messages and the tools, in one spelling
 
 
@@ -25,7 +25,7 @@ class Pairing:
     """
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._asked: dict[tuple[str, str | None], _Asked] = {}
+        self._asked: dict[tuple[object, ...], _Asked] = {}
         self._numbers: dict[object, int] = {}
         self._ambiguous: set[str] = set()
         for run in runs:
@@ -55,10 +55,12 @@ class Pairing:
         return settings
 
     def _asked_in(self, record: Entry) -> _Asked:
-        if (key := (record.messages, record.tools)) not in self._asked:
+        if (key := (record.messages, record.tools, *record.images)) not in self._asked:
             problem = record.as_problem()
             # A table gives every message each key that any has, as null.
             messages = [{name: value for name, value in m.items() if value} for m in problem.messages]
             setting = json.dumps([messages, problem.tools or None], sort_keys=True)
-            self._asked[key] = _Asked(problem.question, setting)
+            self._asked[key] = _Asked(
+                "".join([problem.question, *(i.digest for i in record.images)]), setting
+            )
         return self._asked[key]

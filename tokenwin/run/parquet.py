@@ -127,16 +127,16 @@ class RunFile(Source):
 
     @property
     def _picture_of(self) -> PictureOf:
-        return partial(self._album.picture, self._held or self._png)
+        return partial(self._album.picture, self._held or self.png)
 
-    def _png(self, digest: str) -> bytes | None:
+    def png(self, digest: str) -> bytes | None:
         if self.close.alive:
             with self.lock:
                 held = self._images_of(self._image_groups[digest]) if digest in self._image_groups else []
             return next((image["png"] for image in held if image["digest"] == digest), None)
         # A step's file is not kept open, and a restart may have set it aside.
         for path in filter(Path.exists, (self._path, self._path.parent / SUPERSEDED / self._path.name)):
-            if png := RunFile(path)._png(digest):
+            if png := RunFile(path).png(digest):
                 return png
         return None
 

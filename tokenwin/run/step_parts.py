@@ -137,7 +137,7 @@ def _checksums(file: parquet.RunFile | _Lines, n: int) -> list[int]:
 
 def _checksum(record: Rollout) -> int:
     facts = record.step, record.reward, record.messages, record.metadata, record.response, record.value_names
-    found = zlib.crc32(json_text([facts, [score.pair for score in record.scores]]).encode())
+    found = zlib.crc32(json_text([facts, [score.pair for score in record.scores], record.images]).encode())
     for values in (record.ids, *(score.logprob for score in record.scores)):
         found = zlib.crc32(b"" if values is None else values.tobytes(), found)
     return found

@@ -22,6 +22,7 @@ from tokenwin.scoring.option_rules import Flag, Panel, Rule, real, whole
 if TYPE_CHECKING:
     from tokenwin.backends.protocol import Limits
     from tokenwin.files import PathLike
+    from tokenwin.inputs.images import ImageLimits
     from tokenwin.inputs.load import Rollouts
     from tokenwin.inputs.problem_sets.sources import Dataset
     from tokenwin.inputs.rows.columns import Keys
@@ -146,6 +147,14 @@ class Options:
         _PROMPTS, "Seconds to grade one response."))
     right_above: float | None = _option(None, real("a number", math.isfinite), Flag(
         _PROMPTS, "Where rewards are not pass or fail, count those above X as right.", "X"))
+    min_pixels: int | None = _option(None, whole(1), Flag(
+        _PROBLEMS, "Enlarge smaller images to this many pixels.", "N"))
+    max_pixels: int | None = _option(None, whole(1), Flag(
+        _PROBLEMS, "Shrink larger images to this many pixels.", "N"))
+    image_folder: PathLike | None = _option(None, rules.FILE, Flag(
+        _PROBLEMS, "Where images' paths may lead, besides the data set's own folder.", "FOLDER"))
+    fetch_images: bool = _option(False, rules.SWITCH, Flag(
+        _PROBLEMS, "Download the images that rows give as URLs."))
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -153,6 +162,8 @@ class Options:
             if (value := getattr(self, option.name)) is not None:
                 flag = f"--{option.name.replace('_', '-')}"
                 setattr(self, option.name, option.metadata["rule"].check(flag, value))
+        if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
+            raise InputError(f"--min-pixels {self.min_pixels} is above --max-pixels {self.max_pixels}.")
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:
@@ -188,8 +199,14 @@ class Options:
         from tokenwin.inputs.rows.columns import Keys
 
         return Keys(
-            self.input_key, self.answer_key, self.solution_key, self.response_key, self.prompt_template
+            self.input_key, self.answer_key, self.solution_key, self.response_key, self.prompt_template, self.image_limits
         )
+
+    @property
+    def image_limits(self) -> ImageLimits:
+        from tokenwin.inputs.images import ImageLimits
+
+        return ImageLimits(self.min_pixels, self.max_pixels, self.image_folder, self.fetch_images)
 
     @property
     def limits(self) -> Limits:

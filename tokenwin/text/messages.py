@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokenwin.text.pictures import MARKER
+
 MessageDict = dict[str, Any]
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
@@ -38,7 +40,14 @@ class ToolCall:
         return cls(function.get("name"), function.get("arguments") or {}, call)
 
 
-Part = Text | Thinking | ToolCall
+@dataclass(frozen=True)
+class Image:
+    """In the text it is a marker."""
+
+    source: Any = None  # None where another column holds it
+
+
+Part = Text | Image | Thinking | ToolCall
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,13 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join(
+            p.text if isinstance(p, Text) else MARKER for p in self.parts if isinstance(p, Text | Image)
+        )
+
+    @property
+    def has_images(self) -> bool:
+        return any(isinstance(part, Image) for part in self.parts)
 
     @property
     def thinking(self) -> str:

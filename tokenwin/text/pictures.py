@@ -18,7 +18,7 @@ class BadImage(InputError):
 class Picture:
     """A run's pictures may not fit in memory together, so `png` reads one only when it is called.
 
-    No dataclass, since msgspec would take one apart: as JSON it is its `repr`, which only its content decides.
+    No dataclass, since msgspec would take one apart: as JSON it is its `repr`, which its content decides.
     """
 
     def __init__(self, digest: str, width: int, height: int, png: Callable[[], bytes]) -> None:

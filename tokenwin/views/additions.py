@@ -47,7 +47,7 @@ def add_to_file(path: Path, worked: Sequence[Rollout], opened: Contents) -> None
 
 def _merged(entry: Entry, new: Rollout) -> Rollout:
     old = entry.read(Detail.TOP_TOKENS)
-    if old.data != new.data or old.n_tokens != new.n_tokens or old.messages != new.messages:
+    if any(getattr(old, name) != getattr(new, name) for name in ("data", "n_tokens", "messages", "images")):
         raise InputError(f"Rollout {new.rollout} is no longer the one that was opened.")
     scores = {score.pair: score for score in old.scores}
     scores |= {s.pair: s for s in new.scores if s.holds("logprob") and old.why_missing(s.pair)}

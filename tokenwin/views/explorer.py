@@ -12,6 +12,7 @@ from tokenwin.analysis.values import METRICS, OF_LOSS, Measure
 from tokenwin.errors import InputError, missing_extra
 from tokenwin.run.contents import Contents, no_teacher
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
+from tokenwin.run.images import pictures_in
 from tokenwin.run.loss import name_of
 from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
@@ -31,7 +32,9 @@ from tokenwin.views.questions import (
     OutlineQuestion,
     Question,
     SearchQuestion,
+    ThumbnailQuestion,
 )
+from tokenwin.views.thumbnails import thumbnail
 from tokenwin.views.timeline import Scope, Timeline, has_steps
 from tokenwin.views.wire import Exact, InUnits, pack
 
@@ -163,6 +166,9 @@ class Explorer:
                     question.row = numbers.index(contents.index[question.row].rollout)
                 return pack(self._live.answer(question))
             entry = contents.index[question.row]
+            if isinstance(question, ThumbnailQuestion):
+                fitting = [p for p in pictures_in(entry.read(Detail.LOGPROBS)) if p.digest == question.digest]
+                return pack(thumbnail(fitting[0]))
             if isinstance(question, ContinuationQuestion):
                 return pack((entry.read(Detail.TOP_TOKENS).branch_texts or [])[question.index])
         except (msgspec.ValidationError, IndexError) as error:

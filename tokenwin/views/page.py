@@ -9,9 +9,10 @@ from pathlib import Path
 from tokenwin import files
 from tokenwin.errors import InputError, warn
 from tokenwin.run.optional import OPTIONAL, is_stored
-from tokenwin.run.records import Detail, batched
+from tokenwin.run.records import STUDENT_PAIR, Detail, batched
 from tokenwin.run.run import Run
-from tokenwin.views import branches, bundle, payload
+from tokenwin.text.pictures import Picture
+from tokenwin.views import branches, bundle, payload, thumbnails
 from tokenwin.views.explorer import Explorer
 from tokenwin.views.timeline import has_steps
 from tokenwin.views.wire import pack
@@ -58,9 +59,13 @@ def write_page(explorer: Explorer, path: Path, above: str = "", held: Run | None
     run = held or _steps_that_fit(explorer.run)
     _check_size(run)
     groups = list(batched(run.contents.index, _TOKENS_PER_BLOCK))
+    pairs, seen = [STUDENT_PAIR, *run.contents.pairs, *payload.controls_of(run.contents)], set[Picture]()
 
     def blocks(number: int) -> bytes:
         records = [entry.read(Detail.AMOUNTS) for entry in groups[number]]
+        seen.update(
+            [p for record in records for pair in pairs for p in thumbnails.seen_by(record, pair) or ()]
+        )
         details = pack([payload.details(record, run.contents) for record in records], mostly_text=True)
         tokens = pack(payload.tokens(records, run.contents))
         return _block(f"tokens-{number}", tokens, len(records)) + _block(f"details-{number}", details)
@@ -72,6 +77,12 @@ def write_page(explorer: Explorer, path: Path, above: str = "", held: Run | None
         body = threads.map(blocks, range(len(groups)))
         file.write(start or head(explorer, served=False, above=above, held=run))
         file.writelines(body)
+        pictures, side = sorted(seen, key=lambda picture: picture.digest), thumbnails.side_for(len(seen))
+        made = list(threads.map(lambda picture: thumbnails.thumbnail(picture, side), pictures))
+        thumbnails.warn_of_lacking(made)
+        file.writelines(
+            _block(f"image-{p.digest}", pack(small)) for p, small in zip(pictures, made, strict=True)
+        )
         file.writelines(_block(*named) for named in branches.written(run.contents))
         file.writelines(_alternatives(run, MAX_BYTES_WITH_ALTERNATIVES - file.tell()))
         file.write(b'<i id="tw-end"></i>\n')

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokenwin.analysis.values import METRICS, OF_LOSS, SIGNED, Measure
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
+from tokenwin.run.images import names
 from tokenwin.run.loss import Loss, has_clip, name_of
 from tokenwin.run.optional import OPTIONAL, is_stored, stored
 from tokenwin.run.records import STUDENT_PAIR, Entry, Pair, Rollout, Score
@@ -27,6 +28,7 @@ from tokenwin.text.segments import SEGMENTS, TOOL
 from tokenwin.views import trainer_values
 from tokenwin.views.grades import grades, reward_note
 from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
+from tokenwin.views.thumbnails import seen_by
 from tokenwin.views.wire import Exact, InUnits
 
 _PREVIEW_CHARACTERS = 100
@@ -146,6 +148,7 @@ def details(record: Rollout, contents: Contents) -> dict[str, Any]:
         "origin": record.origin,
         "extractedAnswer": record.extracted_answer,
         "feedback": record.feedback,
+        **({"imageReason": record.image_reason} if record.image_reason else {}),
         "rewardNote": reward_note(record),
         "misalignedReason": record.misaligned_reason,
         "scores": [
@@ -156,6 +159,7 @@ def details(record: Rollout, contents: Contents) -> dict[str, Any]:
                 "prompt": None
                 if (text := _prompt_text(score)) is None
                 else _marked(text, text if own is None else own),
+                **({} if (seen := seen_by(record, pair)) is None else {"images": names(seen) or []}),
             }
             for pair in (STUDENT_PAIR, *contents.pairs, *controls_of(contents))
             for score in [record.score(pair)]

@@ -28,6 +28,11 @@ class RolloutQuestion(msgspec.Struct, tag="rollout"):
     part: Literal["tokens", "details", "alternatives"]
 
 
+class ThumbnailQuestion(msgspec.Struct, tag="thumbnail"):
+    row: Annotated[int, msgspec.Meta(ge=0)]
+    digest: str  # of one of that rollout's images
+
+
 class SearchQuestion(msgspec.Struct, tag="search"):
     text: str
 
@@ -68,6 +73,7 @@ class About(msgspec.Struct):
 Question = (
     GridQuestion
     | RolloutQuestion
+    | ThumbnailQuestion
     | SearchQuestion
     | OutlineQuestion
     | BranchesQuestion

@@ -26,6 +26,7 @@ from tokenwin.text.literal import literal
 from tokenwin.text.segments import TOOL
 from tokenwin.views.grades import reward_note
 from tokenwin.views.theme import LIGHT, directions, places_for
+from tokenwin.views.thumbnails import named, seen_by
 
 _LARGEST = 5
 # Each sets its ink too, so that it reads on a light terminal and on a dark one.
@@ -110,6 +111,8 @@ def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator
     yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}{verdict}"
     if question := record.as_problem().question:
         yield f"Question: {question}"
+    if record.images or record.image_reason:
+        yield f"Images: {record.image_reason or named(record.images)}"
     if record.answer is not None:
         yield f"Answer: {record.answer}"
     if record.extracted_answer is not None:
@@ -119,6 +122,9 @@ def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator
     if note := reward_note(record):
         yield note
     yield no_teacher() if pair is None else f"Teacher: {pair}"
+    for scorer in () if pair is None else dict.fromkeys((pair, signal.baseline(pair))):
+        if (seen := seen_by(record, scorer)) is not None and seen != record.images:
+            yield f"{scorer} saw {'these images: ' + named(seen) if seen else 'no image.'}"
     if pair and signal.control:
         shown = "push" if signal.loss else "log-prob"
         yield f"Control: {signal.baseline(pair)}. The colour is the teacher's {shown} minus the control's."

@@ -13,7 +13,7 @@ from tokenwin.errors import InputError
 from tokenwin.inputs.arrays.batch import Batch, GivenPrompt, Response, problem_key
 from tokenwin.inputs.foreign.importer import provenance_of
 from tokenwin.inputs.foreign.tokenise import with_texts
-from tokenwin.inputs.rows.asked import Asked, from_text
+from tokenwin.inputs.rows.asked import Asked, from_chat, from_text
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.run.records import PROBLEM_NAME, STUDENT_PAIR, Prompt, Rollout, Score, json_text
 from tokenwin.run.run import Run
@@ -140,6 +140,7 @@ def rollouts_of(responses: Sequence[Response], settings: Settings, step: int | N
             sample=samples[problem],
             step=step,
             messages=json_text(asked.messages),
+            image_reason="Its images were not logged. --dataset supplies them." if asked.images else None,
             metadata="{}" if name is None else json_text({PROBLEM_NAME: name}),
             reward=response.reward,
             finish=response.finish,
@@ -162,7 +163,7 @@ def _asked(prompt: GivenPrompt | None, tokenizer: TextTokenizer | None, where: s
     if prompt and prompt.chat is not None:
         if (chat := chat_in(prompt.chat, where)) is None:
             raise InputError(f"{where} is no list of chat messages: each needs a role and its content.")
-        return Asked([message.as_dict() for message in chat])
+        return from_chat(chat)
     if prompt and prompt.ids is not None and len(prompt.ids) and tokenizer:
         return from_text(tokenizer.vocabulary.spell(prompt.ids)[0].decode(errors="replace"), as_sent=True)
     return Asked()

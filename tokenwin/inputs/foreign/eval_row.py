@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from tokenwin.errors import InputError
 from tokenwin.inputs.rows.labels import label, split_working
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Notes, Row
@@ -136,4 +137,6 @@ def _array(values: _Values) -> Floats | None:
 def _messages(prompt: Any, where: str) -> list[dict[str, Any]]:
     is_text = isinstance(prompt, str) and prompt.strip()
     messages = [Message.saying("user", prompt)] if is_text else chat_in(prompt, where)
+    if any(message.has_images for message in messages or ()):
+        raise InputError(f"{where} has an image, which an eval JSONL cannot hold. Remove such rows.")
     return [message.as_dict() for message in messages or ()]

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,24 @@ import numpy as np
 
 from tokenwin.errors import InputError, count
 from tokenwin.files import PathLike
+from tokenwin.inputs.images.layouts import with_images
+from tokenwin.inputs.images.preparing import prepared_or_unread
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
 from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
+from tokenwin.text.pictures import MARKER
 from tokenwin.text.prompt_text import replies_in
 from tokenwin.text.transcript import rendered
 from tokenwin.version import __version__
 
 NO_VALUES = "the file holds no values"
 
+_LATER_IMAGE = UnreadImage("The chat has an image after its prompt, and only those of a prompt are read.")
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
 _PER_TOKEN = re.compile(r"log_?p|token|entrop|advantages|values|returns|mask|(?<![a-z])(?:ids|kl)\b", re.I)
 _STEP_IN_NAME = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.I)
@@ -41,7 +48,9 @@ class Importer:
         self._thinking_off = 0
         self._has_partial_credit = False  # in a column such as accuracy, which is then no verdict
 
-    def add(self, row: Row, asked: Asked, *, group: object = None, **fields: Any) -> None:
+    def add(
+        self, row: Row, asked: Asked, *, group: object = None, replies: Sequence[Message] = (), **fields: Any
+    ) -> None:
         """`fields` are those of a `Rollout` that the format knows better than the row's usual columns."""
         verdict = outcome.verdict(row, row.find(*self.columns.keys.names("answer")))
         self._has_partial_credit |= verdict not in (None, 0, 1)
@@ -58,6 +67,7 @@ class Importer:
         if "metadata" in row.values and "ids" not in fields:  # it is there whole, as well as by its parts
             problem.metadata.setdefault("metadata", row.values["metadata"])
         problem.metadata.update(fields.pop("metadata", {}))
+        problem = self._with_pictures(problem, asked, replies, row)
         if unused := [name for name, value in row.values.items() if _is_per_token(str(name), value)]:
             row.note(
                 f"The values per token in {', '.join(unused)} are not used. `tw.from_arrays` takes them."
@@ -69,13 +79,28 @@ class Importer:
         fields = {"origin": "text", "segment": np.zeros(0, np.int8), **usual, **fields}
         # A trainer's ids for groups mean nothing from step to step.
         group = None if self._is_folder and asked.messages else group
-        key = (group, fields["messages"], fields.get("tools")) if group or asked.messages else object()
+        shown = fields.get("image_reason"), *fields.get("images", ())
+        key = (group, fields["messages"], fields.get("tools"), shown) if group or asked.messages else object()
         number = self._problems.setdefault(key, len(self._problems))
         record = Rollout(rollout=len(self.records), problem=number, sample=self._samples[number], **fields)
+        for prompt in (prompt for score in record.scores for prompt in score.prompts):
+            prompt.images = record.images
         self.records.append(record)
         self._samples[number] += 1
         self._known.add(asked.known)
         self._thinking_off += asked.thinking_off
+
+    def _with_pictures(self, problem: Problem, asked: Asked, replies: Sequence[Message], row: Row) -> Problem:
+        problem = with_images(
+            problem, asked.images, row, row.path.parent if row.path else Path(), spool=False
+        )
+        if any(
+            m.has_images or (problem.images and m.role != "assistant" and MARKER in m.text) for m in replies
+        ):
+            problem = replace(problem, images=[_LATER_IMAGE])
+        if problem.images or problem.image_columns:
+            problem = prepared_or_unread(problem, self.columns.keys.images, row.note)
+        return problem
 
     def add_chat(self, row: Row, asked: Asked, replies: list[Message], **fields: Any) -> None:
         """`replies` starts with a message of the model."""
@@ -91,7 +116,7 @@ class Importer:
             metadata["logged_prompt"] = asked.logged
         fields.setdefault("response", rendered(replies[:end], finished=fields.get("finish") == "stop"))
         transcript = json_text([message.as_dict() for message in replies[:end]])
-        self.add(row, asked, transcript=transcript, metadata=metadata, **fields)
+        self.add(row, asked, replies=replies[:end], transcript=transcript, metadata=metadata, **fields)
 
     def add_decoded(self, row: Row, asked: Asked, output: str, **fields: Any) -> None:
         """An output as text. Where special tokens were dropped, tools' turns have left their roles."""
@@ -121,6 +146,11 @@ class Importer:
             record.correct = None if self._has_partial_credit else record.correct
             if not has_rewards and record.correct is not None:
                 record.reward = float(record.correct)
+        if unread := [record for record in self.records if record.image_reason]:
+            self.notes.add(
+                f"{count(len(unread), 'rollout')} cannot be scored, for want of images. "
+                f"In rollout {unread[0].rollout}: {unread[0].image_reason}"
+            )
         self.notes.warn(self.title)
         return self.records
 

@@ -7,7 +7,7 @@ from typing import Any
 from tokenwin.errors import InputError
 from tokenwin.inputs.foreign.importer import Importer, response_text
 from tokenwin.inputs.rows import outcome
-from tokenwin.inputs.rows.asked import Asked
+from tokenwin.inputs.rows.asked import Asked, from_chat
 from tokenwin.inputs.rows.columns import CHATS, PROMPTS, RESPONSES, Columns, chat_cells
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Cell, Row
@@ -142,7 +142,7 @@ def _add_chat(row: Row, cell: Cell, importer: Importer) -> None:
     if not replies[0]:
         return row.note("Chats with nothing before the assistant's reply are left out.")
     row.drop(cell.name)
-    asked = importer.columns.with_system(Asked([m.as_dict() for m in messages[: replies[0]]]), row)
+    asked = importer.columns.with_system(from_chat(messages[: replies[0]]), row)
     return importer.add_chat(row, asked, messages[replies[0] :], finish=_finish(row, messages))
 
 

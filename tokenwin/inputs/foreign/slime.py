@@ -12,7 +12,8 @@ from tokenwin import files
 from tokenwin.errors import InputError, count, gist
 from tokenwin.inputs.foreign import slime_top, slime_training
 from tokenwin.inputs.foreign.importer import NO_VALUES, Importer, response_text, wrong_length
-from tokenwin.inputs.foreign.torch_file import TorchFile
+from tokenwin.inputs.foreign.torch_file import PickledImage, TorchFile
+from tokenwin.inputs.images.preparing import listed
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.row import Row, not_text
@@ -91,15 +92,14 @@ def _read_file(path: Path, importer: Importer, seen: set[tuple[int, int]], *, is
 def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: Any, importer: Importer) -> None:
     if not isinstance(raw, dict) or not {"tokens", "response_length"} <= raw.keys():
         raise ValueError("it is not a dict with 'tokens' and 'response_length'")
-    media = dump.outer(raw.get("multimodal_inputs"))
-    if isinstance(media, dict) and any(value not in (None, []) for value in media.values()):
-        raise not_text("images or video (multimodal_inputs)", where)
     sample = {name: dump.plain(raw.get(name)) for name in _READ}
     prompt_ids, ids, written = _tokens(sample)
     reward = dump.outer(raw.get("reward"))
     metadata = sample["metadata"] if isinstance(sample["metadata"], dict) else {}
     values = {"prompt": sample["prompt"], "response": sample["response"] or "", "answer": sample["label"]}
     values |= {"step": step, "reward": _single_values(dump, reward), "metadata": metadata}
+    if images := _images(dump, raw, where):
+        values["images"] = images
     row = Row(where, values, importer.notes, path)
     row.drop("prompt", "answer", "reward")
     if (earlier := _written_earlier(sample["rollout_log_probs"], written)).any():
@@ -158,6 +158,21 @@ def _add(dump: TorchFile, raw: Any, where: str, path: Path, step: Any, importer:
         scores=[student, teacher] if teacher else [student],
         **_trainers_values(dump, raw, written),
     )
+
+
+def _images(dump: TorchFile, raw: dict[str, Any], where: str) -> list[Any]:
+    media = dump.plain(raw.get("multimodal_inputs"))
+    media = (
+        {name: held for name, held in media.items() if held is not None} if isinstance(media, dict) else {}
+    )
+    images = listed(media.pop("images", None))
+    if other := next((name for name, held in media.items() if not isinstance(held, list) or held), None):
+        raise not_text(f"{other} (multimodal_inputs)", where)
+    if not any(isinstance(image, PickledImage) for image in images):
+        return images
+    from tokenwin.inputs.images.pixels import unpickled
+
+    return [unpickled(dump.plain(i.state)) if isinstance(i, PickledImage) else i for i in images]
 
 
 def _trainers_values(dump: TorchFile, raw: dict[str, Any], written: Mask) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
+from tokenwin.inputs.images.expanded import collapsed_ids
 from tokenwin.run.prompts import chained
 from tokenwin.run.provenance import Imported, Provenance, day_of
 from tokenwin.run.records import (
@@ -201,6 +202,11 @@ def _check_spelling(record: Rollout, ids: Ints, tokenizer: TextTokenizer) -> Non
         )
 
 
+def _collapsed(score: Score, tokenizer: TextTokenizer) -> Score:
+    prompts = [p if p.ids is None else replace(p, ids=collapsed_ids(p.ids, tokenizer)) for p in score.prompts]
+    return replace(score, prompts=prompts)
+
+
 def _with_ids(
     record: Rollout, ids: Ints, written: Mask, tokenizer: TextTokenizer, origin: str | None
 ) -> Rollout:
@@ -209,6 +215,8 @@ def _with_ids(
     thinks = bool(student and student.prompts and opens_thinking(student.prompts[0].text or ""))
     segment = trajectory_codes(data, byte_len, ids, written, tokenizer.stop_ids, starts_in_thinking=thinks)
     fields = {"response_base64": None, **response_fields(data)}
+    if record.images or record.image_reason:
+        fields["scores"] = [_collapsed(score, tokenizer) for score in record.scores]
     if tops := [score.top_ids for score in record.scores if score.top_ids is not None]:
         fields["piece_ids"] = listed = np.unique(np.concatenate(tops))
         pieces = map(tokenizer.vocabulary.piece, listed.tolist())

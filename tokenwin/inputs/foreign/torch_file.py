@@ -38,6 +38,7 @@ _STORAGES = {
 _KNOWN = re.compile(
     r"torch\.(\w+Storage|Size|_utils\._rebuild_(tensor_v2|parameter))|collections\.(OrderedDict|defaultdict)"
     r"|numpy\.(dtype|ndarray|_?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer))"
+    r"|PIL\.\w+\.\w*Image(File)?"
     r"|_codecs\.encode|(__builtin__|builtins)\.(set|frozenset|bytes|list|dict|int|long|float)"
 )
 _COST_OF_A_VALUE = 30  # in items of a flat list, so that a refusal comes quickly whatever the shape
@@ -63,6 +64,16 @@ class _StandIn:
 
     def extend(self, _: Any) -> None:
         """For a list of an unknown class."""
+
+
+class PickledImage:
+    """Pillow's, which is rebuilt only where images are expected."""
+
+    def __init__(self, made: _StandIn) -> None:
+        self.state = made.state
+
+    def __repr__(self) -> str:
+        return "<an image>"
 
 
 class _Unpickler(pickle.Unpickler):
@@ -131,6 +142,8 @@ class TorchFile:
 
     def _rebuilt(self, made: _StandIn) -> Any:
         args = made.args
+        if made.name.startswith("PIL.") and _KNOWN.fullmatch(made.name):
+            return PickledImage(made)
         match made.name.rpartition(".")[2] if _KNOWN.fullmatch(made.name) else None:
             case "_rebuild_tensor_v2":
                 return self._tensor(*args[:4])

@@ -2,10 +2,12 @@
 
 import io
 import math
-import warnings
+import threading
+from contextlib import nullcontext
 from typing import Any
 
 from tokenwin.errors import gist, missing_extra
+from tokenwin.run.problem import UnreadImage
 from tokenwin.text.pictures import BadImage
 
 try:
@@ -15,27 +17,44 @@ except ImportError as error:
 
 MAX_PIXELS = 64_000_000  # decoded, that is a quarter of a gigabyte
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")  # others, such as EPS, would run a program
+_SHARED = threading.Lock()  # problems may share a Pillow image, which reads its file when it is first used
 _WHITE = (255, 255, 255)
 
 
 def upright_rgb(source: bytes | Any) -> Image.Image:
     """From a file's bytes or a Pillow image, which is left as it was."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of sizes, which are checked here, and of odd metadata
-            image = Image.open(io.BytesIO(source), formats=_FORMATS) if isinstance(source, bytes) else source
-            _check_size(*image.size)
-            return _rgb(ImageOps.exif_transpose(image))
+        image = Image.open(io.BytesIO(source), formats=_FORMATS) if isinstance(source, bytes) else source
+        _check_size(*image.size)
+        with _SHARED if image is source else nullcontext():
+            upright = ImageOps.exif_transpose(image)  # always a copy
+        return _rgb(upright)
     except BadImage:
         raise
     except Image.UnidentifiedImageError as error:
         raise BadImage(f"it is not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file") from error
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise BadImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from error
     except MemoryError:
         raise
     except Exception as error:  # each of Pillow's decoders has errors of its own
         raise BadImage(f"it is damaged ({gist(error)})") from error
+
+
+def unpickled(state: list[Any]) -> Any:
+    """From what Pillow pickles, without running any of it."""
+    info, mode, (width, height), palette, data = state[:5]
+    try:
+        _check_size(width, height)
+    except BadImage as error:
+        return UnreadImage(str(error))
+    image = Image.frombytes(mode, (width, height), data)
+    if palette and mode in ("P", "PA"):
+        image.putpalette(palette)
+    image.info = {name: info[name] for name in ("transparency", "exif") if name in info}
+    if isinstance(image.info.get("transparency"), list):
+        image.info["transparency"] = tuple(image.info["transparency"])
+    return image
 
 
 def _check_size(width: int, height: int) -> None:
@@ -72,6 +91,13 @@ def _scaled(image: Image.Image, pixels: int) -> Image.Image:
 
 def blank(width: int, height: int) -> Image.Image:
     return Image.new("RGB", (width, height), _WHITE)
+
+
+def small_jpeg(png: bytes, side: int) -> bytes:
+    image, file = upright_rgb(png), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "JPEG", quality=80, subsampling=0)  # which keeps thin coloured lines
+    return file.getvalue()
 
 
 def png_of(image: Image.Image) -> bytes:

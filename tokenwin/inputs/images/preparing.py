@@ -1,6 +1,6 @@
 """Turn whatever a problem holds as its images into pictures."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -23,7 +23,7 @@ def prepared(problem: Problem, limits: ImageLimits = _USUAL) -> Problem:
     problem = with_markers(problem)
     own = listed(problem.images)
     images = [_picture(image, limits, f"Image {i}") for i, image in enumerate(own, start=1)]
-    n_markers = sum(str(message.get("content") or "").count(MARKER) for message in problem.messages)
+    n_markers = count_markers(problem)
     if images and n_markers != len(images):
         raise BadImage(
             f"The problem has {count(len(images), 'image')}, and its messages have {MARKER} "
@@ -36,6 +36,10 @@ def prepared(problem: Problem, limits: ImageLimits = _USUAL) -> Problem:
     return replace(problem, images=images, image_columns=columns)
 
 
+def count_markers(problem: Problem) -> int:
+    return sum(str(message.get("content")).count(MARKER) for message in problem.messages)
+
+
 def listed(images: Any) -> list[Any]:
     return list(images) if isinstance(images, list | tuple) else [] if images is None else [images]
 
@@ -44,10 +48,24 @@ def with_markers(problem: Problem) -> Problem:
     """Where the text has none, they go before the first user message."""
     messages, images = problem.messages, listed(problem.images)
     first = next((i for i, message in enumerate(messages) if message.get("role") == "user"), None)
-    if not images or first is None or any(MARKER in str(message.get("content")) for message in messages):
+    if not images or first is None or count_markers(problem):
         return problem
     marked = {**messages[first], "content": MARKER * len(images) + (messages[first].get("content") or "")}
     return replace(problem, messages=[*messages[:first], marked, *messages[first + 1 :]])
+
+
+def prepared_or_unread(problem: Problem, limits: ImageLimits, note: Callable[[str], None]) -> Problem:
+    """For a logged rollout, which is worth reading even if it cannot be scored."""
+    columns = {}
+    for name, images in problem.image_columns.items():
+        try:
+            columns |= prepared(Problem([], image_columns={name: images}), limits).image_columns
+        except BadImage:
+            note(f"Images that cannot be used are left out of {name!r}.")
+    try:
+        return replace(prepared(replace(problem, image_columns={}), limits), image_columns=columns)
+    except BadImage as error:
+        return replace(problem, images=[UnreadImage(str(error))], image_columns=columns)
 
 
 def blank_like(picture: Picture) -> Picture:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,7 +22,7 @@ _TIMEOUT = 30.0  # seconds
 _MAGIC = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL
 )
-_BASE64 = re.compile(r"iVBORw0K|/9j/|R0lGOD|UklGR|Qk|SUkqA|TU0AK")
+_BASE64 = re.compile(r"\s*(?:(data:image/)|iVBORw0K|[/_]9j[/_]|R0lGOD|UklGR|Qk|SUkqA|TU0AK)")
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _KEYS = ("bytes", "image", "image_url", "url", "path", "source", "data", "base64")  # of an object around one
 
@@ -67,26 +68,26 @@ class Sized:
     max_pixels: int | None
 
 
-def embedded(data: bytes) -> Embedded | UnreadImage:
+def embedded(data: bytes, spool: bool = True) -> Embedded | UnreadImage:
     if len(data) > MAX_BYTES:
         return UnreadImage(f"it is over the limit of {MAX_BYTES >> 20} MB")
-    return Embedded(digest_of(data), spooled(data))
+    return Embedded(digest_of(data), spooled(data) if spool else partial(bytes, data))
 
 
-def source_of(value: Any, folder: Path | None) -> Any:
-    """However a row spells an image. It decodes nothing, and leaves no bytes in memory."""
+def source_of(value: Any, folder: Path | None, *, spool: bool = False) -> Any:
+    """However a row spells an image. It decodes nothing, and with `spool` keeps no bytes in memory."""
     if isinstance(value, Picture | Embedded | Linked | Sized | UnreadImage) or is_pillow(value):
         return value
     if isinstance(value, bytes | bytearray | memoryview):
-        return embedded(bytes(value))
+        return embedded(bytes(value), spool)
     if isinstance(value, os.PathLike):  # no file holds such an object
         return Linked(os.fspath(value), None)
     if isinstance(value, str) and value.strip():
-        return _from_base64(value.strip()) if is_base64(value) else Linked(value.strip(), folder)
+        return _from_base64(value.strip(), spool) if is_base64(value) else Linked(value.strip(), folder)
     if isinstance(value, Mapping) and (inner := inside(value)) is not None:
         limits = [value.get(name) for name in ("min_pixels", "max_pixels")]
         least, most = (int(n) if isinstance(n, int | float) and 1 <= n < 1 << 40 else None for n in limits)
-        source = source_of(inner, folder)
+        source = source_of(inner, folder, spool=spool)
         return Sized(source, least, most) if least or most else source
     return UnreadImage(
         "it is empty"
@@ -114,18 +115,17 @@ def is_url(text: str) -> bool:
 
 
 def is_base64(text: str) -> bool:
-    start = text[:64].lstrip()
-    if start[:11].lower() == "data:image/" or start.startswith("data:application/octet-stream;base64,"):
-        return True
+    if (start := _BASE64.match(text)) is None:
+        return False
     try:
-        return bool(_BASE64.match(start)) and has_magic(base64.b64decode(start[:24], "-_"))
+        return bool(start[1]) or has_magic(base64.b64decode(text[:64].lstrip()[:24], "-_"))
     except ValueError:
         return False
 
 
-def _from_base64(text: str) -> Embedded | UnreadImage:
+def _from_base64(text: str, spool: bool) -> Embedded | UnreadImage:
     try:
-        return embedded(base64.b64decode(text[text.find(",", 0, 200) + 1 :] + "==", "-_"))
+        return embedded(base64.b64decode(text[text.find(",", 0, 200) + 1 :] + "==", "-_"), spool)
     except ValueError:
         return UnreadImage("its base64 is damaged")
 

@@ -1,14 +1,16 @@
 """Problem sets: read them, and say what was taken from them and what needs care."""
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
+from tokenwin.inputs.images.layouts import with_images
+from tokenwin.inputs.images.preparing import listed, with_markers
+from tokenwin.inputs.images.sources import is_pillow, source_of
 from tokenwin.inputs.problem_sets.sources import Dataset, Source, sources
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.labels import label
@@ -17,6 +19,7 @@ from tokenwin.run.problem import Problem
 from tokenwin.run.records import json_text
 
 BUNDLED = Path(__file__).with_name("bundled.jsonl")
+_HEAD_WITH_IMAGES = 256  # rows. Each may be megabytes
 
 
 def load_problems(
@@ -50,17 +53,26 @@ class ProblemSet:
         self.name, self.count_rows = source.name, source.size
         self.columns = Columns(keys)
         self._source, self._notes = source, Notes()
-        self._n_read = self._n_unanswered = 0
+        self._n_read = self._n_unanswered = self._n_with_images = self.head = 0
+        self._folder = source.folder.absolute()
 
-    def read(self, only: Collection[int] | None = None) -> Iterator[tuple[int, Problem]]:
-        """Each problem with its row from 0. Rows that are not in `only` are not parsed."""
-        last = None if only is None else max(only, default=-1) + 1
-        for number, row in enumerate(islice(self._source.rows(), last)):
-            if only is None or number in only:
+    def read(self, only: Collection[int] | None = None, head: int = 0) -> Iterator[tuple[int, Problem]]:
+        """Each problem with its row from 0. Rows that are not in `only`, nor in the `head`, are not parsed.
+
+        Images among its rows make the head shorter.
+        """
+        self.head, last = head, None if only is None else max(only, default=-1)
+        for number, row in enumerate(self._source.rows()):
+            if only is None or number in only or number < self.head:
                 problem = self._problem(*row())
+                if problem.images:
+                    self._n_with_images += 1
+                    self.head = min(self.head, max(_HEAD_WITH_IMAGES, number + 1))
                 self._n_read += 1
                 self._n_unanswered += problem.answer is None
                 yield number, problem
+            if last is not None and number >= max(last, self.head - 1):
+                break
         self._check()
 
     def summary(self, size: int | None = None, n_drawn: int | None = None) -> str:
@@ -69,6 +81,7 @@ class ProblemSet:
         amount = ("" if n_drawn in (None, size) else f"{n_drawn:,} of ") + count(size, "problem")
         taken = [f"{role} from {' or '.join(map(repr, names))}" for role, names in self.columns.taken.items()]
         taken = ["input from --prompt-template", *taken] if self.columns.keys.template else taken
+        taken += ["with images"] if self._n_with_images else []
         lacking = ""
         if self._n_unanswered == self._n_read:
             lacking = f" No answers were found among the columns: {', '.join(self.columns.seen)[:300]}."
@@ -81,9 +94,14 @@ class ProblemSet:
             row = Row(where, {"messages": values.messages}, self._notes)
             asked = Columns(Keys()).asked(row)
             problem = replace(values, messages=asked.messages, answer=label(values.answer, row))
+            if asked.images or problem.image_columns or listed(problem.images):
+                problem = _with_given_images(problem, asked.images)
         else:
             row = Row(where, values, self._notes)
-            problem = self.columns.problem(row, self.columns.asked(row))
+            asked = self.columns.asked(row)
+            problem = with_images(
+                self.columns.problem(row, asked), asked.images, row, self._folder, spool=True
+            )
         roles = [message["role"] for message in problem.messages]
         if "user" not in roles or roles[-1] == "assistant":
             raise InputError(
@@ -102,13 +120,24 @@ class ProblemSet:
         self._notes.warn(title)
 
 
+def _with_given_images(problem: Problem, in_chat: Sequence[Any]) -> Problem:
+    """The user's own code wrote these, so a path may lead anywhere."""
+    rest = iter(listed(problem.images))
+    images = [*(next(rest, None) if image is None else image for image in in_chat), *rest]
+    columns = {
+        name: [source_of(i, None) for i in listed(held)] for name, held in problem.image_columns.items()
+    }
+    return with_markers(replace(problem, images=[source_of(i, None) for i in images], image_columns=columns))
+
+
 def warn_of_repeats(problems: Iterable[tuple[int, Problem]], noun: str) -> None:
     """They are kept, since a trainer that is given this data sees them too."""
     firsts: dict[int, int] = {}
     n_problems = n_repeats = 0
     example = ""
     for number, problem in problems:
-        first = firsts.setdefault(hash(json_text([problem.messages, problem.tools])), number)
+        images = (id(image) if is_pillow(image) else repr(image) for image in problem.images)
+        first = firsts.setdefault(hash((json_text([problem.messages, problem.tools]), *images)), number)
         n_problems += 1
         n_repeats += first != number
         if first != number and not example:

@@ -33,6 +33,7 @@ class Source:
     title: str  # in full, for errors
     rows: Callable[[], Iterable[LazyRow]]  # may be called again
     size: Callable[[], int]
+    folder: Path = Path()  # under which its images may lie
 
 
 def sources(dataset: Dataset, columns: Collection[str]) -> list[Source]:
@@ -98,7 +99,8 @@ def _named(name: files.PathLike, columns: Collection[str]) -> Source:
     path, config, split = _parts(name)
     part = (f":{config}" if config else "") + (f"@{split}" if split else "")
     if isinstance(name, str) and _is_on_hub(name.removesuffix(part), bool(part)):
-        return replace(_in_memory(from_hub(path.as_posix(), config, split), name), name=str(name))
+        source = _in_memory(from_hub(path.as_posix(), config, split), name)
+        return replace(source, name=str(name), folder=_hub_folder(path.as_posix()))
     short = Path(os.path.abspath(files.existing(path))).name + part
     if part and not path.is_dir():
         raise InputError(f"{path} is one file, which has no configs or splits. Leave {part} out.")
@@ -111,7 +113,16 @@ def _named(name: files.PathLike, columns: Collection[str]) -> Source:
     if not all(map(os.path.isfile, paths)):  # a pipe can be read only once
         held = list(rows())
         return Source(short, str(path), lambda: held, lambda: len(held))
-    return Source(short, f"{path}{part}", rows, lambda: sum(count_rows(file, columns) for file in paths))
+    folder = path if path.is_dir() else path.parent
+    return Source(
+        short, f"{path}{part}", rows, lambda: sum(count_rows(file, columns) for file in paths), folder
+    )
+
+
+def _hub_folder(name: str) -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE, "--".join(["datasets", *name.split("/")]))
 
 
 def _is_on_hub(name: str, has_part: bool) -> bool:

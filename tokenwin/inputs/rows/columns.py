@@ -1,14 +1,15 @@
 """Which of a row's columns hold its prompt, its answer and its solution."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError
+from tokenwin.inputs.images import ImageLimits
 from tokenwin.inputs.rows import labels, outcome
-from tokenwin.inputs.rows.asked import Asked, from_text
+from tokenwin.inputs.rows.asked import Asked, from_chat, from_text
 from tokenwin.inputs.rows.choices import INDEXES, choices_of
 from tokenwin.inputs.rows.messages import as_messages, chat_in
 from tokenwin.inputs.rows.row import Cell, Row
@@ -42,6 +43,7 @@ class Keys:
     solution: str | None = None
     response: str | None = None
     template: files.PathLike | None = None
+    images: ImageLimits = field(default_factory=ImageLimits)  # a log's are read with it
 
     def names(self, role: str) -> list[str]:
         return [name.strip() for name in (getattr(self, role) or "").split(",") if name.strip()]
@@ -86,7 +88,7 @@ class Columns:
         if messages := chat_in(cell.value, row.where):
             is_begun = self._of_log and len(messages) > 1 and messages[-1].role == "assistant"
             opening = messages.pop().text if is_begun else ""
-            asked = Asked([message.as_dict() for message in messages], opening=opening)
+            asked = from_chat(messages, opening)
         elif isinstance(cell.value, str):
             asked = from_text(cell.value, as_sent=as_sent)
             if asked.logged is None:  # a bare question

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.images.sources import inside
 from tokenwin.inputs.rows.row import not_text
 from tokenwin.inputs.tables.cells import is_chat, parsed_cell
 from tokenwin.run.records import json_text
-from tokenwin.text.messages import REASONING_KEYS, Message, Part, Text, Thinking, ToolCall
+from tokenwin.text.messages import REASONING_KEYS, Image, Message, Part, Text, Thinking, ToolCall
+from tokenwin.text.pictures import MARKER
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -16,9 +19,9 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
-_READ = ("role", "from", "content", "value", "tool_calls", "function_call", *REASONING_KEYS)
+_READ = ("role", "from", "content", "value", "tool_calls", "function_call", "images", *REASONING_KEYS)
 _SPELLED = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
-_MEDIA = ("image", "audio", "video", "file", "document")
+_MEDIA = ("audio", "video", "file", "document")
 
 
 def as_messages(value: Any, where: str) -> Any:
@@ -48,8 +51,8 @@ def _message(given: Any, where: str) -> Message:
     named = str(fields.get("role", fields.get("from"))).strip().lower()
     if (role := _ROLES.get(named)) is None:
         raise InputError(f"{where} has the role {named!r}, which is none of {', '.join(_ROLES)}. Fix it.")
-    if media := next(filter(fields.get, ("images", "audio")), None):
-        raise not_text(media, where)
+    if fields.get("audio"):
+        raise not_text("audio", where)
     content = fields.get("content", fields.get("value", fields.get("refusal", "")))
     calls = parsed_cell(fields.get("tool_calls"), where) or []
     if call := parsed_cell(content, where) if named == "function_call" else fields.get("function_call"):
@@ -59,6 +62,8 @@ def _message(given: Any, where: str) -> Message:
     if not isinstance(calls, list) or not all(map(_is_call, calls)):
         raise InputError(f"{where} has tool_calls that are not a list of calls. Fix or remove it.")
     parts = [] if named == "function_call" else list(_parts(content, role, where))
+    if images := fields.get("images"):  # as Ollama has them
+        parts = _with_images(parts, images if isinstance(images, list) else [images])
     if beside := next(filter(None, map(fields.get, REASONING_KEYS)), None):
         thought = Message(role, tuple(_parts(beside, role, where)))
         parts = [
@@ -67,6 +72,14 @@ def _message(given: Any, where: str) -> Message:
         ]
     extras = {name: value for name, value in fields.items() if name not in _READ}
     return Message(role, (*parts, *map(ToolCall.of, calls)), extras, tuple(fields))
+
+
+def _with_images(parts: list[Part], images: list[Any]) -> list[Part]:
+    """Each at its marker, or else all before the text."""
+    pieces = Message("user", tuple(parts)).text.split(MARKER)
+    if len(pieces) != len(images) + 1:
+        return [*map(Image, images), *parts]
+    return [Text(pieces[0]), *chain(*zip(map(Image, images), map(Text, pieces[1:]), strict=True))]
 
 
 def _is_call(call: Any) -> bool:
@@ -89,7 +102,13 @@ def _parts(content: Any, role: str, where: str) -> Iterator[Part]:
 def _part(part: Any, where: str) -> Part | None:
     if not isinstance(part, Mapping):
         return Text(part) if isinstance(part, str) else None
-    kind = str(part.get("type") or ("text" if part.keys() <= {"type", "text"} else None))
+    filled = {key: value for key, value in part.items() if value is not None}
+    kind = str(
+        part.get("type")
+        or ("text" if filled.keys() <= {"text"} and part.keys() <= {"type", "text", "image"} else None)
+    )
+    if "image" in kind or filled.keys() == {"image"}:
+        return Image(None if inside(filled) is None else filled)
     if any(name in kind for name in _MEDIA):
         raise not_text(f"a part of type {kind}", where)
     text = next(

@@ -10,7 +10,7 @@ from typing import Any
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.tables.cells import TextCells, is_chat, parsed_cell
 
-_MEDIA = ("image", "images", "image_url", "image_path", "video", "videos", "audio", "audios")
+_MEDIA = ("video", "videos", "audio", "audios")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Row:
         self._columns = tuple(values)
         self._taken: set[str] = set()
         if media := self.find(*_MEDIA):
-            raise not_text(f"images, video or sound, in {media.name!r}", where)
+            raise not_text(f"video or sound, in {media.name!r}", where)
 
     def has(self, *names: str) -> bool:
         """All of these columns, even if they are empty."""
@@ -113,7 +113,7 @@ class Row:
 def not_text(what: str, where: str) -> InputError:
     """Given only the text, a model would be asked another question."""
     return InputError(
-        f"{where} holds {what}, and only text can be scored. "
+        f"{where} holds {what}, and only text and images can be scored. "
         "Remove such rows, or rename a column that holds something else."
     )
 
@@ -121,6 +121,8 @@ def not_text(what: str, where: str) -> InputError:
 def _is_filled(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip() not in ("", "[]")
+    if hasattr(value, "getbands"):  # Pillow would decode an image to compare it
+        return True
     return value is not None and value == value and value != []
 
 

@@ -36,8 +36,11 @@ def of_batches(batches: Iterable[Any], title: str) -> Iterator[LazyRow]:
 
     numbers = count(1)
     for batch in batches:
-        for start in range(0, batch.num_rows, _BATCH_ROWS):
-            part = cache((piece := batch.slice(start, _BATCH_ROWS)).to_pylist)
+        size = max(
+            1, min(_BATCH_ROWS, _READ_BYTES * batch.num_rows // (batch.nbytes + 1))
+        )  # images are large
+        for start in range(0, batch.num_rows, size):
+            part = cache((piece := batch.slice(start, size)).to_pylist)
             yield from (partial(row, part, i, next(numbers)) for i in range(piece.num_rows))
 
 

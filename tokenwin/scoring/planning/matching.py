@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tokenwin.run.problem import Problem
+from tokenwin.text.pictures import MARKER
 
 _WORD = re.compile(r"[A-Za-z]+|\d+(?:[.,]\d+)*|\S")
 _SHORTEST_PART = 12  # characters. A shorter question may be inside another by chance
@@ -59,7 +60,7 @@ class _Index:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(text.replace(MARKER, " ").split())  # a log may have lost its markers
 
 
 def _spaced(text: str) -> str:

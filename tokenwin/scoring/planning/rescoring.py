@@ -1,7 +1,9 @@
 """`--rollouts`: checks that new scores belong with rollouts that were sampled earlier."""
 
 import contextlib
+import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from tokenwin import files
@@ -11,7 +13,7 @@ from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.provenance import ScorerSettings
-from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
@@ -28,13 +30,26 @@ class OtherModel(InputError):
     """The stored scores are not of the model, or the prompt, that their label stands for now."""
 
 
+def _warn_of_sizes(entries: Sequence[Entry], options: Options) -> None:
+    """Resizing rounds each side down, so an enlarged image may be just short of the least."""
+    least, most = options.min_pixels or 0, options.max_pixels or math.inf
+    images = (image for entry in entries for image in entry.images)
+    if any(i.width * i.height > most or (i.width + 1) * (i.height + 1) < least for i in images):
+        warn("These rollouts' images stay as they were stored, whatever --min-pixels and --max-pixels say.")
+
+
 def read_given(options: Options) -> Run:
     rollouts = options.rollouts
     assert rollouts is not None
     # With a data set, the options that find a prompt and a label are about that.
-    keys = options.keys if options.dataset is None else Keys(response=options.response_key)
+    keys = (
+        options.keys
+        if options.dataset is None
+        else Keys(response=options.response_key, images=options.image_limits)
+    )
     run = rollouts if isinstance(rollouts, Run) else read_run(rollouts, options.tokenizer, keys)
     entries, settings = run.contents.index, run.contents.provenance.settings
+    _warn_of_sizes(entries, options)
     if not any(record.outline.has_ids or lacks_tokens(record) for record in entries):
         raise InputError("These rollouts hold no token ids. Name the student's tokenizer with --tokenizer.")
     if options.student is None and all(record.why_missing(STUDENT_PAIR) for record in entries):

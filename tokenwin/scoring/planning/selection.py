@@ -35,10 +35,10 @@ def from_datasets(options: Options) -> Selection:
     start = 0
     for found, size, share in zip(sets, sizes, _shares(sizes, options.max_problems), strict=True):
         chosen = set(_places(size, share, options))
-        for row, problem in found.read(chosen.union(range(HEAD_ROWS))):
+        for row, problem in found.read(chosen, HEAD_ROWS):
             if row in chosen:
                 drawn[start + row], sources[start + row] = problem, found.name
-            if row < HEAD_ROWS:
+            if row < found.head:
                 heads[start + row] = replace(problem, metadata={})  # which can be most of a row
         start += size
         if options.dataset is None:

@@ -2,6 +2,7 @@
 
 import { describeRollout, tokenCard } from "./card.js";
 import { button, count, element, tooltipIn, visible } from "./dom.js";
+import { imageDifference, imagesSeen } from "./images.js";
 import { legendOf, paletteOf, tokenScale } from "./palette.js";
 import { findMatches, rankTokens } from "./seek.js";
 import { cached } from "./sources.js";
@@ -11,6 +12,7 @@ import { isOfStudent, measureOf, pairsOf, unitAround } from "./values.js";
 import { pairName, scorersIn, sizeWord } from "./view.js";
 
 const KEPT_ROLLOUTS = 16; // which can be read again with no server
+const KEPT_IMAGES = 64;
 
 export class Reader {
   /**
@@ -29,6 +31,10 @@ export class Reader {
     this.notes = element("div", "tw-notes"); // outside the scroller, so that they stay in view
     Object.assign(this.scroller, { tabIndex: 0, role: "group", ariaLabel: "The rollout's text" });
     this.opened = cached(KEPT_ROLLOUTS, (/** @type {number} */ row) => this.fetch(row));
+    this.imageRow = -1; // a rollout that has the image being asked for
+    this.thumbnails = cached(KEPT_IMAGES, (/** @type {string} */ digest) =>
+      this.source.thumbnail(this.imageRow, digest),
+    );
     this.turn = element("span");
     this.turns = element(
       "span",
@@ -171,7 +177,8 @@ export class Reader {
       this.legend.append(element("span", "tw-found", `${count(starts.length, "hit")}; Enter steps`));
     this.legend.append(this.turns);
     const unfolded = [...this.intro.querySelectorAll("details")].map((details) => details.open);
-    const { intro, notes } = introOf(open, view, manifest);
+    this.imageRow = open.row;
+    const { intro, notes } = introOf(open, view, manifest, this.thumbnails);
     this.intro.replaceChildren(...intro);
     this.notes.replaceChildren(...notes);
     this.intro.querySelectorAll("details").forEach((details, i) => (details.open = unfolded[i] ?? false));
@@ -240,8 +247,8 @@ export class Reader {
   }
 }
 
-/** The problem, the prompts, and whatever the reader should know before trusting the colours. @param {OpenRollout} open @param {View} view @param {Manifest} manifest */
-function introOf({ row, tokens, details }, view, manifest) {
+/** The problem, the prompts, and whatever the reader should know before trusting the colours. @param {OpenRollout} open @param {View} view @param {Manifest} manifest @param {(digest: string) => Promise<Thumbnail>} thumbnail */
+function introOf({ row, tokens, details }, view, manifest, thumbnail) {
   const pairs = scorersIn(view, manifest);
   const nameOf = (/** @type {number} */ pair) =>
     pair < 0
@@ -250,13 +257,14 @@ function introOf({ row, tokens, details }, view, manifest) {
   const prompts = pairs.map((pair) => {
     const parts = details.scores[pair + 1].prompt;
     const own = parts?.some((part, i) => i % 2 && part);
+    const differences = [imageDifference(details, pair), own && "what only the teacher saw is highlighted"];
     const summary = element(
       "summary",
       "",
       `Prompt of ${nameOf(pair)}`,
       pair >= 0 &&
         details.scores[0].prompt && // without the student's, nothing is known of the difference
-        element("span", "tw-muted", own ? " · what only the teacher saw is highlighted" : " · adds nothing"),
+        element("span", "tw-muted", ` · ${differences.filter(Boolean).join(" · ") || "adds nothing"}`),
     );
     return (
       parts &&
@@ -302,6 +310,8 @@ function introOf({ row, tokens, details }, view, manifest) {
   const plain = tokens.plainText && element("div", "tw-plain", visible(tokens.plainText));
   const intro = [
     details.question && element("div", "tw-question", visible(details.question)),
+    imagesSeen(details, pairs, nameOf, thumbnail),
+    details.imageReason && element("p", "tw-note", visible(details.imageReason)),
     answers.some(Boolean) && element("div", "tw-answer", ...answers),
     details.feedback &&
       element("div", "tw-feedback", element("span", "tw-muted", "Feedback "), visible(details.feedback)),

@@ -46,6 +46,7 @@ export function fileSource(manifest) {
       const { block, index } = (await places)[row];
       return (await detailBlock(block))[index];
     },
+    thumbnail: (_, digest) => places.then(() => readBlock(`image-${digest}`)),
     async alternatives(row) {
       await places;
       if (document.getElementById("tw-no-alternatives")) return "left out";
@@ -80,6 +81,7 @@ export function remoteSource(manifest, send) {
       async (row) => splitBlock(await ask({ type: "rollout", row, part: "tokens" }), manifest.signal)[0],
     ),
     details: (row) => ask({ type: "rollout", row, part: "details" }),
+    thumbnail: (row, digest) => ask({ type: "thumbnail", row, digest }),
     alternatives: (row) => ask({ type: "rollout", row, part: "alternatives" }),
     search: (text) => ask({ type: "search", text }),
   };

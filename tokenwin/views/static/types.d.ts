@@ -167,12 +167,24 @@ interface Tokens extends Columns {
   plainText: string | null; // the whole response, if the text of its tokens is unknown
 }
 
+interface StoredImage {
+  digest: string;
+  width: number;
+  height: number;
+}
+
+interface Thumbnail {
+  url?: string;
+  lacking?: string; // why there is none
+}
+
 interface Details {
   question: string;
   answer: string | null;
   origin: string | null;
   extractedAnswer: string | null;
   feedback: string | null;
+  imageReason?: string;
   rewardNote: string | null;
   misalignedReason: string | null;
   scores: {
@@ -180,6 +192,7 @@ interface Details {
     source: string | null;
     entropyExact: boolean | null;
     prompt: string[] | null;
+    images?: StoredImage[]; // absent in a problem of text, and where it is unknown
   }[];
   terms?: { leftOut: Float32Array; unclipped: Uint32Array | null }[]; // per pair. The bits of a float, or of NaN
 }
@@ -196,6 +209,7 @@ interface Source {
   outline(pair: number): Promise<Outline>;
   tokens(row: number): Promise<Tokens>;
   details(row: number): Promise<Details>;
+  thumbnail(row: number, digest: string): Promise<Thumbnail>;
   alternatives(row: number): Promise<Alternatives | "left out" | null>;
   search(text: string): Promise<number[]>;
 }
