@@ -9,6 +9,7 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from tests.browser import find_chromium
 from tests.fakes.models import write_model, write_tokenizer
+from tests.fakes.vision import write_qwen_vl, write_smol_vlm
 
 
 def pytest_make_parametrize_id(val: object, argname: str) -> str | None:
@@ -35,6 +36,16 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def tiny_tokenizer(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """The same folder without weights: enough for a fake server, and needs no torch."""
     return write_tokenizer(tmp_path_factory.mktemp("models") / "tiny-tokenizer")
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen_vl(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return write_qwen_vl(tmp_path_factory.mktemp("models") / "tiny-qwen-vl")
+
+
+@pytest.fixture(scope="session")
+def tiny_smol_vlm(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return write_smol_vlm(tmp_path_factory.mktemp("models") / "tiny-smol-vlm")
 
 
 @pytest.fixture(scope="session")

@@ -40,6 +40,8 @@ class ModelInfo:
     vocab_size: int | None = None  # where the tokenizer's folder may not tell, as with an adapter
     depends_on_length: bool = False  # later tokens can change earlier values, as with LongRoPE
     why_no_chosen_ids: str | None = None  # a sentence or two, with what to do
+    sees_images: bool | None = False  # None where neither the server nor the model's config tells
+    image_token_id: int | None = None  # the placeholder that stands for an image in a prompt's ids
 
 
 @dataclass(frozen=True)
