@@ -53,6 +53,7 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.explorer
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.top_k_scoring
+	$(BIN)/python -m benchmarks.images
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.turns

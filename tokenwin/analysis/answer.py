@@ -11,8 +11,8 @@ import numpy as np
 from tokenwin.analysis import caveats, outcome, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
 from tokenwin.analysis.branches import agreement, all_pivots
-from tokenwin.analysis.findings import Findings, is_null, step_of
-from tokenwin.analysis.sums import NO_HINT
+from tokenwin.analysis.findings import Findings, is_null, is_students_model, step_of
+from tokenwin.analysis.sums import IMAGE_CONTROLS, NO_HINT
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.text.arrays import Floats
@@ -75,6 +75,7 @@ class Answer:
             self._copies(),
             self._harms(),
             self._hint(),
+            self._seeing(),
             self._undecided(),
             self._limits(),
         ]
@@ -252,6 +253,24 @@ class Answer:
                 f"with AUROC {_bracketed(aurocs[pair, control])}, against "
                 f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
             )
+
+    def _seeing(self) -> Iterator[str]:
+        """What each teacher's log-probs owe to the problem's own image."""
+        if not self._sums.signal.is_plain:
+            return
+        for pair in (pair for pair in self.effects if pair.context in IMAGE_CONTROLS):
+            if NO_HINT in self._sums.controls_of(pair):
+                change = self._of[pair]("contrast", NO_HINT)
+            elif is_students_model(pair, self._sums.run):
+                change = self._of[pair]("mean_delta")
+            else:
+                continue
+            if not np.isnan(change.value):
+                figure = f"{change.value:.2f}" if np.isnan(change.low) else _bracketed(change)
+                yield (
+                    f"With {IMAGE_CONTROLS[pair.context or '']} in place of the real one, the log-prob that "
+                    f"{pair.teacher} gives a token changes by {figure} nats on average."
+                )
 
     def _net_gains(self, pair: Pair, metric: str, *, only_clear: bool = False) -> Iterator[str]:
         of = self._of[pair]

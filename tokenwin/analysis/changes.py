@@ -9,7 +9,7 @@ from tokenwin.analysis.breaks import BREAKS, GAP_FROM_THE_START, LARGE_GAP, Brea
 from tokenwin.analysis.change_tokens import Sample, examples_in, what_tokens_show
 from tokenwin.analysis.curves import CURVE_NAMED, Series, Span, StepSums
 from tokenwin.analysis.detection import ENOUGH_STEPS, Episode, Track, episodes_in, has_drifted, n_tests
-from tokenwin.analysis.sums import CONTROLS
+from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS
 from tokenwin.errors import count
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Pair
@@ -244,8 +244,9 @@ def enough_of(contents: Contents, steps: Sequence[int], rollouts: int) -> Sequen
 
 def _is_control(pair: Pair, contents: Contents) -> bool:
     """No one trains on it, where the same teacher has a real context."""
-    real = (other for other in contents.pairs if other.context not in CONTROLS)
-    return pair.context in CONTROLS and any(other.teacher == pair.teacher for other in real)
+    real = (other for other in contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS))
+    has_real = any(other.teacher == pair.teacher for other in real)
+    return pair.context in IMAGE_CONTROLS or (pair.context in CONTROLS and has_real)
 
 
 def _number(value: float, curve: str) -> str:

@@ -122,7 +122,7 @@ class Findings:
         for rule, pair in self.held:
             figures, metric = self.figures[pair], self.sums.signal.named(rule.metric)
             e, examples = figures(rule.metric, rule.control), examples_of(rule, pair, self.sums)
-            advice = rule.advice + ("" if _is_students_model(pair, self.sums.run) else rule.if_another_model)
+            advice = rule.advice + ("" if is_students_model(pair, self.sums.run) else rule.if_another_model)
             labels = (rule.name, rule.severity, *pair, metric)
             rows.append(
                 [*labels, e.value, e.low, e.high, figures.sentence(rule), advice, examples, rule.control]
@@ -178,10 +178,10 @@ def is_null(pair: Pair, run: Run) -> bool:
     student, teacher = settings.student, settings.of_pair(pair)
     if run.contents.signal.control or not (student and teacher and student.prompts_digest):
         return False
-    return _is_students_model(pair, run) and student.prompts_digest == teacher.prompts_digest
+    return is_students_model(pair, run) and student.prompts_digest == teacher.prompts_digest
 
 
-def _is_students_model(pair: Pair, run: Run) -> bool:
+def is_students_model(pair: Pair, run: Run) -> bool:
     settings = run.contents.provenance.settings
     student, teacher = settings.student, settings.of_pair(pair)
     if not (student and teacher):

@@ -15,7 +15,7 @@ from tokenwin.analysis.changes import Training
 from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import metrics_table
 from tokenwin.analysis.summary import summary_table
-from tokenwin.analysis.sums import CONTROLS, RunSums
+from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import Failure, count
 from tokenwin.run.contents import no_teacher, rescoring
@@ -140,6 +140,7 @@ def cautions(run: Run) -> Iterator[str]:
         yield f"{count(shifted, 'misaligned rollout')} left out. --include-misaligned counts them."
     yield from _verdict_cautions(run)
     yield from _sampler_cautions(run)
+    yield from _blind_teachers(run)
     temperature, top_p = (1 if value is None else value for value in (settings.temperature, settings.top_p))
     if (temperature, top_p) != (1, 1):
         yield (
@@ -193,6 +194,13 @@ def _verdict_cautions(run: Run) -> Iterator[str]:
             f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
             "which accuracy and AUROC leave out."
         )
+
+
+def _blind_teachers(run: Run) -> Iterator[str]:
+    settings = run.contents.provenance.settings
+    blind = (pair.teacher for pair in run.contents.pairs if (its := settings.of_pair(pair)) and its.blind)
+    for teacher in dict.fromkeys(blind):
+        yield f"The teacher {teacher} saw no image: it is a text model, and was given the text alone."
 
 
 def _sampler_cautions(run: Run) -> Iterator[str]:
@@ -270,6 +278,9 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
         yield f"Cannot tell {what}: {note}."
     contexts = {run.contents.signal.control, *(context for _, context in run.contents.pairs)} - {None}
+    settings = run.contents.provenance.settings
+    contexts -= {p.context for p in run.contents.pairs if (s := settings.of_pair(p)) and s.changes_only_images}
+    contexts -= set(IMAGE_CONTROLS)
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]) and not run.contents.is_from_arrays:
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
         yield f"Cannot tell whether any text would do as the hint: needs {wanted}."

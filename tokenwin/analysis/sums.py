@@ -26,6 +26,8 @@ from tokenwin.text.segments import RESPONSE, SEGMENTS, THINK
 
 NO_HINT, DECOYS = "same_as_student", ("wrong_answer", "other_solution")
 CONTROLS = (NO_HINT, *DECOYS)
+# These say what seeing does. Against them a hint would get the credit for that too, so they stand apart.
+IMAGE_CONTROLS = {"blank_image": "a blank image", "other_image": "another problem's image"}
 CLIP = 5.0  # nats
 K3_CLAMP = 10.0
 _HIGHEST_DELTA = 100.0
@@ -134,7 +136,8 @@ class RunSums:
 
     def controls_of(self, pair: Pair) -> list[str]:
         """The same teacher's contexts that this one is set against. The others are set against no hint."""
-        wanted = () if pair.context == NO_HINT else (NO_HINT,) if pair.context in DECOYS else CONTROLS
+        is_false = pair.context in (*DECOYS, *IMAGE_CONTROLS)
+        wanted = () if pair.context == NO_HINT else (NO_HINT,) if is_false else CONTROLS
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
     def is_decoy(self, pair: Pair) -> bool:
@@ -142,9 +145,10 @@ class RunSums:
 
         No hint minus a false hint is one too, as it shows only the harm that the false hint does.
         """
-        pairs = self.run.contents.pairs
-        return pair.context in (CONTROLS if self.signal.control in DECOYS else DECOYS) and any(
-            other.teacher == pair.teacher and other.context not in CONTROLS for other in pairs
+        real = (other for other in self.run.contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS))
+        return pair.context in IMAGE_CONTROLS or (
+            pair.context in (CONTROLS if self.signal.control in DECOYS else DECOYS)
+            and any(other.teacher == pair.teacher for other in real)
         )
 
     def _columns(self, batch: Batch, pair: Pair, values: Floats) -> Columns:

@@ -14,7 +14,9 @@ from tokenwin.run.records import Pair, Rollout, json_text
 from tokenwin.text.prompt_text import printed_day
 
 FUNCTION_DIGESTS = ("reward_digest", "function_digest")  # settings that an older run lacks
+AS_ASKED = "{{ question }}{{ instruction }}"  # the `context_template` that gives no hint
 HINT_MARK = "\n[hint]\n"  # in a `context_template`, before a hint of plain text
+IMAGES_MARK = "\n[images]\n"  # likewise, before the names of the images that it shows
 
 
 class ModelFacts(Struct, frozen=True):
@@ -38,11 +40,16 @@ class ScorerSettings(Struct, frozen=True):
     mask_ratio: float | None = None
     prompts_digest: str | None = None
     function_digest: str | None = None  # of a hint about the rollout, whose prompts are not known ahead
+    blind: bool | None = None  # the problems have images, and this model was given their text alone
 
     @property
     def hint(self) -> str | None:
         """The text of a context that was given as plain text."""
         return (self.context_template or "").partition(HINT_MARK)[2] or None
+
+    @property
+    def changes_only_images(self) -> bool:
+        return (self.context_template or "").startswith(AS_ASKED + IMAGES_MARK)
 
 
 class Settings(Struct, frozen=True):

@@ -60,6 +60,7 @@ class Options:
         _MODELS,
         "What the teachers see: same_as_student, answer_only, full, masked_reasoning, hidden_think, "
         "hidden_think_full, pi, conciseness, wrong_answer, other_solution, feedback, sibling_solution, "
+        "privileged_image (or privileged_image=COLUMN), blank_image, other_image, "
         "or your own as NAME=TEXT, NAME=FILE.j2 or NAME=module:function. Repeat it for several.",
         "NAME", default="same_as_student, and answer_only for self", name="context"))
     templates: Mapping[str, Any] = _option(dict, rules.instance(Mapping, "a table of names and templates"))

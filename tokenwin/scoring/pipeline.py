@@ -51,7 +51,7 @@ class Pipeline:
     async def run(self) -> Counter[str]:
         """Returns the reasons why rollouts could not be sampled."""
         self._teachers = TeacherSampling(self._plan, self._journal, self._grading, self._progress)
-        self._unsampled: Counter[str] = Counter()
+        self._unsampled: Counter[str] = Counter(self._plan.left_out)
         self._problems_begun: set[int] = set()
         self._to_score, self._to_grade, self._to_answer = backlogs = [
             Backlog(workers) for workers in (self._scorers, _GRADES_IN_FLIGHT, self._answerers)

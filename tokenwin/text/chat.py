@@ -2,9 +2,10 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from tokenwin.errors import InputError, gist
 from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import format_of
 from tokenwin.text.hub import Unavailable, model_file, model_json, optional_json
+from tokenwin.text.markers import IMAGE_PART, all_as_parts, has_parts
 from tokenwin.text.messages import MessageDict
 from tokenwin.text.prompt_text import CLOCK, TODAY, with_stopped_clock
-from tokenwin.text.tokenizer import TextTokenizer, from_tekken, of_transformers
+from tokenwin.text.tokenizer import MARK, TextTokenizer, from_tekken, of_transformers
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
 _PLAIN_FAMILIES = {"Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe"), "GPT2Tokenizer": ("llama",)}
+_PLACEHOLDERS = ("image_token_id", "image_token_index", "video_token_id", "video_token_index")
 
 
 class ChatTokenizer:
@@ -29,9 +32,15 @@ class ChatTokenizer:
         # These fail at once on a wrong name; transformers takes seconds to import.
         tokenizer_config = model_json(name, "tokenizer_config.json")
         config, generation = optional_json(name, "config.json"), optional_json(name, "generation_config.json")
+        self._placeholders = [config[key] for key in _PLACEHOLDERS if isinstance(config.get(key), int)]
+        self.is_for_images = bool(self._placeholders) or "vision_config" in config
+        self._image_template = _processors_template(name) if self.is_for_images else None
 
         try:
             self._tokenizer, self.plain = _load(name, config, tokenizer_config, trust_remote_code)
+            if self._image_template and not self._tokenizer.chat_template:
+                self._tokenizer.chat_template = self._image_template
+                self.plain = TextTokenizer(name, of_transformers(self._tokenizer))
         except Exception as error:  # transformers raises many kinds
             if "trust_remote_code" in str(error):
                 raise InputError(f"{name} runs code of its own, which needs --trust-remote-code") from error
@@ -59,6 +68,18 @@ class ChatTokenizer:
         to_continue: bool = True,
     ) -> str:
         """The prompt up to the point where the model starts to write, or else just the messages."""
+        if self.is_for_images and self.template:
+            if self._image_template and has_parts(messages):  # the tokenizer's own may be for text alone
+                options = {"chat_template": self._image_template, **options}
+            if self._takes_only_parts[has_parts(messages)]:
+                messages = all_as_parts(messages)
+        elif has_parts(messages):
+            raise InputError(f"{self.name} has no chat template for images")
+        return self._render(messages, options, tools, to_continue)
+
+    def _render(
+        self, messages: Sequence[MessageDict], options: Mapping[str, Any], tools: list[Any] | None, to_continue: bool
+    ) -> str:
         if not self.template:  # a base model continues plain text
             return (self._tokenizer.bos_token or "") + "".join(f"{m['content']}\n\n" for m in messages)
         options = dict(options)
@@ -77,6 +98,47 @@ class ChatTokenizer:
         except Exception as error:  # a template can raise anything
             raise InputError(f"the chat template of {self.name} failed: {gist(error)}") from error
         return text
+
+    @cached_property
+    def _takes_only_parts(self) -> tuple[bool, bool]:
+        """Without images, and with. Such a template drops a plain string, or fails on it."""
+
+        def drops_text(template: str | None) -> bool:
+            with suppress(InputError):
+                said = [{"role": "user", "content": MARK}]
+                return MARK not in self._render(said, {"chat_template": template}, None, True)
+            return True
+
+        return drops_text(None), drops_text(self._image_template)
+
+    @cached_property
+    def _ids_of_an_image(self) -> dict[int, int]:
+        """The special tokens that the template writes for one image, and how many of each."""
+        text = {"type": "text", "text": MARK}
+        one, two = (
+            Counter(self.encode(self.render([{"role": "user", "content": [*parts, text]}], {})).tolist())
+            for parts in ([IMAGE_PART], [IMAGE_PART, IMAGE_PART])
+        )
+        added = {self.plain.id_of(token) for token in self.plain.added if token.strip()}
+        return {i: n for i, n in (two - one).items() if i in added}
+
+    def check_placeholders(self, ids: Ints, n_images: int) -> None:
+        """Text that spells one would shift the images, or make a server wait for one more."""
+        if not self.is_for_images:
+            return
+        wanted = dict.fromkeys(self._placeholders, 0)
+        if n_images:
+            if not self._ids_of_an_image:
+                raise InputError(f"the chat template of {self.name} has no place for an image")
+            wanted |= {i: n * n_images for i, n in self._ids_of_an_image.items()}
+        for token, n in wanted.items():
+            if (found := int(np.count_nonzero(ids == token))) != n:
+                spelt = self.vocabulary.piece(token).decode(errors="replace")
+                raise InputError(
+                    f"its text spells {spelt}, which {self.name} keeps for images"
+                    if found > n
+                    else f"the chat template of {self.name} drops an image"
+                )
 
     def encode(self, text: str) -> Ints:
         """The template has placed any BOS already, so no special token is added."""
@@ -136,6 +198,13 @@ def _load(
         # Some versions rebuild the tokenizer by the class in its config, and DeepSeek's name the wrong one.
         return paired(as_saved.from_pretrained(os.path.expanduser(name)))
     return usual
+
+
+def _processors_template(name: str) -> str | None:
+    """Older vision models keep theirs in a file that tokenizers do not read."""
+    with suppress(Unavailable):
+        return model_json(name, "chat_template.json").get("chat_template")
+    return None
 
 
 def _tekken_file(name: str, config: Mapping[str, Any]) -> Path | None:

@@ -15,6 +15,7 @@ from tokenwin.text import formats
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import THINK, Marks, opens_thinking
+from tokenwin.text.markers import has_parts
 from tokenwin.text.messages import Message, MessageDict, ToolCall
 from tokenwin.text.tokenizer import MARK
 
@@ -98,7 +99,10 @@ def _words(message: Message, marks: Marks, opened: bool, finished: bool) -> str:
 
 def fitted(tokenizer: ChatTokenizer, messages: Sequence[MessageDict]) -> list[MessageDict]:
     """With tool calls and thinking in the form that this template renders faithfully."""
-    return [_fitted(tokenizer, Message.of(m)) if m["role"] == "assistant" else m for m in messages]
+    return [
+        _fitted(tokenizer, Message.of(m)) if m["role"] == "assistant" and not has_parts([m]) else m
+        for m in messages
+    ]
 
 
 @lru_cache(16)

@@ -25,6 +25,7 @@ from tokenwin.scoring.sampling.rollouts import generate
 from tokenwin.scoring.steps import in_turn
 from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import opens_thinking
+from tokenwin.text.pictures import Picture
 from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP
 from tokenwin.text.turns import own_words, turn_spans
@@ -141,7 +142,8 @@ class Continuing:
         room = max(options.max_new_tokens, len(self._positions)) - len(kept) - len(ids)
         finish = "stop" if branch.forced_id in model.tokenizer.eos_ids else "length"
         if finish != "stop" and room:
-            prompt = Prompt(ids=np.concatenate([self._prompts[branch.pair], kept, ids]))
+            context = np.concatenate([self._prompts[branch.pair], kept, ids])
+            prompt = Prompt(ids=context, images=self._images(branch.pair))
             sample = await generate(model, prompt, branch.seed, options, room)
             ids, finish = np.concatenate([ids, sample.ids]), sample.finish
         said = spell(ids[:-1] if finish == "stop" else ids)[0]
@@ -184,11 +186,17 @@ class Continuing:
             return None
         return prompt_of_turn(record, score, len(turn_spans(record.segment)) - 1)
 
+    def _images(self, pair: Pair) -> list[Picture]:
+        score = self._record.score(pair)
+        assert score is not None
+        return list(self._record.images if pair.is_student else score.prompts[0].images)
+
     def _digest(self, pair: Pair) -> str:
         plan, info = self._plan, self._models[pair].info
         sampling = plan.options.temperature, plan.options.top_p, plan.options.max_new_tokens
         grading = plan.reward_digest, self._record.answer, plan.answer_format
-        return digest([self._prompts[pair], self._ids, info.name, info.weight_version, sampling, grading])
+        asked = [self._prompts[pair], *(picture.digest for picture in self._images(pair))]
+        return digest([*asked, self._ids, info.name, info.weight_version, sampling, grading])
 
 
 def _is_whole(branch: Branch) -> bool:

@@ -11,6 +11,7 @@ from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
+from tokenwin.scoring.planning.images import check_student_sees
 from tokenwin.scoring.planning.models import Model, decodes_differently
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
@@ -77,6 +78,7 @@ async def plan_for(
     plan = Plan(
         options, problems, None, answer_format, scorer(STUDENT_PAIR, student), teachers, earlier=earlier
     )
+    check_student_sees(plan)
     await _check_weights(plan)
     return plan
 

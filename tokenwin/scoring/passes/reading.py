@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
-from tokenwin.backends.protocol import RequestFailed
+from tokenwin.backends.protocol import ModelInput, RequestFailed
 from tokenwin.errors import InputError
 from tokenwin.run.prompts import chained, whole
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score
@@ -16,6 +17,7 @@ from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.pictures import Picture
 from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP, TOOL
 from tokenwin.text.turns import interleaved, turn_spans
@@ -26,6 +28,11 @@ class Pass:
     prompt: Ints
     response: Ints
     written: Mask  # the other tokens are only context
+    images: tuple[Picture, ...] = ()
+
+    @property
+    def given(self) -> ModelInput:
+        return ModelInput(self.prompt, self.images)
 
 
 @dataclass(frozen=True)
@@ -52,13 +59,16 @@ class Reading:
 
     def _pass(self, prompt: Ints, pieces: list[Ints]) -> Pass:
         response, written = interleaved(pieces)
-        return Pass(prompt, response, written if self.written is None else self.written)
+        images = tuple(self.prompts[0].images)  # every later turn's context begins with them too
+        return Pass(prompt, response, written if self.written is None else self.written, images)
 
 
 def stored_prompt(record: Rollout) -> Prompt | None:
     """The student's first prompt, as it was sent."""
     score = record.score(STUDENT_PAIR)
-    return score.prompts[0] if score and score.prompts and score.prompts[0].ids is not None else None
+    if not (score and score.prompts) or score.prompts[0].ids is None:
+        return None
+    return replace(score.prompts[0], images=record.images) if record.images else score.prompts[0]
 
 
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
@@ -70,6 +80,14 @@ def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
 
 
 def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
+    reading = _reading_of(record, scorer, first)
+    if not first.images:
+        return reading
+    prompts = [replace(reading.prompts[0], images=first.images), *reading.prompts[1:]]
+    return Reading(prompts, reading.replies, reading.written, reading.alignment)
+
+
+def _reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     if record.ids is None and record.transcript:
         raise RequestFailed("cannot be rendered", "the student's chat template rejects this chat")
     if record.ids is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.backends.protocol import ModelInput, RequestFailed, Scored, ScoreRequest
+from tokenwin.backends.protocol import RequestFailed, Scored, ScoreRequest
 from tokenwin.run import divergence
 from tokenwin.run.records import STUDENT_PAIR, Entry, Rollout, Score
 from tokenwin.run.top_tokens import Top, fields_against, has_both_lists, students_fields
@@ -172,7 +172,7 @@ async def _pass(model: Model, one: Pass, k: int, chosen_ids: Ints | None) -> Sco
         foreign = chosen_ids >= model.id_limit  # the other model's vocabulary may be padded further
         chosen_ids = np.where(foreign, 0, chosen_ids)
     request = ScoreRequest(
-        ModelInput(one.prompt), one.response, model.id_limit, k, None if foreign is None else chosen_ids
+        one.given, one.response, model.id_limit, k, None if foreign is None else chosen_ids
     )
     scored = await model.backend.score(request)
     model.check_weights(scored.weight_version)

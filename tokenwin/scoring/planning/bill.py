@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -32,10 +32,12 @@ from tokenwin.scoring.output.edits import Edits
 from tokenwin.scoring.passes.scores import needs_pass
 from tokenwin.scoring.planning.plan import Job, Plan, PromptSize
 from tokenwin.scoring.prompts.scorer import Scorer
+from tokenwin.text.pictures import Picture
 
 _TEXT_BYTES = 8  # of a token, over a whole response. English has 4, and a run of spaces more
 _ROLLOUT_BYTES, _SCORE_BYTES, _TEACHER_SAMPLE_BYTES = 1200, 700, 200  # names and small fields
 _PARQUET_BYTES = 40_000  # the schema and the footer
+_PICTURE_BYTES = 200  # its hash and size, wherever it is named
 _PIECE_BYTES = 24  # a top token's id and text, kept once for each rollout
 _JSON_INT, _JSON_FLOAT = 7, 13  # with its comma. Both take 4 bytes in the journal, and no more in Parquet
 
@@ -51,6 +53,7 @@ class Load:
     passes: int = 0
     scored_tokens: int = 0
     prompt_tokens: int = 0  # of the scoring passes
+    images: int = 0  # over all requests
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Bill:
     teacher_samples: int = 0
     finished: int = 0  # rollouts with every score
     loads: dict[Backend, Load] = field(default_factory=dict)
+    pictures: set[Picture] = field(default_factory=set)
     journal_bytes: int = 0
     output_bytes: int = 0
 
@@ -68,20 +72,22 @@ class Bill:
         """The journal is removed only when the output is whole."""
         return self.journal_bytes + self.output_bytes
 
-    def add_sample(self, scorer: Scorer, tokens: int) -> None:
-        load = self._load(scorer)
+    def add_sample(self, scorer: Scorer, tokens: int, prompt: PromptSize) -> None:
+        load = self._load(scorer, prompt, 1)
         load.samples += 1
         load.sampled_tokens += tokens
         load.longest_sample = max(load.longest_sample, tokens)
 
     def add_passes(self, scorer: Scorer, passes: int, tokens: int, prompt: PromptSize) -> None:
-        load = self._load(scorer)
+        load = self._load(scorer, prompt, passes)
         load.passes += passes
         load.scored_tokens += tokens
         load.prompt_tokens += passes * prompt.tokens
 
-    def _load(self, scorer: Scorer) -> Load:
-        return self.loads.setdefault(scorer.model.backend, Load(scorer))
+    def _load(self, scorer: Scorer, prompt: PromptSize, requests: int) -> Load:
+        load = self.loads.setdefault(scorer.model.backend, Load(scorer))
+        load.images += requests * len(prompt.images)
+        return load
 
 
 def bill_of(plan: Plan, path: Path, journal: Journal, earlier: Earlier) -> Bill:
@@ -107,8 +113,10 @@ def bill_of(plan: Plan, path: Path, journal: Journal, earlier: Earlier) -> Bill:
                 prompt = _prompt(plan, teacher, row, plan.options.max_new_tokens)
                 if prompt and (teacher.pair in redone or (*teacher.pair, number) not in kept):
                     bill.teacher_samples += 1
-                    bill.add_sample(teacher, tokens := _room(plan, teacher, prompt))
+                    bill.add_sample(teacher, tokens := _room(plan, teacher, prompt), prompt)
                     stored["bytes"] += tokens * _TEXT_BYTES
+    # As base64, in the journal or in JSONL.
+    stored["bytes"] += sum(len(picture.png()) * 4 // 3 + _PICTURE_BYTES for picture in bill.pictures)
     provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
     binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
     written = journal.path.stat().st_size if earlier.unfinished else 0
@@ -160,11 +168,13 @@ def _add_rollout(
         assert student is not None
         tokens, turns = _room(plan, student, own_prompt), 1
         bill.to_sample += 1
-        bill.add_sample(student, tokens)
+        bill.add_sample(student, tokens, own_prompt)
     else:  # where a template rewrites earlier turns, each turn of a chat takes a pass
         tokens, turns = entry.n_tokens, max(entry.outline.n_turns, 1) if entry.origin == "retokenised" else 1
     chat = 2 * tokens if turns > 1 else 0  # the later turns' prompts, and the chat's own text
-    problem = json_text(problem_fields(entry.as_problem() if entry else plan.problems[job.problem]))
+    asked = entry.as_problem() if entry else plan.problems[job.problem]
+    bill.pictures.update(asked.images, *asked.image_columns.values())
+    problem = json_text(problem_fields(replace(asked, images=[], image_columns={})))
     answers = _TEACHER_SAMPLE_BYTES * len(plan.teachers) * plan.options.teacher_samples
     stored["bytes"] += _ROLLOUT_BYTES + answers + len(problem.encode()) + (tokens + chat) * _TEXT_BYTES
     stored["ints"] += 2 * tokens  # its id; its length and its segment
@@ -173,7 +183,8 @@ def _add_rollout(
 
     def add_score(prompt: PromptSize, amounts: int, lists: int, top: int) -> None:
         nonlocal listed
-        stored["bytes"] += _SCORE_BYTES + prompt.bytes
+        bill.pictures.update(prompt.images)
+        stored["bytes"] += _SCORE_BYTES + prompt.bytes + _PICTURE_BYTES * len(prompt.images)
         stored["ints"] += prompt.tokens + chat + tokens * top
         stored["floats"] += tokens * (1 + amounts + lists * top)
         listed += tokens * top
@@ -219,8 +230,8 @@ def _prompt(plan: Plan, scorer: Scorer, row: int, response_tokens: int) -> Promp
     """None where the problem lacks what the context needs, so that nothing is sent."""
     size = plan.prompt_sizes.get((scorer.pair, row))
     if scorer.context.sees_rollout:  # its hint may come to hold a response
-        tokens, n_bytes = size or (0, 0)
-        return PromptSize(tokens + response_tokens, n_bytes + response_tokens * _TEXT_BYTES)
+        tokens, n_bytes, images = size or PromptSize(0, 0)
+        return PromptSize(tokens + response_tokens, n_bytes + response_tokens * _TEXT_BYTES, images)
     if size is None and plan.given and (scorer is plan.student or scorer.is_asked_as_student):
         return PromptSize(0, 0)  # it may get the prompt that the rollout holds
     return size

@@ -34,12 +34,19 @@ async def bill_text(bill: Bill, plan: Plan) -> str:
         "tokens to sample": f"at most {sum(load.sampled_tokens for load in loads):,}",
         "tokens to score": f"at most {sum(load.scored_tokens for load in loads):,}, "
         f"after {prompt_tokens:,} of prompts",
+        "images": _images(bill),
         "longest prompt": _longest_prompt(plan),
         "disk": f"at most {decimal(bill.disk_bytes)}: {decimal(bill.output_bytes)} of output, "
         f"and {decimal(bill.journal_bytes)} of journal until the end",
         "time": await _time(bill, plan),
     }
     return "\n".join(["--- the bill ---", *(f"{name:<18}{text}" for name, text in lines.items() if text)])
+
+
+def _images(bill: Bill) -> str:
+    sent = sum(load.images for load in bill.loads.values())
+    text = f"{len(bill.pictures):,}, sent at most {count(sent, 'time')}. Their tokens are not counted here"
+    return text if bill.pictures else ""
 
 
 def _longest_prompt(plan: Plan) -> str:
@@ -84,7 +91,21 @@ async def _seconds(load: Load, plan: Plan) -> float:
     per_token = await _timed(model, int(size), top_k) / size
     rounds = math.ceil(load.samples / plan.options.concurrency)
     sampling = max(rounds * load.longest_sample * step, load.sampled_tokens * per_token)
-    return sampling + (load.scored_tokens + load.prompt_tokens) * per_token
+    seeing = load.images and load.images * await _per_image(model, plan)
+    return sampling + seeing + (load.scored_tokens + load.prompt_tokens) * per_token
+
+
+async def _per_image(model: Model, plan: Plan) -> float:
+    """From the first prompt that has any."""
+    scorers = {scorer.pair: scorer for scorer in plan.scorers if scorer.model.backend is model.backend}
+    for (pair, row), size in plan.prompt_sizes.items():
+        if pair in scorers and size.images and (prompt := scorers[pair].prompt(row)).images:
+            assert prompt.ids is not None
+            given, response = ModelInput(prompt.ids, tuple(prompt.images)), model.tokenizer.encode(_TEXT)[:1]
+            started = time.perf_counter()
+            await model.backend.score(ScoreRequest(given, response, model.id_limit))
+            return (time.perf_counter() - started) / len(prompt.images)
+    return 0.0
 
 
 async def _timed(model: Model, tokens: int, top_k: int) -> float:

@@ -12,6 +12,7 @@ from tokenwin import files
 from tokenwin.errors import InputError
 from tokenwin.run.records import CONTEXT_ALIASES
 from tokenwin.scoring.functions import find_function, names_a_function
+from tokenwin.scoring.prompts.album import NONE, SAME
 from tokenwin.scoring.prompts.contexts import (
     BUILT_IN,
     SAME_AS_STUDENT,
@@ -58,6 +59,8 @@ def find(spec: Any, own: Mapping[str, Context]) -> Context:
 
 def define(name: str, definition: Any) -> Context:
     """From a function or its name, a hint, a template, the file of either, or a built-in context's name."""
+    if name == "privileged_image" and isinstance(definition, str):  # which column it is in
+        return replace(BUILT_IN[name], images=(definition,))
     if not isinstance(name, str) or not name or name in BUILT_IN or name in CONTEXT_ALIASES:
         raise InputError(
             f"Your own context cannot be called {name!r}, as results go by name. Choose another."
@@ -68,11 +71,12 @@ def define(name: str, definition: Any) -> Context:
         return FunctionContext(name, definition)
     if isinstance(definition, Mapping) and _is_template_table(definition):
         parts = {"template": SAME_AS_STUDENT.template, **definition}
-        return _checked(TemplateContext(name, parts["template"], parts.get("prefill", "")))
+        images = _image_names(name, parts.get("images", SAME))
+        return _checked(TemplateContext(name, parts["template"], parts.get("prefill", ""), images=images))
     if not isinstance(definition, str | os.PathLike):
         raise InputError(
-            f"The context {name} must be text, a template, its file, a function, or a table of template and "
-            f"prefill, not {definition!r}."
+            f"The context {name} must be text, a template, its file, a function, or a table of template, "
+            f"prefill and images, not {definition!r}."
         )
     text = os.fspath(definition)
     if _is_function(text):
@@ -122,7 +126,18 @@ def _name_for(hint: str) -> str:
 
 
 def _is_template_table(table: Mapping[str, Any]) -> bool:
-    return bool(table) and all(k in ("template", "prefill") and isinstance(v, str) for k, v in table.items())
+    texts = {key: value for key, value in table.items() if key != "images"}
+    return bool(table) and all(k in ("template", "prefill") and isinstance(v, str) for k, v in texts.items())
+
+
+def _image_names(context: str, given: Any) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple) and all(name and isinstance(name, str) for name in names)):
+        raise InputError(
+            f"The images of the context {context} must be same, blank, other, none, a column's name, "
+            f"or a list of those, not {given!r:.80}."
+        )
+    return tuple(names) or (NONE,)
 
 
 def _checked(context: TemplateContext) -> TemplateContext:

@@ -26,6 +26,10 @@ class Model:
     tokenizer: ChatTokenizer
     id_limit: int
 
+    @property
+    def sees_images(self) -> bool:
+        return self.info.sees_images is not False and self.tokenizer.is_for_images
+
     def check_sendable(self, prompt: Ints, response: Ints) -> None:
         """Nothing is cut to fit, and an unknown id, which kills an SGLang server, is never sent."""
         highest = max(prompt.max(initial=0), response.max(initial=0))

@@ -1,6 +1,7 @@
 """The plan of a run: who scores which rollouts, and the provenance that records it."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
@@ -19,6 +20,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.models import Probed
 from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.scoring.prompts.scorer import Scorer
+from tokenwin.text.pictures import Picture
 from tokenwin.version import __version__
 
 # Options that change the result. The rest only change how fast it comes, or are recorded by their effect.
@@ -38,6 +40,7 @@ _SCORING = ("top_logprobs", "teacher_samples", "shard")
 class PromptSize(NamedTuple):
     tokens: int
     bytes: int
+    images: tuple[Picture, ...] = ()  # `tokens` count one for each
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Plan:
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
     prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
     probed: Probed = field(default_factory=Probed)
+    left_out: Counter[str] = field(default_factory=Counter)  # rollouts of problems that failed, by reason
+
+    @cached_property
+    def has_images(self) -> bool:
+        return any(each.images for each in (*self.problems.values(), *(self.given or ())))
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -147,6 +155,7 @@ class Plan:
             mask_ratio=self.options.mask_ratio if "masked_solution" in scorer.context.source else None,
             prompts_digest=self.prompt_digests.get(scorer.pair),  # notices an edited function of the problem
             function_digest=scorer.context.digest if isinstance(scorer.context, FunctionContext) else None,
+            blind=(self.has_images and not model.sees_images) or None,
         )
 
     @cached_property
@@ -167,13 +176,18 @@ class Plan:
 
 def _as_digested(problem: Problem) -> dict[str, Any]:
     """Without the fields for images where it has none, so that an older output still resumes."""
-    return {name: value for name, value in vars(problem).items() if value or not name.startswith("image")}
+    fields = vars(problem) | {
+        "images": [picture.digest for picture in problem.images],
+        "image_columns": {name: [p.digest for p in its] for name, its in problem.image_columns.items()},
+    }
+    return {name: value for name, value in fields.items() if value or not name.startswith("image")}
 
 
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:
     """Without the fields that only some contexts have."""
     fields = msgspec.structs.asdict(settings)
-    return {k: v for k, v in fields.items() if v is not None or k not in ("mask_ratio", "function_digest")}
+    optional = ("mask_ratio", "function_digest", "blind")
+    return {k: v for k, v in fields.items() if v is not None or k not in optional}
 
 
 def digest(value: Any) -> str:

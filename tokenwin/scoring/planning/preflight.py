@@ -12,12 +12,14 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning import cautions
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.dates import day_of_run
+from tokenwin.scoring.planning.images import check_student_sees, prepare_images, settle_blind_teachers
 from tokenwin.scoring.planning.imported import with_problems_from
 from tokenwin.scoring.planning.models import shares_ids
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.prompt_checks import check_needs, render_prompts
 from tokenwin.scoring.planning.rescoring import check_given, name_of, read_given
 from tokenwin.scoring.planning.selection import Selection, draw, from_datasets, stream_problems
+from tokenwin.scoring.prompts.album import Album
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.prompts.hints import Hints, Pool
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -41,6 +43,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
     day = day_of_run(plan, filter(None, [student_model, *teachers.values()]), output)
     if student_model:
         plan.student = Scorer(STUDENT_PAIR, student_model, SAME_AS_STUDENT, student_kwargs, hints, day)
+        check_student_sees(plan)  # before its template is given any image
     if plan.given and plan.student:
         plan.given = as_student_wrote(plan.given, plan.student.model.tokenizer, plan.student.template_options)
     elif plan.given and teachers:
@@ -53,6 +56,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
         kwargs = _thinking(student_kwargs, thinking, keep=False) if thinking else student_kwargs
         alike = c.context is SAME_AS_STUDENT and kwargs == student_kwargs and sharing[c.teacher]
         alike &= model.tokenizer.template == (student_model or model).tokenizer.template
+        alike &= model.sees_images or not plan.has_images
         pair = Pair(model.label, c.context.name)
         plan.teachers.append(Scorer(pair, model, c.context, kwargs, hints, day, sharing[c.teacher], alike))
     for (label, context_name), times in Counter(scorer.pair for scorer in plan.teachers).items():
@@ -61,6 +65,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
                 f"{times} combinations would be called {label} / {context_name}. Label each teacher: "
                 "NAME=MODEL."
             )
+    settle_blind_teachers(plan)
     render_prompts(plan)
     if plan.given is not None:
         check_given(plan)
@@ -87,11 +92,15 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         answer_format = earlier.settings.answer_format
         given = [record for record in entries if record.problem in chosen.problems]
         plan = Plan(options, chosen.problems, chosen.name, answer_format, None, [], given, earlier)
+    album = Album(options.pixel_limits, chosen.pool.others)
+    hints = Hints(chosen.pool, plan.answer_format, options.seed, options.mask_ratio, album=album)
+    if plan.given is None:
+        prepare_images(plan, hints)
     if not plan.rows:
         raise InputError(
             f"The shard {options.shard} is empty: there are {len(plan.problems)} problems. Use fewer shards."
         )
-    return plan, Hints(chosen.pool, plan.answer_format, options.seed, options.mask_ratio), chosen.columns
+    return plan, hints, chosen.columns
 
 
 def _thinking(kwargs: Mapping[str, Any], mode: str, *, keep: bool) -> dict[str, Any]:

@@ -88,11 +88,12 @@ async def _try(work: Awaitable[Any]) -> Any:
 async def _score(scorer: Scorer, rows: list[int], response: Ints, top_k: int = 0) -> Scored:
     """After the prompt of the first problem that has this context's hint."""
     row = scorer.first_usable(rows)
-    prompt, model = scorer.prompt(rows[0] if row is None else row).ids, scorer.model
-    assert prompt is not None
+    first, model = scorer.prompt(rows[0] if row is None else row), scorer.model
+    assert first.ids is not None
+    prompt = ModelInput(first.ids, tuple(first.images))
     response = response[: max((model.info.max_tokens or 1 << 30) - len(prompt), 1)]
-    model.check_sendable(prompt, response)
-    return await model.backend.score(ScoreRequest(ModelInput(prompt), response, model.id_limit, top_k))
+    model.check_sendable(prompt.ids, response)
+    return await model.backend.score(ScoreRequest(prompt, response, model.id_limit, top_k))
 
 
 async def _alone(scorer: Scorer, rows: list[int], top_k: int) -> Scored:

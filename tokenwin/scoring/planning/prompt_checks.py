@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.run.records import Detail, Entry, json_text
+from tokenwin.run.records import Detail, Entry
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.scoring.planning.plan import Plan, PromptSize
 from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
@@ -14,6 +14,7 @@ from tokenwin.scoring.prompts.hints import Hints
 from tokenwin.scoring.prompts.scorer import Scorer
 
 _ADVICE = {
+    "no image in teacher_images": "Name the column with --context privileged_image=COLUMN, or choose",
     "no feedback:": "Give a --reward that returns (score, feedback), or --rollouts with feedback, or choose",
     "no right sibling:": "It takes --n-samples-per-prompt 2 or more, and a right rollout. Or choose",
 }
@@ -60,11 +61,13 @@ def render_prompts(plan: Plan) -> None:
         for row, own in sorted(_each_asked(scorer, plan), key=lambda asked: asked[0]):
             try:
                 request = own.request(row)
-                if (key := (row, hash(json_text(request)))) not in seen:  # most samples share their prompt
+                if (key := (row, hash(request.key))) not in seen:  # most samples share their prompt
                     ids, text = own.checked(request, row)
                     digest.update(data := text.encode(errors="replace"))
-                    size = PromptSize(len(ids), len(data))
-                    sizes[scorer.pair, row] = max(size, sizes.get((scorer.pair, row), size))
+                    digest.update("".join(picture.digest for picture in request.images).encode())
+                    size = PromptSize(len(ids), len(data), request.images)
+                    known = sizes.get((scorer.pair, row), size)
+                    sizes[scorer.pair, row] = max(size, known, key=lambda its: (its.tokens, its.bytes))
                     seen.add(key)
             except Lacking:
                 continue
@@ -93,7 +96,11 @@ def first_prompts(plan: Plan) -> Iterator[str]:
             yield f"--- {scorer}: problem {row} {outcome} ({reason}) ---"
         else:
             assert prompt.ids is not None
-            yield f"--- {scorer}: problem {row}, {count(len(prompt.ids), 'token')} ---\n{prompt.text}"
+            size = count(len(prompt.ids), "token")
+            if prompt.images:
+                sizes = ", ".join(f"{picture.width} x {picture.height}" for picture in prompt.images)
+                size += f" and {count(len(prompt.images), 'image')} ({sizes})"
+            yield f"--- {scorer}: problem {row}, {size} ---\n{prompt.text}"
 
 
 def given_attempts(plan: Plan, context: Context) -> Iterator[tuple[Entry, Attempt | None]]:

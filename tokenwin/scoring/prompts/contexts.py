@@ -15,17 +15,21 @@ import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenwin.backends.protocol import RequestFailed
-from tokenwin.errors import InputError, gist, warn
+from tokenwin.errors import InputError, count, gist, warn
+from tokenwin.inputs.images import BadImage
 from tokenwin.run.problem import Problem
-from tokenwin.run.provenance import HINT_MARK
-from tokenwin.run.records import integers
+from tokenwin.run.provenance import AS_ASKED, HINT_MARK, IMAGES_MARK
+from tokenwin.run.records import integers, json_text
 from tokenwin.scoring.function_digests import hint_digest, note_use
 from tokenwin.scoring.functions import function_name
+from tokenwin.scoring.prompts.album import BLANK, NONE, OTHER, PRIVILEGED, SAME, NoSuchImage
 from tokenwin.scoring.prompts.hints import OF_GRADE, OF_ROLLOUT, VARIABLES, Hints
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import THINK
+from tokenwin.text.markers import count_markers, with_markers
 from tokenwin.text.messages import Message, MessageDict
+from tokenwin.text.pictures import MARKER, Picture
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 _COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_solution": "solution"}
@@ -42,6 +46,23 @@ class Request:
     messages: list[MessageDict] = field(default_factory=list)
     prefill: str = ""
     ids: Ints | None = None
+    images: tuple[Picture, ...] = ()  # one for each marker in the messages, or placeholder in the ids
+
+    @property
+    def key(self) -> str:
+        return json_text([self.messages, self.prefill, self.ids, [image.digest for image in self.images]])
+
+    def showing(self, images: tuple[Picture, ...], problem: Problem, context: str) -> "Request":
+        """The problem's own markers give way to fewer or more images. A context's own must fit them."""
+        if self.ids is not None or not (images or problem.images):
+            return replace(self, images=images)
+        if (marked := count_markers(self.messages)) not in (len(images), len(problem.images), 0):
+            raise Lacking(
+                "stray image markers",
+                f"the context {context} gives {MARKER} {count(marked, 'time')} for "
+                f"{count(len(images), 'image')}",
+            )
+        return replace(self, messages=with_markers(self.messages, len(images)), images=images)
 
 
 @dataclass(frozen=True)
@@ -50,12 +71,19 @@ class TemplateContext:
     template: str  # gives the last user message; system prompts and earlier turns stay as they are
     prefill: str = ""
     hint: str = ""  # plain text. It is a value of the template, so Jinja never reads it
+    images: tuple[str, ...] = (SAME,)  # in order: the names that `Album` knows, or columns
 
     @property
     def source(self) -> str:
+        if self.images != (SAME,):
+            return f"{replace(self, images=(SAME,)).source}{IMAGES_MARK}{', '.join(self.images)}"
         if self.hint:
             return f"{self.template}{HINT_MARK}{self.hint}"
         return f"{self.template}\n[prefill]\n{self.prefill}" if self.prefill else self.template
+
+    @property
+    def shows_other_images(self) -> bool:
+        return not {SAME, NONE}.issuperset(self.images)
 
     @property
     def sees_rollout(self) -> bool:
@@ -66,6 +94,14 @@ class TemplateContext:
         return not self.needs.isdisjoint(OF_GRADE)
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
+        problem = hints.problem(row)
+        try:
+            images = hints.album.chosen(self.images, row, problem, hints.seed)
+        except NoSuchImage as error:
+            raise Lacking(error.kind, error.detail or f"the context {self.name} needs one") from None
+        return self._in_words(hints, row, tokenizer).showing(images, problem, self.name)
+
+    def _in_words(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         problem = hints.problem(row)
         if self is SAME_AS_STUDENT and problem.messages and not problem.question:
             return Request(problem.messages)  # a system prompt alone may set the task
@@ -122,11 +158,15 @@ class TemplateContext:
 
 @dataclass(frozen=True)
 class FunctionContext:
-    """`function(problem)` or `function(problem, rollout)` returns messages, a prefill, ids, or None."""
+    """`function(problem)` or `function(problem, rollout)` returns messages, a prefill, ids, or None.
+
+    To show other images, it returns a `Problem`.
+    """
 
     name: str
     function: Callable[..., Any]
     named: str | None = None  # as module:function, unless it came as a callable
+    shows_other_images = False  # as far as is known before it is called
 
     @property
     def source(self) -> str:
@@ -164,15 +204,26 @@ class FunctionContext:
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
             raise Lacking("no rollout yet", f"the context {self.name} is called once there is one")
-        arguments = [hints.problem(row), hints.attempt][: 1 + self.sees_rollout]
+        problem = hints.problem(row)
+        arguments = [problem, hints.attempt][: 1 + self.sees_rollout]
+        shared = {id(p): p for images in (problem.images, *problem.image_columns.values()) for p in images}
         try:
-            result = self.function(*copy.deepcopy(arguments))  # it may well edit the messages in place
+            result = self.function(*copy.deepcopy(arguments, shared))  # it may well edit the messages in place
         except KeyError as error:
             raise Lacking(f"no {error}", f"the context {self.name} needs one") from None
         except Exception as error:
             raise InputError(
                 f"the context {self.name} raised {type(error).__name__}: {gist(error)}"
             ) from error
+        images = tuple(problem.images)
+        if isinstance(result, Problem):
+            try:
+                images, result = hints.album.pictures(result.images, lasting=False), result.messages
+            except BadImage as error:
+                raise Lacking("bad image", f"from the context {self.name}, {error}") from None
+        return self._as_request(result, hints, row, tokenizer).showing(images, problem, self.name)
+
+    def _as_request(self, result: Any, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if result is None or (isinstance(result, str) and not result):
             raise Lacking("no hint", f"the context {self.name} returned {result!r}")
         if isinstance(result, str):
@@ -208,7 +259,7 @@ _SOLUTION = "Here is a reference solution:\n{{ %s }}\n\nNow solve the problem by
 # A solution written by a thinking model has tags of its own, which would close the block early.
 _WITHOUT_THINK_TAGS = "{{ solution | replace('<think>', '') | replace('</think>', '') | trim }}"
 
-SAME_AS_STUDENT = TemplateContext("same_as_student", "{{ question }}{{ instruction }}")
+SAME_AS_STUDENT = TemplateContext("same_as_student", AS_ASKED)
 BUILT_IN = {
     context.name: context
     for context in (
@@ -231,6 +282,9 @@ BUILT_IN = {
             "Now solve the problem by your own reasoning.",
         ),
         _told("sibling_solution", _SOLUTION % "sibling_solution"),
+        replace(SAME_AS_STUDENT, name="privileged_image", images=(PRIVILEGED,)),
+        replace(SAME_AS_STUDENT, name="blank_image", images=(BLANK,)),
+        replace(SAME_AS_STUDENT, name="other_image", images=(OTHER,)),
     )
 }
 

@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import Entry
 from tokenwin.scoring.grading.answer_format import instruction
+from tokenwin.scoring.prompts.album import Album
 from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.pieces import token_texts
@@ -63,6 +64,7 @@ class Hints:
     mask_ratio: float
     own: Problem | None = None  # as one rollout's row of a log has it, with that row's metadata and answer
     attempt: Attempt | None = None
+    album: Album = field(default_factory=Album)
 
     def about(self, record: Entry, attempt: Attempt | None = None) -> "Hints":
         own = None if record.origin == "sampled" else record.as_problem()

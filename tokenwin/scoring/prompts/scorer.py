@@ -17,7 +17,9 @@ from tokenwin.scoring.prompts.hints import Hints
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import with_prefill
-from tokenwin.text.messages import Message
+from tokenwin.text.markers import as_parts, with_markers
+from tokenwin.text.messages import Message, MessageDict
+from tokenwin.text.pictures import MARKER
 from tokenwin.text.prompt_text import on_day
 
 
@@ -54,9 +56,8 @@ class Scorer:
             text = self.checked(request, row)[1] if self.context.sees_rollout else self._text(request, row)
         except InputError as error:
             raise Lacking("cannot be rendered", f"{error}") from error
-        return Prompt(
-            ids=self.model.tokenizer.encode(text) if request.ids is None else request.ids, text=text
-        )
+        ids = self.model.tokenizer.encode(text) if request.ids is None else request.ids
+        return Prompt(ids=ids, text=text, images=list(request.images))
 
     def prompt_text(self, row: int) -> str:
         return self._text(self.request(row), row)
@@ -64,7 +65,9 @@ class Scorer:
     def checked(self, request: Request, row: int) -> tuple[Ints, str]:
         """The prompt's ids and text, once it is proven that those spell this."""
         text = self._text(request, row)
-        return self.model.tokenizer.check_spelling(text) if request.ids is None else request.ids, text
+        ids = self.model.tokenizer.check_spelling(text) if request.ids is None else request.ids
+        self.model.tokenizer.check_placeholders(ids, len(request.images))
+        return ids, text
 
     def turn_prompts(self, record: Rollout) -> Iterator[str] | None:
         """The text before each reply of an imported chat. None if no template is to say what that was."""
@@ -73,7 +76,7 @@ class Scorer:
             return None
         later, tools = json.loads(record.transcript), record.as_problem().tools
         texts = transcript.contexts(
-            self.model.tokenizer, request.messages, later, tools, self.template_options
+            self.model.tokenizer, _for_template(request), later, tools, self.template_options
         )
         return (with_prefill(text, request.prefill, self.model.tokenizer.marks) for text in texts)
 
@@ -88,22 +91,30 @@ class Scorer:
     def request(self, row: int) -> Request:
         if row in self.rejected:
             raise Lacking("cannot be rendered", f"{self.rejected[row]}")
-        return self.context.request(self.hints, row, self.model.tokenizer)
+        request = self.context.request(self.hints, row, self.model.tokenizer)
+        if request.images and not self.model.sees_images:
+            return replace(request, messages=with_markers(request.messages, 0), images=())
+        return request
 
     def _text(self, request: Request, row: int) -> str:
         tokenizer = self.model.tokenizer
         if request.ids is not None:
             return tokenizer.vocabulary.spell(request.ids)[0].decode(errors="replace")
-        messages = transcript.fitted(tokenizer, request.messages)
+        messages = transcript.fitted(tokenizer, _for_template(request))
         text = tokenizer.render(messages, self.template_options, self.hints.problem(row).tools)
         # Templates drop roles that they do not know, and think blocks of earlier turns. A hint must survive.
         for message in request.messages:
             is_new = message is request.messages[-1] or message not in self.hints.problem(row).messages
             said = Message.of(message)
-            if is_new and any(part.strip() not in text for part in (said.text, said.thinking)):
+            parts = said.text.split(MARKER) if request.images else [said.text]
+            if is_new and any(part.strip() not in text for part in (*parts, said.thinking)):
                 raise InputError(
                     f"the chat template of {tokenizer.name} drops or rewrites the {said.role} message "
                     f"of {self.context.name}"
                 )
         # Appended, never passed through the template, which would wrap or drop a think block.
         return with_prefill(text, request.prefill, tokenizer.marks)
+
+
+def _for_template(request: Request) -> list[MessageDict]:
+    return as_parts(request.messages) if request.images else request.messages

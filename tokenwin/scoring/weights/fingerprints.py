@@ -101,7 +101,7 @@ async def _gap_to_stored(model: Model, entry: Entry, pair: Pair) -> float | None
     one = next(reading.passes())
     with contextlib.suppress(RequestFailed):
         model.check_sendable(one.prompt, one.response)
-        scored = await model.backend.score(ScoreRequest(ModelInput(one.prompt), one.response, model.id_limit))
+        scored = await model.backend.score(ScoreRequest(one.given, one.response, model.id_limit))
         return gap(scored.logprob[one.written], record.logprob(pair)[record.segment != TOOL])
     return np.inf
 
