@@ -279,7 +279,9 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
         yield f"Cannot tell {what}: {note}."
     contexts = {run.contents.signal.control, *(context for _, context in run.contents.pairs)} - {None}
     settings = run.contents.provenance.settings
-    contexts -= {p.context for p in run.contents.pairs if (s := settings.of_pair(p)) and s.changes_only_images}
+    contexts -= {
+        p.context for p in run.contents.pairs if (s := settings.of_pair(p)) and s.changes_only_images
+    }
     contexts -= set(IMAGE_CONTROLS)
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]) and not run.contents.is_from_arrays:
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)

@@ -145,7 +145,9 @@ class RunSums:
 
         No hint minus a false hint is one too, as it shows only the harm that the false hint does.
         """
-        real = (other for other in self.run.contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS))
+        real = (
+            other for other in self.run.contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS)
+        )
         return pair.context in IMAGE_CONTROLS or (
             pair.context in (CONTROLS if self.signal.control in DECOYS else DECOYS)
             and any(other.teacher == pair.teacher for other in real)

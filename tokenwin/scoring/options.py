@@ -198,3 +198,9 @@ class Options:
 
         scoring = self.score_concurrency or self.concurrency
         return Limits(self.concurrency, scoring, self.score_chunk_tokens, self.retries, self.timeout)
+
+    @property
+    def image_limits(self) -> Any:
+        from tokenwin.inputs.images import ImageLimits
+
+        return ImageLimits()

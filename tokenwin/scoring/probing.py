@@ -13,7 +13,7 @@ from tokenwin.errors import InputError
 from tokenwin.inputs.images import prepared
 from tokenwin.inputs.problem_sets.problems import load_problems
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import Detail, Rollout, problem_fields
+from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.rescoring import OtherModel
@@ -59,7 +59,7 @@ class Probes:
         problem = _problem(prompt)
         options = usual.overridden({**given, **dict.fromkeys(_OF_A_RUN)})
         if problem.images or problem.image_columns:  # a picture is known by its hash, and so is this probe
-            problem = prepared(problem, options.pixel_limits)
+            problem = prepared(problem, options.image_limits)
         if options.student is None:
             raise InputError("A probe needs the student. Name that model with --student.")
         teaching = _teaching(options, hints)
@@ -128,14 +128,14 @@ def _asked(run: Run, options: Options) -> dict[str, list[object]]:
     problem = record.as_problem()
     (attempt,) = attempts_of([record.rollout], lambda _: record, contents.verdicts)
     pool, answer_format = Pool({0: problem}, [problem]), contents.provenance.settings.answer_format
-    album = Album(options.pixel_limits)
+    album = Album(options.image_limits)
     hints = Hints(pool, answer_format, options.seed, options.mask_ratio, attempt=attempt, album=album)
     asked: dict[str, list[object]] = {}
     for c in options.combinations:
         request: object = object()  # equal to nothing, so it is scored again
         if not (c.context.sees_grade and options.reward):  # else the grade is made anew, and may differ
             with suppress(Lacking, InputError):  # preflight says what is wrong
-                request = c.context.request(hints, 0, None).key
+                request = json_text(c.context.request(hints, 0, None))
         how = c.teacher, c.thinking or options.teacher_thinking, options.teacher_tokenizer, options.mask_ratio
         digest = getattr(c.context, "digest", None)
         asked.setdefault(c.context.name, []).append((how, c.context.source, digest, request))

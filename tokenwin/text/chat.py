@@ -78,7 +78,11 @@ class ChatTokenizer:
         return self._render(messages, options, tools, to_continue)
 
     def _render(
-        self, messages: Sequence[MessageDict], options: Mapping[str, Any], tools: list[Any] | None, to_continue: bool
+        self,
+        messages: Sequence[MessageDict],
+        options: Mapping[str, Any],
+        tools: list[Any] | None,
+        to_continue: bool,
     ) -> str:
         if not self.template:  # a base model continues plain text
             return (self._tokenizer.bos_token or "") + "".join(f"{m['content']}\n\n" for m in messages)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
+from tokenwin.run.problem import Problem
 from tokenwin.run.prompts import chained
 from tokenwin.run.provenance import Imported, Provenance, day_of
 from tokenwin.run.records import (
@@ -30,7 +31,8 @@ from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import opened_by, opens_thinking, without_opening
-from tokenwin.text.messages import Message
+from tokenwin.text.markers import as_parts
+from tokenwin.text.messages import Message, MessageDict
 from tokenwin.text.prompt_text import on_day
 from tokenwin.text.segments import TOOL, trajectory_codes
 from tokenwin.text.tokenizer import TextTokenizer
@@ -53,7 +55,9 @@ def _turns_of(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, A
     contexts: list[Ints] = []
     replies: list[Ints] = []
     first_text = None
-    texts, to_encode = tee(transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options))
+    texts, to_encode = tee(
+        transcript.contexts(tokenizer, _opening(problem), messages, problem.tools, options)
+    )
     for message, text, context in zip(said, texts, tokenizer.encode_alike(to_encode), strict=True):
         finished = message is not said[-1] or finish == "stop"
         contexts.append(context)
@@ -70,6 +74,10 @@ def _turns_of(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, A
         before = np.concatenate([contexts[turn - 1], replies[turn - 1]])
         pieces += [_gap(before, contexts[turn], prompts[turn].shared), replies[turn]]
     return _Turns(pieces, prompts, finish)
+
+
+def _opening(problem: Problem) -> list[MessageDict]:
+    return as_parts(problem.messages) if problem.images else problem.messages
 
 
 def _gap(before: Ints, context: Ints, shared: int) -> Ints:
@@ -145,7 +153,7 @@ def _as_written(entry: _E, tokenizer: ChatTokenizer, options: Mapping[str, Any])
         return _with_ids(record, *interleaved(pieces), tokenizer.plain, "retokenised")
     is_bare_text = record.origin in ("text", "retokenised") and not record.scores
     if is_bare_text and opened_by(record.response) and (problem := record.as_problem()).messages:
-        prompt = tokenizer.render(transcript.fitted(tokenizer, problem.messages), options, problem.tools)
+        prompt = tokenizer.render(transcript.fitted(tokenizer, _opening(problem)), options, problem.tools)
         if opens_thinking(prompt):  # so the log has put that tag back
             scores, text = [Score(reason=NOT_SCORED, prompts=[Prompt(text=prompt)])], record.response
             bare = replace(record, ids=None, byte_len=None, segment=record.segment[:0])

@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
+from dataclasses import replace
 
 import cloudpickle
 import msgspec
@@ -52,6 +53,8 @@ class Graders:
 
     async def grade(self, text: str, problem: Problem) -> Grade:
         """`text` is the whole response for a reward function, and else its extracted answer."""
+        if not self._has_reward:  # a pickle would hold each image whole
+            problem = replace(problem, images=[], image_columns={})
         async with self._slots:
             worker = self._idle.pop() if self._idle else await self._start()
             assert worker.stdin and worker.stdout

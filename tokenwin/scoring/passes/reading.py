@@ -73,6 +73,8 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
     """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
+    if record.image_reason:
+        raise RequestFailed("bad image", record.image_reason.rstrip("."))
     if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
         raise RequestFailed("no grade", f"the context {scorer.context.name} waits for one")
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
@@ -83,7 +85,7 @@ def reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     reading = _reading_of(record, scorer, first)
     if not first.images:
         return reading
-    prompts = [replace(reading.prompts[0], images=first.images), *reading.prompts[1:]]
+    prompts = [replace(prompt, images=first.images) for prompt in reading.prompts]
     return Reading(prompts, reading.replies, reading.written, reading.alignment)
 
 

@@ -173,7 +173,7 @@ def _add_rollout(
         tokens, turns = entry.n_tokens, max(entry.outline.n_turns, 1) if entry.origin == "retokenised" else 1
     chat = 2 * tokens if turns > 1 else 0  # the later turns' prompts, and the chat's own text
     asked = entry.as_problem() if entry else plan.problems[job.problem]
-    bill.pictures.update(asked.images, *asked.image_columns.values())
+    bill.pictures.update(entry.images if entry else asked.images, *asked.image_columns.values())
     problem = json_text(problem_fields(replace(asked, images=[], image_columns={})))
     answers = _TEACHER_SAMPLE_BYTES * len(plan.teachers) * plan.options.teacher_samples
     stored["bytes"] += _ROLLOUT_BYTES + answers + len(problem.encode()) + (tokens + chat) * _TEXT_BYTES

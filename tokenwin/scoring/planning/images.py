@@ -25,7 +25,7 @@ def prepare_images(plan: Plan, hints: Hints) -> None:
         try:
             return hints.album.with_pictures(row, plan.problems[row])
         except BadImage as error:
-            return f"problem {row}: {error}"
+            return f"problem {row}. {error}"
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as threads:
         results = list(threads.map(attempt, rows))
@@ -37,7 +37,7 @@ def prepare_images(plan: Plan, hints: Hints) -> None:
             bad.append(result.rstrip("."))
             del plan.problems[row]
     if not plan.problems:
-        raise InputError(f"No problem has usable images. For one, {bad[0]}.")
+        raise InputError(f"No problem has usable images. Take {bad[0]}.")
     if bad:
         warn(
             f"Left out for a bad image: {count(len(bad), 'problem')}, such as {bad[0]}. "

@@ -176,11 +176,7 @@ class Plan:
 
 def _as_digested(problem: Problem) -> dict[str, Any]:
     """Without the fields for images where it has none, so that an older output still resumes."""
-    fields = vars(problem) | {
-        "images": [picture.digest for picture in problem.images],
-        "image_columns": {name: [p.digest for p in its] for name, its in problem.image_columns.items()},
-    }
-    return {name: value for name, value in fields.items() if value or not name.startswith("image")}
+    return {name: value for name, value in vars(problem).items() if value or not name.startswith("image")}
 
 
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:

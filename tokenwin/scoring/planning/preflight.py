@@ -82,7 +82,11 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         )
     else:
         run = read_given(options)
-        run = run if options.dataset is None else with_problems_from(run, stream_problems(options))
+        run = (
+            run
+            if options.dataset is None
+            else with_problems_from(run, stream_problems(options), options.image_limits)
+        )
         entries, earlier = run.contents.index, run.contents.provenance
         firsts = {record.problem: record for record in reversed(entries)}
         everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
@@ -92,7 +96,7 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         answer_format = earlier.settings.answer_format
         given = [record for record in entries if record.problem in chosen.problems]
         plan = Plan(options, chosen.problems, chosen.name, answer_format, None, [], given, earlier)
-    album = Album(options.pixel_limits, chosen.pool.others)
+    album = Album(options.image_limits, chosen.pool.others)
     hints = Hints(chosen.pool, plan.answer_format, options.seed, options.mask_ratio, album=album)
     if plan.given is None:
         prepare_images(plan, hints)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.run.records import Detail, Entry
+from tokenwin.run.records import Detail, Entry, json_text
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
 from tokenwin.scoring.planning.plan import Plan, PromptSize
 from tokenwin.scoring.prompts.attempts import STAND_IN, Attempt, attempts_of, sibling_groups
@@ -61,7 +61,7 @@ def render_prompts(plan: Plan) -> None:
         for row, own in sorted(_each_asked(scorer, plan), key=lambda asked: asked[0]):
             try:
                 request = own.request(row)
-                if (key := (row, hash(request.key))) not in seen:  # most samples share their prompt
+                if (key := (row, hash(json_text(request)))) not in seen:  # most samples share their prompt
                     ids, text = own.checked(request, row)
                     digest.update(data := text.encode(errors="replace"))
                     digest.update("".join(picture.digest for picture in request.images).encode())

@@ -1,6 +1,5 @@
 """The images that a context can show: the problem's own, another column's, a blank one, another problem's."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenwin.inputs.images import BadImage, PixelLimits, blank_like, prepared
+from tokenwin.inputs.images import BadImage, ImageLimits, blank_like, prepared
 from tokenwin.run.problem import Problem
-from tokenwin.text.pictures import MARKER, Picture
+from tokenwin.text.pictures import Picture
 
 SAME, BLANK, OTHER, NONE, PRIVILEGED = "same", "blank", "other", "none", "privileged"
 PRIVILEGED_COLUMNS = ("teacher_images", "bbox_images")  # Vision-OPD's names
@@ -25,28 +24,29 @@ class NoSuchImage(Exception):
 
 
 class Album:
-    """Each image is encoded once, whoever asks for it."""
+    """It holds every picture that it has made, so that none is encoded twice."""
 
-    def __init__(self, limits: PixelLimits, others: Collection[Problem] = ()) -> None:
-        self._limits, self._others = limits, others
-        self._made: dict[object, tuple[Any, Picture | BadImage]] = {}
+    def __init__(self, limits: ImageLimits | None = None, others: Collection[Problem] = ()) -> None:
+        self._limits, self._others = limits or ImageLimits(), others
+        self._made: set[Picture] = set()
+        self._lent: dict[int, tuple[Picture, ...]] = {}
         self._blanks: dict[tuple[int, int], Picture] = {}
         self._bad_columns: dict[tuple[int, str], str] = {}
 
     def with_pictures(self, row: int, problem: Problem) -> Problem:
         """Raises `BadImage`. A bad image in another column only fails the contexts that show it."""
-        own, columns = self.pictures(problem.images), {}
-        own = prepared(replace(problem, images=list(own), image_columns={}), self._limits).images
+        own, columns = prepared(replace(problem, image_columns={}), self._limits), {}
         for name, images in problem.image_columns.items():
             try:
-                columns[name] = list(self.pictures(images))
+                columns[name] = list(self.pictures(images, name))
             except BadImage as error:
                 self._bad_columns[row, name] = str(error)
-        return replace(problem, images=list(own), image_columns=columns)
+        return replace(own, image_columns=columns)
 
-    def pictures(self, images: Sequence[Any], *, lasting: bool = True) -> tuple[Picture, ...]:
-        """Those that are not `lasting` were just made by a function, which may make them again."""
-        return tuple(self._picture(image, lasting) for image in images)
+    def pictures(self, images: Any, column: str = "images") -> tuple[Picture, ...]:
+        made = prepared(Problem([], image_columns={column: images}), self._limits).image_columns[column]
+        self._made.update(made)
+        return tuple(made)
 
     def chosen(self, names: Sequence[str], row: int, problem: Problem, seed: int) -> tuple[Picture, ...]:
         return tuple(picture for name in names for picture in self._named(name, row, problem, seed))
@@ -60,12 +60,13 @@ class Album:
             if not problem.images:
                 raise NoSuchImage("no image")
             return self._blank(problem) if name == BLANK else self._borrowed(row, problem, seed)
-        for column in PRIVILEGED_COLUMNS if name == PRIVILEGED else [name]:
+        columns = PRIVILEGED_COLUMNS if name == PRIVILEGED else [name]
+        for column in columns:
             if problem.image_columns.get(column):
                 return problem.image_columns[column]
             if (row, column) in self._bad_columns:
-                raise NoSuchImage("bad image", f"in {column}, {self._bad_columns[row, column]}")
-        raise NoSuchImage(f"no image in {' or '.join(PRIVILEGED_COLUMNS) if name == PRIVILEGED else name}")
+                raise NoSuchImage("bad image", self._bad_columns[row, column].rstrip("."))
+        raise NoSuchImage(f"no image in {' or '.join(columns)}")
 
     def _blank(self, problem: Problem) -> list[Picture]:
         for picture in problem.images:
@@ -76,37 +77,17 @@ class Album:
     def _borrowed(self, row: int, problem: Problem, seed: int) -> list[Picture]:
         """As many as it has itself, from a problem with another answer if there is one."""
         lenders, random = self._lenders, np.random.default_rng([seed, row, 1])
-        drawn = [lenders[i] for i in random.choice(len(lenders), min(len(lenders), _CANDIDATES), replace=False)]
-        for other in sorted(drawn, key=lambda other: other.answer == problem.answer):
-            try:
-                theirs = [picture for picture in self.pictures(other.images) if picture not in problem.images]
-            except BadImage:
-                continue
-            if theirs:
+        drawn = random.choice(len(lenders), min(len(lenders), _CANDIDATES), replace=False).tolist()
+        for i in sorted(drawn, key=lambda i: lenders[i].answer == problem.answer):
+            if i not in self._lent:
+                try:
+                    self._lent[i] = self.pictures(lenders[i].images)
+                except BadImage:
+                    self._lent[i] = ()
+            if theirs := [picture for picture in self._lent[i] if picture not in problem.images]:
                 return list(islice(cycle(theirs), len(problem.images)))
         raise NoSuchImage("no other problem's image")
 
     @cached_property
     def _lenders(self) -> list[Problem]:
         return [problem for problem in self._others if problem.images]
-
-    def _picture(self, image: Any, lasting: bool) -> Picture:
-        if isinstance(image, Picture):
-            return image
-        key = id(image) if lasting else _content_of(image)
-        if key not in self._made:
-            made: Picture | BadImage
-            try:
-                (made,) = prepared(Problem([{"role": "user", "content": MARKER}], images=[image]), self._limits).images
-            except BadImage as error:
-                made = BadImage(str(error))  # without the frames, which may hold its pixels
-            self._made[key] = image if lasting else None, made  # held, so that its id is no other's
-        if isinstance(found := self._made[key][1], BadImage):
-            raise BadImage(str(found))
-        return found
-
-
-def _content_of(image: Any) -> object:
-    if hasattr(image, "getpalette"):  # Pillow's
-        return image.mode, image.size, hashlib.sha256(image.tobytes()).digest(), str(image.getpalette())
-    return hashlib.sha256(image.tobytes() if hasattr(image, "tobytes") else repr(image).encode()).digest()

@@ -17,9 +17,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, count, gist, warn
 from tokenwin.inputs.images import BadImage
-from tokenwin.run.problem import Problem
+from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.run.provenance import AS_ASKED, HINT_MARK, IMAGES_MARK
-from tokenwin.run.records import integers, json_text
+from tokenwin.run.records import integers
 from tokenwin.scoring.function_digests import hint_digest, note_use
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.prompts.album import BLANK, NONE, OTHER, PRIVILEGED, SAME, NoSuchImage
@@ -47,10 +47,6 @@ class Request:
     prefill: str = ""
     ids: Ints | None = None
     images: tuple[Picture, ...] = ()  # one for each marker in the messages, or placeholder in the ids
-
-    @property
-    def key(self) -> str:
-        return json_text([self.messages, self.prefill, self.ids, [image.digest for image in self.images]])
 
     def showing(self, images: tuple[Picture, ...], problem: Problem, context: str) -> "Request":
         """The problem's own markers give way to fewer or more images. A context's own must fit them."""
@@ -94,7 +90,7 @@ class TemplateContext:
         return not self.needs.isdisjoint(OF_GRADE)
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
-        problem = hints.problem(row)
+        problem = _readable(hints.problem(row))
         try:
             images = hints.album.chosen(self.images, row, problem, hints.seed)
         except NoSuchImage as error:
@@ -204,11 +200,10 @@ class FunctionContext:
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
             raise Lacking("no rollout yet", f"the context {self.name} is called once there is one")
-        problem = hints.problem(row)
+        problem = _readable(hints.problem(row))
         arguments = [problem, hints.attempt][: 1 + self.sees_rollout]
-        shared = {id(p): p for images in (problem.images, *problem.image_columns.values()) for p in images}
         try:
-            result = self.function(*copy.deepcopy(arguments, shared))  # it may well edit the messages in place
+            result = self.function(*copy.deepcopy(arguments))  # it may well edit the messages in place
         except KeyError as error:
             raise Lacking(f"no {error}", f"the context {self.name} needs one") from None
         except Exception as error:
@@ -218,9 +213,9 @@ class FunctionContext:
         images = tuple(problem.images)
         if isinstance(result, Problem):
             try:
-                images, result = hints.album.pictures(result.images, lasting=False), result.messages
+                images, result = hints.album.pictures(result.images), result.messages
             except BadImage as error:
-                raise Lacking("bad image", f"from the context {self.name}, {error}") from None
+                raise Lacking("bad image", f"of the context {self.name}. {error}".rstrip(".")) from None
         return self._as_request(result, hints, row, tokenizer).showing(images, problem, self.name)
 
     def _as_request(self, result: Any, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
@@ -294,6 +289,13 @@ def hinted(name: str, text: str) -> TemplateContext:
     return (
         replace(_told(name, "{{ hint }}"), hint=text) if text.strip() else replace(SAME_AS_STUDENT, name=name)
     )
+
+
+def _readable(problem: Problem) -> Problem:
+    """A log's rollout is kept although its images could not be read."""
+    if problem.images and isinstance(problem.images[0], UnreadImage):
+        raise Lacking("bad image", problem.images[0].reason.rstrip("."))
+    return problem
 
 
 def _as_prefill(message: Message) -> str:

@@ -45,7 +45,12 @@ async def generate(
     if model.info.max_tokens is not None:
         room = min(room, model.info.max_tokens - len(prompt.ids))
     request = SampleRequest(
-        ModelInput(prompt.ids, tuple(prompt.images)), room, options.temperature, options.top_p, seed, model.tokenizer.eos_ids
+        ModelInput(prompt.ids, tuple(prompt.images)),
+        room,
+        options.temperature,
+        options.top_p,
+        seed,
+        model.tokenizer.eos_ids,
     )
     sample = await model.backend.generate(request)
     model.check_weights(sample.weight_version)
