@@ -2,14 +2,15 @@
 
 import itertools
 import json
-import os
 import tempfile
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from msgspec.structs import replace
 from PIL import Image, ImageDraw
 
 import tokenwin as tw
+from tokenwin.run.records import Detail
 
 OUTPUT = Path(__file__).absolute().with_name("images.parquet")
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -47,9 +48,8 @@ def without_image_splitting(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        without_image_splitting(student := Path(MODEL.partition("/")[2]))
-        tw.score(
+        without_image_splitting(student := Path(scratch, MODEL.partition("/")[2]).resolve())
+        run = tw.score(
             student=student,
             teachers=["self"],
             contexts=["same_as_student", "privileged_image", "blank_image", "other_image"],
@@ -58,5 +58,7 @@ if __name__ == "__main__":
             max_new_tokens=32,
             temperature=0,
             top_logprobs=5,
-            output=OUTPUT,
         )
+    # The scratch folder's path would mean nothing to a reader.
+    records = (entry.read(Detail.TOP_TOKENS) for entry in run.contents.index)
+    tw.Run([replace(r, provenance=r.provenance.replace(str(student), student.name)) for r in records]).save(OUTPUT)

@@ -16,7 +16,7 @@ _THREADS = 8  # Pillow lets other threads run, and each holds one decoded image
 
 
 def prepare_images(plan: Plan, hints: Hints) -> None:
-    """Problems with a bad image leave the plan. Every shard finds the same ones, and the first counts them."""
+    """Problems with a bad image leave the plan. Every shard finds them, and the first counts them."""
     rows = [row for row, problem in plan.problems.items() if problem.images or problem.image_columns]
     if not rows:
         return
