@@ -6,24 +6,21 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
-from tokenwin.inputs.images import ImageLimits
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text, problem_fields
 from tokenwin.run.run import Run
 from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.planning.matching import matches
-from tokenwin.scoring.planning.pictured import Pictured
 
 
-def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits) -> Run:
+def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
     """Rollouts are matched by their question. Its messages replace theirs, unless the file held those."""
     entries = run.contents.index
     if any(record.origin == "sampled" for record in entries):
         warn("These --rollouts hold their own problems, so --dataset is not used.")
         return run
     asked = {record.problem: record.as_problem().question for record in entries}
-    pictured = Pictured(dataset, limits)
-    found, exact = _matched([record.as_problem() for record in entries], pictured.noting())
+    found, exact = _matched([record.as_problem() for record in entries], dataset)
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -46,12 +43,10 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
         logged = record.as_problem()
         same = exact.get((_wording(logged), logged.answer)) or exact.get((_wording(logged), None))
         if problem := same or found.get(asked[record.problem]):
-            problem = pictured.own(logged, problem, record.rollout)
             prompt = logged if is_exact or _logged_more(record, problem) else problem
             answer = _answer(logged, problem, is_same=same is not None)
             solution, metadata = logged.solution or problem.solution, problem.metadata | logged.metadata
             merged = Problem(prompt.messages, answer, solution, metadata, prompt.tools)
-            merged = pictured.added_to(merged, logged, problem)
             if logged.answer not in (None, answer):
                 relabelled.append(
                     f"Rollout {record.rollout} had {logged.answer!r:.60}, and now has {answer!r:.60}."
