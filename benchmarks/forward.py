@@ -21,7 +21,7 @@ IDS = np.random.default_rng(0).integers(1000, 40_000, (8, 1024))
 def with_engine() -> tuple[float, float]:
     engine = Engine(MODEL, trust_remote_code=False)
     requests = [ScoreRequest(ModelInput(ids[:PROMPT_TOKENS]), ids[PROMPT_TOKENS:], 49152) for ids in IDS]
-    started, rows = time.perf_counter(), engine.rows_to_score(requests[0])
+    started, rows = time.perf_counter(), engine.rows_to_score(requests)
     scores = [score for i in range(0, len(requests), rows) for score in engine.score(requests[i : i + rows])]
     return time.perf_counter() - started, float(np.mean([score["logprob"] for score in scores]))
 

@@ -52,12 +52,12 @@ def describe(server, name=None, **options):
     return call(server, lambda backend: backend.describe(**options), name=name)
 
 
-def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, chosen_ids=None, **limits):
+def scored(server, prompt=PROMPT, response=RESPONSE, top_k=0, chosen_ids=None, media=(), **limits):
     given = None if chosen_ids is None else np.array(chosen_ids)
-    request = ScoreRequest(ModelInput(np.array(prompt)), np.array(response), VOCAB_SIZE, top_k, given)
+    request = ScoreRequest(ModelInput(np.array(prompt), media), np.array(response), VOCAB_SIZE, top_k, given)
     return call(server, lambda backend: backend.score(request), **limits)
 
 
-def generate(server, prompt=PROMPT, max_new_tokens=4):
-    request = SampleRequest(ModelInput(np.array(prompt)), max_new_tokens, 0.7, 0.9, 5, frozenset([2]))
+def generate(server, prompt=PROMPT, max_new_tokens=4, media=()):
+    request = SampleRequest(ModelInput(np.array(prompt), media), max_new_tokens, 0.7, 0.9, 5, frozenset([2]))
     return call(server, lambda backend: backend.generate(request))

@@ -1,5 +1,7 @@
 """The reference for every score: one plain transformers forward pass in fp32, with no batch or cache."""
 
+import io
+
 import numpy as np
 
 
@@ -64,3 +66,57 @@ def top_k_measures(student, teacher, k):
             }
         )
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+class PlainVision:
+    """One plain pass after a prompt's text and images, in which the model works out its own positions."""
+
+    def __init__(self, name, **processor_options):
+        import torch
+        import transformers
+
+        self._model = transformers.AutoModelForImageTextToText.from_pretrained(
+            name, dtype=torch.float32
+        ).eval()
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self._is_qwen = "qwen" in self._model.config.model_type
+        kind = transformers.AutoImageProcessor if self._is_qwen else transformers.AutoProcessor
+        self._processor = kind.from_pretrained(name, **processor_options)
+
+    def inputs(self, text, pictures):
+        from PIL import Image
+
+        images = [Image.open(io.BytesIO(picture.png())) for picture in pictures]
+        options = {"add_special_tokens": False, "return_tensors": "pt"}
+        if not images:
+            return dict(self.tokenizer(text, **options))
+        if not self._is_qwen:
+            return dict(self._processor(text=[text], images=[images], **options))
+        # Qwen's whole processor needs torchvision. An image is a token for every four patches.
+        pixels = self._processor(images=images, return_tensors="pt")
+        first, *rest = text.split("<|image_pad|>")
+        sizes = pixels["image_grid_thw"].prod(1) // 4
+        text = first + "".join("<|image_pad|>" * int(n) + after for n, after in zip(sizes, rest, strict=True))
+        ids = self.tokenizer(text, **options)["input_ids"]
+        return {
+            **pixels,
+            "input_ids": ids,
+            "mm_token_type_ids": (ids == self._model.config.image_token_id).long(),
+        }
+
+    def distributions(self, text, pictures, response):
+        import torch
+
+        inputs = self.inputs(text, pictures)
+        length = inputs["input_ids"].shape[1]
+        inputs["input_ids"] = torch.cat([inputs["input_ids"], torch.tensor([list(response)])], 1)
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        for name in inputs:
+            if name.endswith("token_type_ids"):
+                inputs[name] = torch.nn.functional.pad(inputs[name], (0, len(response)))
+        with torch.no_grad():
+            logits = self._model(**inputs, use_cache=False).logits[0]
+        return logits[length - 1 : -1].log_softmax(-1).numpy()
+
+    def logprobs(self, text, pictures, response):
+        return self.distributions(text, pictures, response)[np.arange(len(response)), response]

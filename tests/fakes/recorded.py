@@ -4,6 +4,8 @@ replies/ has a folder for each of two SGLang versions, and one for sglang-router
 All served SmolLM2-135M-Instruct on a CPU with a context of 2,048 tokens (128 for `*_auto_truncated`).
 replies/vllm holds exchanges with vLLM 0.32.0 and the same model, with a context of 1,024.
 replies/lora comes from SGLang 1.0.1 and its router with two adapters, whose paths have been shortened.
+replies/images: SGLang 1.0.1 served the random Qwen2.5-VL of vision.py, and vLLM 0.32.0 SmolVLM-256M-Instruct
+without image splitting. The pictures are those of vision.py.
 """
 
 import asyncio
@@ -40,7 +42,11 @@ def recorded(name: str) -> Exchange:
 
 def recorded_names(folder: str = "*") -> list[str]:
     """Those of SGLang and its router."""
-    paths = [path for path in REPLIES.glob(f"{folder}/*.json") if path.parent.name not in ("vllm", "lora")]
+    paths = [
+        path
+        for path in REPLIES.glob(f"{folder}/*.json")
+        if path.parent.name not in ("vllm", "lora", "images")
+    ]
     return sorted(f"{path.parent.name}/{path.stem}" for path in paths)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from aiohttp import web
 
 from tests.fakes.background import DROP, BackgroundServer, respond
-from tests.fakes.sglang_engine import OLD_VERSION, Crash, Engine, Refused
+from tests.fakes.sglang_engine import OLD_VERSION, Crash, Engine, Hang, Refused
+from tokenwin.text.pictures import Picture
 
 PER_SEQUENCE_OPTIONS = ("input_ids", "sampling_params", "logprob_start_len", "top_logprobs_num")
 
@@ -19,7 +20,7 @@ PER_SEQUENCE_OPTIONS = ("input_ids", "sampling_params", "logprob_start_len", "to
 class FakeSGLang(BackgroundServer):
     """Use as `with FakeSGLang(folder) as server:`, then send requests to `server.url`.
 
-    A folder's config gives the vocabulary size and EOS ids. Other keywords are the fields of `Engine`.
+    A folder's config gives the vocabulary size, EOS ids and image token. Other keywords go to `Engine`.
 
     `tamper(request_body, reply)`, plain or async, sees each successful /generate reply and returns what to
     send instead: JSON, an aiohttp response, `DROP` or a `CutOff`. None sends the reply, edits included.
@@ -48,9 +49,14 @@ class FakeSGLang(BackgroundServer):
         self.crashed = False  # whether a request held an id that would have ended a real server
 
     def expected_logprobs(
-        self, prompt: Sequence[int], response: Sequence[int], temperature: float = 1
+        self,
+        prompt: Sequence[int],
+        response: Sequence[int],
+        temperature: float = 1,
+        media: Sequence[Picture] = (),
     ) -> np.ndarray:
         """The right value for each token of the response, worked out without a request."""
+        prompt = self.engine.expanded(prompt, [picture.png() for picture in media])[1]
         return self.engine.model.logprobs(prompt, response, temperature)
 
     @property
@@ -89,6 +95,8 @@ class FakeSGLang(BackgroundServer):
             if isinstance(refusal.body, str):
                 return web.Response(text=refusal.body, status=refusal.status)
             return web.json_response(refusal.body, status=refusal.status)
+        except Hang:
+            await asyncio.Event().wait()
         except Crash:
             self.crashed = True
             return await respond(request, DROP)
@@ -114,7 +122,8 @@ class FakeSGLang(BackgroundServer):
         return web.json_response(listed_models("sglang", self.model_path, self.model_path, self.engine))
 
     async def _model_info(self, request: web.Request) -> web.Response:
-        return web.json_response(self._identity() | {"is_generation": True})
+        sees = self.engine.image_token_id is not None
+        return web.json_response(self._identity() | {"is_generation": True, "has_image_understanding": sees})
 
     async def _server_info(self, request: web.Request) -> web.Response:
         if self.router:
@@ -168,15 +177,22 @@ def folder_options(folder: Path) -> dict:
     if not (folder / "config.json").is_file():
         return {}
     config = json.loads((folder / "config.json").read_text())
-    eos = config["eos_token_id"]
-    return {"vocab_size": config["vocab_size"], "eos_ids": eos if isinstance(eos, list) else [eos]}
+    text = config.get("text_config", {}) | config
+    eos = text["eos_token_id"]
+    return {
+        "vocab_size": text["vocab_size"],
+        "eos_ids": eos if isinstance(eos, list) else [eos],
+        "image_token_id": config.get("image_token_id"),
+    }
 
 
 def _through_router(body: dict) -> dict:
     """The router silently drops the fields that it does not know."""
     if isinstance(body.get("logprob_start_len"), list):
         raise Refused("Failed to deserialize the JSON body: logprob_start_len: invalid type: sequence", 422)
-    passed_on = _without(body, "token_ids_logprob_rows", "return_flat_raw_top_logprobs")
+    passed_on = _without(
+        body, "token_ids_logprob_rows", "return_flat_raw_top_logprobs", "return_prompt_token_ids"
+    )
     return passed_on | {"sampling_params": _without(body.get("sampling_params", {}), "logit_bias", "seed")}
 
 

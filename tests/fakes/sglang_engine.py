@@ -3,7 +3,9 @@
 Not simulated: reply text (always empty), the prefix cache, streaming, `n`, stop strings and penalties.
 """
 
+import base64
 import itertools
+import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,6 +36,10 @@ class Crash(Exception):
     """A request that would end a real server."""
 
 
+class Hang(Exception):
+    """A request that a real server never answers."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Refused({"error": {"message": message}})
@@ -50,6 +56,7 @@ class Engine:
     weight_version: str = "default"
     version: str = "1.0.1"  # or OLD_VERSION, for its quirks
     auto_truncate: bool = False
+    image_token_id: int | None = None  # for a model that sees images
     adapters: dict[str, str] = field(default_factory=dict)  # a path for each name; each path is another model
     # Ids to "sample", or a function from the prompt to them. Without an EOS the toy model carries on.
     script: Sequence[int] | Callable[[list[int]], Sequence[int]] = ()
@@ -74,9 +81,35 @@ class Engine:
         )
         return replace(self, salt=self.salt + 1 + zlib.crc32(self.adapters[name].encode()) % 10_000)
 
+    def expanded(self, ids: Sequence[int], pngs: Sequence[bytes]) -> tuple[list[int], list[int]]:
+        """The ids as a server shows them, and as the toy model reads them, where pixels change the values.
+
+        An image is a token for each 28 by 28 pixels, and at least 4. Those without a placeholder are dropped.
+        """
+        shown, read, left = [], [], list(pngs)
+        for token in ids:
+            if token == self.image_token_id and left:
+                png = left.pop(0)
+                width, height = struct.unpack_from(">II", png, 16)
+                size = max(width // 28 * (height // 28), 4)
+                shown += [token] * size
+                read += np.random.default_rng(zlib.crc32(png)).integers(self.vocab_size, size=size).tolist()
+            else:
+                shown.append(token)
+                read.append(token)
+        return shown, read
+
     def answer(self, request: dict) -> dict:
         sampling = self._sampling_params(request)
-        ids, max_new_tokens = self._fit(self._input_ids(request), sampling["max_new_tokens"])
+        sent, pngs = self._input_ids(request), pngs_of(request.get("image_data") or [])
+        if pngs and sent.count(self.image_token_id) > len(pngs):
+            raise Hang
+        shown, ids = self.expanded(sent, pngs)
+        require(
+            ids == sent or self._id_rows(request) is None,
+            "token_ids_logprob_rows must be as many lists as the ids sent, and as the engine's input.",
+        )
+        ids, max_new_tokens = self._fit(ids, sampling["max_new_tokens"])
         self._check_logprob_options(request, ids, max_new_tokens)
         if not self._in_vocabulary(ids):
             raise Crash
@@ -90,12 +123,19 @@ class Engine:
         if request.get("return_logprob"):
             states = self.model.states(ids + output)
             meta_info |= self._input_fields(request, ids, states)
+            for entry, token in zip(
+                meta_info["input_token_logprobs"][::-1], shown[: len(ids)][::-1], strict=False
+            ):
+                if pngs and token == self.image_token_id:
+                    entry[1] = 0
             meta_info |= self._output_fields(request, output, states[len(ids) - 1 :], sampling)
-            if self.version == OLD_VERSION and ids != request["input_ids"] and not output:
+            if self.version == OLD_VERSION and len(ids) < len(shown) and not output:
                 # After cutting the input it reports a negative length and a stray sampled token.
                 finish_reason["length"] = -2
                 meta_info["output_token_logprobs"] = self._rows(states[-1:], [[0]])[0]
-        return {"text": "", "output_ids": output, "meta_info": meta_info}
+        echoes = request.get("return_prompt_token_ids") and self.version != OLD_VERSION
+        echo = {"prompt_token_ids": shown[: len(ids)]} if echoes else {}
+        return {"text": "", "output_ids": output, "meta_info": meta_info} | echo
 
     def _sampling_params(self, request: dict) -> dict:
         sampling = DEFAULT_SAMPLING | request.get("sampling_params", {})
@@ -209,6 +249,15 @@ class Engine:
         ids = list(itertools.chain.from_iterable(rows))
         entries = iter(_entries(self._values(states.repeat(lengths), ids, temperature), ids))
         return [list(itertools.islice(entries, len(row))) for row in rows]
+
+
+def pngs_of(urls: list[str]) -> list[bytes]:
+    pngs = [base64.b64decode(url.removeprefix("data:image/png;base64,")) for url in urls]
+    require(
+        all(png.startswith(b"\x89PNG") for png in pngs),
+        "Error while loading data: cannot identify image file",
+    )
+    return pngs
 
 
 def _start(request: dict) -> int:

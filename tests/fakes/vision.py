@@ -67,7 +67,7 @@ def write_qwen_vl(folder: Path, *, weights: bool = True, seed: int = 0, max_toke
     processor = {
         "image_processor_type": "Qwen2VLImageProcessor",
         "processor_class": "Qwen2_5_VLProcessor",
-        "min_pixels": 28 * 28,
+        "min_pixels": 4 * 28 * 28,
         "max_pixels": 1024 * 28 * 28,
         "patch_size": 14,
         "temporal_patch_size": 2,

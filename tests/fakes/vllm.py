@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.fakes.background import BackgroundServer, respond
 from tests.fakes.sglang import folder_options, listed_models
-from tests.fakes.sglang_engine import Engine, Refused, require
+from tests.fakes.sglang_engine import Engine, Refused, pngs_of, require
 
 
 class FakeVLLM(BackgroundServer):
@@ -39,7 +39,7 @@ class FakeVLLM(BackgroundServer):
         self.requests: list[dict] = []
 
     def make_app(self) -> web.Application:
-        app = web.Application(middlewares=[self._check_key])
+        app = web.Application(middlewares=[self._check_key], client_max_size=2**28)
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/completions", self._complete)
         if self.token_route != "absent":
@@ -85,18 +85,33 @@ class FakeVLLM(BackgroundServer):
 
     def _token_reply(self, body: dict) -> dict:
         ids, parameters = body["token_ids"], body["sampling_params"]
+        parts = body.get("content_parts") or []
+        require(all("url" in part for part in parts), "An image's url must stand beside its type.")
+        if len(parts) > ids.count(self.engine.image_token_id):
+            raise Refused({"error": {"message": "Failed to apply prompt replacement"}}, 500)
+        shown, ids = self.engine.expanded(ids, pngs_of([part["url"] for part in parts]))
         choice = self._choice(body | parameters | {"prompt": ids})
-        start, rows = parameters.get("prompt_logprob_start", 0), parameters["prompt_logprob_token_ids"]
+        if "logprobs" in choice:
+            drawn = zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True)
+            choice["logprobs"] = {
+                "content": [{"token_id": token, "logprob": value} for token, value in drawn]
+            }
+        reply = {
+            "model": body.get("model") or self.served_name,
+            "prompt_token_ids": choice.pop("prompt_token_ids", None) and shown,
+            "prompt_logprobs": choice.pop("prompt_logprobs", None),
+            "choices": [choice],
+        }
+        if (rows := parameters.get("prompt_logprob_token_ids")) is None:
+            return reply
+        start = parameters.get("prompt_logprob_start", 0)
         require(len(rows) == len(ids) - 1 - start, f"prompt_logprob_token_ids has {len(rows)} rows")
         require(len(rows[0]) <= self.max_logprobs, f"greater than max allowed: {self.max_logprobs}")
         model = self._engine_of(body).model
         values = [model.next_logprobs(ids[: start + i + 1])[row] for i, row in enumerate(rows)]
-        return {
-            "model": body.get("model") or self.served_name,
-            "prompt_token_ids": choice.pop("prompt_token_ids", None),
-            "prompt_logprobs": [None] * (start + 1) + choice.pop("prompt_logprobs")[start + 1 :],
+        return reply | {
+            "prompt_logprobs": [None] * (start + 1) + reply["prompt_logprobs"][start + 1 :],
             "prompt_token_id_logprobs": as_npy(np.array(values, np.float32)),
-            "choices": [choice],
         }
 
     def _engine_of(self, body: dict) -> Engine:

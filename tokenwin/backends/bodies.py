@@ -1,19 +1,36 @@
 """A request's body as JSON. Its ids, of which there may be millions, never become Python objects."""
 
+import base64
 from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from tokenwin.backends.recent import Recent
 from tokenwin.text.arrays import Ints
+from tokenwin.text.pictures import Picture
 
 _MOST_BITS = 20  # more than any vocabulary needs
 _OPEN, _CLOSE = np.frombuffer(b"       [      ],", np.uint64)
+_URLS: Recent[bytes] = Recent(256 << 20, len)  # for all servers, which are sent the same images
+
+
+class DataUrl:
+    """Stands for an image in a body, so that a request that waits its turn holds none of the bytes."""
+
+    def __init__(self, picture: Picture) -> None:
+        self._picture = picture
+
+    def as_json(self) -> msgspec.Raw:
+        def made() -> bytes:
+            return b'"data:image/png;base64,%b"' % base64.b64encode(self._picture.png())
+
+        return msgspec.Raw(_URLS.get(self._picture.digest, made))
 
 
 def encode(body: Any) -> bytes:
-    return msgspec.json.encode(body, enc_hook=_listed)
+    return msgspec.json.encode(body, enc_hook=lambda v: v.as_json() if isinstance(v, DataUrl) else _listed(v))
 
 
 def _listed(ids: Ints) -> Any:

@@ -3,8 +3,9 @@
 import inspect
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ import torch
 
 from tokenwin.backends.adapter import Adapter
 from tokenwin.backends.loading import load
-from tokenwin.backends.protocol import RequestFailed, SampleRequest, ScoreRequest
+from tokenwin.backends.protocol import ModelInput, RequestFailed, SampleRequest, ScoreRequest
 from tokenwin.backends.rope import rope_of
+from tokenwin.backends.vision import Expanded, Processor, image_inputs, pixel_bytes, position_offsets
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
 _STATES_BYTES = 256 << 20
+_PIXEL_BYTES = 512 << 20  # of one batch
 _GREEDY_BELOW = 1e-6  # dividing by a temperature near 0 overflows
 _CACHE_NAMES = ("cache", "cache_params", "state")  # in transformers 5, and of recurrent models in 4
 
@@ -26,7 +29,7 @@ class _Row:
     """A sample in the making."""
 
     def __init__(self, number: int, request: SampleRequest) -> None:
-        self.number, self._request = number, request
+        self.number, self.prompt, self._request = number, request.prompt, request
         self.drawn: list[tuple[int, float]] = []
         self.result: Any = None
         # A generator per row, so that a seed draws the same tokens in any batch.
@@ -49,7 +52,7 @@ class _States:
     """The last hidden states of recent responses. The student is asked about each teacher's top tokens."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[bytes, bytes], Any] = OrderedDict()
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
         self._size = 0
 
     def keep(self, request: ScoreRequest, states: Any) -> None:
@@ -66,8 +69,13 @@ class _States:
         return self._kept.get(self._key(request)) if only_chosen else None
 
     @staticmethod
-    def _key(request: ScoreRequest) -> tuple[bytes, bytes]:
-        return request.prompt.ids.astype(np.int32).tobytes(), request.response.astype(np.int32).tobytes()
+    def _key(request: ScoreRequest) -> Hashable:
+        prompt = request.prompt
+        return (
+            prompt.media,
+            prompt.ids.astype(np.int32).tobytes(),
+            request.response.astype(np.int32).tobytes(),
+        )
 
 
 class Engine:
@@ -78,18 +86,16 @@ class Engine:
     ) -> None:
         gpu = torch.cuda.is_available()
         self._device = "cuda" if gpu else "cpu"
-        self._model = load(name, commit, adapter, "auto" if gpu else torch.float32, trust_remote_code)
-        self._model.to(self._device).eval()
-        self._head = self._model.get_output_embeddings()
-        self._takes = inspect.signature(self._model.forward).parameters
-        self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), "past_key_values")
+        self._load = partial(load, name, commit, adapter, "auto" if gpu else torch.float32, trust_remote_code)
+        self._load_processor = partial(Processor, name, commit, trust_remote_code)
+        self._processor: Processor | None = None
+        self._use(self._load())
         self._max_rows = _MAX_ROWS
         self._states = _States()
         self._batch_tokens = 32768 if gpu else 2048
         self._logit_rows = max((1 << 28 if gpu else 1 << 24) // self._head.weight.shape[0], 1)
         config = self._model.config.get_text_config()
         self._rope = rope_of(config.to_dict())
-        self._is_multimodal = config is not self._model.config
         self._is_recurrent = not getattr(config, "num_attention_heads", None)
         # Any other recurrent model would read the padding before a prompt into its state.
         is_plain_mamba = "mamba" in config.model_type and not getattr(config, "use_bias", False)
@@ -103,13 +109,24 @@ class Engine:
             torch.cuda.mem_get_info()[0] // 2 if gpu else _CPU_CACHE_BYTES
         ) // bytes_per_token
 
-    def rows_to_score(self, longest: ScoreRequest) -> int:
-        return self._rows(self._batch_tokens // (len(longest.prompt) + len(longest.response)))
+    def expand(self, prompt: ModelInput, placeholder: int) -> Expanded:
+        """A prompt with images must come through here before it is scored or sampled after."""
+        if isinstance(prompt, Expanded):  # it did not fit into an earlier batch
+            return prompt
+        self._processor = self._processor or self._load_processor(placeholder)
+        if not self._is_multimodal:  # so far only its language model was loaded
+            self._model = self._head = None
+            self._use(self._load(for_images=True))
+        return self._processor.expand(prompt, self._model)
+
+    def rows_to_score(self, waiting: Sequence[ScoreRequest]) -> int:
+        return self._rows(self._batch_tokens // max(len(r.prompt) + len(r.response) for r in waiting))
 
     def rows_to_sample(self, waiting: Sequence[SampleRequest]) -> int:
         if not self._masks_padding:
             return 1
-        return self._rows(self._cache_tokens // max(len(r.prompt) + r.max_new_tokens for r in waiting))
+        fitting = self._cache_tokens // max(len(r.prompt) + r.max_new_tokens for r in waiting)
+        return self._rows(min(fitting, _PIXEL_BYTES // max(1, *(pixel_bytes(r.prompt) for r in waiting))))
 
     def shrink(self, rows: int) -> bool:
         """After `rows` ran out of memory: halve the batch, if that is possible."""
@@ -119,7 +136,8 @@ class Engine:
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
         """Each request's arrays for `Scored`."""
-        bands = [self._rope.band(len(r.prompt) + len(r.response)) for r in requests]
+        # A response to plain text may hold an image token, which beside real images would be taken for one.
+        bands = [(self._rope.band(len(r.prompt) + len(r.response)), bool(r.prompt.media)) for r in requests]
         arrays: dict[int, dict[str, Any]] = {}
         for band in set(bands):
             rows = [row for row in range(len(requests)) if bands[row] == band]
@@ -132,6 +150,13 @@ class Engine:
         while rows := [row for row in rows if row.result is None]:
             band = min(self._rope.band(row.length) for row in rows)
             yield from self._sample_together([r for r in rows if self._rope.band(r.length) == band], band)
+
+    def _use(self, model: Any) -> None:
+        self._model: Any = model.to(self._device).eval()
+        self._head: Any = model.get_output_embeddings()
+        self._takes = inspect.signature(model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), "past_key_values")
+        self._is_multimodal = model.config.get_text_config() is not model.config
 
     def _score_together(self, requests: Sequence[ScoreRequest]) -> list[dict[str, Any]]:
         """One pass through the body, then the head in slices."""
@@ -155,14 +180,17 @@ class Engine:
     def _last_states(self, requests: Sequence[ScoreRequest]) -> Any:
         """For each request, what the head is given at the positions that predict its response."""
         # The last token predicts nothing here, but counts towards the length that chooses the RoPE.
-        inputs = [np.concatenate([r.prompt.ids, r.response]) for r in requests]
-        ids = np.zeros((len(inputs), max(map(len, inputs))), np.int64)
+        rows = [np.concatenate([r.prompt.ids, r.response]) for r in requests]
+        ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
         scored = np.zeros(ids.shape, bool)
-        for row, (request, tokens) in enumerate(zip(requests, inputs, strict=True)):
+        for row, (request, tokens) in enumerate(zip(requests, rows, strict=True)):
             ids[row, : len(tokens)] = tokens  # padding comes last, where attention never looks
             scored[row, len(request.prompt) - 1 : len(tokens) - 1] = True
         # Left to itself, a vision-language model looks for the image of any image token that was sampled.
-        positions = {"position_ids": self._tensor(np.indices(ids.shape)[1])} if self._is_multimodal else {}
+        inputs = {"position_ids": self._tensor(np.indices(ids.shape)[1])} if self._is_multimodal else {}
+        if images := self._images([r.prompt for r in requests], [0] * len(requests), ids):
+            # With no mask, positions that do not count up by one are read as several packed sequences.
+            inputs |= images | {"attention_mask": self._tensor(np.ones(ids.shape))}
         states = []
 
         def keep_scored(hidden: Any) -> Any:
@@ -170,19 +198,25 @@ class Engine:
             return hidden[:1, :1]
 
         self._reset_rope(ids.shape[1])
-        self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False, **positions)
+        self._forward(keep_scored, input_ids=self._tensor(ids), use_cache=False, **inputs)
         return states[0].split([len(r.response) for r in requests])
 
     def _sample_together(self, rows: list[_Row], band: int) -> Iterator[dict[int, Any]]:
         """With one cache, until each row has ended or must start anew with another."""
         width = max(row.length for row in rows)
-        ids = self._tensor(np.stack([np.pad(row.ids, (width - row.length, 0)) for row in rows]))
+        padded = np.stack([np.pad(row.ids, (width - row.length, 0)) for row in rows])
+        ids = self._tensor(padded)
         mask = self._tensor(np.stack([np.arange(width) >= width - row.length for row in rows]))
         cache = None
         while rows:
             with _inference():
                 self._reset_rope(max(row.length for row in rows))
-                output = self._forward(lambda hidden: hidden[:, -1:], **self._step_inputs(ids, mask, cache))
+                inputs, prompts = self._step_inputs(ids, mask, cache), [row.prompt for row in rows]
+                if cache is None:
+                    inputs |= self._images(prompts, [width - row.length for row in rows], padded)
+                elif any(prompt.media for prompt in prompts):
+                    inputs["position_ids"] += self._tensor(position_offsets(prompts))[:, None]
+                output = self._forward(lambda hidden: hidden[:, -1:], **inputs)
                 for row, logits in zip(rows, output.logits[:, -1].float(), strict=True):
                     row.draw(logits)
                 finished = {row.number: row.result for row in rows if row.result is not None}
@@ -210,6 +244,12 @@ class Engine:
             position = mask.shape[1] - 1 + getattr(self._model.config, "conv_kernel", 0)
             inputs["cache_position"] = self._tensor(np.array([position]))
         return inputs
+
+    def _images(self, prompts: Sequence[ModelInput], starts: Sequence[int], ids: Any) -> dict[str, Any]:
+        return {
+            name: value.to(self._device, self._head.weight.dtype if value.is_floating_point() else None)
+            for name, value in image_inputs(prompts, starts, ids).items()
+        }
 
     def _reset_rope(self, length: int) -> None:
         if self._rope.may_be_stale(length):

@@ -48,6 +48,10 @@ class Unreachable(Transient):
     """Nothing listens at the address."""
 
 
+class KeyRefused(TokenwinError):
+    """HTTP 401 or 403."""
+
+
 class Gone(TokenwinError):
     """The server answers, but without the model that it had."""
 
@@ -176,7 +180,7 @@ class Http:
         if status == 200:
             return content
         if status in (401, 403):
-            raise TokenwinError(self._key_advice())
+            raise KeyRefused(self._key_advice())
         message = _error_message(content)
         failure = Failure(f"HTTP {status}", self.quoted(message))
         if status >= 500 or status in (408, 429):

@@ -10,9 +10,17 @@ from tokenwin.errors import InputError, gist
 from tokenwin.text.hub import model_json
 
 
-def load(name: str, commit: str | None, adapter: Adapter | None, dtype: Any, trust_remote_code: bool) -> Any:
+def load(
+    name: str,
+    commit: str | None,
+    adapter: Adapter | None,
+    dtype: Any,
+    trust_remote_code: bool,
+    *,
+    for_images: bool = False,
+) -> Any:
     try:
-        model, report = _auto_class(name, adapter).from_pretrained(
+        model, report = _auto_class(name, adapter, for_images).from_pretrained(
             name,
             revision=commit or "main",
             dtype=dtype,
@@ -31,12 +39,12 @@ def load(name: str, commit: str | None, adapter: Adapter | None, dtype: Any, tru
     return model
 
 
-def _auto_class(name: str, adapter: Adapter | None) -> Any:
+def _auto_class(name: str, adapter: Adapter | None, for_images: bool) -> Any:
     """Most vision-language models have no class for text alone, but run whole without an image."""
     kind = model_json(name, "config.json").get("model_type")
     has_text_class = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and (
-        not has_text_class or (adapter and adapter.is_for_multimodal)
+        for_images or not has_text_class or (adapter and adapter.is_for_multimodal)
     ):
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

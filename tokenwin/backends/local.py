@@ -9,10 +9,11 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenwin.backends.checkpoint import Checkpoint, find_checkpoint, full_name
+from tokenwin.backends.media import Placeholders, room_after
 from tokenwin.backends.protocol import ModelInfo, RequestFailed, Sample, SampleRequest, Scored, ScoreRequest
 from tokenwin.backends.rope import Rope, rope_of
 from tokenwin.errors import TokenwinError, gist, missing_extra
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tokenwin.backends.engine import Engine
 
 T = TypeVar("T")
+Request = TypeVar("Request", SampleRequest, ScoreRequest)
 
 # One thread for all models, which would only slow each other down side by side.
 _THREAD = ThreadPoolExecutor(1, "tokenwin-engine")
@@ -41,6 +43,15 @@ class Local:
     def _checkpoint(self) -> Checkpoint:
         return find_checkpoint(self._name)
 
+    @cached_property
+    def _placeholders(self) -> Placeholders:
+        return Placeholders.of(self._checkpoint.config)
+
+    @property
+    def _max_tokens(self) -> int | None:
+        config = self._checkpoint.text_config
+        return config.get("max_position_embeddings") or config.get("n_positions")
+
     async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra(f"Running {self._name} in this process, not on a server,", "local")
@@ -56,21 +67,25 @@ class Local:
             weight_version=checkpoint.version,
             dtype=dtype_of(checkpoint.config),
             scores_chosen_ids=True,
-            max_tokens=config.get("max_position_embeddings") or config.get("n_positions"),
+            max_tokens=self._max_tokens,
             depends_on_length=rope_of(config) != Rope(),
             base=full_name(checkpoint.source) if adapter else None,
             vocab_size=(adapter.vocab_size or config.get("vocab_size")) if adapter else None,
+            sees_images=self._placeholders.image is not None,
+            image_token_id=self._placeholders.image,
         )
 
     async def tokenize(self, text: str) -> None:
         return None
 
     async def generate(self, request: SampleRequest) -> Sample:
+        self._placeholders.check(request.prompt)
         request = replace(request, eos_ids=request.eos_ids | self._checkpoint.eos_ids)
         ids, logprob, finish = await self._submit(self._to_sample, request)
         return Sample(ids, logprob, finish, self._checkpoint.version)
 
     async def score(self, request: ScoreRequest) -> Scored:
+        self._placeholders.check(request.prompt, request.response)
         return Scored(weight_version=self._checkpoint.version, **await self._submit(self._to_score, request))
 
     async def close(self) -> None:
@@ -121,9 +136,39 @@ class Local:
             adapter=found.adapter,
         )
 
+    async def _ready(
+        self,
+        engine: Engine,
+        queue: list[tuple[Request, asyncio.Future[Any]]],
+        fitting: Callable[[list[Request]], int],
+    ) -> int:
+        """How many requests make the next batch. Only their images are processed, to save memory."""
+        size, ready = fitting([request for request, _ in queue]), 0
+        while ready < min(size, len(queue)):
+            request, result = queue[ready]
+            if request.prompt.media:
+                try:
+                    queue[ready] = await _in_thread(partial(self._expanded, engine, request)), result
+                except RequestFailed as failure:
+                    _settle(queue.pop(ready)[1], failure)
+                    continue
+                size = fitting([request for request, _ in queue])
+            ready += 1
+        return min(size, ready)
+
+    def _expanded(self, engine: Engine, request: Request) -> Request:
+        assert self._placeholders.image is not None
+        prompt = engine.expand(request.prompt, self._placeholders.image)
+        if isinstance(request, ScoreRequest):
+            room_after(len(prompt), len(request.response), self._max_tokens)
+            return replace(request, prompt=prompt)
+        room = room_after(len(prompt), 1, self._max_tokens) or request.max_new_tokens
+        return replace(request, prompt=prompt, max_new_tokens=min(room, request.max_new_tokens))
+
     async def _score_batch(self, engine: Engine) -> None:
         self._to_score.sort(key=lambda job: -len(job[0].prompt) - len(job[0].response))  # least padding
-        batch = self._to_score[: engine.rows_to_score(self._to_score[0][0])]
+        size = await self._ready(engine, self._to_score, engine.rows_to_score)
+        batch = self._to_score[:size]
         try:
             values: list[Any] = await _in_thread(lambda: engine.score([request for request, _ in batch]))
         except MemoryError:
@@ -136,7 +181,8 @@ class Local:
 
     async def _sampling_step(self, engine: Engine) -> None:
         if not self._sampling:
-            size = engine.rows_to_sample([request for request, _ in self._to_sample])
+            if not (size := await self._ready(engine, self._to_sample, engine.rows_to_sample)):
+                return
             self._sampling, self._to_sample[:size] = self._to_sample[:size], []
             self._steps = engine.sample([request for request, _ in self._sampling])
         try:

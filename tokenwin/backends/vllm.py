@@ -1,17 +1,15 @@
-"""vLLM's /v1/completions with token ids, and its token route for chosen ids. Every reply is checked."""
+"""vLLM's /v1/completions with token ids, and its token route for images and chosen ids."""
 
-import io
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
-from operator import attrgetter
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
+from tokenwin.backends.bodies import DataUrl
 from tokenwin.backends.gate import Gate
-from tokenwin.backends.http import Http, Transient, decode
+from tokenwin.backends.http import Http, KeyRefused, Transient, decode
+from tokenwin.backends.media import ServerImages
 from tokenwin.backends.protocol import (
     Limits,
     ModelInfo,
@@ -23,83 +21,17 @@ from tokenwin.backends.protocol import (
     Scored,
     ScoreRequest,
 )
-from tokenwin.backends.replies import TokenId, float32s
+from tokenwin.backends.replies import float32s
 from tokenwin.backends.served import Served, base_of, listed_at, still_listed, with_adapter
+from tokenwin.backends.vllm_replies import Lists, Reply, at_chosen_ids, echoed_ids, scored_from
 from tokenwin.errors import TokenwinError, warn
-from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.arrays import Ints
 
 T = TypeVar("T")
 
 _TOKEN_ROUTE = "/inference/v1/generate"
 _TURN_ON = "That takes a recent vLLM, such as 0.35, started with --enable-scale-out."
-_NO_RANK = 2**31
-_FLOOR = -9999  # stands for minus infinity in a position's list
-_ROUNDING = 0.5  # nats: the two kinds of value come from logits computed apart, perhaps in bfloat16
-
-
-class _Candidate(msgspec.Struct, gc=False):
-    logprob: float | None
-    rank: Annotated[int, msgspec.Meta(ge=0, lt=_NO_RANK)] = 0
-
-
-_Positions = list[dict[TokenId, _Candidate] | None]
-
-
-class _Sampled(msgspec.Struct):
-    token_logprobs: list[float | None]
-
-
-class _Choice(msgspec.Struct):
-    finish_reason: str | None = None
-    prompt_token_ids: list[int] | None = None
-    token_ids: list[TokenId] | None = None
-    logprobs: _Sampled | None = None
-    prompt_logprobs: _Positions | None = None
-
-
-class _Reply(msgspec.Struct):
-    choices: list[_Choice]
-    model: str | None = None
-    # The token route has these beside the choices.
-    prompt_token_ids: list[int] | None = None
-    prompt_logprobs: _Positions | None = None
-    prompt_token_id_logprobs: bytes | None = None  # a .npy file, which JSON carries as base64
-
-
-class _Lists(NamedTuple):
-    """Each position's candidates as a row, padded to one width with the id -1."""
-
-    ids: Ints
-    logprob: Floats
-    rank: Ints
-
-    @classmethod
-    def of(cls, positions: _Positions) -> "_Lists":
-        rows = [row or {} for row in positions]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        filled = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        lists = cls(
-            np.full(filled.shape, -1, np.int32),
-            np.full(filled.shape, np.nan, np.float32),
-            np.full(filled.shape, _NO_RANK),
-        )
-        candidates = list(chain.from_iterable(map(dict.values, rows)))
-        lists.ids[filled] = np.fromiter(chain.from_iterable(rows), np.int32, len(candidates))
-        lists.logprob[filled] = float32s(list(map(attrgetter("logprob"), candidates)))
-        lists.rank[filled] = np.fromiter(map(attrgetter("rank"), candidates), np.int64, len(candidates))
-        return lists
-
-    @property
-    def is_scored(self) -> Mask:
-        scored: Mask = self.ids[:, 0] >= 0
-        return scored
-
-    def at(self, ids: Ints) -> Floats:
-        """The log-probs of a row of ids for each position. NaN for those that it does not list."""
-        values = np.full(ids.shape, np.nan, np.float32)
-        for listed, logprob in zip(self.ids.T, self.logprob.T, strict=True):
-            np.copyto(values, logprob[:, None], where=ids == listed[:, None])
-        return values
+_NO_ROUTE = ("HTTP 404", "HTTP 405")
 
 
 class VLLM:
@@ -110,6 +42,7 @@ class VLLM:
             raise TokenwinError(f"{http.url} no longer answers as a vLLM server.")
         self._http, self._model = http, model
         self._warned_of_cap = False
+        self._images = ServerImages(self._measure, self.tokenize)
 
     @staticmethod
     async def answers_at(http: Http) -> bool:
@@ -135,6 +68,7 @@ class VLLM:
         )
         if model.parent:
             info = with_adapter(info, model)
+        info = self._images.described(info)
         self._http.watch(info, self.describe)
         if not needs_chosen_ids:
             return info
@@ -146,10 +80,15 @@ class VLLM:
         return (await self._http.ask("/tokenize", body) or {}).get("tokens")
 
     async def generate(self, request: SampleRequest) -> Sample:
+        prompt, added = request.prompt, await self._images.added(request.prompt)
+        request = replace(
+            request, max_new_tokens=self._images.most_new_tokens(prompt, added, request.max_new_tokens)
+        )
+
         def read(content: bytes) -> Sample:
-            reply, finish = self._checked(content, request.prompt.ids)
+            reply, finish = self._checked(content, prompt, prompt.ids, added)
             choice = reply.choices[0]
-            ids, values = choice.token_ids or [], choice.logprobs.token_logprobs if choice.logprobs else []
+            ids, values = choice.token_ids or [], choice.logprobs.values if choice.logprobs else []
             if not 0 < len(ids) == len(values) <= request.max_new_tokens:
                 raise RequestFailed("wrong reply", f"{len(ids)} sampled ids with {len(values)} log-probs")
             if finish == "length" and len(ids) < request.max_new_tokens and not self._warned_of_cap:
@@ -173,31 +112,35 @@ class VLLM:
             "frequency_penalty": 0,
             "seed": request.seed,
             "logprobs": 0,
-            "return_tokens_as_token_ids": True,
         }
+        if prompt.media:
+            return await self._on_token_route(
+                prompt, prompt.ids, added, parameters, read, self._http.sampling
+            )
+        parameters["return_tokens_as_token_ids"] = True
         return await self._complete(request.prompt.ids, parameters, read, self._http.sampling)
 
     async def score(self, request: ScoreRequest) -> Scored:
         ids, given = np.concatenate([request.prompt.ids, request.response]), request.chosen_ids
+        prompt, added = request.prompt, await self._images.added(request.prompt, request.response)
 
         def read(content: bytes) -> Scored:
-            reply = self._checked(content, ids)[0]
+            reply = self._checked(content, prompt, ids, added)[0]
             positions = reply.choices[0].prompt_logprobs or reply.prompt_logprobs or []
-            if len(positions) != len(ids):
-                raise RequestFailed("wrong reply", f"{len(positions)} log-probs for {len(ids)} ids")
-            rows = _Lists.of(positions[len(request.prompt) :])
-            scored = _scored(rows, request)
+            if len(positions) != len(ids) + added:
+                raise RequestFailed("wrong reply", f"{len(positions)} log-probs for {len(ids) + added} ids")
+            rows = Lists.of(positions[len(prompt) + added :])
+            scored = scored_from(rows, request)
             if given is None:
                 return scored
-            return replace(scored, at_chosen_ids=_at_chosen_ids(reply.prompt_token_id_logprobs, given, rows))
+            return replace(scored, at_chosen_ids=at_chosen_ids(reply.prompt_token_id_logprobs, given, rows))
 
-        parameters = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": request.top_k}
-        if given is None:
+        parameters: dict[str, Any] = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": request.top_k}
+        if given is None and not prompt.media:
             return await self._complete(ids, parameters, read, self._http.scoring)
-        # Row i is for the token after position start + i. /v1/completions would ignore both fields.
-        more = {"prompt_logprob_token_ids": given, "prompt_logprob_start": len(request.prompt) - 1}
-        body = {"token_ids": ids, "sampling_params": parameters | more}
-        return await self._post(_TOKEN_ROUTE, body, read, self._http.scoring, len(ids))
+        if given is not None:  # row i is for the token after position start + i
+            parameters |= {"prompt_logprob_token_ids": given, "prompt_logprob_start": len(prompt) + added - 1}
+        return await self._on_token_route(prompt, ids, added, parameters, read, self._http.scoring)
 
     async def close(self) -> None:
         await self._http.close()
@@ -210,7 +153,7 @@ class VLLM:
         except TokenwinError:  # a closed route answers 403, as to a wrong key, but this key has worked
             return _TURN_ON
         except Refused as error:
-            is_absent = str(error).startswith(("HTTP 404", "HTTP 405"))
+            is_absent = str(error).startswith(_NO_ROUTE)
             return _TURN_ON if is_absent else f"vLLM refuses them ({error})."
         except RequestFailed as error:
             return f"vLLM failed when asked to ({error}). {_TURN_ON}"
@@ -218,6 +161,38 @@ class VLLM:
         if np.isnan(scored.at_chosen_ids).any():
             return f"vLLM gave no numbers when asked to. {_TURN_ON}"
         return None
+
+    async def _measure(self, prompt: ModelInput) -> int:
+        def read(content: bytes) -> int:
+            return len(echoed_ids(self._checked(content, prompt, prompt.ids, None)[0]))
+
+        try:
+            return await self._on_token_route(
+                prompt, prompt.ids, 0, {"max_tokens": 1, "temperature": 0}, read, self._http.scoring
+            )
+        except (KeyRefused, Refused) as error:  # a closed route answers as to a wrong key
+            if isinstance(error, Refused) and not str(error).startswith(_NO_ROUTE):
+                raise
+            raise TokenwinError(
+                f"vLLM at {self._http.url} takes images only on {_TOKEN_ROUTE}. {_TURN_ON}"
+            ) from error
+
+    async def _on_token_route(
+        self,
+        prompt: ModelInput,
+        ids: Ints,
+        added: int,
+        parameters: dict[str, Any],
+        read: Callable[[bytes], T],
+        gate: Gate,
+    ) -> T:
+        """/v1/completions would ignore images and chosen ids, and say nothing."""
+        body: dict[str, Any] = {"token_ids": ids, "sampling_params": parameters}
+        if prompt.media:
+            body["content_parts"] = [
+                {"type": "image_url", "url": DataUrl(picture)} for picture in prompt.media
+            ]
+        return await self._post(_TOKEN_ROUTE, body, read, gate, len(ids) + added)
 
     async def _complete(
         self, ids: Ints, parameters: dict[str, Any], read: Callable[[bytes], T], gate: Gate
@@ -230,65 +205,27 @@ class VLLM:
         body = {"model": self._model.id, "return_token_ids": True, **body}
         return await self._http.post(path, body, read, gate, tokens, self._model.id)
 
-    def _checked(self, content: bytes, sent: Ints) -> tuple[_Reply, str]:
-        reply = decode(content, _Reply)
+    def _checked(
+        self, content: bytes, prompt: ModelInput, sent: Ints, added: int | None
+    ) -> tuple[Reply, str]:
+        """`sent` begins with the prompt, whose images add that many tokens, if that is known yet."""
+        reply = decode(content, Reply)
         if len(reply.choices) != 1:
             raise RequestFailed("wrong reply", f"{len(reply.choices)} choices for one prompt")
         finish = reply.choices[0].finish_reason
-        echoed = reply.choices[0].prompt_token_ids or reply.prompt_token_ids
         if finish in ("abort", "error"):  # these come as HTTP 200
             raise Transient("aborted by the server", f"its finish reason is {finish}")
         if finish not in ("stop", "length"):
             raise RequestFailed("wrong reply", "its finish reason is neither stop nor length")
-        if echoed is None:
-            raise RequestFailed("wrong reply", "it holds no token ids; use vLLM 0.11 or later")
-        if not np.array_equal(echoed, sent):
+        echoed, start = echoed_ids(reply), len(prompt) if prompt.media else 0
+        added = len(echoed) - len(sent) if added is None else added
+        if len(echoed) != len(sent) + added or not np.array_equal(echoed[start + added :], sent[start:]):
             raise RequestFailed(
-                "wrong reply", f"the {len(echoed)} ids that the server read are not the {len(sent)} sent"
+                "wrong reply",
+                f"the {len(echoed)} ids that the server read are not the {len(sent) + added} sent",
             )
+        if prompt.media:
+            self._images.check_read(prompt.ids, echoed[: start + added])
         if self._model.parent and reply.model not in (None, self._model.id):
             raise RequestFailed("wrong reply", f"it does not come from the adapter {self._model.id}")
         return reply, finish
-
-
-def _scored(rows: _Lists, request: ScoreRequest) -> Scored:
-    own = request.response[:, None]
-    if np.any(rows.is_scored & ~(rows.ids == own).any(1)):
-        raise RequestFailed("wrong reply", "the log-probs are for other ids than those sent")
-    logprob, k = rows.at(own)[:, 0], request.top_k
-    if np.any(logprob > 1e-3):
-        raise RequestFailed("wrong reply", "it holds logits; restart vLLM without --logprobs-mode")
-    if not k:
-        return Scored(logprob, None)
-    top_ids, top_logprob = _best(rows, k)
-    return Scored(logprob, None, top_ids=top_ids, top_logprob=top_logprob)
-
-
-def _at_chosen_ids(file: bytes | None, given: Ints, rows: _Lists) -> Floats:
-    """These values come without their ids, so they are held against each position's own list."""
-    if file is None:
-        raise RequestFailed("wrong reply", "it holds no log-probs of the chosen ids")
-    try:
-        values = np.lib.format.read_array(io.BytesIO(file), allow_pickle=False)
-    except (ValueError, MemoryError) as error:
-        raise RequestFailed("wrong reply", "the log-probs of the chosen ids cannot be read") from error
-    if values.shape != given.shape or values.dtype.kind != "f" or np.any(values > 1e-3):
-        raise RequestFailed("wrong reply", f"it does not hold {given.size} log-probs of the chosen ids")
-    if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(rows.at(given), _FLOOR)) > _ROUNDING):
-        raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
-    return values.astype(np.float32)
-
-
-def _best(rows: _Lists, k: int) -> tuple[Ints, Floats]:
-    """The actual token is listed first, and also where it is not among the best."""
-    scored = rows.is_scored
-    ids, logprob = np.zeros((len(scored), k), np.int32), np.full((len(scored), k), np.nan, np.float32)
-    if scored.any():
-        order = np.argsort(rows.rank, axis=1, kind="stable")[:, :k]
-        if order.shape[1] < k or np.any(
-            np.take_along_axis(rows.rank, order, 1)[scored] != np.arange(1, k + 1)
-        ):
-            raise RequestFailed("wrong reply", f"a position does not list its {k} best tokens")
-        ids[scored] = np.take_along_axis(rows.ids, order, 1)[scored]
-        logprob[scored] = np.take_along_axis(rows.logprob, order, 1)[scored]
-    return ids, logprob
