@@ -68,8 +68,8 @@ def test_without_pillow_the_page_says_what_to_install(page, tmp_path, monkeypatc
     expect(page.locator(".tw-no-image")).to_contain_text("1200 × 900 pixels. Showing images needs")  # noqa: RUF001
 
 
-def test_show_names_the_images(tmp_path):
+def test_show_names_the_images(tmp_path, capsys):
     pictured().save(path := tmp_path / "run.parquet")
-    printed = run_command("show", str(path), "--teacher", "text").stdout
+    printed = run_command(capsys, "show", str(path), "--teacher", "text").stdout
     assert f"Images: {RED.digest[:8]} (1200 x 900)" in printed
     assert "text / same_as_student saw no image." in printed
