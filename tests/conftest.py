@@ -44,6 +44,12 @@ def tiny_qwen_vl(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="session")
+def seeing_tokenizer(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The same without weights, for a fake server that sees images."""
+    return write_qwen_vl(tmp_path_factory.mktemp("models") / "seeing-tokenizer", weights=False)
+
+
+@pytest.fixture(scope="session")
 def tiny_smol_vlm(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return write_smol_vlm(tmp_path_factory.mktemp("models") / "tiny-smol-vlm")
 

@@ -129,7 +129,7 @@ class Reader:
 
 
 @pytest.fixture
-def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
+def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
     """It can reach only the servers of this test, and starts no browser: not even kaleido's."""
     real_connect, real_serve, own_ports = socket.socket.connect, Server.serve_forever, set()
 
@@ -158,9 +158,10 @@ def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
     with (
         FakeSGLang(tiny_tokenizer, script=script) as student,
         FakeSGLang(tiny_tokenizer, script=script, salt=1) as teacher,
+        FakeSGLang(seeing_tokenizer, script=encode(seeing_tokenizer, "Red" + EOS)) as seeing,
     ):
-        own_ports.update((student.port, teacher.port))
-        yield Reader(capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port})
+        own_ports.update((student.port, teacher.port, seeing.port))
+        yield Reader(capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port, "30002": seeing.port})
 
 
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")

@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 import tokenwin as tw
+from tests.cli.in_process import run_command
 from tests.fakes.sglang_engine import pngs_of
 from tests.fakes.tiny import EOS, encode
-from tests.fakes.vision import QWEN_IMAGE, picture, write_qwen_vl
+from tests.fakes.vision import QWEN_IMAGE, picture
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
 
@@ -30,14 +31,9 @@ def problem(image, text=ASKED, **fields):
 PROBLEMS = [problem(RED, image_columns={"bbox_images": [CROP]}), problem(BLUE, image_columns={"bbox_images": [CROP]})]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_qwen_vl(tmp_path_factory.mktemp("models") / "seeing", weights=False)
-
-
 @pytest.fixture
-def student(serve, folder):
-    return serve(folder, script=encode(folder, "The answer" + EOS))
+def student(serve, seeing_tokenizer):
+    return serve(seeing_tokenizer, script=encode(seeing_tokenizer, "The answer" + EOS))
 
 
 @pytest.fixture
@@ -57,10 +53,10 @@ def sent(requests):
     return [pngs_of(request.get("image_data") or []) for request in requests]
 
 
-def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(score, student, folder):
+def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(score, student, seeing_tokenizer):
     run = score(n_samples_per_prompt=2, top_logprobs=3, teacher_samples=1)
     assert tw.summary(run).tie_share.tolist() == [1]
-    ids = encode(folder, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n")
+    ids = encode(seeing_tokenizer, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n")
     for record, image in zip(records(run), [RED, RED, BLUE, BLUE], strict=True):
         own = record.score(STUDENT_PAIR)
         assert own.prompts[0].ids.tolist() == ids and own.top_ids is not None
@@ -166,7 +162,7 @@ def test_a_run_file_alone_is_rescored_even_with_hints_about_rollouts(score, tmp_
             assert later.score(pair).logprob.tolist() == first.score(pair).logprob.tolist()
 
 
-def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve):
+def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve, tmp_path, capsys):
     teacher = serve()
     with pytest.warns(tw.TokenwinWarning, match="text alone. It is not scored under blank_image"):
         run = score(teachers=["self", f"text={teacher.url}"], contexts=["same_as_student", "blank_image"])
@@ -175,7 +171,8 @@ def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve)
     assert "user\nWhat is it?<" in prompt.text and not prompt.images and not any(sent(teacher.requests))
     assert not any(record.why_missing(Pair("text", "same_as_student")) for record in records(run))
     assert run.provenance["settings"]["teachers"]["text"]["same_as_student"]["blind"] is True
-    report = " ".join(str(tw.report(run)).split())
+    run.save(tmp_path / "run.parquet")
+    report = " ".join(run_command(capsys, "report", tmp_path / "run.parquet").stdout.split())
     assert "The teacher text saw no image" in report and "teacher self saw no" not in report
     assert "any text would do" not in report
     with pytest.raises(InputError, match="cannot see images, which is all that blank_image would change"):
