@@ -26,7 +26,7 @@ def pictured():
     records = []
     for number, image in enumerate([RED, RED, BLUE]):
         messages = '[{"role":"user","content":"<image>What colour is the disc?"}]'
-        teachers = dict.fromkeys(PAIRS, [-0.5, -2.0])
+        teachers = {pair: [-0.5, -2.0] for pair in PAIRS}
         record = rollout(number, ["It", " is"], teachers=teachers, messages=messages, images=[image])
         for score in record.scores:
             own = PAIRS.get(score.pair)
@@ -56,7 +56,6 @@ def test_the_reader_shows_who_saw_what(page, tmp_path, served, is_served):  # no
     expect(page.locator(".tw-intro summary").last).to_contain_text("saw no image")
     if not is_served:
         assert (tmp_path / "page.html").read_text().count('id="tw-image-') == 3
-        page.screenshot(path="/tmp/vi_shot.png")
 
 
 def test_without_pillow_the_page_says_what_to_install(page, tmp_path, monkeypatch):

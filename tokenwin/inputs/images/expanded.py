@@ -1,4 +1,4 @@
-"""A trainer logs a prompt with a token for each patch of an image. Servers expand one placeholder themselves."""
+"""A trainer logs a prompt with a token for each patch of an image. A server wants one placeholder."""
 
 import re
 

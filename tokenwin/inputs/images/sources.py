@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from tokenwin.errors import gist
 from tokenwin.files import PathLike
 from tokenwin.run.problem import UnreadImage
 from tokenwin.run.spool import spooled
 from tokenwin.text.pictures import BadImage, Picture, digest_of
+from tokenwin.version import __version__
 
 MAX_BYTES = 64 << 20
 _TIMEOUT = 30.0  # seconds
@@ -23,6 +24,7 @@ _MAGIC = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*", re.DOTALL
 )
 _BASE64 = re.compile(r"\s*(?:(data:image/)|iVBORw0K|[/_]9j[/_]|R0lGOD|UklGR|Qk|SUkqA|TU0AK)")
+_IN_URLS = "%/:=&?~#+!$,;'@()*[]"  # all else, such as a space, is quoted
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _KEYS = ("bytes", "image", "image_url", "url", "path", "source", "data", "base64")  # of an object around one
 
@@ -163,7 +165,9 @@ def _permitted(text: str, own: Path | None, limits: ImageLimits) -> Path:
 
 
 def _fetched(url: str, limits: ImageLimits) -> bytes:
-    import httpx
+    from http.client import HTTPException
+    from urllib import request
+    from urllib.error import HTTPError
 
     try:
         parts = urlsplit(url)
@@ -172,19 +176,27 @@ def _fetched(url: str, limits: ImageLimits) -> bytes:
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"[:200]  # the rest may hold a key
     if not limits.fetch:
         raise BadImage(f"{shown} is a URL, which is fetched only with --fetch-images")
+    opener = request.OpenerDirector()  # the usual one would follow a redirect to FTP
+    for handler in (
+        *(request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler, request.UnknownHandler),
+        *(request.HTTPRedirectHandler, request.HTTPErrorProcessor, request.HTTPDefaultErrorHandler),
+    ):
+        opener.add_handler(handler())
+    asking = {"User-Agent": f"tokenwin/{__version__}"}  # some hosts refuse Python's own
     data, deadline = bytearray(), time.monotonic() + 4 * _TIMEOUT
     try:
-        with httpx.stream("GET", url, timeout=_TIMEOUT, follow_redirects=True) as reply:
-            if reply.status_code != 200:
-                raise BadImage(f"{shown} answered with status {reply.status_code}")
-            for piece in reply.iter_bytes():
+        with opener.open(request.Request(quote(url, _IN_URLS), headers=asking), timeout=_TIMEOUT) as reply:
+            while len(data) <= MAX_BYTES and (piece := reply.read1(1 << 20)):
                 data += piece
-                if len(data) > MAX_BYTES:
-                    break
                 if time.monotonic() > deadline:
-                    raise BadImage(f"{shown} took too long to fetch")
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        raise BadImage(f"{shown} could not be fetched ({type(error).__name__})") from error
+                    raise TimeoutError
+    except HTTPError as error:
+        error.close()
+        raise BadImage(f"{shown} answered with status {error.code}") from None
+    except (OSError, HTTPException, ValueError) as error:  # whose own text may quote the URL
+        raise BadImage(
+            f"{shown} could not be fetched ({type(getattr(error, 'reason', error)).__name__})"
+        ) from None
     return _within_limit(bytes(data), shown)
 
 
