@@ -27,7 +27,9 @@ def write(folder: Path, n_problems: int) -> None:
     random, rows = np.random.default_rng(0), []
     for i in range(n_problems):
         Image.fromarray(random.integers(0, 256, (SIDE, SIDE, 3), np.uint8)).save(file := io.BytesIO(), "JPEG")
-        rows.append({"problem": f"<image>Synthetic {i}", "images": [{"bytes": file.getvalue(), "path": None}]})
+        rows.append(
+            {"problem": f"<image>Synthetic {i}", "images": [{"bytes": file.getvalue(), "path": None}]}
+        )
     pq.write_table(pa.Table.from_pylist(rows), folder / "problems.parquet", row_group_size=100)
 
 

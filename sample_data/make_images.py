@@ -61,4 +61,6 @@ if __name__ == "__main__":
         )
     # The scratch folder's path would mean nothing to a reader.
     records = (entry.read(Detail.TOP_TOKENS) for entry in run.contents.index)
-    tw.Run([replace(r, provenance=r.provenance.replace(str(student), student.name)) for r in records]).save(OUTPUT)
+    tw.Run([replace(r, provenance=r.provenance.replace(str(student), student.name)) for r in records]).save(
+        OUTPUT
+    )

@@ -161,7 +161,9 @@ def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
         FakeSGLang(seeing_tokenizer, script=encode(seeing_tokenizer, "Red" + EOS)) as seeing,
     ):
         own_ports.update((student.port, teacher.port, seeing.port))
-        yield Reader(capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port, "30002": seeing.port})
+        yield Reader(
+            capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port, "30002": seeing.port}
+        )
 
 
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")

@@ -12,8 +12,9 @@ from PIL import Image
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
+from tests.fakes.models import OTHER_MERGES, write_tokenizer
 from tests.fakes.sglang_engine import pngs_of
-from tests.fakes.tiny import EOS, encode
+from tests.fakes.tiny import EOS, chat, encode
 from tests.fakes.vision import QWEN_IMAGE, picture
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
@@ -28,7 +29,10 @@ def problem(image, text=ASKED, **fields):
     return tw.Problem([{"role": "user", "content": text}], images=[image], **fields)
 
 
-PROBLEMS = [problem(RED, image_columns={"bbox_images": [CROP]}), problem(BLUE, image_columns={"bbox_images": [CROP]})]
+PROBLEMS = [
+    problem(RED, image_columns={"bbox_images": [CROP]}),
+    problem(BLUE, image_columns={"bbox_images": [CROP]}),
+]
 
 
 @pytest.fixture
@@ -53,10 +57,14 @@ def sent(requests):
     return [pngs_of(request.get("image_data") or []) for request in requests]
 
 
-def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(score, student, seeing_tokenizer):
+def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(
+    score, student, seeing_tokenizer
+):
     run = score(n_samples_per_prompt=2, top_logprobs=3, teacher_samples=1)
     assert tw.summary(run).tie_share.tolist() == [1]
-    ids = encode(seeing_tokenizer, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n")
+    ids = encode(
+        seeing_tokenizer, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n"
+    )
     for record, image in zip(records(run), [RED, RED, BLUE, BLUE], strict=True):
         own = record.score(STUDENT_PAIR)
         assert own.prompts[0].ids.tolist() == ids and own.top_ids is not None
@@ -179,6 +187,43 @@ def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve,
         score(teachers=[teacher.url], contexts=["blank_image"])
 
 
+def test_a_text_teacher_with_another_tokenizer(score, serve, tmp_path):
+    teacher = serve(folder := write_tokenizer(tmp_path / "other", merges=OTHER_MERGES))
+    own = records(score(teachers=[teacher.url]))[0].scores[1]
+    expected = teacher.expected_logprobs(
+        encode(folder, chat("What is it?")), encode(folder, "The answer" + EOS)
+    )
+    assert own.span_ends is not None and np.nansum(own.logprob) == pytest.approx(expected.sum(), abs=1e-4)
+
+
+def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(score, student, tmp_path):
+    dataset = [
+        problem(RED, answer="red"),
+        problem(BLUE, answer="blue"),
+        problem(CROP, "<image>And this one?"),
+    ]
+    rows = [
+        {"prompt": "What is it?", "response": "So.", "answer": "blue"},
+        {"prompt": "What is it?", "response": "Well."},
+        {
+            "messages": [
+                {"role": "user", "content": "And this one?"},
+                {"role": "assistant", "content": "Green."},
+            ]
+        },
+    ]
+    for row, expected in zip(rows, ([BLUE], None, [CROP]), strict=True):
+        (log := tmp_path / "log.jsonl").write_text(json.dumps(row))
+        (record,) = records(score(rollouts=log, dataset=dataset))
+        for own in record.scores:
+            if expected is None:
+                assert "several images" in own.reason
+            else:
+                assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
+                right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
+                np.testing.assert_allclose(own.logprob, right, atol=1e-5)
+
+
 def test_each_image_is_encoded_once(score, monkeypatch):
     from tokenwin.inputs.images import pixels
 
@@ -186,7 +231,11 @@ def test_each_image_is_encoded_once(score, monkeypatch):
     monkeypatch.setattr(pixels, "png_of", lambda image: encoded.append(image.size) or png_of(image))
     dataset = [problem(Image.new("RGB", (57, 57), colour)) for colour in ("teal", "pink")]
     halved = ("halved", lambda asked: replace(asked, images=[Image.new("RGB", (29, 57), "teal")]))
-    score(dataset=dataset, contexts=["same_as_student", "blank_image", "other_image", halved], n_samples_per_prompt=3)
+    score(
+        dataset=dataset,
+        contexts=["same_as_student", "blank_image", "other_image", halved],
+        n_samples_per_prompt=3,
+    )
     assert sorted(encoded) == [(29, 57), (57, 57), (57, 57), (57, 57)]
 
 
@@ -198,10 +247,16 @@ def test_the_dry_run_shows_and_counts_images(score, student, capsys):
 
 
 def test_probes_and_branches(student):
-    with tw.connect(student=student.url, teachers=["self"], reward=lambda response, asked: asked.images[0].width) as session:
-        red, blue = (session.probe(problem(image.png()), "It is.", hints=["blank_image"]) for image in (RED, BLUE))
+    with tw.connect(
+        student=student.url, teachers=["self"], reward=lambda response, asked: asked.images[0].width
+    ) as session:
+        red, blue = (
+            session.probe(problem(image.png()), "It is.", hints=["blank_image"]) for image in (RED, BLUE)
+        )
         (one,), (other,) = records(red), records(blue)
-        expected = student.expected_logprobs(one.score(STUDENT_PAIR).prompts[0].ids, one.ids, media=[one.images[0]])
+        expected = student.expected_logprobs(
+            one.score(STUDENT_PAIR).prompts[0].ids, one.ids, media=[one.images[0]]
+        )
         np.testing.assert_allclose(one.logprob(STUDENT_PAIR), expected, atol=1e-5)
         assert one.logprob(STUDENT_PAIR).tolist() != other.logprob(STUDENT_PAIR).tolist()
 

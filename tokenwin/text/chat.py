@@ -21,7 +21,10 @@ from tokenwin.text.prompt_text import CLOCK, TODAY, with_stopped_clock
 from tokenwin.text.tokenizer import MARK, TextTokenizer, from_tekken, of_transformers
 
 # AutoTokenizer imports torch, which takes seconds. For these families it only picks the class that is named.
-_PLAIN_FAMILIES = {"Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"), "GPT2Tokenizer": ("llama",),}
+_PLAIN_FAMILIES = {
+    "Qwen2Tokenizer": ("qwen2", "qwen3", "qwen3_moe", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"),
+    "GPT2Tokenizer": ("llama",),
+}
 _PLACEHOLDERS = ("image_token_id", "image_token_index", "video_token_id", "video_token_index")
 
 

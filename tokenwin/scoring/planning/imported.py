@@ -1,26 +1,34 @@
 """`--rollouts` with `--dataset`: imported rollouts take their prompts, answers and solutions from it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
+from tokenwin.inputs.images import ImageLimits
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text, problem_fields
 from tokenwin.run.run import Run
 from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.planning.matching import matches
+from tokenwin.scoring.planning.matching_images import Illustrated
+from tokenwin.text.pictures import MARKER
+
+_USUAL = ImageLimits()
 
 
-def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
+def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits = _USUAL) -> Run:
     """Rollouts are matched by their question. Its messages replace theirs, unless the file held those."""
     entries = run.contents.index
     if any(record.origin == "sampled" for record in entries):
         warn("These --rollouts hold their own problems, so --dataset is not used.")
         return run
     asked = {record.problem: record.as_problem().question for record in entries}
-    found, exact = _matched([record.as_problem() for record in entries], dataset)
+    illustrated = Illustrated(dataset, limits)
+    found, exact = _matched([record.as_problem() for record in entries], illustrated.noted)
+    illustrated.read_rest()
     lacking = [row for row, question in asked.items() if question not in found]
     if lacking:
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
@@ -43,19 +51,40 @@ def with_problems_from(run: Run, dataset: Iterable[Problem]) -> Run:
         logged = record.as_problem()
         same = exact.get((_wording(logged), logged.answer)) or exact.get((_wording(logged), None))
         if problem := same or found.get(asked[record.problem]):
+            problem = illustrated.best(logged, problem)
             prompt = logged if is_exact or _logged_more(record, problem) else problem
             answer = _answer(logged, problem, is_same=same is not None)
             solution, metadata = logged.solution or problem.solution, problem.metadata | logged.metadata
             merged = Problem(prompt.messages, answer, solution, metadata, prompt.tools)
+            merged = illustrated.completed(merged, logged, problem)
             if logged.answer not in (None, answer):
                 relabelled.append(
                     f"Rollout {record.rollout} had {logged.answer!r:.60}, and now has {answer!r:.60}."
                 )
             record = replace(record, **problem_fields(merged))
         records.append(replace(record, provenance=text))
+    if unread := [record for record in records if record.image_reason]:
+        warn(
+            f"{count(len(unread), 'rollout')} cannot be scored, for want of images. "
+            f"In rollout {unread[0].rollout}: {unread[0].image_reason}"
+        )
+    if illustrated.is_used:
+        _tell_apart(records)
     if relabelled:
         warn(f"--dataset replaces the answer of {count(len(relabelled), 'rollout')}. {relabelled[0]}")
     return Run(records)
+
+
+def _tell_apart(records: list[Entry]) -> None:
+    """Rollouts of one question seemed to be of one problem until they had their images."""
+    problems: dict[object, int] = {}
+    samples: Counter[int] = Counter()
+    keys = [(record.problem, record.image_reason, *record.images) for record in records]
+    if len(set(keys)) > len({record.problem for record in records}):
+        for record, key in zip(records, keys, strict=True):
+            record.problem = problems.setdefault(key, len(problems))
+            record.sample = samples[record.problem]
+            samples[record.problem] += 1
 
 
 _Key = tuple[str, str | None]  # the wording of every message, and the answer or None for any
@@ -89,7 +118,9 @@ def _matched(
 
 
 def _wording(problem: Problem) -> str:
-    return " ".join(word for message in problem.messages for word in message["content"].split())
+    return " ".join(
+        word for message in problem.messages for word in message["content"].replace(MARKER, " ").split()
+    )
 
 
 def _answer(logged: Problem, given: Problem, *, is_same: bool) -> str | None:
