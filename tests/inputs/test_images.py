@@ -83,6 +83,7 @@ LAYOUTS = {
     "TRL": {"prompt": user({"type": "image", "text": None}, FIND), "images": ["red.png"]},
     "Ollama": {"messages": [{"role": "user", "content": "Find x.", "images": [b64()]}]},
     "rendered": {"prompt": QWEN.format("<|image_pad|>" * 3), "images": ["red.png"]},
+    "in the metadata": {"question": "Find x.", "metadata": {"images": [b64()]}},
     "nested": {"prompt": ASKED, "multi_modal_data": {"image": [b64()]}},
 }
 

@@ -34,12 +34,17 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
     metadata, n_markers = dict(problem.metadata), count_markers(problem)
     own: list[Any] = []
     columns: dict[str, list[Any]] = {}
-    for cell in row.find_all(*_OWN):
+    cells = list(row.find_all(*_OWN))
+    if not cells and isinstance(metadata.get("images"), list):  # from inside a column called metadata
+        cells = [Cell("images", metadata["images"])]
+    for cell in cells:
         if images := _of_own_column(cell, row, n_markers):
             metadata.pop(cell.name, None)
             own = own or images  # a set may have both the images and their files' names
     if own or n_markers:
         metadata = _without_images(metadata, "", columns, row)
+        # A log keeps its metadata whole, as well as by its parts.
+        columns = {name: held for name, held in columns.items() if name not in _copies(problem.metadata)}
     elif names := [name for name, value in metadata.items() if _holds_images(name, value, row)]:
         columns = {name: listed(parsed_cell(metadata.pop(name), row.where)) for name in names}
     if not (own or columns or in_chat or n_markers):
@@ -64,6 +69,10 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
 
     columns = {name: sources(images) for name, images in columns.items()}
     return with_markers(replace(problem, metadata=metadata, images=sources(own), image_columns=columns))
+
+
+def _copies(metadata: Mapping[str, Any]) -> set[str]:
+    return {f"metadata.{name}" for name in metadata}
 
 
 def _of_own_column(cell: Cell, row: Row, n_markers: int) -> list[Any]:
@@ -94,7 +103,7 @@ def _of_another_column(
         if len(fitting) > 1:
             return [UnreadImage(f"it may be in {' or '.join(map(repr, fitting))}. Name its column 'images'")]
         return columns.pop(fitting[0])
-    paths = [name for name, value in metadata.items() if value and all(map(_is_link, listed(value)))]
+    paths = [name for name, value in metadata.items() if listed(value) and all(map(_is_link, listed(value)))]
     if len(paths) == 1 and len(listed(metadata[paths[0]])) == wanted:
         return listed(metadata.pop(paths[0]))
     is_empty = any(row.has(name) for name in _OWN) and not any(c.value != [None] for c in row.find_all(*_OWN))

@@ -11,7 +11,7 @@ from tokenwin.run.problem import UnreadImage
 from tokenwin.text.pictures import BadImage
 
 try:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 except ImportError as error:
     raise missing_extra("Reading images", "vision") from error
 
@@ -31,7 +31,7 @@ def upright_rgb(source: bytes | Any) -> Image.Image:
         return _rgb(upright)
     except BadImage:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise BadImage(f"it is not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise BadImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from error

@@ -56,7 +56,7 @@ def with_markers(problem: Problem) -> Problem:
 
 def prepared_or_unread(problem: Problem, limits: ImageLimits, note: Callable[[str], None]) -> Problem:
     """For a logged rollout, which is worth reading even if it cannot be scored."""
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for name, images in problem.image_columns.items():
         try:
             columns |= prepared(Problem([], image_columns={name: images}), limits).image_columns

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import chain
 from typing import Any
 
 from tokenwin.errors import InputError
@@ -79,7 +78,10 @@ def _with_images(parts: list[Part], images: list[Any]) -> list[Part]:
     pieces = Message("user", tuple(parts)).text.split(MARKER)
     if len(pieces) != len(images) + 1:
         return [*map(Image, images), *parts]
-    return [Text(pieces[0]), *chain(*zip(map(Image, images), map(Text, pieces[1:]), strict=True))]
+    placed: list[Part] = [Text(pieces[0])]
+    for image, text in zip(images, pieces[1:], strict=True):
+        placed += [Image(image), Text(text)]
+    return placed
 
 
 def _is_call(call: Any) -> bool:
