@@ -35,6 +35,7 @@ _INTS, _FLOATS = pa.list_(pa.int32()), pa.list_(pa.float32())
 _PROMPT = pa.struct(
     {"turn": pa.int32(), "shared": pa.int32(), "ids": _INTS, "text": pa.string(), "images": images.NAMES}
 )
+_NO_IMAGES = dict.fromkeys(["images", "image_columns", "image_data"])
 _NO_FILE = partial(images.Album("its file").picture, images.HeldPngs())
 _STUDENT_SUMS, _PAIR_SUMS = (
     pa.struct(dict.fromkeys(sums.__struct_fields__, pa.float64())) for sums in (StudentSums, PairSums)
@@ -117,6 +118,7 @@ SCHEMA = pa.schema(
         "image_data": images.DATA,
     }
 )
+_NAMES = SCHEMA.names  # which Arrow would list anew for each row
 
 
 def to_row(
@@ -130,13 +132,21 @@ def to_row(
     row["scores"] = [_score_row(score, of_pairs.get(score.pair)) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
-    row["images"] = images.names(record.images)
-    columns = [{"name": name, "images": images.names(held)} for name, held in record.image_columns.items()]
-    new = images.unstored(images.pictures_in(record), set() if stored_images is None else stored_images)
-    row["image_columns"] = columns or None
-    row["image_data"] = [{"digest": digest, "png": png} for digest, png in new] or None
+    row |= _image_fields(record, set() if stored_images is None else stored_images)
     _split_zeros(row, "sampler_logprob")
-    return {name: row[name] for name in SCHEMA.names}
+    return {name: row[name] for name in _NAMES}
+
+
+def _image_fields(record: Rollout, stored: set[str]) -> Row:
+    if not (pictures := list(images.pictures_in(record))):
+        return _NO_IMAGES
+    columns = [{"name": name, "images": images.names(held)} for name, held in record.image_columns.items()]
+    data = [{"digest": digest, "png": png} for digest, png in images.unstored(pictures, stored)]
+    return {
+        "images": images.names(record.images),
+        "image_columns": columns or None,
+        "image_data": data or None,
+    }
 
 
 def from_row(row: Any, where: str, picture_of: PictureOf = _NO_FILE) -> Rollout:

@@ -6,7 +6,7 @@ only places that know that dict's keys.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenwin.text.pictures import MARKER
 
@@ -45,9 +45,11 @@ class Image:
     """In the text it is a marker."""
 
     source: Any = None  # None where another column holds it
+    text: ClassVar[str] = MARKER
 
 
 Part = Text | Image | Thinking | ToolCall
+_SHOWN = (Text, Image)
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,11 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join(
-            p.text if isinstance(p, Text) else MARKER for p in self.parts if isinstance(p, Text | Image)
-        )
+        return "".join([part.text for part in self.parts if isinstance(part, _SHOWN)])
 
     @property
     def has_images(self) -> bool:
-        return any(isinstance(part, Image) for part in self.parts)
+        return Image in map(type, self.parts)
 
     @property
     def thinking(self) -> str:

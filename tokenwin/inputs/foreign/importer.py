@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +92,7 @@ class Importer:
         self._thinking_off += asked.thinking_off
 
     def _with_pictures(self, problem: Problem, asked: Asked, replies: Sequence[Message], row: Row) -> Problem:
-        problem = with_images(
-            problem, asked.images, row, row.path.parent if row.path else Path(), spool=False
-        )
+        problem = with_images(problem, asked.images, row, _folder_of(row.path), spool=False)
         if any(
             m.has_images or (problem.images and m.role != "assistant" and MARKER in m.text) for m in replies
         ):
@@ -153,6 +152,11 @@ class Importer:
             )
         self.notes.warn(self.title)
         return self.records
+
+
+@lru_cache(1)
+def _folder_of(path: Path | None) -> Path:
+    return path.parent if path else Path()
 
 
 def response_text(row: Row, name: str) -> str:

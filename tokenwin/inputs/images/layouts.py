@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,14 @@ _SUFFIX = re.compile(
 _ENCODED = re.compile(r"[A-Za-z0-9+/=\r\n]{256}")
 _OF_A_PART = {"type", "bytes", "path", "image", "image_url", "url", "detail", "min_pixels", "max_pixels"}
 _LONGEST_PATH, _SHORTEST_BASE64 = 4096, 40
+_NUMBERS = {int, float, bool, type(None)}
 _NOT_HELD = UnreadImage("the row has only its place. For a log, --dataset supplies the images")
 
 
 def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path, *, spool: bool) -> Problem:
     """Moves them out of the metadata. `in_chat` is what the messages hold for each marker, or None."""
+    if not (in_chat or _may_have_images(problem)):
+        return problem
     metadata, n_markers = dict(problem.metadata), count_markers(problem)
     own: list[Any] = []
     columns: dict[str, list[Any]] = {}
@@ -69,6 +73,22 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
 
     columns = {name: sources(images) for name, images in columns.items()}
     return with_markers(replace(problem, metadata=metadata, images=sources(own), image_columns=columns))
+
+
+def _may_have_images(problem: Problem) -> bool:
+    """Quick, for the sake of sets of text."""
+    for message in problem.messages:
+        if MARKER in message["content"]:
+            return True
+    for value in problem.metadata.values():
+        if type(value) not in _NUMBERS and _is_embedded(value[0] if type(value) is list and value else value):
+            return True
+    return _names_images(tuple(problem.metadata))
+
+
+@lru_cache(256)
+def _names_images(names: tuple[str, ...]) -> bool:
+    return any(_OF_IMAGES.search(str(name)) for name in names)
 
 
 def _copies(metadata: Mapping[str, Any]) -> set[str]:
@@ -144,9 +164,11 @@ def _is_embedded(value: Any) -> bool:
     if isinstance(value, bytes):
         return has_magic(value)
     if isinstance(value, dict):
+        if not value.keys() <= _OF_A_PART:
+            return False
         if value.keys() == {"bytes", "path"}:  # Hugging Face's, also for sound
             return _is_embedded(value["bytes"]) or _is_link(value["path"])
-        return value.keys() <= _OF_A_PART and _is_embedded(inside(value))
+        return _is_embedded(inside(value))
     return is_pillow(value) or isinstance(value, Picture)
 
 
