@@ -16,6 +16,11 @@ OUTPUT = Path(__file__).absolute().with_name("images.parquet")
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 COLOURS, SHAPES = ("red", "green", "blue", "yellow", "purple", "orange"), ("circle", "square")
 QUESTION = "<image>What color is the {shape}? Answer in a full sentence."
+# So small a model needs an example, or it may answer in one word.
+EXAMPLE = [
+    {"role": "user", "content": "What color is coal? Answer in a full sentence."},
+    {"role": "assistant", "content": "The color of the coal is black."},
+]
 
 
 def problem(colour: str, shape: str) -> tw.Problem:
@@ -24,7 +29,7 @@ def problem(colour: str, shape: str) -> tw.Problem:
     draw = ImageDraw.Draw(image)
     (draw.ellipse if shape == "circle" else draw.rectangle)(box, fill=colour)
     return tw.Problem(
-        [{"role": "user", "content": QUESTION.format(shape=shape)}],
+        [*EXAMPLE, {"role": "user", "content": QUESTION.format(shape=shape)}],
         colour,
         images=[image],
         image_columns={"teacher_images": [image.crop((48, 48, 208, 208))]},
@@ -53,11 +58,10 @@ if __name__ == "__main__":
             student=student,
             teachers=["self"],
             contexts=["same_as_student", "privileged_image", "blank_image", "other_image"],
-            dataset=list(itertools.starmap(problem, itertools.product(COLOURS, SHAPES))),
+            dataset=list(map(problem, COLOURS, itertools.cycle(SHAPES))),
             reward=names_the_colour,
-            max_new_tokens=32,
+            max_new_tokens=24,
             temperature=0,
-            top_logprobs=5,
         )
     # The scratch folder's path would mean nothing to a reader.
     records = (entry.read(Detail.TOP_TOKENS) for entry in run.contents.index)

@@ -70,3 +70,23 @@ def test_it_holds_the_turning_point_that_the_notebook_shows():
 
 def test_its_two_students_can_be_compared(capsys):
     assert "Changes are from 135M" in run_command(capsys, "compare", "--sample").stdout
+
+
+def test_the_colour_word_is_the_token_that_depends_most_on_the_image():
+    run = tw.sample("images")
+    colours = ["red", "green", "blue", "yellow", "purple", "orange"]  # those that the script draws
+    for control in ("blank_image", "other_image"):
+        tokens = run.minus(control).tokens().query("context == 'same_as_student'")
+        most = tokens.loc[tokens.groupby("rollout").delta.idxmax()]
+        assert most.text.str.strip().str.lower().tolist() == colours and (most.delta > 1).all()
+    assert tw.summary(run).set_index("context").tie_share["same_as_student"] == 1
+    assert (FOLDER / "images.parquet").stat().st_size < 400_000
+
+
+def test_the_report_takes_other_images_for_controls(capsys):
+    report = " ".join(run_command(capsys, "report", FOLDER / "images.parquet").stdout.split())
+    change = tw.sample("images").tokens().query("context == 'blank_image'").delta.mean()
+    assert "With a blank image in place of the real one" in report
+    assert f"that self gives a token changes by {change:.2f} [" in report
+    assert "any text would do" not in report
+    assert "blank_image control" in report and "other_image control" in report

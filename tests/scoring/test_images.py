@@ -1,4 +1,4 @@
-"""Problems with images through `score`, `probe` and `branch`, on fake servers whose values depend on pixels."""
+"""Problems with images through `score`, `probe` and `branch`, on fake servers that see pixels."""
 
 import io
 import json
@@ -204,7 +204,6 @@ def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(sc
     ]
     rows = [
         {"prompt": "What is it?", "response": "So.", "answer": "blue"},
-        {"prompt": "What is it?", "response": "Well."},
         {
             "messages": [
                 {"role": "user", "content": "And this one?"},
@@ -212,16 +211,16 @@ def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(sc
             ]
         },
     ]
-    for row, expected in zip(rows, ([BLUE], None, [CROP]), strict=True):
+    for row, expected in zip(rows, ([BLUE], [CROP]), strict=True):
         (log := tmp_path / "log.jsonl").write_text(json.dumps(row))
         (record,) = records(score(rollouts=log, dataset=dataset))
         for own in record.scores:
-            if expected is None:
-                assert "several images" in own.reason
-            else:
-                assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
-                right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
-                np.testing.assert_allclose(own.logprob, right, atol=1e-5)
+            assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
+            right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
+            np.testing.assert_allclose(own.logprob, right, atol=1e-5)
+    log.write_text(json.dumps({"prompt": "What is it?", "response": "Well."}))
+    with pytest.raises(InputError, match=r"No rollout has usable images.* several images"):
+        score(rollouts=log, dataset=dataset)
 
 
 def test_each_image_is_encoded_once(score, monkeypatch):

@@ -199,9 +199,8 @@ class Options:
     def keys(self) -> Keys:
         from tokenwin.inputs.rows.columns import Keys
 
-        return Keys(
-            self.input_key, self.answer_key, self.solution_key, self.response_key, self.prompt_template, self.image_limits
-        )
+        keys = self.input_key, self.answer_key, self.solution_key, self.response_key
+        return Keys(*keys, self.prompt_template, self.image_limits)
 
     @property
     def image_limits(self) -> ImageLimits:
