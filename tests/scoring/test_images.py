@@ -228,7 +228,7 @@ def test_each_image_is_encoded_once(score, monkeypatch):
 
     encoded, png_of = [], pixels.png_of
     monkeypatch.setattr(pixels, "png_of", lambda image: encoded.append(image.size) or png_of(image))
-    dataset = [problem(Image.new("RGB", (57, 57), colour)) for colour in ("teal", "pink")]
+    dataset = [problem(Image.new("RGB", (57, 57), colour)) for colour in ("teal", "teal", "pink")]
     halved = ("halved", lambda asked: replace(asked, images=[Image.new("RGB", (29, 57), "teal")]))
     score(
         dataset=dataset,

@@ -1,5 +1,6 @@
 """Turn whatever a problem holds as its images into pictures."""
 
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
@@ -13,6 +14,7 @@ from tokenwin.run.spool import spooled_picture
 from tokenwin.text.pictures import MARKER, BadImage, Picture, digest_of
 
 _USUAL = ImageLimits()
+_LOCKS = [threading.Lock() for _ in range(256)]
 _MADE: WeakValueDictionary[Hashable, Picture] = WeakValueDictionary()  # so that each source is decoded once
 
 
@@ -119,9 +121,15 @@ def _made(source: Any, limits: ImageLimits) -> Picture:
 def _decoded(source: Any, digest: str | None, limits: ImageLimits) -> Picture:
     from tokenwin.inputs.images import pixels
 
-    image = pixels.upright_rgb(source)
-    key = digest or (image.size, digest_of(image.tobytes())), limits
-    if (picture := _MADE.get(key)) is None:
-        image = pixels.resized(image, limits.min_pixels, limits.max_pixels)
-        picture = _MADE[key] = spooled_picture(pixels.png_of(image))
+    with _turn_at(digest or str(id(source))):  # Pillow loads an image on first use, and not thread-safely
+        image = pixels.upright_rgb(source)
+    with _turn_at(key := (digest or (image.size, digest_of(image.tobytes())), limits)):
+        if (picture := _MADE.get(key)) is None:
+            image = pixels.resized(image, limits.min_pixels, limits.max_pixels)
+            picture = _MADE[key] = spooled_picture(pixels.png_of(image))
     return picture
+
+
+def _turn_at(key: Hashable) -> threading.Lock:
+    """Problems are prepared side by side, and neighbours often share an image."""
+    return _LOCKS[hash(key) % len(_LOCKS)]
