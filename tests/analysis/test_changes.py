@@ -152,6 +152,35 @@ def test_a_log_of_ids_alone(tmp_path):
     assert 140 < change.step <= 150
 
 
+@pytest.mark.parametrize(
+    ("fault", "curve", "remark"),
+    [
+        ("same model", "signal", "In steps 12 to 15 there is no signal"),
+        ("loops", "repetition", "In steps 12 to 15, 95% of tokens are repeats."),
+        ("cut off", "length", "In steps 12 to 15, 100% of rollouts are cut off"),
+        ("no reward", "reward", "Every problem's mean reward is 0, in every step."),
+        ("teacher gone", "signal", "Cannot tell for the signal: no values after step 11."),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*shown as whole text")
+def test_a_fault_that_is_no_change_is_not_called_sound(tmp_path, fault, curve, remark):
+    random, shape = np.random.default_rng(0), (8, 40)
+    with tw.Logger(tmp_path, every=1, strict=True) as log:
+        for step in range(16):
+            ids = np.resize([3, 4], shape) if fault == "loops" else random.integers(1000, size=shape)
+            student = -random.exponential(0.6, shape)
+            teacher = student - random.exponential(0.2, shape) * (fault != "same model")
+            log.add(
+                *(step, ids, student, None if fault == "teacher gone" and step > 11 else teacher),
+                rewards=random.normal(size=8) * (fault != "no reward"),
+                finish=["length" if fault == "cut off" and step > 7 else "stop"] * 8,
+            )
+    remarks = Training(tw.load(tmp_path)).remarks
+    (all_clear,) = (one for one in remarks if one.startswith("No breakdown"))
+    assert curve not in all_clear
+    assert remark in " ".join(remarks)
+
+
 def test_a_trainers_dumps_of_text_alone(tmp_path, capsys):
     for step in range(1, 21):
         scores = [float(step < 15 and (i + step) % 5 > 0) for i in range(16)]

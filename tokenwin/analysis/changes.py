@@ -9,6 +9,7 @@ from tokenwin.analysis.breaks import BREAKS, GAP_FROM_THE_START, LARGE_GAP, Brea
 from tokenwin.analysis.change_tokens import Sample, examples_in, what_tokens_show
 from tokenwin.analysis.curves import CURVE_NAMED, Series, Span, StepSums
 from tokenwin.analysis.detection import ENOUGH_STEPS, Episode, Track, episodes_in, has_drifted, n_tests
+from tokenwin.analysis.standing import Standing, standing_in
 from tokenwin.analysis.sums import CONTROLS
 from tokenwin.errors import count
 from tokenwin.run.contents import Contents
@@ -79,9 +80,16 @@ class Training:
         self._doubts: list[str] = []
         found = [self._gap_from_the_start(), *map(self._told, episodes_in(self._tested))]
         self.changes = [change for change in found if change]
-        self.remarks = [*self._verdict(), *self._drifts(), *dict.fromkeys(self._doubts), *self._unchecked()]
         self.span = Span(self._steps[0], self._steps[-1])
         self.latest_span = self._latest_span()
+        standing = self._standing()
+        self.remarks = [
+            *(one.says.format(whose=self._whose(one.series)) for one in standing),
+            *self._verdict({one.curve for one in standing}),
+            *self._drifts(),
+            *dict.fromkeys(self._doubts),
+            *self._unchecked(),
+        ]
         self.latest = Run(within(run.contents, self.latest_span))
 
     @classmethod
@@ -169,24 +177,36 @@ class Training:
         )
         return False
 
-    def _verdict(self) -> Iterator[str]:
+    def _standing(self) -> list[Standing]:
+        """What is wrong in the latest steps although no change shows it, such as a fault from the start."""
+        lasting = {(change.kind.curve, change.pair) for change in self.changes if change.over_by is None}
+        found = standing_in(self._tested, self.latest_span, is_delta=self.run.contents.signal.is_plain)
+        return [one for one in found if (one.curve, one.series.pair) not in lasting]
+
+    def _verdict(self, unsound: set[str]) -> Iterator[str]:
         if len(self._steps) < ENOUGH_STEPS:
             what = "anything else" if self.changes else "training"
             few = count(len(self._steps), "logged step")
             yield f"Cannot tell whether {what} broke down from {few}: that needs {ENOUGH_STEPS}."
             return
         broken = {change.kind.curve for change in self.changes} | ({"sampler_gap"} if self._doubts else set())
-        sound: dict[str, bool] = {}
-        for one in self._tested:
-            if one.curve in {kind.curve for kind in BREAKS} - broken:
-                is_seen = len(one.by_step.step) >= ENOUGH_STEPS and not Track(one).is_too_noisy(
-                    n_tests(self._tested)
-                )
-                sound[_WORDS[one.curve][0]] = sound.get(_WORDS[one.curve][0], True) and is_seen
-        if names := [name for name, is_seen in sound.items() if is_seen]:
-            yield f"No breakdown is clear of noise in {_listed(names, 'or')}."
-        if names := [name for name, is_seen in sound.items() if not is_seen]:
-            yield f"Cannot tell for {_listed(names, 'and')}: too noisy. Log more problems or steps."
+        tried = [one for one in self._tested if one.curve in {k.curve for k in BREAKS} - broken - unsound]
+        obstacles = {one.curve: why for one in tried if (why := self._obstacle(one))}
+        if names := dict.fromkeys(_WORDS[one.curve][0] for one in tried if one.curve not in obstacles):
+            yield f"No breakdown is clear of noise in {_listed([*names], 'or')}."
+        for why in dict.fromkeys(obstacles.values()):
+            curves = [_WORDS[curve][0] for curve, its in obstacles.items() if its == why]
+            yield f"Cannot tell for {_listed(curves, 'and')}: {why}."
+
+    def _obstacle(self, series: Series) -> str | None:
+        steps = series.by_step.step
+        if steps[-1] < self.latest_span.first:
+            return f"no values{self._whose(series)} after step {steps[-1]}"
+        if len(steps) < ENOUGH_STEPS:
+            return f"values{self._whose(series)} in fewer than {ENOUGH_STEPS} steps"
+        if Track(series).is_too_noisy(n_tests(self._tested)):
+            return "too noisy. Log more problems or steps"
+        return None
 
     def _drifts(self) -> Iterator[str]:
         size = min(max(len(self._steps) // 4, 3), _ENDS, len(self._steps) // 2)
