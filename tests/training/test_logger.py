@@ -137,6 +137,34 @@ def test_the_sample_is_spread_over_a_steps_micro_batches(tmp_path):
     assert np.bincount(np.array(list(kept)) // 20).tolist() == [2, 2, 2, 2]
 
 
+def test_a_name_that_comes_with_another_prompt_is_another_problem(tmp_path):
+    calls = [(0, 0, "aabb"), (0, 0, "ccdd"), (0, 1, "eeff"), (1, 0, "aagg")]
+    loggers = [tw.Logger(tmp_path, every=1, rank=rank) for rank in range(2)]
+    for step, rank, prompts in calls:
+        loggers[rank].add(step, *batch(), problems=[0, 0, 1, 1], prompts=list(prompts))
+    for log in loggers:
+        log.close()
+    problems = tw.load(tmp_path).rollouts().problem
+    assert pd.factorize(problems)[0].tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 0, 0, 6, 6]
+
+
+@pytest.mark.parametrize("prompts", [[["a", "b"], ["b", "a"]], [[[0, 5], [0, 5]], [[5], [5]]]])
+def test_a_name_holds_over_a_batchs_wordings_and_over_unknown_padding(tmp_path, prompts):
+    with tw.Logger(tmp_path, every=1) as log:
+        for step, its in enumerate(prompts):
+            log.add(step, *batch(2), problems=[7, 7], prompts=its)
+    assert tw.load(tmp_path).rollouts().problem.tolist() == [7] * 4
+
+
+def test_settings_given_to_the_first_add_hold_for_its_step(tmp_path, monkeypatch):
+    go, take = threading.Event(), writer.Writer._next
+    monkeypatch.setattr(writer.Writer, "_next", lambda self: go.wait() and take(self))
+    with tw.Logger(tmp_path) as log:
+        log.add(0, *batch(), temperature=0.7)
+        go.set()
+    assert tw.load(tmp_path).contents.provenance.settings.temperature == 0.7
+
+
 def one_warning(work):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -167,6 +195,11 @@ def test_a_fault_is_one_warning_unless_strict(tmp_path, options, complaint):
     assert complaint in one_warning(lambda: train(tmp_path, **options))
     with pytest.raises(tw.TokenwinError, match=complaint):
         train(tmp_path, **options, strict=True)
+
+
+def test_a_fault_in_the_background_names_the_step_that_it_cost(tmp_path):
+    given = {"prompts": [[{"who": "me"}]] * 4}
+    assert "Rollouts of step 3 are lost." in one_warning(lambda: train(tmp_path, [3], given))
 
 
 def test_a_folder_that_cannot_be_made_is_one_warning(tmp_path):
@@ -227,7 +260,7 @@ def test_a_restart_with_fewer_ranks_leaves_one_history_and_loses_nothing(tmp_pat
 
 
 def test_going_back_within_one_job_is_a_restart_too(tmp_path):
-    with tw.Logger(tmp_path, every=1) as log:
+    with pytest.warns(tw.TokenwinWarning, match="went back from 3 to 1"), tw.Logger(tmp_path, every=1) as log:
         for reward, step in enumerate([0, 1, 2, 3, 1, 2]):
             log.add(step, *batch(1), rewards=[reward])
     assert saved(tmp_path).reward.tolist() == [0, 4, 5]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
-from tokenwin.run.records import PROBLEM_NAME, Entry, json_text
+from tokenwin.run.records import PROBLEM_NAME, PROMPT_HASH, Entry, json_text
 
 
 class Numbering:
@@ -32,10 +32,11 @@ class Numbering:
             self._samples[entry.step, entry.problem] &= ~(1 << entry.sample)
 
     def _problem(self, entry: Entry, file: Hashable) -> int:
-        name = msgspec.json.decode(entry.metadata).get(PROBLEM_NAME)
+        metadata = msgspec.json.decode(entry.metadata)
+        name = metadata.get(PROBLEM_NAME)
         key: Hashable
         if name is not None:
-            key = "named", json_text(name)
+            key = "named", json_text([name, metadata.get(PROMPT_HASH)])
         else:
             key = ("asked", entry.messages, entry.tools) if entry.messages != "[]" else (file, entry.problem)
         if key not in self._problems:

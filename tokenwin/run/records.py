@@ -43,6 +43,7 @@ class Detail(IntEnum):
 STUDENT_PAIR = Pair()
 CONTEXT_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}  # never stored
 PROBLEM_NAME = "problem_name"  # in the metadata of a rollout that has no question: what `compare` matches by
+PROMPT_HASH = "prompt_hash"  # beside it, to tell apart problems that were given one name in two batches
 NOT_SCORED = "not scored yet"  # a score's reason, until a pass fills it
 
 # Checked when a file is read, so that what is loaded can be saved again.

@@ -14,12 +14,13 @@ from typing import Any
 
 from tokenwin import files
 from tokenwin.errors import InputError, TokenwinError, gist, warn
-from tokenwin.inputs.arrays.batch import Batch, problem_key
+from tokenwin.inputs.arrays.batch import Batch
 from tokenwin.inputs.arrays.rollouts import Settings, tokenizer_of, whole_number
+from tokenwin.run.step_files import SUPERSEDED
 from tokenwin.training.folder import Folder, NotSaved, saving_in
 from tokenwin.training.sampling import Sample
 from tokenwin.training.scalars import Scalars
-from tokenwin.training.writer import Job, Writer
+from tokenwin.training.writer import Failure, Job, Writer
 
 _MOST_WARNINGS = 10
 _SETTINGS = ("tokenizer", "top_logprobs", "temperature", "top_p")
@@ -56,7 +57,7 @@ class Logger:
     ) -> None:
         self._strict, self._lock = strict, threading.RLock()
         self._warned: set[str] = set()
-        self._late_errors: deque[Exception] = deque(maxlen=_MOST_WARNINGS)  # the background thread's
+        self._late_errors: deque[Failure] = deque(maxlen=_MOST_WARNINGS)  # the background thread's
         self._writer: Writer | None = None
         self._step: int | None = None  # the latest that was seen, whether or not it was logged
         self._sample: Sample | None = None
@@ -84,7 +85,7 @@ class Logger:
         self.close()
 
     def wants(self, step: int) -> bool:
-        """Whether `add` would log this step. Ask before you compute something only for the log."""
+        """Whether `add` would log this step, the current one. Ask before you compute only for the log."""
         with self.guarded(), self._lock:
             return self._is_usable and self._arrive_at(step) % self._every == 0
         return False
@@ -112,7 +113,7 @@ class Logger:
                 n_batches = max(self._sample.n_batches, 1) if self._sample else self._micro_batches
                 self._sample = Sample(self._rollouts, self._seed, self._step, n_batches)
                 self._scalars = Scalars()
-            kept = self._sample.take(list(map(problem_key, batch.problem_names, batch.prompts)))
+            kept = self._sample.take([problem.key for problem in batch.problems])
             responses = [batch.response(i, self._settings.top_logprobs) for i in kept]
             for response in responses:
                 self._scalars.add(response)
@@ -155,12 +156,18 @@ class Logger:
         if self._writer is None:  # only now, as the process group may be newer than the logger
             folder = Folder(self._path, _own_rank() if self._rank is None else self._rank, self._max_bytes)
             self._writer = Writer(folder, self._late_errors.append)
-        if self._step is None or step < self._step:
+        before, self._step = self._step, step
+        if before is None or step < before:
             self._sample = None
             self._writer.put(Job(step, self._settings, starts_attempt=True))
-        elif step > self._step:
+            if before is not None:  # more often a slip than a restart
+                self._warn_once(
+                    "went back",
+                    f"The step went back from {before} to {step}, which is taken as a restart: steps from "
+                    f"{step} on move to {self._path / SUPERSEDED}. Give the global step, not the epoch's.",
+                )
+        elif step > before:
             self._writer.end_step()
-        self._step = step
         return step
 
     def _use(self, tokenizer: Any = None, **settings: Any) -> None:
@@ -180,17 +187,25 @@ class Logger:
 
     def _tell_late_errors(self) -> None:
         while self._late_errors:
-            self._tell(self._late_errors.popleft(), "")
+            error, step = self._late_errors.popleft()
+            self._tell(error, "" if isinstance(error, NotSaved) else f"Rollouts of step {step} are lost.")
 
     def _tell(self, error: Exception, consequence: str) -> None:
         if self._strict:
             raise error
-        what = str(error) if isinstance(error, TokenwinError) else f"{type(error).__name__}: {gist(error)}."
+        what = described(error)
         # The same fault comes again with other steps and sizes.
         kind = "not saved" if isinstance(error, NotSaved) else re.sub(r"-?\d[\d,.e+-]*", "", what)
+        self._warn_once(kind, f"{what} {consequence}".rstrip())
+
+    def _warn_once(self, kind: str, message: str) -> None:
         if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(kind)
-            warn(" ".join(filter(None, ["tokenwin's logger:", what, consequence, "Training goes on."])))
+            warn(f"tokenwin's logger: {message} Training goes on.")
+
+
+def described(error: Exception) -> str:
+    return str(error) if isinstance(error, TokenwinError) else f"{type(error).__name__}: {gist(error)}."
 
 
 def _own_rank() -> int:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenwin.errors import InputError, TokenwinError, gist, warn
+from tokenwin.errors import InputError, warn
 from tokenwin.inputs.arrays.shapes import untensored
 from tokenwin.inputs.foreign.slime_training import LOGPROBS, VALUES, samples_of
-from tokenwin.training.logger import Logger
+from tokenwin.training.logger import Logger, described
 
 
 class _Settings(NamedTuple):
@@ -27,8 +27,7 @@ def log(args: Any, rollout_id: int | None = None, rollout_data: dict[str, Any] |
             )
         _log(args, rollout_id, rollout_data)
     except Exception as error:  # most ranks have no logger to guard them
-        what = str(error) if isinstance(error, TokenwinError) else f"{type(error).__name__}: {gist(error)}."
-        _warn_once(f"tokenwin's logger: {what} Training goes on.")
+        _warn_once(f"tokenwin's logger: {described(error)} Training goes on.")
 
 
 def _log(args: Any, step: int, data: dict[str, Any]) -> None:

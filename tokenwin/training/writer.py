@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tokenwin.inputs.arrays.batch import Response
 from tokenwin.inputs.arrays.rollouts import Settings, rollouts_of
@@ -27,10 +28,15 @@ class Job:
         return sum(response.n_bytes for response in self.responses)
 
 
+class Failure(NamedTuple):
+    error: Exception
+    step: int
+
+
 class Writer:
     """Its thread runs only while there is work, and is no daemon, so Python waits for it before it exits."""
 
-    def __init__(self, folder: Folder, on_error: Callable[[Exception], None]) -> None:
+    def __init__(self, folder: Folder, on_error: Callable[[Failure], None]) -> None:
         self._folder, self._on_error = folder, on_error
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
@@ -48,6 +54,7 @@ class Writer:
             self._queued_bytes += job.n_bytes
             if last and last.step == job.step and not job.starts_attempt:
                 last.responses += job.responses
+                last.settings = job.settings  # `add` may have brought the tokenizer
             else:
                 self._queue.append(job)
             self._expects_more = True
@@ -72,7 +79,7 @@ class Writer:
             try:
                 self._do(job)
             except Exception as error:
-                self._on_error(error)
+                self._on_error(Failure(error, job.step))
             with self._changed:
                 self._queued_bytes -= n_bytes
 

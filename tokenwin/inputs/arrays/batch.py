@@ -1,6 +1,7 @@
 """A batch as its caller holds it, checked, and each response's own copy of what a run needs from it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -46,6 +47,19 @@ class GivenPrompt:
 
 
 @dataclass(frozen=True)
+class GivenProblem:
+    """A name may hold for one batch only, as in `problems=[0, 0, 1, 1]`, so the prompt counts too."""
+
+    name: Any
+    prompt_hash: str | None
+
+    @property
+    def key(self) -> str | None:
+        """Equal for the samples of one problem. None for a response that stands alone."""
+        return self.prompt_hash if self.name is None else json_text(self.name) + (self.prompt_hash or "")
+
+
+@dataclass(frozen=True)
 class Response:
     """It refers to nothing of the caller's."""
 
@@ -56,7 +70,7 @@ class Response:
     values: dict[str, Floats]
     reward: float | None
     finish: str | None
-    problem_name: Any
+    problem: GivenProblem
     prompt: GivenPrompt | None
 
     @property
@@ -107,8 +121,8 @@ class Batch:
         }
         self._rewards = shapes.one_each(rewards, "rewards", len(ids))
         self._finishes = shapes.one_each([finish] if isinstance(finish, str) else finish, "finish", len(ids))
-        self.problem_names = shapes.one_each(problems, "problems", len(ids))
-        self.prompts = _prompts(prompts, len(ids), pad_id)
+        self._prompts = _prompts(prompts, len(ids), pad_id)
+        self.problems = _problems(shapes.one_each(problems, "problems", len(ids)), self._prompts, pad_id)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -127,8 +141,8 @@ class Batch:
                 values={name: np.where(written, its[i][kept], np.nan) for name, its in self._values.items()},
                 reward=None if self._rewards[i] is None else finite_or_none(float(self._rewards[i])),
                 finish=_finish(self._finishes[i]),
-                problem_name=self.problem_names[i],
-                prompt=self.prompts[i],
+                problem=self.problems[i],
+                prompt=self._prompts[i],
             )
         except (ValueError, TypeError) as error:
             raise InputError(f"In response {i}, {gist(error)}.") from error
@@ -137,9 +151,19 @@ class Batch:
         return shapes.fitting(shapes.token_rows(values, name), name, self._ids)
 
 
-def problem_key(name: Any, prompt: GivenPrompt | None) -> str | None:
-    """Equal for the samples of one problem. None for a response that stands alone."""
-    return json_text(name) if name is not None else prompt.digest if prompt else None
+def _problems(names: list[Any], prompts: list[GivenPrompt | None], pad_id: int | None) -> list[GivenProblem]:
+    """Within a batch, one name is one problem, however many wordings it has."""
+    hashes: defaultdict[str, list[str]] = defaultdict(list)
+    for name, prompt in zip(names, prompts, strict=True):
+        # Ids whose padding is unknown may differ for one prompt.
+        if name is not None and prompt and (prompt.ids is None or pad_id is not None):
+            hashes[json_text(name)].append(prompt.digest)
+    return [
+        GivenProblem(None, prompt.digest if prompt else None)
+        if name is None
+        else GivenProblem(name, min(hashes[json_text(name)], default=None))
+        for name, prompt in zip(names, prompts, strict=True)
+    ]
 
 
 def _teachers(given: Any) -> dict[Pair, Any]:

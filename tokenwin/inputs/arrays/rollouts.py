@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from tokenwin.errors import InputError
-from tokenwin.inputs.arrays.batch import Batch, GivenPrompt, Response, problem_key
+from tokenwin.inputs.arrays.batch import Batch, GivenProblem, GivenPrompt, Response
 from tokenwin.inputs.foreign.importer import provenance_of
 from tokenwin.inputs.foreign.tokenise import with_texts
 from tokenwin.inputs.rows.asked import Asked, from_text
 from tokenwin.inputs.rows.messages import chat_in
-from tokenwin.run.records import PROBLEM_NAME, STUDENT_PAIR, Prompt, Rollout, Score, json_text
+from tokenwin.run.records import PROBLEM_NAME, PROMPT_HASH, STUDENT_PAIR, Prompt, Rollout, Score, json_text
 from tokenwin.run.run import Run
 from tokenwin.text.segments import RESPONSE, STOP, TOOL
 from tokenwin.text.tokenizer import TextTokenizer, copy_of
@@ -128,8 +128,6 @@ def rollouts_of(responses: Sequence[Response], settings: Settings, step: int | N
         asked = _asked(prompt, settings.tokenizer, f"The prompt of response {i}")
         if prompt and (prompt.ids is not None or asked.logged is not None):
             scores[0].prompts = [Prompt(ids=prompt.ids, text=asked.logged)]
-        name = response.problem_name
-        name = prompt.digest if name is None and prompt and not asked.messages else name
         segment = np.where(response.written, RESPONSE, TOOL)
         if response.finish == "stop":
             segment[-1:] = STOP
@@ -140,7 +138,7 @@ def rollouts_of(responses: Sequence[Response], settings: Settings, step: int | N
             sample=samples[problem],
             step=step,
             messages=json_text(asked.messages),
-            metadata="{}" if name is None else json_text({PROBLEM_NAME: name}),
+            metadata=json_text(_metadata(response.problem, asked)),
             reward=response.reward,
             finish=response.finish,
             origin="ids",
@@ -168,11 +166,20 @@ def _asked(prompt: GivenPrompt | None, tokenizer: TextTokenizer | None, where: s
     return Asked()
 
 
+def _metadata(problem: GivenProblem, asked: Asked) -> dict[str, Any]:
+    """What it takes, besides the messages, to know the problem in another file."""
+    if problem.name is not None:
+        fields = {PROBLEM_NAME: problem.name, PROMPT_HASH: problem.prompt_hash}
+    else:
+        fields = {} if asked.messages else {PROBLEM_NAME: problem.prompt_hash}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _problem_numbers(responses: Sequence[Response]) -> list[int]:
     """Row numbers stay as they are. Other names are numbered as they come."""
-    names = [response.problem_name for response in responses]
-    if all(type(name) is int and 0 <= name < 2**63 for name in names):
+    names = [response.problem.name for response in responses]
+    keys = [response.problem.key or i for i, response in enumerate(responses)]
+    if all(type(name) is int and 0 <= name < 2**63 for name in names) and len({*names}) == len({*keys}):
         return names
-    keys = (problem_key(response.problem_name, response.prompt) or i for i, response in enumerate(responses))
     numbers: dict[str | int, int] = {}
     return [numbers.setdefault(key, len(numbers)) for key in keys]
