@@ -73,3 +73,24 @@ def test_a_slow_change_is_a_breakdown_only_once_it_is_very_large():
     (episode,) = episodes_in(lengths(lambda step: 12 ** (np.maximum(step - 300, 0) / 700), 1000))
     assert episode.kind.name == "length_blew_up"
     assert abs(episode.onset.step - 300) <= 30
+
+
+def rare(curve, seed, chance, values, problems=1):
+    """Each problem has the second of two values with that chance, which may depend on the step."""
+    step = np.repeat(np.arange(100), problems)
+    top = np.where(np.random.default_rng(seed).random(len(step)) < chance(step), values[1], values[0])
+    return [Series(curve, STUDENT_PAIR, step, top, np.ones(len(step)))]
+
+
+@pytest.mark.parametrize("problems", [1, 2])
+@pytest.mark.parametrize(
+    ("curve", "chance", "values"), [("reward", 0.1, (1.0, 0.0)), ("repetition", 0.02, (0.0, 0.8))]
+)
+def test_a_rare_bad_rollout_among_very_few_is_no_breakdown(curve, chance, values, problems):
+    runs = (rare(curve, seed, lambda _: chance, values, problems) for seed in range(40))
+    assert sum(bool(episodes_in(run)) for run in runs) <= 2
+
+
+def test_two_problems_a_step_show_a_reward_that_falls_to_0():
+    (episode,) = episodes_in(rare("reward", 0, lambda step: np.where(step < 70, 0.1, 1), (1.0, 0.0), 2))
+    assert abs(episode.onset.step - 70) <= 3

@@ -28,6 +28,7 @@ _SHAPES = 2 * len(_WIDTHS) * len(_GAPS) + 1
 _LONGEST_GAP = 60  # training steps. A change that takes longer is a slow one
 _UNSEEN = 1.2  # over their number: what a few earlier steps may not have shown of a curve's ordinary range
 _CLEAR_TREND = 2.5  # standard errors
+_FEWEST_PROBLEMS = 4  # in the later window. Fewer are too far from normal, as when one rollout loops
 _MOST_EPISODES = 2  # of one kind, the latest
 
 
@@ -91,13 +92,19 @@ class Track:
             scale = np.maximum(value, 0) + FLOORS[series.curve]
         self.y: Floats = np.log(scale) if self.is_log else value / scale
         t, y = (self.step - self.step[0]).astype(np.float64), self.y - self.y[0]
-        columns = np.array([t, y, t * t, t * y, y * y, variance / scale**2, n - 1])
         self._jumps = (np.diff(y, prepend=0) ** 2).cumsum()
+        self._problems, self._least_within, freedom = np.append(0, n.cumsum()), 0.0, n - 1
+        if (
+            series.curve == "reward"
+        ):  # a few rewards are often all equal, so the whole run must show their noise
+            self._least_within, freedom = self._jumps[-1] / len(y) / 2, np.maximum(freedom, 1)
+        columns = np.array([t, y, t * t, t * y, y * y, variance / scale**2, freedom])
         self._sums = np.hstack([np.zeros((len(columns), 1)), columns.cumsum(1)])
 
     def window(self, start: Any, stop: Any, *, trend: Any = False) -> _Window:
         size = stop - start
         t, y, tt, ty, yy, within, freedom = (self._sums[:, stop] - self._sums[:, start]) / size
+        within = np.maximum(within, self._least_within)
         total, slope = np.maximum(yy - y * y, 0) * size / np.maximum(size - 1, 1), 0 * y
         if np.any(trend):
             fitted = (ty - t * y) / (tt - t * t)
@@ -151,6 +158,8 @@ class Track:
             near = rows[gap:][self.step[places[gap:]] - self.step[places[gap:] - gap] <= _LONGEST_GAP]
             for i, width in enumerate(_WIDTHS):
                 whole = near[near + width <= n]
+                held = self._problems[places[whole] + width] - self._problems[places[whole]]
+                whole = whole[held >= _FEWEST_PROBLEMS]
                 thirds = (0, 1, 2) if (gap, width) == (0, _SHOWN) else (0, 1)
                 pairs += [(third * n + whole - gap, i * n + whole) for third in thirds]
         at, to = map(np.concatenate, zip(*pairs, strict=True))
