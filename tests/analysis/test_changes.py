@@ -130,6 +130,18 @@ def test_compare_leads_with_the_breakdown_and_shows_five_stretches(long_run, tmp
     assert lengths == [(3, None), (12, False), (21, False), (30, True), (39, True)]
 
 
+def test_a_problem_that_two_steps_share_by_chance_does_not_decide_their_difference(tmp_path):
+    with tw.Logger(tmp_path, every=1, strict=True) as log:
+        for step, rewards in enumerate([[1] + [0] * 9, [0] + [1] * 9]):
+            problems, values = [0, *range(10 * step + 1, 10 * step + 10)], -np.ones((10, 1))
+            log.add(step, np.ones((10, 1), int), values, values, rewards=rewards, problems=problems)
+    with pytest.warns(tw.TokenwinWarning, match="tokenizer"):
+        run = tw.load(tmp_path)
+    with pytest.warns(tw.TokenwinWarning, match="few problems or none"):
+        row = tw.compare(run).query("metric == 'accuracy'").iloc[-1]
+    assert (row.difference, row.n_shared) == (pytest.approx(0.8), 0)
+
+
 def test_beside_another_run_a_long_one_stands_for_its_latest_steps(long_run):
     with pytest.warns(tw.TokenwinWarning) as warned:
         table = tw.compare({"a": long_run.where("step == 0"), "b": long_run})

@@ -210,10 +210,18 @@ def _matched(
     if not theirs.any() or (pair and not (base_pair and alike)):
         return None, 0
     shared = np.intersect1d(side.problems_of(pair, ours), base.problems_of(base_pair, theirs))
-    if not len(shared):  # another seed, so that the two are resampled independently
+    if not len(shared) or not _n_paired(side, base):  # another seed, to resample the two independently
         return (side.totals(pair, ours), base.totals(base_pair, theirs, seed=1)), 0
     ours, theirs = ours & np.isin(side.problems, shared), theirs & np.isin(base.problems, shared)
     return (side.totals(pair, ours), base.totals(base_pair, theirs)), len(shared)
+
+
+def _n_paired(side: _Side, base: _Side) -> int:
+    """Steps draw their problems from one data set. The few that two share by chance do not stand for them."""
+    ours, theirs = np.unique(side.problems), np.unique(base.problems)
+    n = len(np.intersect1d(ours, theirs))
+    are_steps = any(one.sums.run.contents.by_step for one in (side, base))
+    return 0 if are_steps and 2 * n < min(len(ours), len(theirs)) else n
 
 
 def _note_on(change: Estimate) -> str | None:
@@ -311,16 +319,17 @@ def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:
 def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
     """The steps of a training run seldom share problems, and there may be hundreds: one line says so."""
     apart, partly = [], {}
+    is_log = any(side.sums.run.contents.by_step for side in (base, *others))
     for side in others:
-        shared = len(np.intersect1d(base.problems, side.problems))
+        shared = _n_paired(side, base)
         if not shared:
             apart.append(side.name)
         elif {len(np.unique(s.problems)) for s in (base, side)} != {shared}:
             partly[side.name] = shared
     for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others, from {apart[0]} on,"]:
         yield (
-            f"{base.name} and {name} share no problem, so their differences are unpaired and may be the "
-            "problems'."
+            f"{base.name} and {name} share {'few problems or none' if is_log else 'no problem'}, so their "
+            "differences are unpaired and may be the problems'."
         )
     if len(partly) > _NAMED:
         yield (
