@@ -50,6 +50,10 @@ def write_inputs(tokenizer, text):
     run = tw.load(ROOT / "sample_data/360M.parquet").where("problem < 2")
     for name in ("step_100.parquet", "step_200.parquet"):
         run.save(name)
+    if "plot runs/a" in text:
+        with tw.Logger("runs/a", tokenizer=tokenizer, strict=True) as log:
+            for step in (0, 10):
+                log.add(step, [5, 6], [-1.0, -2.0], [-2.0, -1.0])
     code = "".join(code for _, code in blocks(text))
     if "run.parquet" in code and "tokenwin score" not in code:  # else the page makes its own
         run.save("run.parquet")

@@ -156,7 +156,7 @@ class Timeline:
                     self._problem_changed[entry.problem] = self._version
             for step, entries in groups.items():
                 self._add(step, entries)
-            self._latest = next(reversed(contents.by_step), NO_STEP)  # type: ignore[call-overload]
+            self._latest = max(contents.by_step, default=NO_STEP)
 
     def _add(self, step: int, entries: Sequence[Entry]) -> None:
         for entry in entries:
