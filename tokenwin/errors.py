@@ -1,16 +1,21 @@
 """What tokenwin raises and warns. Every message says what is wrong, where, and what to do."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
 from tokenwin.flags import for_caller
+
+_DATABASE_ADDRESS = re.compile(r"(mongodb(?:\+srv)?:/+)(\S+)", re.I)
+_LOGIN = re.compile(r"^(?![^@]*[?&]filter=).*@")
+_SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&]*", re.I)
 
 
 class TokenwinError(Exception):
     """The work failed: a server, a model or the disk let it down."""
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(for_caller(message))
+        super().__init__(for_caller(without_secrets(message)))
 
 
 class Cancelled(TokenwinError):
@@ -44,7 +49,16 @@ class Failure:
 
 def warn(message: str) -> None:
     """Every time, as a notebook's cell may run again, and with no line of our source."""
-    warnings.warn_explicit(for_caller(message), TokenwinWarning, "tokenwin", 0, module="tokenwin")
+    warnings.warn_explicit(
+        for_caller(without_secrets(message)), TokenwinWarning, "tokenwin", 0, module="tokenwin"
+    )
+
+
+def without_secrets(message: str) -> str:
+    """For a database's address that was given where something else belongs, and so is quoted as it came."""
+    return _DATABASE_ADDRESS.sub(
+        lambda found: found[1] + _SECRET_OPTION.sub(r"\1***", _LOGIN.sub("", found[2])), message
+    )
 
 
 def missing_extra(what: str, extra: str) -> InputError:

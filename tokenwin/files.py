@@ -33,8 +33,20 @@ class CutShort(InputError):
     """A gzip stream ends early. Every whole line before the cut has been given."""
 
 
+def is_database_address(path: PathLike) -> bool:
+    """Also once a `Path` has dropped one of its slashes."""
+    return re.match(r"\s*mongodb(\+srv)?:/", str(path), re.I) is not None
+
+
+def refuse_database_address(path: PathLike) -> None:
+    """Or its password would become the name of a folder."""
+    if is_database_address(path):
+        raise InputError("A MongoDB address can only name rollouts to read. Name a file here.")
+
+
 def expanded(path: PathLike) -> Path:
     """`Path`'s own `expanduser`, `exists` and `is_dir` raise on odd names. Those of `os.path` do not."""
+    refuse_database_address(path)
     return Path(os.path.expanduser(path))
 
 

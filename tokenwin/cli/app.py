@@ -19,13 +19,22 @@ from tokenwin.cli.plot import plot
 from tokenwin.cli.report import compare, report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
-from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
+from tokenwin.errors import InputError, TokenwinError, TokenwinWarning, without_secrets
 from tokenwin.flags import in_shell
 from tokenwin.text.literal import literal
 from tokenwin.version import __version__
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A complaint quotes the word that is wrong, which may be an address with its password."""
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "message"):
+                error.message = without_secrets(error.message)
+            raise
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Under their headings, which typer's plain help would drop."""
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -57,6 +57,11 @@ def branch(
     from tokenwin.scoring.runner import Runner
     from tokenwin.views.branch_text import print_branches
 
+    if files.is_database_address(run_file):
+        raise InputError(
+            "A database holds no scores to branch from, and is never written to. Make a run first: "
+            "tokenwin score --rollouts ADDRESS --student MODEL --teacher MODEL"
+        )
     request, path = Request(rollout, position, samples, budget), files.expanded(output or run_file)
     given = {"student": student, "teachers": teacher, "seed": seed, "reward": reward, "tokenizer": tokenizer}
     options = Options.of(given | {"config": config})

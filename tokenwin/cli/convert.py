@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenwin.cli.options import READABLE, ResponseKey, Tokenizer
+from tokenwin.cli.options import READABLE, ResponseKey, Tokenizer, source_of
 from tokenwin.errors import InputError, count
 from tokenwin.files import expanded, locked
 from tokenwin.text.literal import literal
@@ -25,7 +25,7 @@ class Layout(str, Enum):
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="IN", help=READABLE, show_default=False)],
+    rollouts: Annotated[str, typer.Argument(metavar="IN", help=READABLE, show_default=False)],
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
     ],
@@ -42,8 +42,8 @@ def convert(
     from tokenwin.inputs.foreign import eval_export
     from tokenwin.inputs.load import load
 
-    source, target = expanded(source), expanded(target)
-    if os.path.realpath(source) == os.path.realpath(target):
+    source, target = source_of(rollouts), expanded(target)
+    if isinstance(source, Path) and os.path.realpath(source) == os.path.realpath(target):
         raise InputError(f"{target} is the input too. Choose another name for the output.")
     (eval_export.check_output if to == Layout.EVAL_JSONL else _check_run_output)(target)
     with locked(target):

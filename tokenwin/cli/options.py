@@ -1,9 +1,12 @@
 """What several commands take alike."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenwin.files import expanded
+from tokenwin.inputs.mongo.address import Address, address_in
 from tokenwin.run.loss import PRESETS, loss_named
 from tokenwin.scoring.options import DEFAULT_RUN as DEFAULT_RUN
 from tokenwin.scoring.options import READABLE as READABLE
@@ -70,6 +73,14 @@ Minus = Annotated[
 UseSample = Annotated[
     bool, typer.Option("--sample", help="Use the real run that comes with tokenwin.", show_default=False)
 ]
+
+
+Source = Path | Address
+
+
+def source_of(argument: str | None) -> Source:
+    """A command takes its RUN as text, since a `Path` would drop a slash from a database's address."""
+    return address_in(argument) or expanded(argument or DEFAULT_RUN)
 
 
 def viewed(run: "Run", *, right_above: float | None, minus: str | None, loss: str | None) -> "Run":

@@ -19,9 +19,11 @@ from tokenwin.cli.options import (
     Minus,
     ResponseKey,
     RightAbove,
+    Source,
     Tie,
     Tokenizer,
     UseSample,
+    source_of,
     viewed,
 )
 from tokenwin.errors import InputError, TokenwinError, count, warn
@@ -46,10 +48,10 @@ def _option(help: str, *names: str, **more: Any) -> Any:
 
 def plot(
     run_file: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False),
     ] = None,
-    input: Annotated[Path | None, _option("The same as RUN.")] = None,
+    input: Annotated[str | None, _option("The same as RUN.", metavar="RUN")] = None,
     use_sample: UseSample = False,
     output: Annotated[
         Path | None, _option(f"The page, or a .png, .svg or .pdf of the heatmap. Default: {DEFAULT_PAGE}.")
@@ -123,7 +125,9 @@ def plot(
                 f"--follow serves a run as it grows, and does not go with {flag}. Leave one out."
             )
     serving = follow or is_live or (port is not None if serve is None else serve)
-    source = expanded(run_file or input or DEFAULT_RUN)
+    source = source_of(run_file or input)
+    if follow and not isinstance(source, Path):
+        raise InputError("--follow watches files, not a database. Leave it out to read what is there now.")
     is_named = run_file or input or use_sample
     if not (is_named or follow or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
         raise InputError(
@@ -141,7 +145,7 @@ def plot(
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(Server(port or 0)) if serving else None
         follower, notes = None, []
-        if follow:
+        if follow and isinstance(source, Path):
             follower = Follower(source, tokenizer, Keys(response=response_key), shown)
             whole = run = _first_run(follower)
         else:
@@ -200,12 +204,12 @@ def _first_run(follower: "Follower") -> "Run":
 
 
 @contextlib.contextmanager
-def _live(run: "Run", session: "Session", whole: "Run", source: Path | None) -> Iterator["Live"]:
+def _live(run: "Run", session: "Session", whole: "Run", source: Source | None) -> Iterator["Live"]:
     """`run` is the view of `whole` that the page shows. No `source` stands for the bundled sample."""
     from tokenwin.views.additions import add_to_file
     from tokenwin.views.live import Live
 
-    path = source if source and _can_add_to(source) else _copy_of(source)
+    path = source if isinstance(source, Path) and _can_add_to(source) else _copy_of(source)
 
     def save(worked: Sequence["Rollout"]) -> str:
         add_to_file(path, worked, whole.contents)
@@ -238,9 +242,9 @@ def _can_add_to(path: Path) -> bool:
         return False
 
 
-def _copy_of(source: Path | None) -> Path:
+def _copy_of(source: Source | None) -> Path:
     """A free name in the current folder."""
-    stem = source.resolve().stem if source else "sample"
+    stem = source.resolve().stem if isinstance(source, Path) else source.database if source else "sample"
     names = (f"{stem}-live{f'-{n}' if n > 1 else ''}.parquet" for n in itertools.count(1))
     return next(Path(name) for name in names if not os.path.lexists(name))
 

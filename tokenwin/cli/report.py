@@ -15,9 +15,11 @@ from tokenwin.cli.options import (
     Minus,
     ResponseKey,
     RightAbove,
+    Source,
     Tie,
     Tokenizer,
     UseSample,
+    source_of,
     viewed,
 )
 from tokenwin.errors import InputError, warn
@@ -36,7 +38,7 @@ Misaligned = Annotated[
 
 def report(
     run_files: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             metavar="RUN",
             help=f"{READABLE} Each gets a report. Default: {DEFAULT_RUN}.",
@@ -61,7 +63,7 @@ def report(
     from tokenwin.run.run import Run
 
     _refuse_both(run_files, sample)
-    paths = [sample_file("run")] if sample else run_files or [DEFAULT_RUN]
+    paths: list[Source] = [sample_file("run")] if sample else list(map(source_of, run_files or [""]))
     output = _checked(output, paths)
     page = output if output and output.suffix.lower() != ".json" else None
     if page and len(paths) > 1:
@@ -94,7 +96,7 @@ def report(
 
 def compare(
     run_files: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             metavar="RUN",
             help="Two or more, or one folder, of runs or of a trainer's steps.",
@@ -124,12 +126,15 @@ def compare(
     from tokenwin.run.run import Run
 
     _refuse_both(run_files, sample)
-    run_files = [sample_file("run"), sample_file("360M")] if sample else run_files or []
-    output, keys = _checked(output, run_files), Keys(response=response_key)
-    if len(run_files) == 1 and os.path.isdir(folder := expanded(run_files[0])):
+    sources = list(map(source_of, run_files or []))
+    if sample:
+        sources = [sample_file("run"), sample_file("360M")]
+    output, keys = _checked(output, sources), Keys(response=response_key)
+    found: list[tuple[Source, Run]]
+    if len(sources) == 1 and isinstance(folder := sources[0], Path) and os.path.isdir(folder):
         found = list(load_each(folder, tokenizer, keys).items())
     else:
-        found = [(path, read_run(path, tokenizer, keys)) for path in run_files]
+        found = [(path, read_run(path, tokenizer, keys)) for path in sources]
     names = ["135M", "360M"] if sample else _names([path for path, _ in found])
     runs = {}
     for name, (_, run) in zip(names, found, strict=True):
@@ -166,15 +171,15 @@ def compare(
     _say_written(output)
 
 
-def _refuse_both(run_files: list[Path] | None, sample: bool) -> None:
+def _refuse_both(run_files: list[str] | None, sample: bool) -> None:
     if sample and run_files:
         raise InputError("Give a run or --sample, not both.")
 
 
-def _names(paths: list[Path]) -> list[str]:
+def _names(paths: list[Source]) -> list[str]:
     """The shortest that tell the files apart."""
     for names in (
-        [(path.name if os.path.isdir(path) else path.stem) or str(path) for path in paths],
+        [(p.stem if isinstance(p, Path) and not os.path.isdir(p) else p.name) or str(p) for p in paths],
         [str(path) for path in paths],
     ):
         if len(set(names)) == len(names):
@@ -182,12 +187,12 @@ def _names(paths: list[Path]) -> list[str]:
     return [f"{path} ({i + 1})" for i, path in enumerate(paths)]
 
 
-def _checked(output: Path | None, inputs: list[Path]) -> Path | None:
+def _checked(output: Path | None, inputs: list[Source]) -> Path | None:
     if output is None:
         return None
     if output.suffix.lower() not in (".html", ".htm", ".json"):
         raise InputError(f"The output {output} must end in .html or .json.")
-    if os.path.realpath(expanded(output)) in {os.path.realpath(expanded(path)) for path in inputs}:
+    if os.path.realpath(expanded(output)) in {os.path.realpath(p) for p in inputs if isinstance(p, Path)}:
         raise InputError(f"{output} is an input too. Choose another name for the output.")
     check_writable(expanded(output))
     return expanded(output)

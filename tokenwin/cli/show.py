@@ -1,6 +1,5 @@
 """`tokenwin show`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +15,7 @@ from tokenwin.cli.options import (
     Tie,
     Tokenizer,
     UseSample,
+    source_of,
     viewed,
 )
 from tokenwin.errors import InputError
@@ -23,7 +23,7 @@ from tokenwin.errors import InputError
 
 def show(
     run_file: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False),
     ] = None,
     use_sample: UseSample = False,
@@ -49,7 +49,7 @@ def show(
     check_tie(tie)
     if run_file and use_sample:
         raise InputError("Name the run once: as an argument, or with --sample.")
-    run = sample() if use_sample else load(run_file or DEFAULT_RUN, tokenizer, response_key=response_key)
+    run = sample() if use_sample else load(source_of(run_file), tokenizer, response_key=response_key)
     run = viewed(run, right_above=right_above, minus=minus, loss=loss)
     record = (run.contents.index[0] if rollout is None else run.contents.entry(rollout)).read(Detail.LOGPROBS)
     pair = run.contents.matching(teacher, context)[0] if run.contents.pairs or teacher or context else None

@@ -12,6 +12,8 @@ from tokenwin.inputs import step_folders
 from tokenwin.inputs.foreign import eval_jsonl, formats, steps
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import lacks_tokens, with_tokens
+from tokenwin.inputs.mongo import rollouts as mongo
+from tokenwin.inputs.mongo.address import Address, address_in
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run import shards, store
 from tokenwin.run.contents import no_teacher
@@ -23,7 +25,7 @@ from tokenwin.run.step_files import SUPERSEDED
 TRAINERS_FOLDERS = ("rollout_data", "completions")  # in slime's --dump-details, and TRL's output_dir
 _TABLE, _USUAL = "The table", Keys()
 
-Rollouts = files.PathLike | Iterable[Any]  # a file or a folder; or a DataFrame or a list of rows
+Rollouts = files.PathLike | Address | Iterable[Any]  # where they are; or a DataFrame or a list of rows
 
 
 def load(path: Rollouts, tokenizer: files.PathLike | None = None, *, response_key: str | None = None) -> Run:
@@ -31,20 +33,25 @@ def load(path: Rollouts, tokenizer: files.PathLike | None = None, *, response_ke
 
     Those may be an eval JSONL, a log of slime, verl, TRL, lm-eval or Qwen2.5-Math, chats, rows of prompt and
     response, or a folder with such a file for each step, as a `Logger` writes. Rows may also be a DataFrame
-    or a list of dicts.
+    or a list of dicts. A `mongodb://` address names AgentCPM's database, or a collection of such rows.
 
     `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
     does not hold its tokens' text needs it. `response_key` names the column of responses.
     """
+    path = address_in(path) or path
     run = read_run(path, tokenizer, Keys(response=response_key))
     name = files.expanded(path) if isinstance(path, str | os.PathLike) else None
-    for advice in _advice(run, name or "RUN"):
-        warn(f"{name or _TABLE}: {advice}")
+    # An address is shown without its password, so a command that held it would not work.
+    title, argument = (path, "ADDRESS") if isinstance(path, Address) else (name or _TABLE, name or "RUN")
+    for advice in _advice(run, argument):
+        warn(f"{title}: {advice}")
     return run
 
 
 def read_run(path: Rollouts, tokenizer: files.PathLike | None = None, keys: Keys = _USUAL) -> Run:
     """`load` without its advice on what to do next, for a caller that is about to do it."""
+    if address := address_in(path):
+        return Run(_tokenised(mongo.read(address, tokenizer, keys), tokenizer))
     if not isinstance(path, str | os.PathLike):
         if isinstance(path, Mapping | bytes) or not isinstance(path, Iterable):
             raise InputError(

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.files import refuse_database_address
+from tokenwin.inputs.mongo.address import address_in
 from tokenwin.text.plain_hint import PlainHint
 
 THINKING = ("on", "off", "auto")
@@ -102,10 +104,13 @@ def _models(flag: str, value: Any) -> Any:
 def _rollouts(flag: str, value: Any) -> Any:
     from tokenwin.run.run import Run  # late, as `--help` needs no numpy
 
+    if address := address_in(value):
+        return address
     return _reusable(_require(flag, value, isinstance(value, (*_PATH, Run, Iterable)), "a file or a table"))
 
 
 def _output(value: Any) -> Any:
+    refuse_database_address(value)
     path = os.path.expanduser(value)
     if path.startswith("~") and os.sep in path:
         raise InputError(f"The output {path} is in the home of no known user. Check its path.")
@@ -143,7 +148,7 @@ FUNCTION = instance((str, Callable), "module:function")
 SEVERAL = instance(_NAMES, "a name or a list", list[str], _several)
 DATASET = instance(_NAMES, "a name or a list", list[str], _reusable)
 MODELS = Rule(list[str], _models)
-ROLLOUTS = Rule(Path, _rollouts)
+ROLLOUTS = Rule(str, _rollouts)
 SHARD = Rule(str, _shard)
 THINKING_MODE = Rule(str, thinking_mode)
 TEMPLATE_KWARGS = Rule(str, _template_kwargs)

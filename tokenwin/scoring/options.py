@@ -33,7 +33,7 @@ Reward = str | Callable[[str, Problem], float | tuple[float | None, str | None] 
 DEFAULT_RUN = Path("run.parquet")
 READABLE = (
     "A run, a folder of shards or steps, or another tool's rollouts: slime, verl, TRL, Qwen2.5-Math, "
-    "eval JSONL, chats, or rows of prompt and response."
+    "eval JSONL, chats, or rows of prompt and response. Or a mongodb:// address."
 )
 
 _MODELS, _PROBLEMS, _SAMPLING, _PROMPTS, _OUTPUT, _SERVERS = Panel
@@ -70,7 +70,7 @@ class Options:
         "Repeat it for several. With --rollouts, it supplies their prompts.",
         "PATH", default="the bundled problems"))
     rollouts: Rollouts | Run | None = _option(None, rules.ROLLOUTS, Flag(
-        _PROBLEMS, f"Score these rollouts, keeping their scores, and sample none. {READABLE}"))
+        _PROBLEMS, f"Score these rollouts, keeping their scores, and sample none. {READABLE}", "PATH"))
     output: PathLike | None = _option(None, rules.OUTPUT, Flag(
         _OUTPUT, "A .parquet or .jsonl file. The same settings fill its gaps.",
         default=str(DEFAULT_RUN), after="config"))

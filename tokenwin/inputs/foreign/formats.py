@@ -97,16 +97,16 @@ def recognise(path: Path, keys: Keys) -> Log:
         raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
     if placed and isinstance(placed[1], dict) and {"rollout", "problem", "segment"} <= placed[1].keys():
         return Log(path, RUN)
-    return _of_rows(str(path), path, placed, columns, lambda: lazy_rows(path, columns.header))
+    return of_rows(str(path), path, placed, columns, lambda: lazy_rows(path, columns.header))
 
 
 def recognise_table(table: Any, title: str, keys: Keys) -> Log:
     held = InMemory(table, title)
     first = next(held.rows(), None)
-    return _of_rows(title, None, first() if first else None, Columns(keys, of_log=True), held.rows)
+    return of_rows(title, None, first() if first else None, Columns(keys, of_log=True), held.rows)
 
 
-def _of_rows(
+def of_rows(
     title: str,
     path: Path | None,
     first: tuple[str, Any] | None,

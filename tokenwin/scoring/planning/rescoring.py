@@ -9,6 +9,7 @@ from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, warn
 from tokenwin.inputs.foreign.tokenise import lacks_tokens
 from tokenwin.inputs.load import read_run
+from tokenwin.inputs.mongo.address import Address
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.run.provenance import ScorerSettings
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
@@ -59,6 +60,8 @@ def read_given(options: Options) -> Run:
 
 
 def name_of(rollouts: Any) -> str | None:
+    if isinstance(rollouts, Address):
+        return rollouts.name
     return files.expanded(rollouts).name if isinstance(rollouts, str | os.PathLike) else None
 
 

@@ -1,0 +1,1 @@
+"""Rollouts in MongoDB: AgentCPM's collections, or any collection of chats."""
