@@ -58,5 +58,6 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems
+	$(BIN)/python -m benchmarks.mongodb
 	$(BIN)/python -m benchmarks.logger
 	$(BIN)/python -m benchmarks.training

@@ -1,4 +1,4 @@
-"""2,000 synthetic trajectories in AgentCPM's layout, read from a real mongod: `python -m benchmarks.mongodb`."""
+"""2,000 synthetic AgentCPM trajectories, read from a real mongod: `python -m benchmarks.mongodb`."""
 
 import random
 import sys
@@ -43,7 +43,7 @@ def fill(address: str) -> None:
         documents.move_to(client.get_default_database())
 
 
-def scan(address: str) -> None:
+def scan(address: str, fields: list[str] | None = None) -> None:
     """It is told which calls end a chat, as no reader is, and keeps nothing."""
     started = time.perf_counter()
     with pymongo.MongoClient(address) as client:
@@ -51,9 +51,14 @@ def scan(address: str) -> None:
         for n, record in enumerate(database.Record.find().sort("_id")):
             needed += [record["traj"][i].id for i in ((CALLS // 2 - 1, -1) if n % 10 == 1 else (-1,))]
         assert sum(1 for _ in database.Task.find()) == TRAJECTORIES // SAMPLES
-        found = database.DispatchedSamplingTask.find({"_id": {"$in": needed}})
+        found = database.DispatchedSamplingTask.find({"_id": {"$in": needed}}, fields)
         assert sum(1 for _ in found) == TRAJECTORIES * 11 // 10
     print(time.perf_counter() - started)
+
+
+def lean_scan(address: str) -> None:
+    """Without the sampler's log-probs, which are most of the work of decoding a call."""
+    scan(address, ["request", "response.choices.message"])
 
 
 def load(address: str) -> None:
@@ -78,15 +83,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, running_mongod(program, Path(scratch), cache_gb=2) as port:
         address = f"mongodb://127.0.0.1:{port}/synthetic"
         cost_of(*_HERE, "fill", address)
-        rounds = [(timed("scan", address), timed("load", address)) for _ in range(REPEATS)]
-    bare, ours = map(typical, zip(*rounds, strict=True))
+        rounds = [[timed(job, address) for job in ("scan", "lean_scan", "load")] for _ in range(REPEATS)]
+    bare, lean, ours = map(typical, zip(*rounds, strict=True))
     results = Results()
     results.ratio("`tw.load`, to a bare scan of the documents needed", ours.seconds, bare.seconds, 2)
     results.amount("its memory", ours.megabytes, 1000, "MB")
+    print(f"\nTo a scan that skips the log-probs: {ours.seconds / lean.seconds:.2f} x ({lean.seconds:.3g} s)")
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        {"fill": fill, "scan": scan, "load": load}[sys.argv[1]](sys.argv[2])
+        {"fill": fill, "scan": scan, "lean_scan": lean_scan, "load": load}[sys.argv[1]](sys.argv[2])
     else:
         main()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tokenwin.flags import for_caller
 
 _DATABASE_ADDRESS = re.compile(r"(mongodb(?:\+srv)?:/+)(\S+)", re.I)
-_LOGIN = re.compile(r"^(?![^@]*[?&]filter=).*@")
+_LOGIN = re.compile(r"^(?!USER:PASSWORD@|[^@]*[?&]filter=).*@")
 _SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&]*", re.I)
 
 

@@ -27,6 +27,7 @@ from tokenwin.views.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
 NOT_RUN = ("pip install", "make", "scripts/serve.sh", "scripts/sweep.sh", "sbatch scripts/shards.sbatch")
+RUN_LIVE = ("docs/mongodb.md",)  # by tests/live/test_mongodb.py, as it needs a real mongod
 PROBLEMS = [
     {"problem": f"6*{n}?", "answer": str(6 * n), "solution": f"It is {6 * n}.", "hint": "Add."}
     for n in (7, 8)
@@ -164,7 +165,7 @@ def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page))])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page)) and page not in RUN_LIVE])
 def test_the_examples_work(reader, page):
     reader.follow(read(page))
 

@@ -1,4 +1,4 @@
-"""Synthetic documents in AgentCPM's layout, written as its sampler writes them: a whole history in each call."""
+"""Synthetic documents in AgentCPM's layout, as its sampler writes them: a whole history in each call."""
 
 import json
 from collections import Counter

@@ -10,7 +10,7 @@ import warnings
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from tokenwin.cli.branch import branch
 from tokenwin.cli.convert import convert
@@ -25,16 +25,18 @@ from tokenwin.text.literal import literal
 from tokenwin.version import __version__
 
 
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """A complaint quotes the word that is wrong, which may be an address with its password."""
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """The parser's complaint quotes the word that is wrong, which may be an address with its password."""
         try:
-            return super().parse_args(ctx, args)
+            return super().invoke(ctx)
         except Exception as error:
-            if hasattr(error, "message"):
+            if hasattr(error, "message") and hasattr(error, "format_message"):
                 error.message = without_secrets(error.message)
             raise
 
+
+class _Command(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Under their headings, which typer's plain help would drop."""
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -48,6 +50,7 @@ class _Command(TyperCommand):
 
 
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     rich_markup_mode=None,  # drawing the help with rich doubles its time
     pretty_exceptions_enable=False,  # they print local variables, and one of those may be a key

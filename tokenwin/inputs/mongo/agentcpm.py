@@ -1,4 +1,4 @@
-"""AgentCPM's trajectories: a `Record` links to its `Task`, and to a `DispatchedSamplingTask` for each call."""
+"""AgentCPM's trajectories: a `Record` links to its `Task`, and a `DispatchedSamplingTask` for each call."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -113,12 +113,7 @@ def _next_batch(records: Iterator[Document], collections: Collections, address: 
 
 
 def _add(fetched: _Fetched, where: str, importer: Importer) -> None:
-    record, task, trajectory, chats = (
-        fetched.record,
-        fetched.task,
-        fetched.trajectory,
-        fetched.trajectory.chats,
-    )
+    record, task, chats = fetched.record, fetched.task, fetched.trajectory.chats
     final = (record.get("meta_infos") or {}).get("final_answer")
     for what in _cautions(fetched, final):
         importer.notes.add(what, where)

@@ -51,10 +51,10 @@ def _collection(database: "Database", address: Address) -> str | None:
     is_agentcpms = named in (None, agentcpm.RECORDS) and {agentcpm.RECORDS, agentcpm.CALLS} <= kinds.keys()
     if not is_agentcpms and named not in kinds:
         usable = sorted(name for name in kinds if name != KEYS_COLLECTION and not name.startswith("system."))
-        lack = f"no collection {named!r}" if named else f"not AgentCPM's {' and '.join(_AGENTCPMS[:2])}"
+        lack = f"no collection {named!r}" if named else f"no AgentCPM run ({' and '.join(_AGENTCPMS[:2])})"
         raise InputError(
-            f"{address.server}/{address.database} has {lack}. It has: {', '.join(usable) or 'no other':.500}. "
-            "Name one in the address, with ?collection=NAME."
+            f"{address.server}/{address.database} has {lack}. "
+            f"It has: {', '.join(usable) or 'no other':.500}. Name one in the address, with ?collection=NAME."
         )
     for name in _AGENTCPMS if is_agentcpms else (named,):
         if kinds.get(name or "") == "view":
