@@ -92,7 +92,8 @@ class Commands(pymongo.monitoring.CommandListener):
         self.sent, self.replies = [], []
 
     def started(self, event):
-        self.sent.append(event.command_name)
+        if not event.command_name.startswith("sasl"):  # logging in
+            self.sent.append(event.command_name)
 
     def succeeded(self, event):
         self.replies.append(event.reply)
