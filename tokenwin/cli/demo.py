@@ -28,4 +28,4 @@ def demo(
             "overwrite": overwrite,
         }
     )
-    plot(output)
+    plot(str(output))
