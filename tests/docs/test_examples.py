@@ -27,6 +27,7 @@ from tokenwin.views.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
 NOT_RUN = ("pip install", "make", "scripts/serve.sh", "scripts/sweep.sh", "sbatch scripts/shards.sbatch")
+RUN_LIVE = ("docs/mongodb.md",)  # by tests/live/test_mongodb.py, as it needs a real mongod
 PROBLEMS = [
     {"problem": f"6*{n}?", "answer": str(6 * n), "solution": f"It is {6 * n}.", "hint": "Add."}
     for n in (7, 8)
@@ -50,6 +51,10 @@ def write_inputs(tokenizer, text):
     run = tw.load(ROOT / "sample_data/360M.parquet").where("problem < 2")
     for name in ("step_100.parquet", "step_200.parquet"):
         run.save(name)
+    if "plot runs/a" in text:
+        with tw.Logger("runs/a", tokenizer=tokenizer, strict=True) as log:
+            for step in (0, 10):
+                log.add(step, [5, 6], [-1.0, -2.0], [-2.0, -1.0])
     code = "".join(code for _, code in blocks(text))
     if "run.parquet" in code and "tokenwin score" not in code:  # else the page makes its own
         run.save("run.parquet")
@@ -167,7 +172,7 @@ def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page))])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page)) and page not in RUN_LIVE])
 def test_the_examples_work(reader, page):
     reader.follow(read(page))
 
