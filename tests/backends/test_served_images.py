@@ -10,7 +10,6 @@ import pytest
 from aiohttp import web
 
 from tests.backends.client import call, describe, generate, scored
-from tests.fakes.recorded import recorded, send
 from tests.fakes.sglang import FakeSGLang
 from tests.fakes.vision import picture, token_id, write_qwen_vl
 from tests.fakes.vllm import FakeVLLM
