@@ -16,6 +16,7 @@ from tokenwin.backends.loading import load
 from tokenwin.backends.protocol import ModelInput, RequestFailed, SampleRequest, ScoreRequest
 from tokenwin.backends.rope import rope_of
 from tokenwin.backends.vision import Expanded, Processor, image_inputs, pixel_bytes, position_offsets
+from tokenwin.errors import InputError
 
 _MAX_ROWS = 64
 _CPU_CACHE_BYTES = 4 << 30
@@ -81,6 +82,10 @@ class _States:
 class Engine:
     """Runs on a GPU in the model's own precision if there is one, else on the CPU in fp32."""
 
+    _model: Any
+    _head: Any
+    _is_multimodal: bool
+
     def __init__(
         self, name: str, *, trust_remote_code: bool, commit: str | None = None, adapter: Adapter | None = None
     ) -> None:
@@ -117,6 +122,8 @@ class Engine:
         if not self._is_multimodal:  # so far only its language model was loaded
             self._model = self._head = None
             self._use(self._load(for_images=True))
+            if not self._is_multimodal:
+                raise InputError("transformers cannot show this model images. Give the URL of its server.")
         return self._processor.expand(prompt, self._model)
 
     def rows_to_score(self, waiting: Sequence[ScoreRequest]) -> int:
@@ -152,8 +159,8 @@ class Engine:
             yield from self._sample_together([r for r in rows if self._rope.band(r.length) == band], band)
 
     def _use(self, model: Any) -> None:
-        self._model: Any = model.to(self._device).eval()
-        self._head: Any = model.get_output_embeddings()
+        self._model = model.to(self._device).eval()
+        self._head = model.get_output_embeddings()
         self._takes = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), "past_key_values")
         self._is_multimodal = model.config.get_text_config() is not model.config

@@ -141,7 +141,9 @@ class ServerImages:
 
     def _from_config(self) -> Placeholders | None:
         config = next(filter(None, map(_config_at_hand, self._names)), None)
-        return Placeholders.of(config) if config else None
+        found = Placeholders.of(config or {})
+        # Some configs, such as InternVL's, have a vision model and do not name its token.
+        return found if config and (found.image is not None or "vision_config" not in config) else None
 
     async def _find(self) -> Placeholders:
         """By now the config may have been fetched, with the tokenizer."""

@@ -147,7 +147,7 @@ def _load(name: str, **options: Any) -> Any:
         raise missing_extra(f"Showing images to {name}", "vision")
     try:
         try:
-            return transformers.AutoProcessor.from_pretrained(name, **options)  # type: ignore[no-untyped-call]
+            return transformers.AutoProcessor.from_pretrained(name, **options)
         except ImportError:
             return _without_video(name, options).from_pretrained(name, **options)
     except (OSError, ValueError, ImportError, KeyError) as error:
