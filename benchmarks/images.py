@@ -3,6 +3,7 @@
 The images are SYNTHETIC noise, which PNG cannot compress, and the server is the tests' fake SGLang.
 """
 
+import base64
 import io
 import sys
 import tempfile
@@ -36,11 +37,25 @@ def write(folder: Path, n_problems: int) -> None:
 def serve(folder: Path) -> None:
     import threading
 
+    import msgspec
+    from aiohttp import web
+
     from tests.fakes.sglang import FakeSGLang
     from tests.fakes.tiny import EOS, encode
+    from tests.fakes.vision import picture
+
+    small = f"data:image/png;base64,{base64.b64encode(picture().png()).decode()}"
+
+    class Glancing(FakeSGLang):
+        """It receives each image whole, and then answers as for a small one, to spare the CPU."""
+
+        async def _generate(self, request: web.Request) -> web.Response:
+            body = msgspec.json.decode(await request.content.read())
+            body["image_data"] = [small for _ in body.get("image_data", ())]
+            return web.json_response(self._answer(body))
 
     script = encode(folder / "model", "The answer" + EOS)
-    with FakeSGLang(folder / "model", script=script, tamper=lambda *_: server.requests.clear()) as server:
+    with Glancing(folder / "model", script=script) as server:
         print(server.url, flush=True)
         threading.Event().wait()
 

@@ -1,5 +1,6 @@
 """Problems with images through `score`, `probe` and `branch`, on fake servers that see pixels."""
 
+import asyncio
 import io
 import json
 import subprocess
@@ -236,6 +237,23 @@ def test_each_image_is_encoded_once(score, monkeypatch):
         n_samples_per_prompt=3,
     )
     assert sorted(encoded) == [(29, 57), (57, 57), (57, 57), (57, 57)]
+
+
+def test_large_images_arrive_whole_and_do_not_limit_the_requests_in_flight(score, student, no_probes):
+    """Only 16 are uploaded at a time, in pieces. Here no sample is answered until 20 are waiting."""
+    all_there = asyncio.Event()
+
+    async def held(request, reply):
+        if request["sampling_params"]["max_new_tokens"]:
+            if len(student.sampling_requests) == 20:
+                all_there.set()
+            await asyncio.wait_for(all_there.wait(), 60)
+
+    student.tamper = held
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (280, 280, 3), np.uint8))
+    run = score(dataset=[problem(noise)], n_samples_per_prompt=20, teachers=[], contexts=[])
+    assert len(records(run)) == 20
+    assert all(Image.open(io.BytesIO(png)).tobytes() == noise.tobytes() for (png,) in sent(student.requests))
 
 
 def test_the_dry_run_shows_and_counts_images(score, student, capsys):

@@ -1,9 +1,12 @@
 """A request's body as JSON. Its ids, of which there may be millions, never become Python objects."""
 
+import asyncio
 import base64
+import math
 from functools import cache
 from typing import Any
 
+import aiohttp
 import msgspec
 import numpy as np
 
@@ -13,6 +16,9 @@ from tokenwin.text.pictures import Picture
 
 _MOST_BITS = 20  # more than any vocabulary needs
 _OPEN, _CLOSE = np.frombuffer(b"       [      ],", np.uint64)
+_JSON, _URL = "application/json", b'"data:image/png;base64,%b"'
+_GAP = b"\0"  # which JSON never holds
+_PIECE_BYTES = 256 << 10
 _URLS: Recent[bytes] = Recent(256 << 20, len)  # for all servers, which are sent the same images
 
 
@@ -22,15 +28,55 @@ class DataUrl:
     def __init__(self, picture: Picture) -> None:
         self._picture = picture
 
-    def as_json(self) -> msgspec.Raw:
-        def made() -> bytes:
-            return b'"data:image/png;base64,%b"' % base64.b64encode(self._picture.png())
+    def __len__(self) -> int:
+        return len(_URL % b"") + 4 * math.ceil(len(self._picture.png()) / 3)
 
-        return msgspec.Raw(_URLS.get(self._picture.digest, made))
+    def as_json(self) -> bytes:
+        return _URLS.get(self._picture.digest, lambda: _URL % base64.b64encode(self._picture.png()))
 
 
-def encode(body: Any) -> bytes:
-    return msgspec.json.encode(body, enc_hook=lambda v: v.as_json() if isinstance(v, DataUrl) else _listed(v))
+class _WithImages(aiohttp.Payload):
+    """Sent piece by piece, so that the hundreds of requests that await a reply hold no image."""
+
+    def __init__(self, texts: list[bytes], urls: list[DataUrl], uploads: asyncio.Semaphore) -> None:
+        super().__init__(texts, content_type=_JSON)
+        self._urls, self._uploads = urls, uploads
+        self._size = sum(map(len, texts)) + sum(map(len, urls))
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return b"null".join(self._value).decode(encoding, errors)
+
+    async def write(self, writer: Any) -> None:
+        first, *later = self._value
+        await writer.write(first)  # before waiting, or the server would close the connection as idle
+        async with self._uploads:
+            for url, text in zip(self._urls, later, strict=True):
+                data = url.as_json()
+                for start in range(0, len(data), _PIECE_BYTES):
+                    await writer.write(data[start : start + _PIECE_BYTES])
+                await writer.write(text)
+
+
+def payload(body: Any, uploads: asyncio.Semaphore) -> aiohttp.Payload:
+    urls: list[DataUrl] = []
+    data = encode(body, urls)
+    if urls:
+        return _WithImages(data.split(_GAP), urls, uploads)
+    return aiohttp.BytesPayload(data, content_type=_JSON)
+
+
+def encode(body: Any, left_out: list[DataUrl] | None = None) -> bytes:
+    """With `left_out`, the images go there, and each leaves a gap."""
+
+    def written(value: Any) -> Any:
+        if not isinstance(value, DataUrl):
+            return _listed(value)
+        if left_out is None:
+            return msgspec.Raw(value.as_json())
+        left_out.append(value)
+        return msgspec.Raw(_GAP)
+
+    return msgspec.json.encode(body, enc_hook=written)
 
 
 def _listed(ids: Ints) -> Any:

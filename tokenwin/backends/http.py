@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from tokenwin.backends.bodies import encode
+from tokenwin.backends.bodies import payload
 from tokenwin.backends.gate import Gate
 from tokenwin.backends.protocol import Limits, ModelInfo, Refused, RequestFailed
 from tokenwin.errors import Failure, InputError, TokenwinError, gist, warn
@@ -23,6 +23,7 @@ Describe = Callable[[], Awaitable[ModelInfo]]
 _QUESTION_SECONDS = 8  # for a server to say what it serves
 _RESTART_SECONDS_PER_RETRY = 60
 _LONGEST_RETRY_AFTER = 120
+_UPLOADS = 16  # requests whose images are on their way at once
 _MEMORY = re.compile(r"memory|\boom\b|kv cache|too many tokens", re.IGNORECASE)
 _LOAD = re.compile(r"queue|overload|too many|HTTP 429|HTTP 503", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context length|maximum (allowed|model) length")
@@ -77,6 +78,7 @@ class Http:
         self._lost: dict[str | None, Failure] = {}
         self._checking, self._parsing = asyncio.Lock(), asyncio.Lock()
         self._checked_at = 0.0
+        self._uploads = asyncio.Semaphore(_UPLOADS)
 
     async def close(self) -> None:
         await self._session.close()
@@ -161,12 +163,12 @@ class Http:
         )
 
     async def _send(self, path: str, body: Any, seconds: float) -> bytes:
-        data = None if body is None else encode(body)
+        data = None if body is None else payload(body, self._uploads)
         try:
             async with self._session.request(
                 "GET" if data is None else "POST",
                 self.url + path,
-                data=data and aiohttp.BytesPayload(data, content_type="application/json"),
+                data=data,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_QUESTION_SECONDS),
                 allow_redirects=False,
             ) as reply:

@@ -135,6 +135,7 @@ async def _first_tokens(plan: Plan, untried: list[Scorer], student: Scored | Non
     token = student.top_ids[0, :1]
     plan.probed.first_tokens.update(_asked(plan.student, t) for t in untried if plan.student)
     teachers = [t for t in untried if t.shares_ids and token[0] < t.model.tokenizer.vocabulary.size]
+    teachers = [t for t in teachers if not t.context.shows_other_images]  # which may well surprise it
     scores = await asyncio.gather(*(_try(_score(teacher, plan.rows, token)) for teacher in teachers))
     for teacher, scored in zip(teachers, scores, strict=True):
         if scored is not None and (gap := scored.logprob[0] - student.top_logprob[0, 0]) < _SURPRISE:
