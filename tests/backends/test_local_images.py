@@ -17,6 +17,7 @@ from tests.fakes.tiny import encode
 from tests.fakes.vision import QWEN_IMAGE, SMOL_PLACEHOLDER, picture, token_id
 from tokenwin.backends.local import Local
 from tokenwin.backends.protocol import ModelInput, RequestFailed, SampleRequest, ScoreRequest
+from tokenwin.text.pictures import Picture
 
 RED, BLUE, WIDE = picture("red"), picture("blue"), picture("green", 150, 60)
 # Unlike in length, in the number of images, in their sizes, and in their pixels alone.
@@ -134,7 +135,7 @@ def test_kept_states_are_not_taken_for_those_after_another_image(tiny_qwen_vl):
 
 def test_an_image_is_processed_once(tiny_qwen_vl):
     reads = []
-    counted = replace(RED, png=lambda: reads.append(1) or RED.png())
+    counted = Picture(RED.digest, 56, 56, lambda: reads.append(1) or RED.png())
     prompts = [(f"{text}{QWEN_IMAGE}", (counted,)) for text in ("a", "b c")]
     all_at_once(tiny_qwen_vl, [make(tiny_qwen_vl, *p) for p in prompts for make in (sampling, scoring)])
     assert len(reads) == 1

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from tests.fakes.vllm import FakeVLLM
 from tokenwin.backends.protocol import ModelInput, RequestFailed, SampleRequest, ScoreRequest
 from tokenwin.backends.recent import Recent
 from tokenwin.errors import TokenwinError
+from tokenwin.text.pictures import Picture
 
 IMAGE, VIDEO = 297, 298
 RED, BLUE, WIDE = picture("red"), picture("blue"), picture("green", 168, 56)  # 4, 4 and 12 tokens
@@ -128,7 +128,7 @@ def test_another_length_gives_no_score_though_the_responses_ids_match(server):
 
 def test_an_image_is_encoded_once_and_its_size_measured_once(server):
     reads = []
-    counted = replace(RED, digest=f"only for {server.url}", png=lambda: reads.append(1) or RED.png())
+    counted = Picture(f"only for {server.url}", 56, 56, lambda: reads.append(1) or RED.png())
     prompts = [ModelInput(np.array([n, *ONE]), (image,)) for n in range(3) for image in (counted, BLUE)]
 
     async def work(backend):
