@@ -138,7 +138,7 @@ def test_an_image_is_encoded_once_and_its_size_measured_once(server):
         )
 
     call(server, work)
-    assert (len(reads), len(server.requests)) == (1, 12 + 1)
+    assert (len(reads), len(server.requests)) == (2, 12 + 1)  # read for its length, and to be encoded
 
 
 def test_the_cache_forgets_what_was_used_longest_ago():

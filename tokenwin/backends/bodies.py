@@ -20,6 +20,7 @@ _JSON, _URL = "application/json", b'"data:image/png;base64,%b"'
 _GAP = b"\0"  # which JSON never holds
 _PIECE_BYTES = 256 << 10
 _URLS: Recent[bytes] = Recent(256 << 20, len)  # for all servers, which are sent the same images
+_PNG_BYTES: Recent[int] = Recent(16 << 20, lambda _: 256)  # so that no request reads an image for its length
 
 
 class DataUrl:
@@ -29,7 +30,8 @@ class DataUrl:
         self._picture = picture
 
     def __len__(self) -> int:
-        return len(_URL % b"") + 4 * math.ceil(len(self._picture.png()) / 3)
+        size = _PNG_BYTES.get(self._picture.digest, lambda: len(self._picture.png()))
+        return len(_URL % b"") + 4 * math.ceil(size / 3)
 
     def as_json(self) -> bytes:
         return _URLS.get(self._picture.digest, lambda: _URL % base64.b64encode(self._picture.png()))
