@@ -221,6 +221,7 @@ class Branch(msgspec.Struct, kw_only=True, frozen=True):
     n_tokens: _Turn | None = None  # the forced one included. None if it could not be sampled
     finish: str | None = None
     reason: str | None = None  # why it, or its reward, is missing
+    differs_at_turn: _Turn | None = None  # the first that a fresh environment answered otherwise
 
     @property
     def pair(self) -> Pair:
@@ -230,6 +231,14 @@ class Branch(msgspec.Struct, kw_only=True, frozen=True):
     def key(self) -> tuple[object, ...]:
         """What was asked for, without what came of it."""
         return self.position, self.pair, self.forced_id, self.purpose, self.seed
+
+
+class Turn(msgspec.Struct, kw_only=True, frozen=True):
+    """What an environment said of one of the model's turns. Positions count the response's tokens."""
+
+    call_start: _Turn | None = None  # the tokens that call a tool, end excluded. None if it named none
+    call_end: _Turn | None = None
+    failed: bool = False  # the observation that answers it is an error
 
 
 class Outline(msgspec.Struct, frozen=True):
@@ -263,6 +272,7 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     extracted_answer: str | None = None  # what the grader took the response to answer
     feedback: str | None = None  # what a reward function or an environment said of the response
     finish: str | None = None  # stop or length
+    limit: str | None = None  # what cut an episode short: turns, tokens, observation or time
     misaligned: bool = False
     misaligned_reason: str | None = None
     origin: str | None = None  # sampled, ids, retokenised or text
@@ -314,6 +324,8 @@ class Rollout(Entry, kw_only=True, eq=False):
     piece_texts: list[str] | None = None
     scores: list[Score] = []
     branch_texts: list[str] | None = None  # one for each of `branches`
+    turns: list[Turn] = []  # one for each of `turn_spans(segment)`, if an environment was played
+    pauses: Ints | None = None  # the positions within turns at which it was asked, and added nothing
 
     def __post_init__(self) -> None:
         # No encoder takes numpy's scalars.
@@ -350,6 +362,10 @@ class Rollout(Entry, kw_only=True, eq=False):
             raise ValueError("branches and branch_texts differ in length")
         if any(branch.position >= self.n_tokens for branch in self.branches):
             raise ValueError("a branch starts beyond the last token")
+        if self.pauses is not None:
+            self.pauses = integers("pauses", self.pauses, np.int32, self.n_tokens)
+        if self.turns and len(self.turns) != len(turn_spans(self.segment)):
+            raise ValueError("turns must hold one entry for each of the model's turns")
         if len({score.pair for score in self.scores}) < len(self.scores):
             raise ValueError("Two scores have the same teacher and context")
 

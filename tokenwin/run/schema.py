@@ -66,8 +66,10 @@ _BRANCH = pa.struct(
         "reward": pa.float64(),
         "n_tokens": pa.int32(),
         **dict.fromkeys(["finish", "reason"], pa.string()),
+        "differs_at_turn": pa.int32(),
     }
 )
+_TURN = pa.struct({**dict.fromkeys(["call_start", "call_end"], pa.int32()), "failed": pa.bool_()})
 _OUTLINE = pa.struct(
     {
         **dict.fromkeys(["n_tokens", "n_written", "n_turns"], pa.int32()),
@@ -84,7 +86,7 @@ SCHEMA = pa.schema(
         "reward": pa.float64(),
         "reward_reason": pa.string(),
         "correct": pa.bool_(),
-        **dict.fromkeys(["extracted_answer", "feedback", "finish"], pa.string()),
+        **dict.fromkeys(["extracted_answer", "feedback", "finish", "limit"], pa.string()),
         "misaligned": pa.bool_(),
         **dict.fromkeys(["misaligned_reason", "origin", "response", "response_base64"], pa.string()),
         "ids": _INTS,
@@ -100,6 +102,8 @@ SCHEMA = pa.schema(
         "teacher_samples": pa.list_(_TEACHER_SAMPLE),
         "branches": pa.list_(_BRANCH),
         "branch_texts": pa.list_(pa.string()),
+        "turns": pa.list_(_TURN),
+        "pauses": _INTS,
         "sizes": _OUTLINE,
         "sums": _STUDENT_SUMS,
         "rollouts_in_file": pa.int64(),
@@ -115,6 +119,7 @@ def to_row(record: Rollout, rollouts_in_file: int | None = None) -> Row:
     row["scores"] = [_score_row(score, of_pairs.get(score.pair)) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
+    row["turns"] = [msgspec.structs.asdict(turn) for turn in record.turns]
     _split_zeros(row, "sampler_logprob")
     return {name: row[name] for name in SCHEMA.names}
 

@@ -44,6 +44,7 @@ _BRANCH_COLUMNS = {
     **dict.fromkeys(["text", "forced_text"], "object"),
     "right": "boolean",
     **dict.fromkeys(["purpose", "reason"], "object"),
+    "differs_at_turn": "Int64",
 }
 _TOP_COLUMNS = {
     "rollout": np.int64,
@@ -103,7 +104,7 @@ def rollouts_table(contents: Contents) -> pd.DataFrame:
             "n_written": pd.Series([outline.n_written for outline in outlines], dtype=np.int64),
             "metadata": [json.loads(record.metadata) for record in records],
             "right": pd.Series([verdicts.of(record) for record in records], dtype="boolean"),
-            **{name: column(name) for name in ("extracted_answer", "feedback")},
+            **{name: column(name) for name in ("extracted_answer", "feedback", "limit")},
         }
     )
 

@@ -1,0 +1,1 @@
+"""What answers a model between its turns: tools, a simulated user, a game."""
