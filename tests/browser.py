@@ -2,14 +2,14 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from playwright.sync_api import Playwright
 
+from tests.installing import attempt
+
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-INSTALL_TIMEOUT_S = 600
 
 
 def find_chromium(playwright: Playwright) -> str:
@@ -28,22 +28,9 @@ def find_chromium(playwright: Playwright) -> str:
                 "The browser tests need Chromium, and none could be installed. Put `chromium` on PATH, or "
                 "run `.venv/bin/playwright install chromium`. Tried:\n\n" + "\n\n".join(attempts)
             )
-        attempts.append(_attempt(installers.pop(0)))
+        attempts.append(attempt(installers.pop(0)))
     return found
 
 
 def _on_path() -> str | None:
     return next(filter(None, map(shutil.which, NAMES)), None)
-
-
-def _attempt(command: list[str]) -> str:
-    """Run an installer and say how it went."""
-    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    try:
-        done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=INSTALL_TIMEOUT_S
-        )
-        outcome = (done.stdout + done.stderr)[-1000:]
-    except subprocess.TimeoutExpired:
-        outcome = f"Timed out after {INSTALL_TIMEOUT_S} s."
-    return f"$ {' '.join(command)}\n{outcome}"
