@@ -4,6 +4,8 @@ import json
 import statistics
 import tempfile
 import time
+import timeit
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -15,8 +17,40 @@ from tests.fakes.models import real_template, write_tokenizer
 from tests.fakes.sglang import FakeSGLang
 from tests.fakes.tiny import encode
 from tests.fakes.trajectories import TOOLS, long_chat
+from tokenwin.run.prompts import chained
+from tokenwin.scoring.passes.reading import Reading
+from tokenwin.text import transcript
+from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.messages import Message, MessageDict
 
 TURNS, TOKENS = 200, 131_072
+TURN_TOKENS = 256  # for rendering alone, so that 1,000 turns fill a context of 256K
+
+
+def rendering(folder: Path, results: Results) -> None:
+    """From a chat's messages to the prompts of its passes, in CPU time: the best of three."""
+    tokenizer = ChatTokenizer(str(write_tokenizer(folder / "model", template=real_template())))
+
+    def seconds(turns: int, render: Callable[[list[MessageDict]], Iterator[str]], tries: int = 3) -> float:
+        messages = long_chat(turns, turns * TURN_TOKENS, lambda text: len(tokenizer.encode(text)))
+        said = [Message.of(message) for message in messages if message["role"] == "assistant"]
+        replies = [transcript.reply(tokenizer, message, "", finished=True) for message in said]
+
+        def read() -> None:
+            prompts = chained(tokenizer.encode_alike(render(messages)), replies, None)
+            assert len(list(Reading(prompts, replies).passes())) == 1
+
+        return min(timeit.repeat(read, timer=time.process_time, number=1, repeat=tries))
+
+    def as_it_grows(messages: list[MessageDict]) -> Iterator[str]:
+        return transcript.contexts(tokenizer, messages[:1], messages[1:], TOOLS, {})
+
+    def each_whole(messages: list[MessageDict]) -> Iterator[str]:
+        return (tokenizer.render(messages[:end], {}, TOOLS) for end in range(1, len(messages), 2))
+
+    long = seconds(1000, as_it_grows)
+    results.ratio("rendering 1,000 turns, to 100", long, seconds(100, as_it_grows), 12)
+    results.ratio("and to rendering each turn's context whole", long, seconds(1000, each_whole, 1), 0.1)
 
 
 def scoring(folder: Path, results: Results) -> None:
@@ -58,5 +92,6 @@ def reading(folder: Path, results: Results) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         results = Results()
+        rendering(Path(scratch), results)
         scoring(Path(scratch), results)
         reading(Path(scratch), results)

@@ -3,6 +3,9 @@
 import json
 
 TOOLS = [{"type": "function", "function": {"name": "mul", "parameters": {"type": "object"}}}]
+# Some templates insist on these parts.
+_DESCRIPTION = {"description": "Multiplies.", "parameters": {"type": "object", "properties": {}}}
+DESCRIBED_TOOLS = [{"type": "function", "function": {"name": "mul", **_DESCRIPTION}}]
 _LINE = "The answer is the sum of the terms.\n"
 
 

@@ -14,13 +14,18 @@ def chained(contexts: Iterable[Ints], replies: Iterable[Ints], first_text: str |
     prompts: list[Prompt] = []
     before: Ints = np.empty(0, np.int32)
     for turn, (context, reply) in enumerate(zip(contexts, replies, strict=True)):
-        size = min(len(before), len(context))
-        shared = int(np.argmax(np.append(before[:size] != context[:size], True)))
-        # A copy, as a view would keep every whole context in memory.
-        prompts.append(Prompt(turn=turn, shared=shared, ids=context[shared:].copy()))
+        prompts.append(following(before, context, turn))
         before = np.concatenate([context, reply])
     prompts[0].text = first_text
     return prompts
+
+
+def following(before: Ints, context: Ints, turn: int) -> Prompt:
+    """`before` is the context and the reply of the turn before."""
+    size = min(len(before), len(context))
+    shared = int(np.argmax(np.append(before[:size] != context[:size], True)))
+    # A copy, as a view would keep every whole context in memory.
+    return Prompt(turn=turn, shared=shared, ids=context[shared:].copy())
 
 
 def whole(prompts: Sequence[Prompt], replies: Sequence[Ints]) -> Iterator[Ints]:

@@ -100,9 +100,15 @@ class ChatTokenizer:
             yield from map(self.encode, texts)
             return
         encode = cache(self.encode)
+        settled, ids = "", np.empty(0, np.int32)  # the text before, up to its last end of turn
         for text in texts:
-            first, *later = text.split(end.content)
-            yield np.concatenate([encode(first), *(encode(end.content + part) for part in later)])
+            if not (text.startswith(end.content, len(settled)) and text.startswith(settled)):
+                settled, ids = "", ids[:0]
+            first, *later = text[len(settled) :].split(end.content)
+            parts = [first, *(end.content + part for part in later)]
+            whole = np.concatenate([ids, *map(encode, parts)])
+            settled, ids = text[: len(text) - len(parts[-1])], whole[: len(whole) - len(encode(parts[-1]))]
+            yield whole
 
     def offsets(self, text: str) -> Ints:
         """For each token of `encode`, the characters that it starts at and ends before."""

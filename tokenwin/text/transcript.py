@@ -15,6 +15,7 @@ from tokenwin.text import formats
 from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.formats import THINK, Marks, opens_thinking
+from tokenwin.text.growing import rendered_up_to
 from tokenwin.text.messages import Message, MessageDict, ToolCall
 from tokenwin.text.tokenizer import MARK
 
@@ -31,9 +32,8 @@ def contexts(
 ) -> Iterator[str]:
     """The prompt before each of the transcript's assistant messages."""
     messages = fitted(tokenizer, [*opening, *transcript])
-    for end in range(len(opening), len(messages)):
-        if messages[end]["role"] == "assistant":
-            yield tokenizer.render(messages[:end], options, tools)
+    ends = [end for end in range(len(opening), len(messages)) if messages[end]["role"] == "assistant"]
+    yield from rendered_up_to(lambda some: tokenizer.render(some, options, tools), messages, ends)
 
 
 def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, finished: bool) -> Ints:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
-from tokenwin.run.prompts import chained
+from tokenwin.run.prompts import following
 from tokenwin.run.provenance import Imported, Provenance, day_of
 from tokenwin.run.records import (
     NOT_SCORED,
@@ -50,30 +50,32 @@ def _turns_of(record: Rollout, tokenizer: ChatTokenizer, options: Mapping[str, A
     problem, messages = record.as_problem(), json.loads(record.transcript or "[]")
     said = [Message.of(message) for message in messages if message["role"] == "assistant"]
     finish = "length" if record.finish and transcript.is_cut_in_thinking(said[-1]) else record.finish
-    contexts: list[Ints] = []
-    replies: list[Ints] = []
-    first_text = None
+    pieces: list[Ints] = []
+    prompts: list[Prompt] = []
+    before: Ints = np.empty(0, np.int32)
     texts, to_encode = tee(transcript.contexts(tokenizer, problem.messages, messages, problem.tools, options))
     for message, text, context in zip(said, texts, tokenizer.encode_alike(to_encode), strict=True):
-        finished = message is not said[-1] or finish == "stop"
-        contexts.append(context)
-        replies.append(transcript.reply(tokenizer, message, text, finished=finished))
-        first_text = text if first_text is None else first_text
+        is_last = message is said[-1]
+        reply = transcript.reply(tokenizer, message, text, finished=not is_last or finish == "stop")
+        if not len(reply) and not is_last:
+            raise InputError(f"it has an empty reply, and {tokenizer.name} has no EOS for it")
+        if not len(reply) and prompts:  # cut before its first token
+            break
+        prompts.append(prompt := following(before, context, len(prompts)))
+        if pieces:
+            pieces.append(_gap(before, context, prompt.shared))
+        else:
+            prompt.text = text
+        pieces.append(reply)
+        before = np.concatenate([context, reply])
     tokenizer.check_spelling(text)  # the last context holds the others
-    if not all(map(len, replies[:-1])):
-        raise InputError(f"it has an empty reply, and {tokenizer.name} has no EOS for it")
-    if len(replies) > 1 and not len(replies[-1]):  # cut before its first token
-        contexts, replies = contexts[:-1], replies[:-1]
-    prompts = chained(contexts, replies, first_text)
-    pieces = [replies[0]]
-    for turn in range(1, len(replies)):
-        before = np.concatenate([contexts[turn - 1], replies[turn - 1]])
-        pieces += [_gap(before, contexts[turn], prompts[turn].shared), replies[turn]]
     return _Turns(pieces, prompts, finish)
 
 
 def _gap(before: Ints, context: Ints, shared: int) -> Ints:
     """What follows the last reply in the next context, where the template may have rewritten that reply."""
+    if shared == len(before) < len(context):
+        return context[shared:].copy()
     ends = np.flatnonzero(context == before[-1])
     nth = int(np.count_nonzero(before == before[-1]))
     start = int(ends[nth - 1]) + 1 if nth <= len(ends) else shared

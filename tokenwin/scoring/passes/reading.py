@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError
-from tokenwin.run.prompts import chained, whole
+from tokenwin.run.prompts import chained
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -39,15 +39,17 @@ class Reading:
         """A turn joins the pass before if its context is all of that pass, and more."""
         start: Ints = np.empty(0, np.int32)
         pieces: list[Ints] = []  # replies and what lies between them, by turns
-        for prompt, context, reply in zip(
-            self.prompts, whole(self.prompts, self.replies), self.replies, strict=True
-        ):
-            if pieces and prompt.shared == len(start) + sum(map(len, pieces)):
-                pieces += [context[prompt.shared :].copy(), reply]
-                continue
-            if pieces:
-                yield self._pass(start, pieces)
-            start, pieces = context, [reply]
+        size = 0
+        for prompt, reply in zip(self.prompts, self.replies, strict=True):
+            assert prompt.ids is not None
+            if pieces and prompt.shared == size:
+                pieces += [prompt.ids, reply]
+            else:
+                if pieces:
+                    yield self._pass(start, pieces)
+                kept = np.concatenate([start, *pieces])[: prompt.shared]
+                start, pieces = np.concatenate([kept, prompt.ids]), [reply]
+            size = prompt.shared + len(prompt.ids) + len(reply)
         yield self._pass(start, pieces)
 
     def _pass(self, prompt: Ints, pieces: list[Ints]) -> Pass:
