@@ -7,6 +7,7 @@ import pytest
 
 import tokenwin as tw
 from tests.analysis.test_answer import CASES as OF_REWARDS
+from tests.analysis.test_turns import CASES as OF_TURNS
 from tests.builders import PAIR, rollout, run, score
 from tokenwin.analysis.rules import RULES
 from tokenwin.run.records import TeacherSample
@@ -123,7 +124,7 @@ def found_in(make, n=N):
 
 
 def test_every_rule_has_a_planted_run():
-    planted = [case[0] for case in (*CASES, *OF_REWARDS)]
+    planted = [case[0] for case in (*CASES, *OF_REWARDS, *OF_TURNS)]
     assert sorted([*planted, "clip_binds"]) == sorted(rule.name for rule in RULES)
 
 

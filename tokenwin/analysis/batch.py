@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenwin.analysis import marks
+from tokenwin.analysis import marks, turns
 from tokenwin.run.records import Detail, Pair, Rollout, batched
 from tokenwin.run.repeats import repeated
 from tokenwin.run.run import Run
@@ -116,6 +116,11 @@ class Batch:
             "hesitation": self.joined(marks.hesitation),
             "repeated": np.concatenate([mask for mask, _ in self.repeats]),
         }
+
+    @cached_property
+    def turn_marks(self) -> dict[str, Mask]:
+        each = list(map(turns.marks, self.records))
+        return {name: np.concatenate([found[name] for found in each]) for name in each[0]}
 
     def marks(self, pair: Pair) -> dict[str, Mask]:
         return self._marks | {"leaked": self.joined(lambda record: marks.leaked(record, pair))}

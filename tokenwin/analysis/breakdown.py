@@ -8,6 +8,7 @@ import pandas as pd
 from tokenwin.analysis.bootstrap import Estimate, ratio
 from tokenwin.analysis.marks import CLASSES
 from tokenwin.analysis.sums import ENTROPY_BINS, RunSums
+from tokenwin.analysis.turns import TOOL_USE, TURNS
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.run import Run
@@ -20,6 +21,8 @@ WAYS = {
     "answer": ("", ("final answer", "any box", "box in thinking", "box outside thinking")),
     "landmark": ("", ("first token", "end of thinking", "stop", "hesitation", "repeated", "leaked")),
 }
+WAYS_OF_TURNS = {"turn": ("turn ", tuple(TURNS)), "tool": ("", TOOL_USE)}
+_EVERY_WAY = WAYS | WAYS_OF_TURNS
 _COLUMNS = [
     *("teacher", "context", "group", "n_tokens", "token_share", "signal_share", "mean_delta", "low", "high"),
     *("mean_delta_right", "mean_delta_wrong", "mean_of_rollouts"),
@@ -29,11 +32,16 @@ _COLUMNS = [
 def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
     """A row per pair and kind of token, by "segment", "class", "entropy", "answer" or "landmark".
 
+    A run with several turns can also be broken down by "turn" and by "tool".
     `signal_share` is the share of the summed abs(delta). A kind with no scored token has no row.
     """
-    if by not in WAYS:
-        raise InputError(f"A breakdown is by one of {', '.join(WAYS)}, not {by!r}.")
+    if by not in _EVERY_WAY:
+        raise InputError(f"A breakdown is by one of {', '.join(_EVERY_WAY)}, not {by!r}.")
     sums = RunSums(run, DEFAULT_TIE, slopes=False)
+    if by in WAYS_OF_TURNS and not sums.has_turns:
+        raise InputError(
+            "No rollout of this run has a second turn. Use --environment, or import trajectories."
+        )
     scored = [table for table in sums.tables.values() if table["all.n"].any()]
     if by == "entropy" and scored and not any("forks.n" in table for table in scored):
         raise InputError("This run holds no entropies. Score it with --top-logprobs.")
@@ -41,7 +49,7 @@ def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
 
 
 def breakdown_table(sums: RunSums, by: str) -> pd.DataFrame:
-    (prefix, groups), rows = WAYS[by], []
+    (prefix, groups), rows = _EVERY_WAY[by], []
     for pair, table in sums.tables.items():
         totals = sums.totals(pair)
         for group in groups:

@@ -176,9 +176,8 @@ def _stretches(run: Run) -> dict[str, Run]:
 
 
 def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: int) -> Iterator[_Row]:
-    chosen: dict[tuple[str, str | None], Metric] = {
-        (name, None): m for name, m in (of_pairs(side.sums.signal) if pair else OF_ROLLOUTS).items()
-    }
+    listed = of_pairs(side.sums.signal, turns=side.sums.has_turns) if pair else OF_ROLLOUTS
+    chosen: dict[tuple[str, str | None], Metric] = {(name, None): m for name, m in listed.items()}
     if pair is None and k > 1:
         chosen[pass_at(k).name, None] = pass_at(k)
     for control in side.sums.controls_of(pair) if pair else ():

@@ -8,6 +8,7 @@ from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bootstrap import Totals, ratio
 from tokenwin.analysis.rules import Rule
 from tokenwin.analysis.sums import NO_HINT, RunSums
+from tokenwin.analysis.turns import CONTRASTS
 from tokenwin.analysis.vocabulary import excerpt
 from tokenwin.run.records import Detail, Pair
 from tokenwin.run.repeats import REPEAT_TOKENS
@@ -71,6 +72,8 @@ def _over_siblings(totals: Totals) -> Floats:
 
 def _position(rule: Rule, pair: Pair, batch: Batch) -> int:
     values, marks = batch.values(pair), batch.marks(pair)
+    if rule.shown_by in CONTRASTS:
+        marks = batch.turn_marks
     # Measured from the same context as the figure is.
     base = NO_HINT if rule.shown_by in ("control", "leaked") else rule.control
     if base and batch.records[0].score(other := Pair(pair.teacher, base)):

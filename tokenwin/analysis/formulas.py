@@ -48,6 +48,12 @@ def signal_of(group: str) -> Formula:
     return per(f"{group}.abs", "all.abs")
 
 
+def call_signal(t: Totals) -> Draws:
+    """Unknown, and not 0, if no call was found: it may be in a syntax that is not known."""
+    share, n_problems = signal_of("tool call")(t)
+    return share + (0 if t.table["tool call.n"].any() else np.nan), n_problems
+
+
 def top_percent(t: Totals) -> Draws:
     """Tokens at the very edge of the top 1% fill it up, so that equal deltas give 1%."""
     edge = ratio(t["top_percent_edge"], t["all.n"])

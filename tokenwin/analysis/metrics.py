@@ -38,9 +38,10 @@ BETTER = "Is the teacher any better?"
 OUTCOME = "Does it favour right answers?"
 HINT = "Is it the hint, or would any text do?"
 WHERE = "Where is the signal?"
+AGENTS = "How does it differ by turn, and around tools?"
 WHAT = "What would it teach?"
 STABLE = "Would training be stable?"
-QUESTIONS = (REWARD, STUDENT, SIGNAL, BETTER, OUTCOME, HINT, WHERE, WHAT, STABLE)
+QUESTIONS = (REWARD, STUDENT, SIGNAL, BETTER, OUTCOME, HINT, WHERE, AGENTS, WHAT, STABLE)
 
 _COLUMNS = [
     "teacher",
@@ -61,6 +62,7 @@ _VARIED = "needs scored rollouts whose rewards differ"
 _TEXTS = "needs the tokens' ids or texts: give --tokenizer"
 _TOP = "needs --top-logprobs"
 _NO_SIGNAL = "every delta is 0 or unknown"
+_NO_CALL = "no tool call was found"
 _WITHIN = " in one problem: raise --n-samples-per-prompt"
 _CHOSEN_IDS = "needs --top-logprobs, on a backend that can score chosen ids"
 _SAMPLES = "needs --teacher-samples"
@@ -226,8 +228,24 @@ OF_PAIRS = _by_name(
     *(Metric(name, STABLE, Unit.NATS, mean(name), _CHOSEN_IDS, name)
       for name in ("reverse_kl", "forward_kl", "jsd")),
 )
+# Only a run with several turns lists these.
+OF_TURNS = _by_name(*(
+    Metric(name, AGENTS, unit, formula, without, "prose") for name, unit, formula, without in (
+        ("first_turn_delta", Unit.SIGNED, mean("turn 1st"), "no first turn is scored"),
+        ("later_turns_delta", Unit.SIGNED, mean("later turns"), "no later turn is scored"),
+        ("later_turns_excess", Unit.SIGNED, mean("later turns excess"), "no rollout has both scored"),
+        ("call_delta", Unit.SIGNED, mean("tool call"), _NO_CALL),
+        ("prose_delta", Unit.SIGNED, mean("prose"), _TEXTS),
+        ("call_excess", Unit.SIGNED, mean("tool call excess"), "no rollout has both a tool call and prose"),
+        ("call_signal", Unit.SHARE, formulas.call_signal, f"{_NO_CALL}, or {_NO_SIGNAL}"),
+        ("after_error_delta", Unit.SIGNED, mean("after error"), "no turn follows a tool's error"),
+        ("after_success_delta", Unit.SIGNED, mean("after success"), "no turn follows a tool's success"),
+        ("after_error_excess", Unit.SIGNED, mean("after error excess"),
+         "no rollout has turns after both an error and a success"),
+    )
+))
 # fmt: on
-METRICS = OF_ROLLOUTS | OF_PAIRS
+METRICS = OF_ROLLOUTS | OF_PAIRS | OF_TURNS
 # What a comparison leads with.
 MAIN = (
     *("accuracy", "mean_reward", "length", "cut_share", "reward_slope", "mean_delta", "mean_push"),
@@ -238,9 +256,10 @@ MAIN = (
 _OF_PLAIN_DELTAS = ("k1", "k2", "k3", "ess_fraction")
 
 
-def of_pairs(signal: Signal) -> dict[str, Metric]:
+def of_pairs(signal: Signal, *, turns: bool = True) -> dict[str, Metric]:
     """Under a loss, those of the delta are of the push, and are named so."""
     kept = [m for m in OF_PAIRS.values() if signal.control is None or m.name not in _OF_PLAIN_DELTAS]
+    kept += OF_TURNS.values() if turns else ()
     kept = [replace(metric, name=signal.named(metric.name)) for metric in kept]
     if loss := signal.loss:
         kept += [
@@ -325,7 +344,7 @@ def metrics_table(sums: RunSums) -> pd.DataFrame:
     add_plain(STUDENT_PAIR, SIGNAL, "noise_floor", sums.noise_floor, "measured only by tokenwin score")
     for pair in pairs:
         totals = sums.totals(pair)
-        add(pair, None, totals, of_pairs(sums.signal))
+        add(pair, None, totals, of_pairs(sums.signal, turns=sums.has_turns))
         for other in sloped if pair in sloped else ():
             if other != pair:
                 add(pair, str(other), totals, _by_name(lead_over(sums.tables[other]["step"])))

@@ -10,7 +10,7 @@ import pandas as pd
 from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, ratio
 from tokenwin.analysis.branches import pivots
-from tokenwin.analysis.breakdown import WAYS, breakdown_table
+from tokenwin.analysis.breakdown import WAYS, WAYS_OF_TURNS, breakdown_table
 from tokenwin.analysis.changes import Training
 from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import metrics_table
@@ -125,7 +125,7 @@ def report_on(run: Run, tie: float) -> Report:
         metrics,
         findings.table(),
         pushed_table(run, sums.tokens, 12),
-        {by: breakdown_table(sums, by) for by in WAYS},
+        {by: breakdown_table(sums, by) for by in (*WAYS, *(WAYS_OF_TURNS if sums.has_turns else ()))},
         [*_loss_cautions(sums), *cautions(run)],
         list(_unanswered(run, metrics, counts)),
         training,

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenwin.analysis.batch import Batch, batches
-from tokenwin.analysis.bootstrap import Totals
+from tokenwin.analysis.bootstrap import Totals, ratio
 from tokenwin.analysis.marks import CLASSES
 from tokenwin.analysis.summary import tables_of
+from tokenwin.analysis.turns import CONTRASTS
 from tokenwin.analysis.vocabulary import TokenTally
 from tokenwin.run.delta import check_tie
 from tokenwin.run.directions import PARTS, Directions, directions_of
@@ -77,6 +78,7 @@ class RunSums:
         self._with_top_lists = {
             pair for pair in pairs if any(has_both_lists(e, pair) for e in contents.index)
         }
+        self.has_turns = any(entry.outline.n_turns > 1 for entry in contents.index)
         self._survey()
         self.tokens = {pair: TokenTally() for pair in pairs}
         parts: dict[Pair, dict[str, list[Floats]]] = {pair: defaultdict(list) for pair in pairs}
@@ -163,6 +165,9 @@ class RunSums:
             groups["forks"] = entropy >= self._fork
             bins = np.searchsorted(list(ENTROPY_BINS.values()), entropy, "right")
             yield from _by_code(batch, [f"entropy {name}" for name in ENTROPY_BINS], bins, known, d)
+        if self.has_turns:
+            groups |= batch.turn_marks
+            yield from _within_rollouts(batch, known, d)
         for name, mask in groups.items():
             at = np.flatnonzero(mask & known)
             for suffix, weights in (("n", None), ("sum", d[at]), ("abs", size[at])):
@@ -265,6 +270,18 @@ class RunSums:
                 ("apart", with_base, np.abs(contrast)),
             ):
                 yield f"against {control}.{name}", batch.per_rollout(np.where(where, values, 0))
+
+
+def _within_rollouts(batch: Batch, known: Mask, d: Floats) -> Columns:
+    """Each rollout's difference of two groups' means, weighted as in a fit with an intercept per rollout."""
+    for group, other in CONTRASTS.items():
+        masks = [batch.turn_marks[name] & known for name in (group, other)]
+        (n, m), (ours, theirs) = (
+            map(batch.per_rollout, masks),
+            (batch.per_rollout(d * mask) for mask in masks),
+        )
+        yield f"{group} excess.n", np.nan_to_num(ratio(n * m, n + m))
+        yield f"{group} excess.sum", np.nan_to_num(ratio(m * ours - n * theirs, n + m))
 
 
 def _by_code(batch: Batch, names: Sequence[str], codes: Ints, known: Mask, d: Floats) -> Columns:

@@ -241,6 +241,7 @@ def draw_breakdown(table: pd.DataFrame, by: str, signal: Signal) -> go.Figure:
         "entropy": "the student's entropy, nats",
         "answer": "kind of answer",
         "landmark": "notable token",
+        "tool": "use of tools",
     }.get(by, by)
     few = [group for group in table["group"].unique() if group not in set(drawn["group"])]
     return styled(

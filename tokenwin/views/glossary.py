@@ -3,6 +3,7 @@
 import re
 
 from tokenwin.analysis.sums import CLIP
+from tokenwin.analysis.turns import JUST_AFTER
 
 # These are also explained where they stand in a sentence.
 IN_PROSE = {
@@ -122,6 +123,16 @@ _METRICS = {
     "top_percent_signal": "The share of the summed size of the deltas that the largest 1% hold.",
     "fork_signal": "The share of the summed size of the deltas at the student's 20% least sure positions.",
     "fork_delta": "The mean delta at the 20% of positions where the student is least sure.",
+    "first_turn_delta": "The mean delta in the model's first turn.",
+    "later_turns_delta": "The mean delta in every turn but the first.",
+    "later_turns_excess": "The mean delta in later turns, minus that in the same rollout's first.",
+    "call_delta": "The mean delta inside tool calls.",
+    "prose_delta": "The mean delta outside tool calls, with the thinking and without the EOS.",
+    "call_excess": "The mean delta inside tool calls, minus that on the same rollout's prose.",
+    "call_signal": "The tool calls' share of the summed size of the deltas.",
+    "after_error_delta": f"The mean delta on the first {JUST_AFTER} tokens after a tool's error.",
+    "after_success_delta": f"The mean delta on the first {JUST_AFTER} tokens after a tool's other outputs.",
+    "after_error_excess": "The mean delta just after an error, minus that after a success, within a rollout.",
     "stop_delta": "The mean delta on the EOS.",
     "stop_excess": "The mean delta on the EOS, minus that on other tokens.",
     "think_end_delta": "The mean delta on the token that ends the think block.",

@@ -12,6 +12,7 @@ from tokenwin import files
 from tokenwin.analysis import metrics
 from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
+from tokenwin.analysis.turns import JUST_AFTER
 from tokenwin.errors import count
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
@@ -31,6 +32,8 @@ _HOW_TO_READ = {
     "true one, so 100% is no fault. What counts is whether it moves them another way: see the net figures.",
     metrics.WHERE: "Above 0 the teacher raises tokens, and below 0 it lowers them. Entropy is how unsure the "
     "student is at a position.",
+    metrics.AGENTS: f"After an error or a success means the first {JUST_AFTER} tokens of the next turn. "
+    "Late turns come only from long rollouts, so the figures named excess compare tokens within a rollout.",
     metrics.WHAT: "The most pushed tokens are ranked by their sum over the run, so common ones lead. Leaked "
     "tokens repeat words that only the teacher's prompt holds.",
 }
@@ -137,7 +140,7 @@ def _drawings(report: Report) -> dict[str, str]:
     run, table, signal = report.sums.run, report.metrics, report.sums.signal
 
     def breakdowns(*ways: str) -> list[Any]:
-        tables = ((report.breakdowns[by], by) for by in ways)
+        tables = ((report.breakdowns[by], by) for by in ways if by in report.breakdowns)
         return [charts.draw_breakdown(rows, by, signal) for rows, by in tables if len(rows)]
 
     slopes, contrasts = charts.draw_slopes(table, signal), charts.draw_contrasts(table)
@@ -152,6 +155,7 @@ def _drawings(report: Report) -> dict[str, str]:
         metrics.OUTCOME: _charts([charts.draw_outcome(report.sums.tables, run.contents)]),
         metrics.HINT: _charts([contrasts] if len(contrasts.data[0].x) else []),
         metrics.WHERE: _charts([*profiles, *breakdowns("segment", "entropy")]),
+        metrics.AGENTS: _charts(breakdowns("turn", "tool")),
         metrics.WHAT: _charts([*breakdowns("class", "landmark"), *shown])
         + (_folded("What the other teachers and contexts push", _charts(more)) if more else ""),
     }

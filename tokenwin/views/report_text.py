@@ -35,6 +35,7 @@ def print_report(report: Report, title: str) -> None:
     _print_table(console, wording.summary_cells(report))
     if baselines := wording.free_baselines(report):
         _say(console, baselines)
+    _print_table(console, wording.turn_cells(report))
     if report.turning_points:
         _say(console, report.turning_points)
     for pair in report.pushing_pairs[:_MAX_PUSHED_PAIRS]:

@@ -67,6 +67,21 @@ def with_interval(value: float, low: float, high: float, metric: str, *, signed:
     return texts[0] if np.isnan(low) else "{} [{}, {}]".format(*texts)
 
 
+def turn_cells(report: Report) -> Cells:
+    """The means by turn and around tools, with a column for each pair. Nothing for single turns."""
+    mean, pairs = report.sums.signal.named("mean_delta"), report.sums.run.contents.pairs
+    lines: dict[str, dict[Pair, str]] = {}
+    for by in ("turn", "tool"):
+        for row in report.breakdowns[by].to_dict("records") if by in report.breakdowns else ():
+            label = f"{row['group']} turn" if by == "turn" else row["group"]
+            line = lines.setdefault(label.replace("on turn", "turn on"), {})
+            line[Pair(row["teacher"], row["context"])] = with_interval(
+                row[mean], row["low"], row["high"], mean
+            )
+    rows = [[label, *(line.get(pair, "-") for pair in pairs)] for label, line in lines.items()]
+    return [[mean.replace("_", " "), *map(str, pairs)], *rows] if rows else []
+
+
 def headline(report: Report) -> str:
     counts, floor = report.counts, report.sums.noise_floor
     parts = [f"{count(counts['n_rollouts'], 'rollout')} of {count(counts['n_problems'], 'problem')}"]
