@@ -56,6 +56,7 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.turns
+	$(BIN)/python -m benchmarks.episodes
 	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems
 	$(BIN)/python -m benchmarks.logger

@@ -51,7 +51,8 @@ FUNCTIONS = {
         "teacher_samples=0, mask_ratio=0.5, reward=None, shard=None, concurrency=256, "
         "score_concurrency=None, score_chunk_tokens=None, retries=5, timeout=3600.0, input_key=None, "
         "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False, "
-        "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None"
+        "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None, "
+        "environment=None, max_turns=16, max_observation_tokens=4096, environment_timeout=600.0"
     ),
     "summary": "run, tie=0.05, *, include_misaligned=False",
     "weights_chart": "run, window=32, **options",
@@ -75,6 +76,7 @@ METHODS = {
     "without": "*, teacher=None, context=None",
 }
 CLASSES = ["InputError", "Logger", "Loss", "Problem", "Run", "Session", "TokenwinError", "TokenwinWarning"]
+CLASSES += ["Observation"]
 FLAGS = {
     "score": (
         "--student --teacher --context --tokenizer --teacher-tokenizer --trust-remote-code --dataset "
@@ -83,12 +85,12 @@ FLAGS = {
         "--teacher-thinking --chat-template-kwargs --answer-format --mask-ratio --reward --top-logprobs "
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
         "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
-        "--right-above"
+        "--right-above --environment --max-turns --max-observation-tokens --environment-timeout"
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "
         "--max-requests --tokenizer --serve --no-serve --port --open --response-key --right-above --loss "
-        "--minus --follow --student --teacher --reward --config"
+        "--minus --follow --student --teacher --reward --config --environment"
     ),
     **dict.fromkeys(
         ("report", "compare"),
@@ -100,7 +102,7 @@ FLAGS = {
     ),
     "branch": (
         "--student --teacher --rollout --position --samples --budget --seed --output --reward --right-above "
-        "--tokenizer --config"
+        "--tokenizer --config --environment"
     ),
     "convert": "--tokenizer --to --response-key --overwrite",
     "demo": "--output --overwrite",
@@ -108,7 +110,7 @@ FLAGS = {
 COLUMNS = {
     "rollouts": (
         "rollout problem sample reward finish n_tokens response misaligned question answer reward_reason"
-        " origin source step n_turns n_written metadata right extracted_answer feedback"
+        " origin source step n_turns n_written metadata right extracted_answer feedback limit"
     ),
     "tokens": (
         "rollout teacher context position from_end token_id text segment student_logprob teacher_logprob"
@@ -134,7 +136,7 @@ COLUMNS = {
     "advantage_weights": "rollout position z weight",
     "branches": (
         "rollout position teacher context forced_id reward finish n_tokens text forced_text right purpose "
-        "reason"
+        "reason differs_at_turn"
     ),
 }
 MANUAL = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tokenwin.run.loss import Loss
     from tokenwin.run.problem import Problem
     from tokenwin.run.run import Run
+    from tokenwin.scoring.environments.interface import Observation
     from tokenwin.scoring.session import Session, connect, score
     from tokenwin.training.logger import Logger
     from tokenwin.views.charts import (
@@ -44,6 +45,7 @@ __all__ = [
     "InputError",
     "Logger",
     "Loss",
+    "Observation",
     "Problem",
     "Run",
     "Session",
@@ -83,6 +85,7 @@ _MODULES = {
     "InputError": "errors",
     "Logger": "training.logger",
     "Loss": "run.loss",
+    "Observation": "scoring.environments.interface",
     "Problem": "run.problem",
     "Run": "run.run",
     "Session": "scoring.session",

@@ -13,6 +13,7 @@ _OTHERS = """
     prompt-template response-key retries reward right-above rollout rollouts samples score-chunk-tokens
     score-concurrency seed shard solution-key student student-thinking teacher-samples teacher-thinking
     teacher-tokenizer teachers temperature templates tie timeout tokenizer top-logprobs top-p
+    environment environment-timeout max-observation-tokens max-turns
 """
 _NAMES = "|".join([*_SWITCHES, *_LISTS, *_OTHERS.split()])
 

@@ -169,7 +169,11 @@ def folder_options(folder: Path) -> dict:
         return {}
     config = json.loads((folder / "config.json").read_text())
     eos = config["eos_token_id"]
-    return {"vocab_size": config["vocab_size"], "eos_ids": eos if isinstance(eos, list) else [eos]}
+    return {
+        "vocab_size": config["vocab_size"],
+        "eos_ids": eos if isinstance(eos, list) else [eos],
+        "tokenizer_file": str(folder / "tokenizer.json"),
+    }
 
 
 def _through_router(body: dict) -> dict:

@@ -1,14 +1,16 @@
 """How SGLang answers one sequence sent to /generate, with the toy model in place of a real one.
 
-Not simulated: reply text (always empty), the prefix cache, streaming, `n`, stop strings and penalties.
+Not simulated: reply text (always empty), the prefix cache, streaming, `n` and penalties.
 """
 
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from tests.fakes.toy_model import ToyModel
 
@@ -16,9 +18,9 @@ OLD_VERSION = "0.5.9"
 DEFAULT_SAMPLING = {"max_new_tokens": 128, "temperature": 1, "top_p": 1, "top_k": -1}
 SAMPLING_KEYS = {
     *DEFAULT_SAMPLING,
-    *("sampling_seed", "stop_token_ids", "ignore_eos"),
+    *("sampling_seed", "stop", "stop_token_ids", "ignore_eos"),
     # Accepted, and without effect here:
-    *("n", "stop", "min_p", "min_new_tokens", "logit_bias", "no_stop_trim", "skip_special_tokens"),
+    *("n", "min_p", "min_new_tokens", "logit_bias", "no_stop_trim", "skip_special_tokens"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "spaces_between_special_tokens"),
 }
 
@@ -53,6 +55,7 @@ class Engine:
     adapters: dict[str, str] = field(default_factory=dict)  # a path for each name; each path is another model
     # Ids to "sample", or a function from the prompt to them. Without an EOS the toy model carries on.
     script: Sequence[int] | Callable[[list[int]], Sequence[int]] = ()
+    tokenizer_file: str | None = None  # to find stop strings with
 
     @property
     def model(self) -> ToyModel:
@@ -165,6 +168,10 @@ class Engine:
             output.append(token)
             if token in stops:
                 return output, {"type": "stop", "matched": token}
+            for stop in sampling.get("stop") or ():
+                skips = sampling.get("skip_special_tokens", True)
+                if stop in _tokenizer(self.tokenizer_file).decode(output, skip_special_tokens=skips):
+                    return output, {"type": "stop", "matched": stop}
         return output, {"type": "length", "length": len(output)}
 
     def _input_fields(self, request: dict, ids: list[int], states: np.ndarray) -> dict:
@@ -209,6 +216,11 @@ class Engine:
         ids = list(itertools.chain.from_iterable(rows))
         entries = iter(_entries(self._values(states.repeat(lengths), ids, temperature), ids))
         return [list(itertools.islice(entries, len(row))) for row in rows]
+
+
+@cache
+def _tokenizer(file: str) -> Tokenizer:
+    return Tokenizer.from_file(file)
 
 
 def _start(request: dict) -> int:

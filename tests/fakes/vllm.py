@@ -115,6 +115,9 @@ class FakeVLLM(BackgroundServer):
         )
         room = min(body.get("max_tokens", 16), self.engine.context_length - len(ids))
         sampling = {"temperature": body["temperature"], "top_p": body.get("top_p", 1), "top_k": -1}
+        sampling |= {
+            key: body[key] for key in ("stop", "stop_token_ids", "skip_special_tokens") if key in body
+        }
         output, finish = engine.sample(ids, room, sampling | {"sampling_seed": body.get("seed")})
         choice = {"finish_reason": finish["type"]}
         if body.get("return_token_ids"):

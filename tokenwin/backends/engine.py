@@ -283,14 +283,13 @@ def _result(drawn: list[tuple[int, float]], request: SampleRequest) -> Any:
     token, logprob = drawn[-1]
     if np.isnan(logprob):
         return RequestFailed("model failed", "its logits are not numbers")
-    if token not in request.eos_ids and len(drawn) < request.max_new_tokens:
+    stopped = token in request.eos_ids
+    if (stops := request.stops) and stops.strings and not stopped:
+        stopped = stops.end_in(np.array([token for token, _ in drawn[-stops.reach :]])) is not None
+    if not stopped and len(drawn) < request.max_new_tokens:
         return None
     ids, values = zip(*drawn, strict=True)
-    return (
-        np.array(ids, np.int32),
-        np.array(values, np.float32),
-        "stop" if token in request.eos_ids else "length",
-    )
+    return np.array(ids, np.int32), np.array(values, np.float32), "stop" if stopped else "length"
 
 
 @contextmanager

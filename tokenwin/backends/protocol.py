@@ -6,6 +6,7 @@ from typing import Protocol
 from tokenwin.errors import Failure
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.pictures import Picture
+from tokenwin.text.stops import Stops
 
 
 class RequestFailed(Exception):
@@ -61,11 +62,12 @@ class SampleRequest:
     top_p: float
     seed: int
     eos_ids: frozenset[int]
+    stops: Stops | None = None  # for a turn of an episode, whose `eos_ids` a server may not know either
 
 
 @dataclass(frozen=True)
 class Sample:
-    ids: Ints  # EOS included
+    ids: Ints  # with the EOS, or the whole token that completes a stop string
     logprob: Floats  # the sampler's own values, which temperature may have scaled
     finish: str  # stop or length
     weight_version: str | None

@@ -22,6 +22,7 @@ from tokenwin.backends.protocol import (
 )
 from tokenwin.backends.replies import Cells, column, is_empty, table
 from tokenwin.backends.served import Served, listed_at, still_listed, with_adapter
+from tokenwin.backends.stopping import stop_parameters
 from tokenwin.errors import TokenwinError, warn
 
 T = TypeVar("T")
@@ -168,6 +169,7 @@ class SGLang:
             "presence_penalty": 0.0,
             "repetition_penalty": 1.0,
             "sampling_seed": request.seed,
+            **stop_parameters(request),
         }
         body = {"input_ids": request.prompt.ids, "return_logprob": True, "sampling_params": parameters}
         return await self._post(body, read, self._http.sampling)

@@ -25,6 +25,7 @@ from tokenwin.backends.protocol import (
 )
 from tokenwin.backends.replies import TokenId, float32s
 from tokenwin.backends.served import Served, base_of, listed_at, still_listed, with_adapter
+from tokenwin.backends.stopping import stop_parameters
 from tokenwin.errors import TokenwinError, warn
 from tokenwin.text.arrays import Floats, Ints, Mask
 
@@ -174,6 +175,7 @@ class VLLM:
             "seed": request.seed,
             "logprobs": 0,
             "return_tokens_as_token_ids": True,
+            **stop_parameters(request),
         }
         return await self._complete(request.prompt.ids, parameters, read, self._http.sampling)
 

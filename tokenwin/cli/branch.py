@@ -39,6 +39,9 @@ def branch(
     reward: Annotated[
         str | None, typer.Option(metavar="MODULE:F", help="The reward function that the run was graded with.")
     ] = None,
+    environment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment that the run was sampled with.")
+    ] = None,
     right_above: RightAbove = None,
     tokenizer: Tokenizer = None,
     config: Annotated[
@@ -59,7 +62,7 @@ def branch(
 
     request, path = Request(rollout, position, samples, budget), files.expanded(output or run_file)
     given = {"student": student, "teachers": teacher, "seed": seed, "reward": reward, "tokenizer": tokenizer}
-    options = Options.of(given | {"config": config})
+    options = Options.of(given | {"config": config, "environment": environment})
     store.check_output(path)
     with ExitStack() as stack:
         stack.enter_context(files.locked(path))  # before it is read, or another command's work could be lost

@@ -90,6 +90,9 @@ def plot(
     reward: Annotated[
         str | None, _option("For a live page: the function that the run was graded with.", metavar="MODULE:F")
     ] = None,
+    environment: Annotated[
+        str | None, _option("For a live page: the environment that the run was sampled with.", metavar="NAME")
+    ] = None,
     config: Annotated[
         Path | None, _option("For a live page: a TOML file of `score`, with its models and limits.")
     ] = None,
@@ -112,6 +115,8 @@ def plot(
     is_live = bool(student or teacher or config)
     if reward and not is_live:
         raise InputError("--reward grades a live page's continuations. Name the --student too.")
+    if environment and not is_live:
+        raise InputError("--environment answers a live page's continuations. Name the --student too.")
     if is_live and serve is False:
         raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
     if follow:
@@ -159,6 +164,7 @@ def plot(
             from tokenwin.scoring.session import connect
 
             given: dict[str, Any] = {"teachers": teacher or None, "reward": reward, "config": config}
+            given["environment"] = environment
             session = stack.enter_context(connect(student=student, tokenizer=tokenizer, **given))
             live = stack.enter_context(_live(run, session, whole, None if use_sample else source))
         explorer = Explorer(

@@ -54,6 +54,11 @@ class Settings(Struct, frozen=True):
     answer_format: str | None = None
     reward: str | None = None
     reward_digest: str | None = None
+    environment: str | None = None  # for messages only: code is never loaded by a name from a file
+    environment_digest: str | None = None
+    max_turns: int | None = None
+    max_observation_tokens: int | None = None
+    environment_timeout: float | int | None = None
     top_logprobs: int | None = None
     shard: str | None = None
     student: ScorerSettings | None = None
@@ -61,10 +66,10 @@ class Settings(Struct, frozen=True):
 
     def differing(self, other: "Settings") -> list[str]:
         """The names of those that make two runs' figures incomparable."""
-        sampling = ("temperature", "top_p", "max_new_tokens", "answer_format")
+        sampling = ("temperature", "top_p", "max_new_tokens", "answer_format", "max_turns")
         names = [name for name in sampling if None not in (getattr(self, name), getattr(other, name))]
         if self != Settings() != other:  # where both were scored, None says that an option was left out
-            names += ["reward", "top_logprobs"]
+            names += ["reward", "top_logprobs", "environment"]
         return [name for name in names if getattr(self, name) != getattr(other, name)]
 
     def of_pair(self, pair: Pair) -> ScorerSettings | None:

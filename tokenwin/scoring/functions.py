@@ -23,21 +23,26 @@ def find_function(spec: str) -> Callable[..., Any]:
     if not names_a_function(spec):
         raise InputError(f"{spec!r} does not name a function. Write module:function or file.py:function.")
     module, _, name = spec.rpartition(":")
+    found = names_in(module, spec)
+    function: Callable[..., Any] | None = found.get(name)
+    if not callable(function):
+        raise InputError(f"{module} has no function {name}. Correct {spec}.")
+    return function
+
+
+def names_in(module: str, spec: str) -> dict[str, Any]:
+    """Runs a script, or imports a module. `spec` is what it is wanted for."""
     path = _script(module)
     # As python would, look beside a script and in the current folder. A console script does neither.
     for folder in (os.path.dirname(path) if path else None, os.getcwd()):
         if folder and folder not in sys.path:
             sys.path.append(folder)
     try:
-        found = runpy.run_path(path) if path else vars(importlib.import_module(module))
+        return runpy.run_path(path) if path else vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:  # the user's module can raise anything
         raise InputError(
             f"Cannot load {module} for {spec}: {type(error).__name__}: {gist(error)}."
         ) from error
-    function: Callable[..., Any] | None = found.get(name)
-    if not callable(function):
-        raise InputError(f"{module} has no function {name}. Correct {spec}.")
-    return function
 
 
 def file_of(module: str) -> Path | None:

@@ -23,6 +23,7 @@ class Panel(Enum):
     MODELS = "Models"
     PROBLEMS = "Problems"
     SAMPLING = "Sampling"
+    AGENTS = "Agents"
     PROMPTS = "Prompts"
     OUTPUT = "Output"
     SERVERS = "Servers"
@@ -105,6 +106,13 @@ def _rollouts(flag: str, value: Any) -> Any:
     return _reusable(_require(flag, value, isinstance(value, (*_PATH, Run, Iterable)), "a file or a table"))
 
 
+def _environment(flag: str, value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    each = value if isinstance(value, list | tuple) else [value]
+    fits = len(each) > 0 and all(isinstance(one, str) or callable(one) for one in each)
+    return _require(flag, value, fits, "a name, a factory or a list of functions")
+
+
 def _output(value: Any) -> Any:
     path = os.path.expanduser(value)
     if path.startswith("~") and os.sep in path:
@@ -144,6 +152,7 @@ SEVERAL = instance(_NAMES, "a name or a list", list[str], _several)
 DATASET = instance(_NAMES, "a name or a list", list[str], _reusable)
 MODELS = Rule(list[str], _models)
 ROLLOUTS = Rule(Path, _rollouts)
+ENVIRONMENT = Rule(str, _environment)
 SHARD = Rule(str, _shard)
 THINKING_MODE = Rule(str, thinking_mode)
 TEMPLATE_KWARGS = Rule(str, _template_kwargs)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # A score, None, a score with feedback, or a dict with `score` or `reward`, and any of `feedback` and `acc`.
 Reward = str | Callable[[str, Problem], float | tuple[float | None, str | None] | Mapping[str, Any] | None]
+# A built-in's name, a factory, or functions to use as tools: a list, or their file.
+Environment = str | Path | Callable[[Problem], Any] | Sequence[str | Callable[..., Any]]
 
 DEFAULT_RUN = Path("run.parquet")
 READABLE = (
@@ -36,7 +38,7 @@ READABLE = (
     "eval JSONL, chats, or rows of prompt and response."
 )
 
-_MODELS, _PROBLEMS, _SAMPLING, _PROMPTS, _OUTPUT, _SERVERS = Panel
+_MODELS, _PROBLEMS, _SAMPLING, _AGENTS, _PROMPTS, _OUTPUT, _SERVERS = Panel
 _SECONDS = real("above 0 seconds", lambda x: 0 < x < math.inf)
 
 
@@ -146,6 +148,14 @@ class Options:
         _PROMPTS, "Seconds to grade one response."))
     right_above: float | None = _option(None, real("a number", math.isfinite), Flag(
         _PROMPTS, "Where rewards are not pass or fail, count those above X as right.", "X"))
+    environment: Environment | None = _option(None, rules.ENVIRONMENT, Flag(
+        _AGENTS, "Sample with tools: python, a FILE.py of functions, or your own as FILE.py:FACTORY.", "NAME"))
+    max_turns: int = _option(16, whole(1), Flag(
+        _AGENTS, "The model's turns in one rollout."))
+    max_observation_tokens: int = _option(4096, whole(1), Flag(
+        _AGENTS, "A longer output of a tool ends its rollout."))
+    environment_timeout: float = _option(600.0, _SECONDS, Flag(
+        _AGENTS, "Seconds that the environment may take over one rollout."))
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -14,7 +14,9 @@ from tokenwin.inputs.problem_sets.problems import load_problems
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
+from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.planning.plan import EPISODE_LIMITS
 from tokenwin.scoring.planning.rescoring import OtherModel
 from tokenwin.scoring.planning.teachers import SELF, Combination, combinations
 from tokenwin.scoring.prompts.attempts import attempts_of
@@ -34,6 +36,7 @@ _OF_A_RUN = (
 _OF_THE_RESPONSE = (
     *("student", "tokenizer", "student_thinking", "chat_template_kwargs", "answer_format"),
     *("seed", "temperature", "top_p", "max_new_tokens", "top_logprobs", "reward"),
+    *("environment", *EPISODE_LIMITS),
 )
 
 
@@ -60,7 +63,8 @@ class Probes:
             raise InputError("A probe needs the student. Name that model with --student.")
         teaching = _teaching(options, hints)
         options = replace(options, teachers=(), contexts=(), templates={}, combinations=teaching)
-        key = repr([problem, response, *(getattr(options, name) for name in _OF_THE_RESPONSE)])
+        edited = response is None and options.environment and Source.of(options.environment).digest
+        key = repr([problem, response, edited, *(getattr(options, name) for name in _OF_THE_RESPONSE)])
         run = self._again(key, options) or self._runner.score(_anew(options, problem, response))
         run, asked = _in_order(run, teaching), _asked(run, options)
         with self._lock:

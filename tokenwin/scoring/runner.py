@@ -33,6 +33,7 @@ from tokenwin.scoring.output.tally import Tally, warn_of_gaps
 from tokenwin.scoring.planning.bill import bill_of, warn_of_disk
 from tokenwin.scoring.planning.bill_text import bill_text
 from tokenwin.scoring.planning.connections import Cast, Connections
+from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.preflight import preflight
 from tokenwin.scoring.planning.prompt_checks import first_prompts
 from tokenwin.scoring.prompts.contexts import FunctionContext
@@ -72,7 +73,9 @@ class Runner:
 
     def branch(self, run: Run, request: Request, options: Options, output: Path | None) -> Run:
         """The caller holds `output` against other processes."""
-        options, records = options_for(run.contents, options), request.rollouts(run.contents)
+        options = options_for(run.contents, options)
+        replays = bool(options.environment or run.contents.provenance.settings.environment)
+        records = request.rollouts(run.contents, any_turn=replays)
         if output:
             check_output(output, run.contents, with_branches=False)
         with self._in_turn():
@@ -160,7 +163,8 @@ class _Worker:
             print(literal(await bill_text(bill, plan)))
             return None
         try:
-            return await complete(path, journal, plan, earlier, graders)
+            with _playing(plan):
+                return await complete(path, journal, plan, earlier, graders)
         except BaseException:
             await self._close_graders()  # some may be in the middle of a response
             raise
@@ -172,7 +176,8 @@ class _Worker:
         plan = await plan_for(contents, records, options, self._connections, teaching=teaching)
         graders, listener = await self._graders_for(options), partial(setattr, self, "status")
         try:
-            return await branched(contents, records, request, plan, graders, cache, listener)
+            with _playing(plan):
+                return await branched(contents, records, request, plan, graders, cache, listener)
         except BaseException:
             await self._close_graders()
             raise
@@ -201,6 +206,10 @@ class _Worker:
         if self._graders is not None:
             await self._graders.close()
             self._graders = None
+
+
+def _playing(plan: Plan) -> contextlib.AbstractContextManager[None]:
+    return plan.environment.in_use() if plan.environment else contextlib.nullcontext()
 
 
 def _allow_many_connections() -> None:

@@ -1,5 +1,6 @@
 """Continue one rollout: from a given position, or wherever a search for its turning points leads."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -15,19 +16,20 @@ from tokenwin.run.top_tokens import Top
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.scoring.branching import search
 from tokenwin.scoring.branching.cache import Cache, Continuation
-from tokenwin.scoring.branching.request import open_positions
+from tokenwin.scoring.branching.request import last_turn, open_positions
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.output.progress import ProgressReport
 from tokenwin.scoring.planning.models import decodes_differently
 from tokenwin.scoring.planning.plan import Plan, digest
-from tokenwin.scoring.sampling.rollouts import generate
+from tokenwin.scoring.sampling.episodes import Episode
+from tokenwin.scoring.sampling.generating import generate
 from tokenwin.scoring.steps import in_turn
 from tokenwin.text.arrays import Ints
 from tokenwin.text.formats import opens_thinking
 from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP
-from tokenwin.text.turns import own_words, turn_spans
+from tokenwin.text.turns import own_words, turn_numbers, turn_spans
 
 _PURPOSES = ("asked", "search", "confirm")
 
@@ -39,7 +41,7 @@ class Continuing:
         self._record = record = entry.read(Detail.TOP_TOKENS)
         self._plan, self._grading, self._cache, self._progress = plan, grading, cache, progress
         self._models = {scorer.pair: scorer.model for scorer in plan.scorers}
-        self._positions = open_positions(record)
+        self._positions, self._open = last_turn(record), open_positions(record, bool(plan.environment))
         assert record.ids is not None and record.byte_len is not None
         self._ids, self._byte_len = record.ids, record.byte_len
         self._prompts = {pair: ids for pair in self._models if (ids := self._prompt(pair)) is not None}
@@ -89,11 +91,12 @@ class Continuing:
 
     async def search(self, budget: int, verdicts: Verdicts) -> None:
         async def ask(counts: Mapping[int, int]) -> dict[int, list[bool]]:
-            made = await self.sample({Branch(position=p, purpose="search"): n for p, n in counts.items()})
+            kinds = {Branch(position=self._open[i], purpose="search"): n for i, n in counts.items()}
+            made = await self.sample(kinds)
             outcomes = defaultdict(list)
             for branch in made:
                 if (right := verdicts.of_branch(branch)) is not None:
-                    outcomes[branch.position].append(right)
+                    outcomes[bisect_left(self._open, branch.position)].append(right)
             if not outcomes:
                 why = made[0].reason or f"a reward of {made[0].reward} is neither; say with --right-above"
                 raise TokenwinError(
@@ -101,7 +104,9 @@ class Continuing:
                 )
             return outcomes
 
-        found = await search.candidates(self._positions, budget, ask)
+        # The search counts only the model's own tokens, among which observations leave gaps.
+        places = await search.candidates(range(len(self._open)), budget, ask)
+        found = {self._open[i]: n for i, n in places.items()}
         await self.sample(
             {
                 Branch(position=position, forced_id=forced, purpose="confirm"): n
@@ -124,7 +129,7 @@ class Continuing:
             self._progress.advance(sampled=1)
             return
         try:
-            made = await self._continued(branch)
+            made = await (self._played if self._plan.environment else self._continued)(branch)
         except RequestFailed as reason:
             made = Continuation(replace(branch, reason=str(reason)), "")
         if _is_whole(made.branch):
@@ -158,6 +163,35 @@ class Continuing:
         )
         return Continuation(done, (said if len(ids) > 1 else spell(ids)[0]).decode(errors="replace"))
 
+    async def _played(self, branch: Branch) -> Continuation:
+        """In a fresh environment, which is first given the earlier turns. The kept tokens stay as they are."""
+        record, plan, model = self._record, self._plan, self._models[branch.pair]
+        score, spell = record.score(branch.pair), model.tokenizer.vocabulary.spell
+        assert plan.student and score
+        context = prompt_of_turn(record, score, int(turn_numbers(record.segment)[branch.position]))
+        forced = np.array([] if branch.forced_id is None else [branch.forced_id], np.int32)
+        async with Episode.begun(plan, plan.student, record.problem) as episode:
+            await episode.replay(record, branch.position)
+            episode.append(forced)
+            room = max(plan.options.max_new_tokens, record.n_tokens)
+            await episode.play(model, Prompt(ids=context), branch.seed, room)
+        first = self._graded_after(branch)
+        grade = episode.grade or await self._grading.of_teacher(
+            episode.own_words(first), record.problem, episode.finish, first
+        )
+        ids = episode.ids[branch.position :]
+        done = replace(
+            branch,
+            forced_text=spell(forced)[0].decode(errors="backslashreplace") if len(forced) else None,
+            reward=grade.reward,
+            reason=grade.reason,
+            n_tokens=len(ids),
+            finish=episode.finish,
+            differs_at_turn=episode.differs_at_turn,
+        )
+        said = ids[:-1] if len(ids) > 1 and ids[-1] in model.tokenizer.eos_ids else ids
+        return Continuation(done, spell(said)[0].decode(errors="replace"))
+
     def _before(self, position: int) -> bytes:
         """What the model itself had written by then."""
         # Cut from the whole, so that even at a turn's start it has that turn's opening.
@@ -187,7 +221,7 @@ class Continuing:
     def _digest(self, pair: Pair) -> str:
         plan, info = self._plan, self._models[pair].info
         sampling = plan.options.temperature, plan.options.top_p, plan.options.max_new_tokens
-        grading = plan.reward_digest, self._record.answer, plan.answer_format
+        grading = plan.reward_digest, self._record.answer, plan.answer_format, *plan.episode_settings.items()
         return digest([self._prompts[pair], self._ids, info.name, info.weight_version, sampling, grading])
 
 

@@ -11,8 +11,9 @@ from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
+from tokenwin.scoring.planning.environments import environment_for
 from tokenwin.scoring.planning.models import Model, decodes_differently
-from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.planning.plan import EPISODE_LIMITS, Plan
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.prompts.hints import Hints, Pool
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -29,7 +30,11 @@ def options_for(contents: Contents, options: Options) -> Options:
     if settings.reward and not options.reward:
         raise InputError(f"This run was graded by {settings.reward}. Give that again with --reward.")
     bar = contents.verdicts.threshold if contents.verdicts.by_threshold else None
-    if not options.reward and bar is not None and not 0 <= bar < 1:
+    if (
+        not (options.reward or options.environment or settings.environment)
+        and bar is not None
+        and not 0 <= bar < 1
+    ):
         raise InputError(
             f"Right is a reward above {bar:.12g} here, but the built-in grader gives 0 or 1. "
             "Name the function that graded this run with --reward."
@@ -48,13 +53,15 @@ def options_for(contents: Contents, options: Options) -> Options:
             f"This run does not say how it was sampled, so continuations use {', '.join(assumed)}. "
             "To change that, give those options with --config."
         )
-    return replace(options, **stored)
+    limits = {name: value for name in EPISODE_LIMITS if (value := getattr(settings, name)) is not None}
+    return replace(options, **stored, **limits)
 
 
 async def plan_for(
     contents: Contents, records: list[Rollout], options: Options, connections: Connections, *, teaching: bool
 ) -> Plan:
     """Prompts are the stored ones, so each teacher stands for its model under all of its contexts."""
+    environment = environment_for(options, contents.provenance.settings)
     student, named = await connections.models(Cast.of(options), options)
     assert student is not None
     if wrong := next((record for record in records if decodes_differently(record, student.tokenizer)), None):
@@ -66,7 +73,9 @@ async def plan_for(
     hints = Hints(Pool(problems, problems.values()), None, options.seed, options.mask_ratio)
 
     def scorer(pair: Pair, model: Model) -> Scorer:
-        return Scorer(pair, model, SAME_AS_STUDENT, {}, hints, date.today())
+        stored = earlier.settings.of_pair(pair)  # its template lays out an environment's messages
+        kwargs = (stored and stored.chat_template_kwargs) or {}
+        return Scorer(pair, model, SAME_AS_STUDENT, kwargs, hints, date.today())
 
     models = {"self": student} | {model.label: model for model in named.values()}
     pairs = contents.pairs if teaching else []
@@ -77,6 +86,7 @@ async def plan_for(
     plan = Plan(
         options, problems, None, answer_format, scorer(STUDENT_PAIR, student), teachers, earlier=earlier
     )
+    plan.environment = environment
     await _check_weights(plan)
     return plan
 

@@ -1,7 +1,7 @@
 """What a call of `branch` asks for, checked before any model is asked."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -38,13 +38,14 @@ class Request:
         if self.rollout is None and self.position is not None:
             raise InputError("A position belongs to one rollout. Name it with --rollout.")
 
-    def rollouts(self, contents: Contents) -> list[Rollout]:
+    def rollouts(self, contents: Contents, *, any_turn: bool = False) -> list[Rollout]:
+        """`any_turn` says that an environment is there to answer."""
         if self.position is None:
             _check_searchable(contents)
         chosen = self._failures(contents) if self.rollout is None else [contents.entry(self.rollout)]
         records = [entry.read(Detail.LOGPROBS) for entry in chosen]
         for record in records:
-            self._check(record)
+            self._check(record, any_turn)
         return records
 
     def gaps(self, entries: Iterable[Entry]) -> list[Branch]:
@@ -80,22 +81,30 @@ class Request:
         ]
         return in_turn[: max(self.budget // _BUDGET_PER_ROLLOUT, 1)]
 
-    def _check(self, record: Rollout) -> None:
+    def _check(self, record: Rollout, any_turn: bool) -> None:
         name = f"Rollout {record.rollout}"
         if record.ids is None or record.byte_len is None or stored_prompt(record) is None:
             raise InputError(f"{name} lacks its prompt's ids or its tokens. Add them: {rescoring()}")
-        positions = open_positions(record)
+        positions = open_positions(record, any_turn)
         if self.position is None and len(positions) < 2:
             raise InputError(f"{name} has {count(len(positions), 'token')} to search. Choose another.")
         if self.position is not None and self.position not in positions:
-            why = ", in its last turn, as no tool would answer an earlier one" if positions.start else ""
-            known = f"from {positions.start} to {positions.stop - 1}{why}" if positions else "nowhere"
+            why = ", in its last turn, as no tool would answer an earlier one without --environment"
+            why = ", at a token that the model wrote" if any_turn else why
+            why = why if len(positions) < record.n_tokens else ""
+            known = f"from {positions[0]} to {positions[-1]}{why}" if positions else "nowhere"
             raise InputError(f"{name} cannot be continued from position {self.position}. It can {known}.")
 
 
-def open_positions(record: Rollout) -> range:
+def last_turn(record: Rollout) -> range:
     turns = turn_spans(record.segment)
     return range(record.n_tokens)[turns[-1]] if turns else range(0)
+
+
+def open_positions(record: Rollout, any_turn: bool) -> Sequence[int]:
+    if not any_turn:
+        return last_turn(record)
+    return [position for turn in turn_spans(record.segment) for position in range(turn.start, turn.stop)]
 
 
 def _check_searchable(contents: Contents) -> None:

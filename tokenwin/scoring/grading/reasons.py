@@ -10,6 +10,7 @@ class Unknown(Enum):
     NO_LABEL = "no answer to grade by"
     UNGRADABLE = "not graded"
     DECLINED = "the reward function returned None"
+    NOT_GIVEN = "the environment gave no reward"
     FAILED = "grader failed"
     TIMED_OUT = "grading timed out"
 

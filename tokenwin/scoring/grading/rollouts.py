@@ -37,7 +37,8 @@ class Grading:
         if self._regrades:
             record.reward, record.reward_reason, record.correct = None, Unknown.NOT_YET.reason(), None
         elif record.reward is None:
-            if not _earlier_reward_function(self._plan):
+            is_environments = Unknown.of(record.reward_reason) is Unknown.NOT_GIVEN
+            if not (is_environments or _earlier_reward_function(self._plan)):
                 record.reward_reason = Unknown.NOT_YET.reason()
         elif record.extracted_answer is None:
             _mark_demanded_answer(record)

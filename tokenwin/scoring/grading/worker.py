@@ -37,7 +37,7 @@ def serve(seconds: int) -> None:
         text, problem = pickle.load(tasks)
         alarm(min(2 * seconds, 2**31 - 1))  # ends a stuck process even if its parent was killed
         try:
-            grade = _as_grade(reward(text, problem))
+            grade = as_grade(reward(text, problem))
         except Exception as error:
             grade = Grade(None, Unknown.FAILED.reason(_storable(f"{type(error).__name__}: {gist(error)}")))
         alarm(0)
@@ -53,7 +53,7 @@ def _load(reward: Any) -> Callable[[str, Problem], Any]:
     return find_function(reward) if isinstance(reward, str) else reward
 
 
-def _as_grade(result: Any) -> Grade:
+def as_grade(result: Any) -> Grade:
     score, feedback, verdict = result, None, None
     if isinstance(result, Mapping) and result.keys() & {"score", "reward"}:
         score = result["score" if "score" in result else "reward"]

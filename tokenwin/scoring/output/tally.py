@@ -13,12 +13,18 @@ from tokenwin.scoring.planning.plan import Plan
 
 _KEPT = "pass failed: the values stored before are kept"
 _CAUSES_PER_KIND = 3
+_LIMITS = {
+    "turns": ("ran out of turns", "--max-turns"),
+    "observation": ("ended at an output of a tool that was too long", "--max-observation-tokens"),
+    "time": ("ran out of time in the environment", "--environment-timeout"),
+}
 
 
 @dataclass
 class Tally:
     rollouts: int = 0
     cut: int = 0
+    limited: Counter[str] = field(default_factory=Counter)  # episodes, by their other limits
     unsampled: Counter[str] = field(default_factory=Counter)
     unscored: Counter[str] = field(default_factory=Counter)
     unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples
@@ -28,7 +34,10 @@ class Tally:
 
     def add(self, record: Rollout, plan: Plan) -> Rollout:
         self.rollouts += 1
-        self.cut += record.finish == "length"
+        if record.limit in _LIMITS:
+            self.limited[record.limit] += 1
+        else:
+            self.cut += record.finish == "length"
         self.unscored.update(filter(None, (record.why_missing(score.pair) for score in record.scores)))
         # An older output is whole without the values that are stored today. --rollouts is how to add them.
         is_lacking = lacks_values if plan.given is None else needs_pass
@@ -59,6 +68,9 @@ def warn_of_gaps(tally: Tally) -> None:
             f"{tally.cut} of {count(tally.rollouts, 'rollout')} reached the length limit and were cut. "
             "Raise --max-new-tokens, or the server's context length, to see how they end."
         )
+    for limit, times in tally.limited.items():
+        what, flag = _LIMITS[limit]
+        warn(f"{times} of {count(tally.rollouts, 'rollout')} {what}. Raise {flag} to see how they end.")
     for reasons, what in (
         (tally.unsampled, "rollout"),
         (tally.unscored, "score"),

@@ -16,6 +16,7 @@ from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.observations import Observations
 from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP, TOOL
 from tokenwin.text.turns import interleaved, turn_spans
@@ -138,6 +139,10 @@ def _as_one_text(
     context, done = first.ids, 0
     for turn, reply in zip(turns, replies, strict=True):
         if between := data[at[done] : at[turn.start]]:
-            context = np.concatenate([context, tokenizer.encode(between.decode(errors="replace"))])
+            if record.turns:  # a tool's output must not spell this tokenizer's special tokens either
+                ids = Observations.of(tokenizer).of_tokens(between, record.byte_len[done : turn.start])
+            else:
+                ids = tokenizer.encode(between.decode(errors="replace"))
+            context = np.concatenate([context, ids])
         yield context
         context, done = np.concatenate([context, reply]), turn.stop

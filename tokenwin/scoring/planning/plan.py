@@ -13,6 +13,7 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.provenance import Provenance, ScorerSettings
 from tokenwin.run.records import Detail, Entry, Pair, json_text
+from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
@@ -32,6 +33,7 @@ _SAMPLING = (
     "seed",
 )
 _TEACHER_SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")
+EPISODE_LIMITS = ("max_turns", "max_observation_tokens", "environment_timeout")
 _SCORING = ("top_logprobs", "teacher_samples", "shard")
 
 
@@ -62,6 +64,7 @@ class Plan:
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
     prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
     probed: Probed = field(default_factory=Probed)
+    environment: Source | None = None  # only where something is to be sampled in it
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -101,7 +104,7 @@ class Plan:
         options, earlier = self.options, self.earlier.as_dict()
         settings = dict(earlier.get("settings") or {})
         if self.given is None:
-            settings |= {name: getattr(options, name) for name in _SAMPLING}
+            settings |= {name: getattr(options, name) for name in _SAMPLING} | self.episode_settings
             settings |= {
                 "answer_format": self.answer_format,
                 "problems_digest": digest([(row, _as_digested(p)) for row, p in self.problems.items()]),
@@ -109,7 +112,8 @@ class Plan:
         else:
             settings["rollouts_digest"] = self.given_digest
             if options.teacher_samples:
-                settings["teacher_sampling"] = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
+                sampling = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
+                settings["teacher_sampling"] = sampling | self.episode_settings
         chosen = {name: getattr(options, name) for name in _SCORING} | {
             "reward": options.reward and function_name(options.reward)
         }
@@ -134,6 +138,13 @@ class Plan:
             # No setting, since it changes how rewards are read and nothing that is stored.
             **({} if options.right_above is None else {"right_above": options.right_above}),
         }
+
+    @property
+    def episode_settings(self) -> dict[str, Any]:
+        if self.environment is None:
+            return {}
+        limits = {name: getattr(self.options, name) for name in EPISODE_LIMITS}
+        return {"environment": self.environment.name, "environment_digest": self.environment.digest, **limits}
 
     def settings_of(self, scorer: Scorer) -> ScorerSettings:
         model = scorer.model

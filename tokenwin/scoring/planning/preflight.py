@@ -12,6 +12,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning import cautions
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.dates import day_of_run
+from tokenwin.scoring.planning.environments import add_tools, environment_for
 from tokenwin.scoring.planning.imported import with_problems_from
 from tokenwin.scoring.planning.models import shares_ids
 from tokenwin.scoring.planning.plan import Plan
@@ -27,6 +28,8 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
     """`output` is where the run may have begun already."""
     teaching = cast.teaching
     plan, hints, columns = _problems(options)
+    if plan.given is None or options.teacher_samples:
+        plan.environment = environment_for(options, plan.earlier.settings)
     for context in {c.context.name: c.context for c in teaching}.values():
         check_needs(context, plan, hints, columns)
 
@@ -61,6 +64,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
                 f"{times} combinations would be called {label} / {context_name}. Label each teacher: "
                 "NAME=MODEL."
             )
+    await add_tools(plan, hints)
     render_prompts(plan)
     if plan.given is not None:
         check_given(plan)

@@ -10,7 +10,8 @@ from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.output.progress import ProgressReport
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.prompts.scorer import Scorer
-from tokenwin.scoring.sampling.rollouts import generate
+from tokenwin.scoring.sampling.episodes import played
+from tokenwin.scoring.sampling.generating import generate
 
 
 class TeacherSampling:
@@ -46,13 +47,19 @@ class TeacherSampling:
 
     async def _fill(self, answer: TeacherSample, teacher: Scorer, problem: int) -> None:
         prompt, seed = teacher.prompt(problem), self._plan.seed(problem, answer.sample, 1)
-        sample = await generate(teacher.model, prompt, seed, self._plan.options)
-        said = sample.ids[:-1] if sample.finish == "stop" else sample.ids
-        text = teacher.model.tokenizer.vocabulary.spell(said)[0]
-        grade = await self._grading.of_teacher(text, problem, sample.finish, prompt)
-        answer.n_tokens, answer.finish = len(sample.ids), sample.finish
+        spell, grade = teacher.model.tokenizer.vocabulary.spell, None
+        if self._plan.environment:
+            episode = await played(self._plan, teacher, problem, prompt, seed)
+            ids, finish, grade = episode.ids, episode.finish, episode.grade
+            text, n_written = episode.own_words(prompt), int(episode.written.sum())
+        else:
+            sample = await generate(teacher.model, prompt, seed, self._plan.options)
+            ids, finish, n_written = sample.ids, sample.finish, len(sample.ids)
+            text = spell(ids[:-1] if finish == "stop" else ids)[0]
+        grade = grade or await self._grading.of_teacher(text, problem, finish, prompt)
+        answer.n_tokens, answer.finish = n_written, finish
         answer.reward, answer.reason = grade.reward, grade.reason
-        answer.text = teacher.model.tokenizer.vocabulary.spell(sample.ids)[0].decode(errors="replace")
+        answer.text = spell(ids)[0].decode(errors="replace")
 
     @cached_property
     def _rollouts_by_problem(self) -> dict[int, list[int]]:

@@ -1,0 +1,349 @@
+"""Sampling with an environment."""
+
+import asyncio
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tokenwin as tw
+from tests.cli.in_process import run_command
+from tests.fakes.models import OTHER_MERGES, write_family, write_tokenizer
+from tests.fakes.plain_forward import PlainForward
+from tests.fakes.tiny import EOS, decode, encode
+from tests.fakes.vllm import FakeVLLM
+from tests.scoring.games import (
+    ASKING,
+    CALL,
+    Counter,
+    add,
+    asking,
+    assert_each_request_extends_the_last,
+    by_turns,
+)
+from tokenwin.backends.local import Local
+from tokenwin.run.records import Detail, Turn
+
+pytestmark = [pytest.mark.usefixtures("no_probes"), pytest.mark.filterwarnings("ignore:No file is named")]
+WHOLE = f"{ASKING}[1]{ASKING}[2]Done{EOS}"
+
+
+@pytest.fixture
+def student(serve, tiny_tokenizer):
+    return serve(script=asking(tiny_tokenizer))
+
+
+@pytest.fixture
+def play(score):
+    return lambda environment=Counter, **options: score(
+        **{"dataset": ["Why?"]} | options, environment=environment
+    )
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory):
+    return write_family(tmp_path_factory.mktemp("qwen"), "qwen2_5")
+
+
+def record_of(run):
+    return run.contents.index[0].read(Detail.LOGPROBS)
+
+
+def tool_text(run):
+    return "".join(run.tokens().query("segment == 'tool'").text)
+
+
+def test_ids_grow_and_a_stop_inside_a_token_keeps_that_token(play, student, tiny_tokenizer):
+    run = play()
+    row, tokens = run.rollouts().iloc[0], run.tokens()
+    assert (row.response, row.n_turns, row.finish, row.limit) == (WHOLE, 3, "stop", None)
+    assert (row.reward, row.feedback, tool_text(run)) == (2, "told 2", "[1][2]")
+    assert tokens.query("turn == 0").text.tolist()[-4] == " answer"
+    assert_each_request_extends_the_last([r["input_ids"] for r in student.sampling_requests], run)
+    assert len({r["sampling_params"]["sampling_seed"] for r in student.sampling_requests}) == 3
+    written = (tokens.segment != "tool").to_numpy()
+    expected = student.expected_logprobs(run.prompt_ids(0), tokens.token_id.tolist())
+    np.testing.assert_allclose(tokens.student_logprob[written], expected[written], atol=1e-6)
+    assert set(tokens.winner[written]) == {"tie"}
+    assert tokens.delta[~written].isna().all()
+
+
+def test_on_vllm(play, tiny_tokenizer):
+    with FakeVLLM(tiny_tokenizer, script=asking(tiny_tokenizer)) as server:
+        run = play(student=server.url)
+    assert run.rollouts().response[0] == WHOLE
+    assert_each_request_extends_the_last([r["prompt"] for r in server.requests if r.get("stop")], run)
+
+
+def test_a_server_that_runs_past_a_stop_is_cut_there(play, student, monkeypatch):
+    monkeypatch.setattr("tokenwin.backends.sglang.stop_parameters", lambda request: {})
+    assert play().rollouts().response[0] == WHOLE
+
+
+@pytest.mark.filterwarnings("ignore:.*(length limit|out of turns)")
+def test_in_process(tiny_model, monkeypatch):
+    options = {"student": str(tiny_model), "dataset": ["Why?"], "max_new_tokens": 100}
+    free = tw.score(**options).tokens().text.tolist()
+    at = next(
+        i for i, text in enumerate(free) if i and len(text) > 1 and text.isascii() and text[0] not in free[:i]
+    )
+    stop = free[at][0]
+    at = next(i for i, text in enumerate(free) if stop in text)
+    assert len(free[at]) > 1
+
+    class Echo:
+        def __init__(self, problem):
+            self.stop = [stop]
+
+        def step(self, text):
+            self.stop = list("etaoin")
+            return f"{EOS}ab"
+
+    sent, generate = [], Local.generate
+
+    async def recording(backend, request):
+        sample = await generate(backend, request)
+        sent.append((request.prompt.ids.tolist(), len(sample.ids)))
+        return sample
+
+    monkeypatch.setattr(Local, "generate", recording)
+    teaching = {"teachers": ["self"], "contexts": ["same_as_student"]}
+    run = tw.score(**options | {"max_new_tokens": 300}, **teaching, environment=Echo, max_turns=4)
+    tokens = run.tokens()
+    written = (tokens.segment != "tool").to_numpy()
+    assert sent[0][1] == at + 1
+    assert run.rollouts().n_turns[0] == 4
+    assert_each_request_extends_the_last([ids for ids, _ in sent], run)
+    expected = PlainForward(tiny_model).logprobs(run.prompt_ids(0), tokens.token_id.tolist())
+    np.testing.assert_allclose(tokens.student_logprob[written], expected[written], atol=1e-4)
+    assert set(tokens.winner[written]) == {"tie"}
+    assert encode(tiny_model, EOS)[0] not in tokens.token_id[~written].tolist()
+
+
+def test_functions_are_tools_and_the_episode_is_the_templates_own_chat(play, serve, qwen, tmp_path):
+    from transformers import AutoTokenizer
+
+    server = serve(qwen, script=by_turns(qwen, f"Wait.\n{CALL}{EOS}", f"It is \\boxed{{5}}{EOS}"))
+    play(
+        [add],
+        student=server.url,
+        dataset=[{"question": "Why?", "answer": "5"}],
+        output=tmp_path / "r.parquet",
+    )
+    run = tw.load(tmp_path / "r.parquet")
+    call = {"type": "function", "function": {"name": "add", "arguments": {"a": 2, "b": 3}}}
+    question = decode(qwen, run.prompt_ids(0)).rpartition("user\n")[2].partition(EOS)[0]
+    chat = [
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": "Wait.", "tool_calls": [call]},
+        {"role": "tool", "content": "5"},
+        {"role": "assistant", "content": "It is \\boxed{5}"},
+    ]
+    expected = AutoTokenizer.from_pretrained(qwen).apply_chat_template(chat, tools=[add], tokenize=False)
+    assert decode(qwen, run.prompt_ids(0) + run.tokens().token_id.tolist()) + "\n" == expected
+    first, last = record_of(run).turns
+    assert "".join(run.tokens().text[first.call_start : first.call_end]) == CALL
+    assert (first.failed, last, run.rollouts().reward[0]) == (False, Turn(), 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (CALL.replace("2", '"2"'), "TypeError: can only concatenate str"),
+        (CALL.replace("add", "sub"), "there is no tool sub. The tools are: add"),
+        (CALL.replace("}}", "}"), "the call cannot be read"),
+    ],
+)
+def test_a_failed_call_is_an_observation(play, serve, qwen, call, told):
+    run = play([add], student=serve(qwen, script=by_turns(qwen, call + EOS, f"Oh{EOS}")).url)
+    assert told in tool_text(run)
+    assert [turn.failed for turn in record_of(run).turns] == [True, False]
+
+
+def test_a_template_without_tools_has_them_described(play, serve, tiny_tokenizer):
+    server = serve(script=by_turns(tiny_tokenizer, CALL + EOS, f"Oh{EOS}"))
+    with pytest.warns(tw.TokenwinWarning, match="described in the system message"):
+        run = play([add], student=server.url)
+    assert "Add two numbers." in decode(tiny_tokenizer, run.prompt_ids(0, "self"))
+    assert tool_text(run) == f"\n<|im_start|>tool\n5{EOS}\n<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, sys.exit, lambda: next(iter(()))])
+def test_an_exception_in_step_is_an_observation(play, fault):
+    class Faulty(Counter):
+        def step(self, text):
+            fault()
+
+    with pytest.warns(tw.TokenwinWarning) as warned:
+        run = play(Faulty, max_turns=2)
+    assert "Error" in tool_text(run)
+    assert record_of(run).turns[0].failed
+    assert sum("`step` raised" in str(w.message) for w in warned) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "limit", "advice", "response"),
+    [
+        ({"max_turns": 2}, "turns", "max_turns", f"{ASKING}[1]{ASKING}"),
+        ({"max_observation_tokens": 2}, "observation", "max_observation_tokens", ASKING),
+        ({"max_new_tokens": 9}, "tokens", "max_new_tokens", ASKING),
+        ({"max_new_tokens": 10}, "tokens", "max_new_tokens", f"{ASKING}[1]I"),
+    ],
+)
+def test_each_limit_ends_a_rollout_with_its_reason(play, options, limit, advice, response):
+    with pytest.warns(tw.TokenwinWarning, match=f"Raise {advice}"):
+        row = play(**options).rollouts().iloc[0]
+    assert (row.finish, row.limit, row.response) == ("length", limit, response)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_hung_tool_holds_up_only_its_own_rollout_and_all_are_closed(play, is_async):
+    release, events = threading.Event(), []
+
+    class Hangs(Counter):
+        def __init__(self, problem):
+            self.told, self.name = 0, problem.question
+            if self.name == "Hang":
+                self.step = (lambda text: asyncio.sleep(60)) if is_async else lambda text: release.wait(60)
+
+        def close(self):
+            events.append(self.name)
+
+    with pytest.warns(tw.TokenwinWarning, match="1 of 4 rollouts ran out of time"):
+        table = play(Hangs, dataset=["a", "Hang", "b", "c"], concurrency=1, environment_timeout=2).rollouts()
+    release.set()
+    assert table.limit.fillna("").tolist() == ["", "time", "", ""]
+    assert table.reward_reason[1] == "the environment gave no reward: it ran out of time"
+    assert events == ["a", "a", "b", "c", "Hang"]  # the first is made once more, to read its tools
+
+
+def test_all_are_closed_when_the_work_is_cancelled(student):
+    closed, begun = [], []
+
+    class Waits:
+        async def step(self, text):
+            begun.append(self)
+            if len(begun) == 3:
+                session.runner.cancel()
+            await asyncio.sleep(60)
+
+        async def close(self):
+            await asyncio.sleep(0.05)
+            closed.append(self)
+
+    async def factory(problem):
+        return Waits()
+
+    with tw.connect(student=student.url) as session, pytest.raises(tw.TokenwinError, match="cancelled"):
+        session.score(dataset=["a", "b", "c"], environment=factory)
+    assert set(begun) <= set(closed)
+
+
+def test_an_empty_reply_lets_the_turn_go_on(play, student):
+    class Alternating(Counter):
+        stop = ("want",)
+
+        def step(self, text):
+            self.stop = ("want",) if self.stop == Counter.stop else Counter.stop
+            return "" if text.endswith("want") else super().step(text)
+
+    run = play(Alternating)
+    assert (run.rollouts().response[0], run.rollouts().n_turns[0]) == (WHOLE, 3)
+    assert record_of(run).pauses.tolist() == [4, 13]
+    with tw.connect(student=student.url, environment=Alternating) as session:
+        table = session.branch(run, rollout=0, position=13, samples=1).branches().query("forced_id.isna()")
+    assert (table.text[0], table.reward[0]) == (" the answer[2]Done", 2)
+    assert table.differs_at_turn.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ("pyton", "There is no environment 'pyton'"),
+        ("nowhere.py", "Cannot load nowhere.py"),
+        (add, "failed for problem 0: making it raised TypeError.*give a list"),
+        (lambda problem: 3, "returned 3, which has no `step"),
+        ([lambda x: x], "cannot be described to a model"),
+        ([add, add], "Two tools are called add"),
+        (type("E", (Counter,), {"step": lambda self, text: 3}), "`step` returned 3"),
+        (type("E", (Counter,), {"stop": [""]}), "`stop` must be a list of strings"),
+        (3, "must be a name, a factory or a list"),
+    ],
+)
+def test_a_wrong_environment_is_refused(play, environment, message):
+    with pytest.raises(tw.InputError, match=message):
+        play(environment)
+
+
+def test_whole_rollouts_resume_and_an_edit_is_noticed(play, student, tmp_path):
+    code = f"""
+from pathlib import Path
+from tests.scoring.games import Counter
+
+class Flaky(Counter):
+    def __init__(self, problem):
+        self.told, self.name = 0, problem.question
+
+    def reward(self):
+        assert self.name == "a" or Path({str(tmp_path / "up")!r}).exists(), "down"
+        return 1
+"""
+    (file := tmp_path / "game.py").write_text(code)
+    options = {"environment": f"{file}:Flaky", "dataset": ["a", "b"], "output": tmp_path / "run.jsonl"}
+    with pytest.warns(tw.TokenwinWarning, match="`reward` raised AssertionError: down"):
+        assert len(play(**options).rollouts()) == 1
+    (tmp_path / "up").touch()
+    student.requests.clear()
+    assert play(**options).rollouts().response.tolist() == [WHOLE] * 2
+    assert len(student.sampling_requests) == 3
+    with pytest.raises(tw.InputError, match="max_turns was 16 and is now 5"):
+        play(**options, max_turns=5)
+    file.write_text(code.replace("return 1", "return 2"))
+    with pytest.raises(tw.InputError, match="environment changed"):
+        play(**options)
+
+
+def test_a_file_of_tools_from_the_shell_and_its_dry_run(capsys, serve, qwen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "q.jsonl").write_text('{"question": "Why?"}')
+    (tmp_path / "tools.py").write_text(
+        'from os.path import join\n\nasync def add(a: int, b: int):\n    """Sum.\n\n    Args:\n        a: x\n'
+        '        b: y\n    """\n    open("ran", "w").close()\n    return {"sum": a + b}\n\ndef _own(): ...\n'
+    )
+    server = serve(qwen, script=by_turns(qwen, CALL + EOS, f"Oh{EOS}"))
+    command = f"score --student {server.url} --dataset q.jsonl --environment tools.py".split()
+    dry = run_command(capsys, *command, "--dry-run")
+    assert (dry.code, '"name": "add"' in dry.stdout, (tmp_path / "ran").exists()) == (0, True, False)
+    assert run_command(capsys, *command).code == 0
+    assert '{"sum": 5}' in tw.load("run.parquet").rollouts().response[0]
+
+
+def test_teachers_play_and_read_the_environments_feedback(play, serve, tiny_tokenizer):
+    teacher = serve(script=asking(tiny_tokenizer, times=3), salt=1)
+    run = play(teachers=[teacher.url], contexts=["feedback"], teacher_samples=1, top_logprobs=3)
+    sample = run.branches().iloc[0]
+    assert (sample.reward, sample.text) == (3, f"{ASKING}[1]{ASKING}[2]{ASKING}[3]Done{EOS}")
+    assert "told 2" in decode(tiny_tokenizer, run.prompt_ids(0, context="feedback"))
+    tokens = run.with_loss(tw.Loss(top_k=3)).tokens()
+    assert (tokens.loss.isna() == (tokens.segment == "tool")).all()
+
+
+def test_a_tools_output_is_not_special_to_another_tokenizer_either(play, serve, tmp_path):
+    class Spells(Counter):
+        def step(self, text):
+            return (reply := super().step(text)) and EOS + reply
+
+    other = write_tokenizer(tmp_path, merges=OTHER_MERGES)
+    teacher = serve(other)
+    run = play(Spells, teachers=[teacher.url])
+    assert run.tokens().delta.notna().any()
+    sent = teacher.scoring_requests[-1]["input_ids"]
+    assert (decode(other, sent).count(EOS), sent.count(encode(other, EOS)[0])) == (4, 2)
+
+
+def test_a_probe_plays_once(student):
+    with tw.connect(student=student.url, environment=Counter) as session:
+        runs = [session.probe("Why?", hints={"a": hint}) for hint in ("Ask twice.", "Ask once.")]
+    assert [run.rollouts().response[0] for run in runs] == [WHOLE] * 2
+    assert len(student.sampling_requests) == 3

@@ -1,0 +1,84 @@
+"""The environment of a run: whether one is needed, and the tools that it shows in each prompt."""
+
+from dataclasses import replace
+from functools import partial
+
+from tokenwin.backends.protocol import RequestFailed
+from tokenwin.errors import InputError, warn
+from tokenwin.run.provenance import Settings
+from tokenwin.scoring.environments.instance import Instance
+from tokenwin.scoring.environments.source import Source
+from tokenwin.scoring.environments.tools import Toolbox, shows_tools, with_tools_described
+from tokenwin.scoring.options import Options
+from tokenwin.scoring.planning.plan import Plan
+from tokenwin.scoring.prompts.hints import Hints
+from tokenwin.scoring.steps import in_turn
+from tokenwin.text.calls import syntax_of
+
+
+def environment_for(options: Options, earlier: Settings) -> Source | None:
+    """To sample with. `earlier` are the settings of the rollouts that the samples will stand beside."""
+    if options.environment is None:
+        if earlier.environment:
+            raise InputError(
+                f"This run was sampled with the environment {earlier.environment!r}. A run's file is never "
+                "trusted to name code, so give that again with --environment."
+            )
+        return None
+    source = Source.of(options.environment)
+    if earlier.environment and source.digest != earlier.environment_digest:
+        how = (
+            "was edited since"
+            if source.name == earlier.environment
+            else f"is not {earlier.environment!r}, as"
+        )
+        warn(f"The environment {source.name!r} {how} this run was sampled, so the results may not compare.")
+    return source
+
+
+async def add_tools(plan: Plan, hints: Hints) -> None:
+    """Puts the environment's tools into the problems. It is made and closed, and takes no step."""
+    if (source := plan.environment) is None:
+        return
+    if isinstance(source.maker, Toolbox):
+        for teacher in plan.teachers if plan.options.teacher_samples else ():
+            syntax_of(teacher.model.tokenizer)
+    if plan.given is not None or plan.student is None:  # given rollouts keep the tools that they had
+        return
+    tokenizer, options = plan.student.model.tokenizer, plan.options
+    factory, (first, *others) = source.factory_for(tokenizer), plan.problems
+
+    async def read(row: int) -> Instance:
+        try:
+            async with Instance.made(factory, plan.problems[row], options.environment_timeout) as made:
+                plan.problems[row] = replace(plan.problems[row], tools=made.tools or plan.problems[row].tools)
+                return made
+        except RequestFailed as reason:
+            raise InputError(
+                f"The environment {source.name} failed for problem {row}: {reason.failure.detail}. Its factory "
+                "is called with a tw.Problem. To use functions as tools, give a list of them, or their file."
+            ) from reason
+
+    async def read_only(row: int) -> None:
+        await read(row)
+
+    with source.in_use():
+        made = await read(first)
+    if made.tools is None:
+        return
+    shared = getattr(type(made.environment), "tools", None) is made.environment.tools
+    if isinstance(source.maker, Toolbox) or (shared and type(made.environment) is source.maker):
+        plan.problems.update({row: replace(plan.problems[row], tools=made.tools) for row in others})
+    else:  # each problem may have its own
+        with source.in_use():
+            await in_turn((partial(read_only, row) for row in others), min(options.concurrency, len(others)))
+    if not shows_tools(tokenizer, made.tools):
+        if isinstance(source.maker, Toolbox):
+            plan.problems.update(
+                {row: with_tools_described(p, tokenizer) for row, p in plan.problems.items()}
+            )
+            remedy = "so they are described in the system message"
+        else:
+            remedy = "so the model knows only what your prompts say of them"
+        warn(f"The chat template of {tokenizer.name} does not show tools, {remedy}.")
+    hints.problems.update(plan.problems)
