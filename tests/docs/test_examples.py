@@ -1,5 +1,6 @@
 """Run every fenced block of the manual, a page at a time, in a scratch folder and against fake servers."""
 
+import inspect
 import os
 import re
 import shlex
@@ -23,6 +24,7 @@ from tests.fakes.sglang import FakeSGLang
 from tests.fakes.tiny import EOS, encode
 from tests.inputs import eval_rows
 from tests.inputs.foreign import chat_row, jsonl, slime_file, slime_sample, verl_row
+from tests.scoring.games import add
 from tokenwin.views.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
@@ -42,6 +44,7 @@ def write_inputs(tokenizer, text):
         jsonl(Path(name), *PROBLEMS)
     pd.DataFrame(PROBLEMS).to_parquet("train.parquet")
     jsonl(Path("chats.jsonl"), chat_row())
+    Path("tools.py").write_text(inspect.getsource(add))
     eval_rows.write(Path(), eval_rows.row())
     for step in (20, 40):
         jsonl(Path(f"rollout_data_dir/{step}.jsonl"), verl_row(step=step))

@@ -75,9 +75,7 @@ def test_an_episode_grows_and_its_scores_are_a_plain_passes(request, monkeypatch
     assert requests[0][1].ids.tolist() == tokens.token_id[written & (tokens.turn == 0)].tolist()
     expected = PlainForward(RECORDED_MODEL).logprobs(run.prompt_ids(0), tokens.token_id.tolist())
     largest = np.abs(tokens.student_logprob - expected)[written].max()
-    print(
-        f"{run.rollouts().response[0]!r}: largest difference {largest:.2g}, delta {tokens.delta.abs().max():.2g}"
-    )
+    print(f"{run.rollouts().response[0]!r}: difference {largest:.2g}, delta {tokens.delta.abs().max():.2g}")
     assert largest < 1e-4
     assert set(tokens.winner[written]) == {"tie"}
     assert set(branches.text) == {"".join(tokens.text[second:]).removesuffix("<|im_end|>")}

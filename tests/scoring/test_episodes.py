@@ -163,7 +163,7 @@ def test_a_failed_call_is_an_observation(play, serve, qwen, call, told):
 
 def test_a_template_without_tools_has_them_described(play, serve, tiny_tokenizer):
     server = serve(script=by_turns(tiny_tokenizer, CALL + EOS, f"Oh{EOS}"))
-    with pytest.warns(tw.TokenwinWarning, match="described in the system message"):
+    with pytest.warns(tw.TokenwinWarning, match="the system message describes them"):
         run = play([add], student=server.url)
     assert "Add two numbers." in decode(tiny_tokenizer, run.prompt_ids(0, "self"))
     assert tool_text(run) == f"\n<|im_start|>tool\n5{EOS}\n<|im_start|>assistant\n"
@@ -340,6 +340,16 @@ def test_a_tools_output_is_not_special_to_another_tokenizer_either(play, serve, 
     assert run.tokens().delta.notna().any()
     sent = teacher.scoring_requests[-1]["input_ids"]
     assert (decode(other, sent).count(EOS), sent.count(encode(other, EOS)[0])) == (4, 2)
+
+
+def test_each_problem_may_have_its_own_tools(play, serve, qwen):
+    class Own(Counter):
+        def __init__(self, problem):
+            self.told = 0
+            self.tools = [{"name": "only_here"}] if problem.question == "What?" else []
+
+    run = play(Own, student=serve(qwen, script=encode(qwen, f"No{EOS}")).url, dataset=["Why?", "What?"])
+    assert ["only_here" in decode(qwen, run.prompt_ids(i, "self")) for i in (0, 1)] == [False, True]
 
 
 def test_a_probe_plays_once(student):

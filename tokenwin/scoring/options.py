@@ -149,7 +149,7 @@ class Options:
     right_above: float | None = _option(None, real("a number", math.isfinite), Flag(
         _PROMPTS, "Where rewards are not pass or fail, count those above X as right.", "X"))
     environment: Environment | None = _option(None, rules.ENVIRONMENT, Flag(
-        _AGENTS, "Sample with tools: python, a FILE.py of functions, or your own as FILE.py:FACTORY.", "NAME"))
+        _AGENTS, "Sample with tools: python, a FILE.py of functions, or your own FILE.py:FACTORY.", "NAME"))
     max_turns: int = _option(16, whole(1), Flag(
         _AGENTS, "The model's turns in one rollout."))
     max_observation_tokens: int = _option(4096, whole(1), Flag(

@@ -73,8 +73,8 @@ def syntax_of(tokenizer: ChatTokenizer) -> Syntax:
         if syntax.calls_in(written)[0] == [probe]:
             return syntax
     raise InputError(
-        f"The chat template of {tokenizer.name} writes a tool call as {written!r:.200}, which tokenwin cannot "
-        "read. Give --environment a factory whose `step` reads the calls."
+        f"The chat template of {tokenizer.name} writes a tool call as {written!r:.200}, which tokenwin "
+        "cannot read. Give --environment a factory whose `step` reads the calls."
     )
 
 

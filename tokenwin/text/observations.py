@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,7 @@ class Observations:
 
     def of_tokens(self, data: bytes, byte_len: Ints) -> Ints:
         """An observation in another tokenizer's tokens. What was not one token there is not special here."""
-        at = byte_offsets(byte_len).tolist()
-        tokens = set(zip(at, at[1:], strict=False))
+        tokens = set(pairwise(byte_offsets(byte_len).tolist()))
 
         def kept(found: re.Match[bytes]) -> bytes:
             text = found[0].decode()

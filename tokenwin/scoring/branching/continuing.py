@@ -164,7 +164,7 @@ class Continuing:
         return Continuation(done, (said if len(ids) > 1 else spell(ids)[0]).decode(errors="replace"))
 
     async def _played(self, branch: Branch) -> Continuation:
-        """In a fresh environment, which is first given the earlier turns. The kept tokens stay as they are."""
+        """In a fresh environment, which is first given the earlier turns. The kept tokens never change."""
         record, plan, model = self._record, self._plan, self._models[branch.pair]
         score, spell = record.score(branch.pair), model.tokenizer.vocabulary.spell
         assert plan.student and score
@@ -185,7 +185,7 @@ class Continuing:
             forced_text=spell(forced)[0].decode(errors="backslashreplace") if len(forced) else None,
             reward=grade.reward,
             reason=grade.reason,
-            n_tokens=len(ids),
+            n_tokens=int(episode.written[branch.position :].sum()),
             finish=episode.finish,
             differs_at_turn=episode.differs_at_turn,
         )

@@ -47,9 +47,9 @@ async def branched(
         new = set(after.branches) - set(before.branches)
         if turns := [b.differs_at_turn for b in new if b.differs_at_turn is not None]:
             warn(
-                f"The environment answered turn {min(turns)} of rollout {after.rollout} differently when it was "
-                f"replayed, for {count(len(turns), 'continuation')}. The model still sees the first answers, "
-                "which may not fit the environment's state. See `differs_at_turn` in run.branches()."
+                f"The environment answered turn {min(turns)} of rollout {after.rollout} differently when "
+                f"it was replayed, for {count(len(turns), 'continuation')}. The model still sees the first "
+                "answers, which may not fit the environment's state. See `differs_at_turn` in run.branches()."
             )
     if failures := _failures(request.gaps(grown)):
         warn(f"Some continuations are missing or have no grade: {failures}. Ask again to fill them in.")

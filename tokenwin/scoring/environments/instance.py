@@ -54,7 +54,7 @@ class Instance:
                 raise RequestFailed(FAILED, f"making it raised {_named(error)}") from error
             if not callable(getattr(self.environment, "step", None)):
                 raise InputError(
-                    f"The environment's factory returned {self.environment!r:.80}, which has no `step(text)`. "
+                    f"The environment's factory returned {self.environment!r:.80}, which has no `step`. "
                     "To use functions as tools, give a list of them, or their file with no name after it."
                 )
             yield self

@@ -71,11 +71,11 @@ def shows_tools(tokenizer: ChatTokenizer, tools: list[Any]) -> bool:
 
 
 def with_tools_described(problem: Problem, tokenizer: ChatTokenizer) -> Problem:
-    """In the system message, for a chat template that would not show them."""
+    """In the system message, for a chat template that would not show them. Then no template does."""
     schemas = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in problem.tools or ())
     example = written_call(tokenizer, "NAME", {"ARGUMENT": "VALUE"})
     text = f"You can call these tools:\n{schemas}\n\nTo call one, write this and end your turn:\n{example}"
-    first, *rest = problem.messages
+    (first, *rest), problem = problem.messages, replace(problem, tools=None)
     if first["role"] == "system":
         return replace(problem, messages=[first | {"content": f"{first['content']}\n\n{text}"}, *rest])
     return replace(problem, messages=[{"role": "system", "content": text}, first, *rest])
@@ -88,7 +88,7 @@ def _schema(function: Callable[..., Any]) -> dict[str, Any]:
         schema: dict[str, Any] = get_json_schema(function)
     except Exception as error:  # it raises kinds of its own
         raise InputError(
-            f"The tool {getattr(function, '__name__', function)} cannot be described to a model: {gist(error)}. "
-            "Give each argument a type hint, and a line under `Args:` in the docstring."
+            f"The tool {getattr(function, '__name__', function)} cannot be described to a model: "
+            f"{gist(error)}. Give each argument a type hint, and a line under `Args:` in the docstring."
         ) from error
     return schema

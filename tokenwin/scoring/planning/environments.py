@@ -49,14 +49,16 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
     factory, (first, *others) = source.factory_for(tokenizer), plan.problems
 
     async def read(row: int) -> Instance:
+        problem = plan.problems[row]
         try:
-            async with Instance.made(factory, plan.problems[row], options.environment_timeout) as made:
-                plan.problems[row] = replace(plan.problems[row], tools=made.tools or plan.problems[row].tools)
+            async with Instance.made(factory, problem, options.environment_timeout) as made:
+                plan.problems[row] = replace(problem, tools=made.tools or problem.tools)
                 return made
         except RequestFailed as reason:
             raise InputError(
-                f"The environment {source.name} failed for problem {row}: {reason.failure.detail}. Its factory "
-                "is called with a tw.Problem. To use functions as tools, give a list of them, or their file."
+                f"The environment {source.name} failed for problem {row}: {reason.failure.detail}. Its "
+                "factory is called with a tw.Problem. To use functions as tools, give a list of them, or "
+                "their file."
             ) from reason
 
     async def read_only(row: int) -> None:
@@ -64,21 +66,14 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
 
     with source.in_use():
         made = await read(first)
-    if made.tools is None:
-        return
-    shared = getattr(type(made.environment), "tools", None) is made.environment.tools
-    if isinstance(source.maker, Toolbox) or (shared and type(made.environment) is source.maker):
-        plan.problems.update({row: replace(plan.problems[row], tools=made.tools) for row in others})
-    else:  # each problem may have its own
-        with source.in_use():
+        if not hasattr(environment := made.environment, "tools"):
+            return
+        of_class = getattr(source.maker, "tools", ()) is environment.tools
+        if made.tools and (of_class or isinstance(source.maker, Toolbox)):
+            plan.problems.update({row: replace(plan.problems[row], tools=made.tools) for row in others})
+        else:  # each problem may have its own
             await in_turn((partial(read_only, row) for row in others), min(options.concurrency, len(others)))
-    if not shows_tools(tokenizer, made.tools):
-        if isinstance(source.maker, Toolbox):
-            plan.problems.update(
-                {row: with_tools_described(p, tokenizer) for row, p in plan.problems.items()}
-            )
-            remedy = "so they are described in the system message"
-        else:
-            remedy = "so the model knows only what your prompts say of them"
-        warn(f"The chat template of {tokenizer.name} does not show tools, {remedy}.")
+    if isinstance(source.maker, Toolbox) and not shows_tools(tokenizer, source.maker.schemas):
+        plan.problems.update({row: with_tools_described(p, tokenizer) for row, p in plan.problems.items()})
+        warn(f"The chat template of {tokenizer.name} shows no tools, so the system message describes them.")
     hints.problems.update(plan.problems)
