@@ -62,6 +62,7 @@ class Options:
         _MODELS,
         "What the teachers see: same_as_student, answer_only, full, masked_reasoning, hidden_think, "
         "hidden_think_full, pi, conciseness, wrong_answer, other_solution, feedback, sibling_solution, "
+        "privileged_image (or privileged_image=COLUMN), blank_image, other_image, "
         "or your own as NAME=TEXT, NAME=FILE.j2 or NAME=module:function. Repeat it for several.",
         "NAME", default="same_as_student, and answer_only for self", name="context"))
     templates: Mapping[str, Any] = _option(dict, rules.instance(Mapping, "a table of names and templates"))
@@ -207,3 +208,9 @@ class Options:
 
         scoring = self.score_concurrency or self.concurrency
         return Limits(self.concurrency, scoring, self.score_chunk_tokens, self.retries, self.timeout)
+
+    @property
+    def image_limits(self) -> Any:
+        from tokenwin.inputs.images import ImageLimits
+
+        return ImageLimits()

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.images import prepared
 from tokenwin.inputs.problem_sets.problems import load_problems
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
@@ -19,6 +20,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.plan import EPISODE_LIMITS
 from tokenwin.scoring.planning.rescoring import OtherModel
 from tokenwin.scoring.planning.teachers import SELF, Combination, combinations
+from tokenwin.scoring.prompts.album import Album
 from tokenwin.scoring.prompts.attempts import attempts_of
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT, Lacking
 from tokenwin.scoring.prompts.hints import Hints, Pool
@@ -59,6 +61,8 @@ class Probes:
             )
         problem = _problem(prompt)
         options = usual.overridden({**given, **dict.fromkeys(_OF_A_RUN)})
+        if problem.images or problem.image_columns:  # a picture is known by its hash, and so is this probe
+            problem = prepared(problem, options.image_limits)
         if options.student is None:
             raise InputError("A probe needs the student. Name that model with --student.")
         teaching = _teaching(options, hints)
@@ -128,7 +132,8 @@ def _asked(run: Run, options: Options) -> dict[str, list[object]]:
     problem = record.as_problem()
     (attempt,) = attempts_of([record.rollout], lambda _: record, contents.verdicts)
     pool, answer_format = Pool({0: problem}, [problem]), contents.provenance.settings.answer_format
-    hints = Hints(pool, answer_format, options.seed, options.mask_ratio, attempt=attempt)
+    album = Album(options.image_limits)
+    hints = Hints(pool, answer_format, options.seed, options.mask_ratio, attempt=attempt, album=album)
     asked: dict[str, list[object]] = {}
     for c in options.combinations:
         request: object = object()  # equal to nothing, so it is scored again

@@ -12,6 +12,7 @@ from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.environments import environment_for
+from tokenwin.scoring.planning.images import check_student_sees
 from tokenwin.scoring.planning.models import Model, decodes_differently
 from tokenwin.scoring.planning.plan import EPISODE_LIMITS, Plan
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
@@ -87,6 +88,7 @@ async def plan_for(
         options, problems, None, answer_format, scorer(STUDENT_PAIR, student), teachers, earlier=earlier
     )
     plan.environment = environment
+    check_student_sees(plan)
     await _check_weights(plan)
     return plan
 

@@ -24,7 +24,7 @@ async def generate(
     room = room or options.max_new_tokens
     if model.info.max_tokens is not None:
         room = min(room, model.info.max_tokens - len(prompt.ids))
-    given, ends = ModelInput(prompt.ids), model.tokenizer.eos_ids | ends
+    given, ends = ModelInput(prompt.ids, tuple(prompt.images)), model.tokenizer.eos_ids | ends
     request = SampleRequest(given, room, options.temperature, options.top_p, seed, ends, stops)
     sample = await model.backend.generate(request)
     model.check_weights(sample.weight_version)
