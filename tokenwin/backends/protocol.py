@@ -6,6 +6,7 @@ from typing import Protocol
 from tokenwin.errors import Failure
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.pictures import Picture
+from tokenwin.text.stops import Stops
 
 
 class RequestFailed(Exception):
@@ -40,6 +41,8 @@ class ModelInfo:
     vocab_size: int | None = None  # where the tokenizer's folder may not tell, as with an adapter
     depends_on_length: bool = False  # later tokens can change earlier values, as with LongRoPE
     why_no_chosen_ids: str | None = None  # a sentence or two, with what to do
+    sees_images: bool | None = False  # None where neither the server nor the model's config tells
+    image_token_id: int | None = None  # the placeholder that stands for an image in a prompt's ids
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,12 @@ class SampleRequest:
     top_p: float
     seed: int
     eos_ids: frozenset[int]
+    stops: Stops | None = None  # for a turn of an episode, whose `eos_ids` a server may not know either
 
 
 @dataclass(frozen=True)
 class Sample:
-    ids: Ints  # EOS included
+    ids: Ints  # with the EOS, or the whole token that completes a stop string
     logprob: Floats  # the sampler's own values, which temperature may have scaled
     finish: str  # stop or length
     weight_version: str | None

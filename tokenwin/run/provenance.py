@@ -14,7 +14,9 @@ from tokenwin.run.records import Pair, Rollout, json_text
 from tokenwin.text.prompt_text import printed_day
 
 FUNCTION_DIGESTS = ("reward_digest", "function_digest")  # settings that an older run lacks
+AS_ASKED = "{{ question }}{{ instruction }}"  # the `context_template` that gives no hint
 HINT_MARK = "\n[hint]\n"  # in a `context_template`, before a hint of plain text
+IMAGES_MARK = "\n[images]\n"  # likewise, before the names of the images that it shows
 
 
 class ModelFacts(Struct, frozen=True):
@@ -38,11 +40,16 @@ class ScorerSettings(Struct, frozen=True):
     mask_ratio: float | None = None
     prompts_digest: str | None = None
     function_digest: str | None = None  # of a hint about the rollout, whose prompts are not known ahead
+    blind: bool | None = None  # the problems have images, and this model was given their text alone
 
     @property
     def hint(self) -> str | None:
         """The text of a context that was given as plain text."""
         return (self.context_template or "").partition(HINT_MARK)[2] or None
+
+    @property
+    def changes_only_images(self) -> bool:
+        return (self.context_template or "").startswith(AS_ASKED + IMAGES_MARK)
 
 
 class Settings(Struct, frozen=True):
@@ -54,6 +61,11 @@ class Settings(Struct, frozen=True):
     answer_format: str | None = None
     reward: str | None = None
     reward_digest: str | None = None
+    environment: str | None = None  # for messages only: code is never loaded by a name from a file
+    environment_digest: str | None = None
+    max_turns: int | None = None
+    max_observation_tokens: int | None = None
+    environment_timeout: float | int | None = None
     top_logprobs: int | None = None
     shard: str | None = None
     student: ScorerSettings | None = None
@@ -61,10 +73,10 @@ class Settings(Struct, frozen=True):
 
     def differing(self, other: "Settings") -> list[str]:
         """The names of those that make two runs' figures incomparable."""
-        sampling = ("temperature", "top_p", "max_new_tokens", "answer_format")
+        sampling = ("temperature", "top_p", "max_new_tokens", "answer_format", "max_turns")
         names = [name for name in sampling if None not in (getattr(self, name), getattr(other, name))]
         if self != Settings() != other:  # where both were scored, None says that an option was left out
-            names += ["reward", "top_logprobs"]
+            names += ["reward", "top_logprobs", "environment"]
         return [name for name in names if getattr(self, name) != getattr(other, name)]
 
     def of_pair(self, pair: Pair) -> ScorerSettings | None:

@@ -10,13 +10,17 @@ import msgspec
 import numpy as np
 
 from tokenwin.errors import InputError
+from tokenwin.inputs.images import prepared
 from tokenwin.inputs.problem_sets.problems import load_problems
 from tokenwin.run.problem import Problem
 from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
 from tokenwin.run.run import Run
+from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.options import Options
+from tokenwin.scoring.planning.plan import EPISODE_LIMITS
 from tokenwin.scoring.planning.rescoring import OtherModel
 from tokenwin.scoring.planning.teachers import SELF, Combination, combinations
+from tokenwin.scoring.prompts.album import Album
 from tokenwin.scoring.prompts.attempts import attempts_of
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT, Lacking
 from tokenwin.scoring.prompts.hints import Hints, Pool
@@ -34,6 +38,7 @@ _OF_A_RUN = (
 _OF_THE_RESPONSE = (
     *("student", "tokenizer", "student_thinking", "chat_template_kwargs", "answer_format"),
     *("seed", "temperature", "top_p", "max_new_tokens", "top_logprobs", "reward"),
+    *("environment", *EPISODE_LIMITS),
 )
 
 
@@ -56,11 +61,14 @@ class Probes:
             )
         problem = _problem(prompt)
         options = usual.overridden({**given, **dict.fromkeys(_OF_A_RUN)})
+        if problem.images or problem.image_columns:  # a picture is known by its hash, and so is this probe
+            problem = prepared(problem, options.image_limits)
         if options.student is None:
             raise InputError("A probe needs the student. Name that model with --student.")
         teaching = _teaching(options, hints)
         options = replace(options, teachers=(), contexts=(), templates={}, combinations=teaching)
-        key = repr([problem, response, *(getattr(options, name) for name in _OF_THE_RESPONSE)])
+        edited = response is None and options.environment and Source.of(options.environment).digest
+        key = repr([problem, response, edited, *(getattr(options, name) for name in _OF_THE_RESPONSE)])
         run = self._again(key, options) or self._runner.score(_anew(options, problem, response))
         run, asked = _in_order(run, teaching), _asked(run, options)
         with self._lock:
@@ -124,7 +132,8 @@ def _asked(run: Run, options: Options) -> dict[str, list[object]]:
     problem = record.as_problem()
     (attempt,) = attempts_of([record.rollout], lambda _: record, contents.verdicts)
     pool, answer_format = Pool({0: problem}, [problem]), contents.provenance.settings.answer_format
-    hints = Hints(pool, answer_format, options.seed, options.mask_ratio, attempt=attempt)
+    album = Album(options.image_limits)
+    hints = Hints(pool, answer_format, options.seed, options.mask_ratio, attempt=attempt, album=album)
     asked: dict[str, list[object]] = {}
     for c in options.combinations:
         request: object = object()  # equal to nothing, so it is scored again

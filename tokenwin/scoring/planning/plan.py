@@ -1,6 +1,7 @@
 """The plan of a run: who scores which rollouts, and the provenance that records it."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
@@ -13,12 +14,14 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.provenance import Provenance, ScorerSettings
 from tokenwin.run.records import Detail, Entry, Pair, json_text
+from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.models import Probed
 from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.scoring.prompts.scorer import Scorer
+from tokenwin.text.pictures import Picture
 from tokenwin.version import __version__
 
 # Options that change the result. The rest only change how fast it comes, or are recorded by their effect.
@@ -32,12 +35,14 @@ _SAMPLING = (
     "seed",
 )
 _TEACHER_SAMPLING = ("max_new_tokens", "temperature", "top_p", "seed")
+EPISODE_LIMITS = ("max_turns", "max_observation_tokens", "environment_timeout")
 _SCORING = ("top_logprobs", "teacher_samples", "shard")
 
 
 class PromptSize(NamedTuple):
     tokens: int
     bytes: int
+    images: tuple[Picture, ...] = ()  # `tokens` count one for each
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,12 @@ class Plan:
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
     prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
     probed: Probed = field(default_factory=Probed)
+    environment: Source | None = None  # only where something is to be sampled in it
+    left_out: Counter[str] = field(default_factory=Counter)  # rollouts of problems that failed, by reason
+
+    @cached_property
+    def has_images(self) -> bool:
+        return any(each.images for each in (*self.problems.values(), *(self.given or ())))
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -101,7 +112,7 @@ class Plan:
         options, earlier = self.options, self.earlier.as_dict()
         settings = dict(earlier.get("settings") or {})
         if self.given is None:
-            settings |= {name: getattr(options, name) for name in _SAMPLING}
+            settings |= {name: getattr(options, name) for name in _SAMPLING} | self.episode_settings
             settings |= {
                 "answer_format": self.answer_format,
                 "problems_digest": digest([(row, _as_digested(p)) for row, p in self.problems.items()]),
@@ -109,7 +120,8 @@ class Plan:
         else:
             settings["rollouts_digest"] = self.given_digest
             if options.teacher_samples:
-                settings["teacher_sampling"] = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
+                sampling = {name: getattr(options, name) for name in _TEACHER_SAMPLING}
+                settings["teacher_sampling"] = sampling | self.episode_settings
         chosen = {name: getattr(options, name) for name in _SCORING} | {
             "reward": options.reward and function_name(options.reward)
         }
@@ -135,6 +147,13 @@ class Plan:
             **({} if options.right_above is None else {"right_above": options.right_above}),
         }
 
+    @property
+    def episode_settings(self) -> dict[str, Any]:
+        if self.environment is None:
+            return {}
+        limits = {name: getattr(self.options, name) for name in EPISODE_LIMITS}
+        return {"environment": self.environment.name, "environment_digest": self.environment.digest, **limits}
+
     def settings_of(self, scorer: Scorer) -> ScorerSettings:
         model = scorer.model
         return ScorerSettings(
@@ -147,6 +166,7 @@ class Plan:
             mask_ratio=self.options.mask_ratio if "masked_solution" in scorer.context.source else None,
             prompts_digest=self.prompt_digests.get(scorer.pair),  # notices an edited function of the problem
             function_digest=scorer.context.digest if isinstance(scorer.context, FunctionContext) else None,
+            blind=(self.has_images and not model.sees_images) or None,
         )
 
     @cached_property
@@ -173,7 +193,8 @@ def _as_digested(problem: Problem) -> dict[str, Any]:
 def _as_stored(settings: ScorerSettings) -> dict[str, Any]:
     """Without the fields that only some contexts have."""
     fields = msgspec.structs.asdict(settings)
-    return {k: v for k, v in fields.items() if v is not None or k not in ("mask_ratio", "function_digest")}
+    optional = ("mask_ratio", "function_digest", "blind")
+    return {k: v for k, v in fields.items() if v is not None or k not in optional}
 
 
 def digest(value: Any) -> str:
