@@ -18,6 +18,7 @@ import pandas as pd
 import pytest
 
 import tokenwin as tw
+from tests.bubblewrap import need_sandbox
 from tests.cli.in_process import run_command
 from tests.docs.manual import PAGES, ROOT, blocks, read
 from tests.fakes.sglang import FakeSGLang
@@ -169,6 +170,8 @@ def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page))])
 def test_the_examples_work(reader, page):
+    if page == "docs/python-tool.md":
+        need_sandbox()
     reader.follow(read(page))
 
 
