@@ -166,7 +166,8 @@ class ChatTokenizer:
             yield from map(self.encode, texts)
             return
         encode = cache(self.encode)
-        settled, ids = "", np.empty(0, np.int32)  # the text before, up to its last end of turn
+        settled = ""  # the text before, up to its last end of turn
+        ids: Ints = np.empty(0, np.int32)
         for text in texts:
             if not (text.startswith(end.content, len(settled)) and text.startswith(settled)):
                 settled, ids = "", ids[:0]
