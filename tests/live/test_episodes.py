@@ -78,5 +78,6 @@ def test_an_episode_grows_and_its_scores_are_a_plain_passes(request, monkeypatch
     print(f"{run.rollouts().response[0]!r}: difference {largest:.2g}, delta {tokens.delta.abs().max():.2g}")
     assert largest < 1e-4
     assert set(tokens.winner[written]) == {"tie"}
-    assert set(branches.text) == {"".join(tokens.text[second:]).removesuffix("<|im_end|>")}
+    rest = "".join(tokens.text[second:])
+    assert set(branches.text) == {rest.removesuffix("<|im_end|>") or rest}
     assert branches.differs_at_turn.isna().all()

@@ -1,6 +1,7 @@
 """Sampling with an environment."""
 
 import asyncio
+import itertools
 import sys
 import threading
 
@@ -12,6 +13,7 @@ from tests.cli.in_process import run_command
 from tests.fakes.models import OTHER_MERGES, write_family, write_tokenizer
 from tests.fakes.plain_forward import PlainForward
 from tests.fakes.tiny import EOS, decode, encode
+from tests.fakes.vision import picture, write_qwen_vl
 from tests.fakes.vllm import FakeVLLM
 from tests.scoring.games import (
     ASKING,
@@ -350,6 +352,47 @@ def test_each_problem_may_have_its_own_tools(play, serve, qwen):
 
     run = play(Own, student=serve(qwen, script=encode(qwen, f"No{EOS}")).url, dataset=["Why?", "What?"])
     assert ["only_here" in decode(qwen, run.prompt_ids(i, "self")) for i in (0, 1)] == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore:.*length limit")
+def test_images_go_with_every_turn_and_count_towards_the_context(play, serve, tmp_path):
+    folder = write_qwen_vl(tmp_path, weights=False)
+    server = serve(folder, script=asking(folder))
+    problem = tw.Problem([{"role": "user", "content": "<image>Why?"}], images=[picture("red", 280, 280)])
+    with tw.connect(student=server.url, dataset=[problem], environment=Counter, teachers=["self"]) as session:
+        run = session.score(contexts=["same_as_student"], teacher_samples=1)
+        branched = session.branch(run, rollout=0, position=9, samples=1)
+    assert run.rollouts().response[0] == WHOLE
+    assert set(branched.branches().reward) == {2}
+    assert {len(request["image_data"]) for request in server.sampling_requests} == {1}
+    assert set(run.tokens().query("segment != 'tool'").winner) == {"tie"}
+
+    class Long(Counter):
+        def step(self, text):
+            return "7" * 60
+
+    # The observation would fit, if the image were one token and not 100.
+    small = serve(folder, script=asking(folder), context_length=len(run.prompt_ids(0)) + 140)
+    row = play(Long, student=small.url, dataset=[problem]).rollouts().iloc[0]
+    assert (row.response, row.limit) == (ASKING, "tokens")
+
+
+def test_the_slope_takes_the_environments_rewards(play, serve, tiny_tokenizer):
+    scripts = itertools.cycle([asking(tiny_tokenizer, times) for times in (0, 1, 1)])
+    server = serve(
+        script=lambda ids: (
+            asking(tiny_tokenizer, 0) if "[1]" in decode(tiny_tokenizer, ids) else next(scripts)
+        )(ids)
+    )
+    contexts = ["same_as_student", {"hint": "Ask."}]
+    run = play(
+        student=server.url, dataset=[f"Why {i}?" for i in range(6)], n_samples_per_prompt=4, contexts=contexts
+    )
+    assert set(run.rollouts().reward) == {0, 1}
+    slopes = tw.metrics(run).query("metric == 'reward_slope'").set_index("context").value
+    assert np.isfinite(slopes["hint"])
+    assert slopes["hint"] != 0
+    assert tw.summary(run).n_tokens.tolist() == [run.rollouts().n_written.sum()] * 2
 
 
 def test_a_probe_plays_once(student):

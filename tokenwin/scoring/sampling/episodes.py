@@ -68,7 +68,7 @@ class Episode:
     async def play(self, model: Model, prompt: Prompt, seed: int, room: int) -> None:
         """`prompt` is what comes before the present turn. `room` is for the whole response."""
         assert prompt.ids is not None
-        before, origin = prompt.ids, self.turn_start
+        before, origin, begun_with = prompt.ids, self.turn_start, len(self.ids)
         if model.info.max_tokens is not None:
             room = min(room, max(model.info.max_tokens - len(before), 1) + origin)
         try:
@@ -79,6 +79,15 @@ class Episode:
                 seed = self._plan.seed(seed, 0, 3)
         except OutOfTime:
             self.limit = "time"
+        except RequestFailed as reason:
+            # Only the backend knows how long images are, and behind a router how much the model holds.
+            if reason.failure.kind != "too long" or len(self.ids) == begun_with:
+                raise
+            self.limit = "tokens"
+            if not self.written[-1]:
+                end = np.flatnonzero(self.written)[-1] + 1
+                self.ids, self.logprob, self.written = self.ids[:end], self.logprob[:end], self.written[:end]
+                self.turns.pop()
         self.pauses = [position for position in self.pauses if position < len(self.ids)]
         if not self._plan.options.reward:
             self.grade = await self._instance.grade()
