@@ -60,5 +60,6 @@ benchmark: setup
 	$(BIN)/python -m benchmarks.episodes
 	$(BIN)/python -m benchmarks.top_k_reading
 	$(BIN)/python -m benchmarks.problems
+	$(BIN)/python -m benchmarks.mongodb
 	$(BIN)/python -m benchmarks.logger
 	$(BIN)/python -m benchmarks.training

@@ -10,7 +10,7 @@ import warnings
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from tokenwin.cli.branch import branch
 from tokenwin.cli.convert import convert
@@ -19,10 +19,21 @@ from tokenwin.cli.plot import plot
 from tokenwin.cli.report import compare, report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
-from tokenwin.errors import InputError, TokenwinError, TokenwinWarning
+from tokenwin.errors import InputError, TokenwinError, TokenwinWarning, without_secrets
 from tokenwin.flags import in_shell
 from tokenwin.text.literal import literal
 from tokenwin.version import __version__
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """The parser's complaint quotes the word that is wrong, which may be an address with its password."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "message") and hasattr(error, "format_message"):
+                error.message = without_secrets(error.message)
+            raise
 
 
 class _Command(TyperCommand):
@@ -39,6 +50,7 @@ class _Command(TyperCommand):
 
 
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     rich_markup_mode=None,  # drawing the help with rich doubles its time
     pretty_exceptions_enable=False,  # they print local variables, and one of those may be a key
