@@ -52,6 +52,7 @@ FUNCTIONS = {
         "score_concurrency=None, score_chunk_tokens=None, retries=5, timeout=3600.0, input_key=None, "
         "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False, "
         "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None, "
+        "min_pixels=None, max_pixels=None, image_folder=None, fetch_images=False, "
         "environment=None, max_turns=16, max_observation_tokens=4096, environment_timeout=600.0"
     ),
     "summary": "run, tie=0.05, *, include_misaligned=False",
@@ -85,6 +86,7 @@ FLAGS = {
         "--teacher-thinking --chat-template-kwargs --answer-format --mask-ratio --reward --top-logprobs "
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
         "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
+        "--right-above --min-pixels --max-pixels --image-folder --fetch-images "
         "--right-above --environment --max-turns --max-observation-tokens --environment-timeout"
     ),
     "plot": (

@@ -130,6 +130,18 @@ def test_compare_leads_with_the_breakdown_and_shows_five_stretches(long_run, tmp
     assert lengths == [(3, None), (12, False), (21, False), (30, True), (39, True)]
 
 
+def test_a_problem_that_two_steps_share_by_chance_does_not_decide_their_difference(tmp_path):
+    with tw.Logger(tmp_path, every=1, strict=True) as log:
+        for step, rewards in enumerate([[1] + [0] * 9, [0] + [1] * 9]):
+            problems, values = [0, *range(10 * step + 1, 10 * step + 10)], -np.ones((10, 1))
+            log.add(step, np.ones((10, 1), int), values, values, rewards=rewards, problems=problems)
+    with pytest.warns(tw.TokenwinWarning, match="tokenizer"):
+        run = tw.load(tmp_path)
+    with pytest.warns(tw.TokenwinWarning, match="few problems or none"):
+        row = tw.compare(run).query("metric == 'accuracy'").iloc[-1]
+    assert (row.difference, row.n_shared) == (pytest.approx(0.8), 0)
+
+
 def test_beside_another_run_a_long_one_stands_for_its_latest_steps(long_run):
     with pytest.warns(tw.TokenwinWarning) as warned:
         table = tw.compare({"a": long_run.where("step == 0"), "b": long_run})
@@ -150,6 +162,35 @@ def test_a_log_of_ids_alone(tmp_path):
         (change,) = Training(tw.load(tmp_path)).changes
     assert (change.kind.name, len(change.examples)) == ("entropy_collapsed", 3)
     assert 140 < change.step <= 150
+
+
+@pytest.mark.parametrize(
+    ("fault", "curve", "remark"),
+    [
+        ("same model", "signal", "In steps 12 to 15 there is no signal"),
+        ("loops", "repetition", "In steps 12 to 15, 95% of tokens are repeats."),
+        ("cut off", "length", "In steps 12 to 15, 100% of rollouts are cut off"),
+        ("no reward", "reward", "Every problem's mean reward is 0, in every step."),
+        ("teacher gone", "signal", "Cannot tell for the signal: no values after step 11."),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*shown as whole text")
+def test_a_fault_that_is_no_change_is_not_called_sound(tmp_path, fault, curve, remark):
+    random, shape = np.random.default_rng(0), (8, 40)
+    with tw.Logger(tmp_path, every=1, strict=True) as log:
+        for step in range(16):
+            ids = np.resize([3, 4], shape) if fault == "loops" else random.integers(1000, size=shape)
+            student = -random.exponential(0.6, shape)
+            teacher = student - random.exponential(0.2, shape) * (fault != "same model")
+            log.add(
+                *(step, ids, student, None if fault == "teacher gone" and step > 11 else teacher),
+                rewards=random.normal(size=8) * (fault != "no reward"),
+                finish=["length" if fault == "cut off" and step > 7 else "stop"] * 8,
+            )
+    remarks = Training(tw.load(tmp_path)).remarks
+    (all_clear,) = (one for one in remarks if one.startswith("No breakdown"))
+    assert curve not in all_clear
+    assert remark in " ".join(remarks)
 
 
 def test_a_trainers_dumps_of_text_alone(tmp_path, capsys):

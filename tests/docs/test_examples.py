@@ -30,6 +30,7 @@ from tokenwin.views.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
 NOT_RUN = ("pip install", "make", "scripts/serve.sh", "scripts/sweep.sh", "sbatch scripts/shards.sbatch")
+RUN_LIVE = ("docs/mongodb.md",)  # by tests/live/test_mongodb.py, as it needs a real mongod
 PROBLEMS = [
     {"problem": f"6*{n}?", "answer": str(6 * n), "solution": f"It is {6 * n}.", "hint": "Add."}
     for n in (7, 8)
@@ -54,6 +55,10 @@ def write_inputs(tokenizer, text):
     run = tw.load(ROOT / "sample_data/360M.parquet").where("problem < 2")
     for name in ("step_100.parquet", "step_200.parquet"):
         run.save(name)
+    if "plot runs/a" in text:
+        with tw.Logger("runs/a", tokenizer=tokenizer, strict=True) as log:
+            for step in (0, 10):
+                log.add(step, [5, 6], [-1.0, -2.0], [-2.0, -1.0])
     code = "".join(code for _, code in blocks(text))
     if "run.parquet" in code and "tokenwin score" not in code:  # else the page makes its own
         run.save("run.parquet")
@@ -133,7 +138,7 @@ class Reader:
 
 
 @pytest.fixture
-def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
+def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
     """It can reach only the servers of this test, and starts no browser: not even kaleido's."""
     real_connect, real_serve, own_ports = socket.socket.connect, Server.serve_forever, set()
 
@@ -162,13 +167,16 @@ def reader(tiny_tokenizer, tmp_path, monkeypatch, capsys):
     with (
         FakeSGLang(tiny_tokenizer, script=script) as student,
         FakeSGLang(tiny_tokenizer, script=script, salt=1) as teacher,
+        FakeSGLang(seeing_tokenizer, script=encode(seeing_tokenizer, "Red" + EOS)) as seeing,
     ):
-        own_ports.update((student.port, teacher.port))
-        yield Reader(capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port})
+        own_ports.update((student.port, teacher.port, seeing.port))
+        yield Reader(
+            capsys, tiny_tokenizer, {"30000": student.port, "30001": teacher.port, "30002": seeing.port}
+        )
 
 
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page))])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page)) and page not in RUN_LIVE])
 def test_the_examples_work(reader, page):
     if page == "docs/python-tool.md":
         need_sandbox()

@@ -11,9 +11,11 @@ import pytest
 from PIL import Image
 
 import tokenwin as tw
+from tests.cli.in_process import run_command
+from tests.fakes.models import OTHER_MERGES, write_tokenizer
 from tests.fakes.sglang_engine import pngs_of
-from tests.fakes.tiny import EOS, encode
-from tests.fakes.vision import QWEN_IMAGE, picture, write_qwen_vl
+from tests.fakes.tiny import EOS, chat, encode
+from tests.fakes.vision import QWEN_IMAGE, picture
 from tokenwin.errors import InputError
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
 
@@ -33,14 +35,9 @@ PROBLEMS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_qwen_vl(tmp_path_factory.mktemp("models") / "seeing", weights=False)
-
-
 @pytest.fixture
-def student(serve, folder):
-    return serve(folder, script=encode(folder, "The answer" + EOS))
+def student(serve, seeing_tokenizer):
+    return serve(seeing_tokenizer, script=encode(seeing_tokenizer, "The answer" + EOS))
 
 
 @pytest.fixture
@@ -60,10 +57,14 @@ def sent(requests):
     return [pngs_of(request.get("image_data") or []) for request in requests]
 
 
-def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(score, student, folder):
+def test_the_null_experiment_is_all_ties_and_each_value_is_for_its_own_image(
+    score, student, seeing_tokenizer
+):
     run = score(n_samples_per_prompt=2, top_logprobs=3, teacher_samples=1)
     assert tw.summary(run).tie_share.tolist() == [1]
-    ids = encode(folder, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n")
+    ids = encode(
+        seeing_tokenizer, f"<|im_start|>user\n{QWEN_IMAGE}\nWhat is it?<|im_end|>\n<|im_start|>assistant\n"
+    )
     for record, image in zip(records(run), [RED, RED, BLUE, BLUE], strict=True):
         own = record.score(STUDENT_PAIR)
         assert own.prompts[0].ids.tolist() == ids and own.top_ids is not None
@@ -169,7 +170,7 @@ def test_a_run_file_alone_is_rescored_even_with_hints_about_rollouts(score, tmp_
             assert later.score(pair).logprob.tolist() == first.score(pair).logprob.tolist()
 
 
-def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve):
+def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve, tmp_path, capsys):
     teacher = serve()
     with pytest.warns(tw.TokenwinWarning, match="text alone. It is not scored under blank_image"):
         run = score(teachers=["self", f"text={teacher.url}"], contexts=["same_as_student", "blank_image"])
@@ -178,11 +179,49 @@ def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve)
     assert "user\nWhat is it?<" in prompt.text and not prompt.images and not any(sent(teacher.requests))
     assert not any(record.why_missing(Pair("text", "same_as_student")) for record in records(run))
     assert run.provenance["settings"]["teachers"]["text"]["same_as_student"]["blind"] is True
-    report = " ".join(str(tw.report(run)).split())
+    run.save(tmp_path / "run.parquet")
+    report = " ".join(run_command(capsys, "report", tmp_path / "run.parquet").stdout.split())
     assert "The teacher text saw no image" in report and "teacher self saw no" not in report
     assert "any text would do" not in report
     with pytest.raises(InputError, match="cannot see images, which is all that blank_image would change"):
         score(teachers=[teacher.url], contexts=["blank_image"])
+
+
+def test_a_text_teacher_with_another_tokenizer(score, serve, tmp_path):
+    teacher = serve(folder := write_tokenizer(tmp_path / "other", merges=OTHER_MERGES))
+    own = records(score(teachers=[teacher.url]))[0].scores[1]
+    expected = teacher.expected_logprobs(
+        encode(folder, chat("What is it?")), encode(folder, "The answer" + EOS)
+    )
+    assert own.span_ends is not None and np.nansum(own.logprob) == pytest.approx(expected.sum(), abs=1e-4)
+
+
+def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(score, student, tmp_path):
+    dataset = [
+        problem(RED, answer="red"),
+        problem(BLUE, answer="blue"),
+        problem(CROP, "<image>And this one?"),
+    ]
+    rows = [
+        {"prompt": "What is it?", "response": "So.", "answer": "blue"},
+        {"prompt": "What is it?", "response": "Well."},
+        {
+            "messages": [
+                {"role": "user", "content": "And this one?"},
+                {"role": "assistant", "content": "Green."},
+            ]
+        },
+    ]
+    for row, expected in zip(rows, ([BLUE], None, [CROP]), strict=True):
+        (log := tmp_path / "log.jsonl").write_text(json.dumps(row))
+        (record,) = records(score(rollouts=log, dataset=dataset))
+        for own in record.scores:
+            if expected is None:
+                assert "several images" in own.reason
+            else:
+                assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
+                right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
+                np.testing.assert_allclose(own.logprob, right, atol=1e-5)
 
 
 def test_each_image_is_encoded_once(score, monkeypatch):
