@@ -1,5 +1,6 @@
 """Run every fenced block of the manual, a page at a time, in a scratch folder and against fake servers."""
 
+import inspect
 import os
 import re
 import shlex
@@ -17,12 +18,14 @@ import pandas as pd
 import pytest
 
 import tokenwin as tw
+from tests.bubblewrap import need_sandbox
 from tests.cli.in_process import run_command
 from tests.docs.manual import PAGES, ROOT, blocks, read
 from tests.fakes.sglang import FakeSGLang
 from tests.fakes.tiny import EOS, encode
 from tests.inputs import eval_rows
 from tests.inputs.foreign import chat_row, jsonl, slime_file, slime_sample, verl_row
+from tests.scoring.games import add
 from tokenwin.views.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
@@ -43,6 +46,7 @@ def write_inputs(tokenizer, text):
         jsonl(Path(name), *PROBLEMS)
     pd.DataFrame(PROBLEMS).to_parquet("train.parquet")
     jsonl(Path("chats.jsonl"), chat_row())
+    Path("tools.py").write_text(inspect.getsource(add))
     eval_rows.write(Path(), eval_rows.row())
     for step in (20, 40):
         jsonl(Path(f"rollout_data_dir/{step}.jsonl"), verl_row(step=step))
@@ -174,6 +178,8 @@ def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(read(page)) and page not in RUN_LIVE])
 def test_the_examples_work(reader, page):
+    if page == "docs/python-tool.md":
+        need_sandbox()
     reader.follow(read(page))
 
 

@@ -183,6 +183,7 @@ def folder_options(folder: Path) -> dict:
         "vocab_size": text["vocab_size"],
         "eos_ids": eos if isinstance(eos, list) else [eos],
         "image_token_id": config.get("image_token_id"),
+        "tokenizer_file": str(folder / "tokenizer.json"),
     }
 
 

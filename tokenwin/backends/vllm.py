@@ -23,6 +23,7 @@ from tokenwin.backends.protocol import (
 )
 from tokenwin.backends.replies import float32s
 from tokenwin.backends.served import Served, base_of, listed_at, still_listed, with_adapter
+from tokenwin.backends.stopping import stop_parameters
 from tokenwin.backends.vllm_replies import Lists, Reply, at_chosen_ids, echoed_ids, scored_from
 from tokenwin.errors import TokenwinError, warn
 from tokenwin.text.arrays import Ints
@@ -112,6 +113,7 @@ class VLLM:
             "frequency_penalty": 0,
             "seed": request.seed,
             "logprobs": 0,
+            **stop_parameters(request),
         }
         if prompt.media:
             return await self._on_token_route(

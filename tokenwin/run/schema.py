@@ -75,8 +75,10 @@ _BRANCH = pa.struct(
         "reward": pa.float64(),
         "n_tokens": pa.int32(),
         **dict.fromkeys(["finish", "reason"], pa.string()),
+        "differs_at_turn": pa.int32(),
     }
 )
+_TURN = pa.struct({**dict.fromkeys(["call_start", "call_end"], pa.int32()), "failed": pa.bool_()})
 _OUTLINE = pa.struct(
     {
         **dict.fromkeys(["n_tokens", "n_written", "n_turns"], pa.int32()),
@@ -96,7 +98,7 @@ SCHEMA = pa.schema(
         "reward": pa.float64(),
         "reward_reason": pa.string(),
         "correct": pa.bool_(),
-        **dict.fromkeys(["extracted_answer", "feedback", "finish"], pa.string()),
+        **dict.fromkeys(["extracted_answer", "feedback", "finish", "limit"], pa.string()),
         "misaligned": pa.bool_(),
         **dict.fromkeys(["misaligned_reason", "origin", "response", "response_base64"], pa.string()),
         "ids": _INTS,
@@ -112,6 +114,8 @@ SCHEMA = pa.schema(
         "teacher_samples": pa.list_(_TEACHER_SAMPLE),
         "branches": pa.list_(_BRANCH),
         "branch_texts": pa.list_(pa.string()),
+        "turns": pa.list_(_TURN),
+        "pauses": _INTS,
         "sizes": _OUTLINE,
         "sums": _STUDENT_SUMS,
         "rollouts_in_file": pa.int64(),
@@ -132,6 +136,7 @@ def to_row(
     row["scores"] = [_score_row(score, of_pairs.get(score.pair)) for score in record.scores]
     row["teacher_samples"] = [msgspec.structs.asdict(sample) for sample in record.teacher_samples]
     row["branches"] = [msgspec.structs.asdict(branch) for branch in record.branches]
+    row["turns"] = [msgspec.structs.asdict(turn) for turn in record.turns]
     row |= _image_fields(record, set() if stored_images is None else stored_images)
     _split_zeros(row, "sampler_logprob")
     return {name: row[name] for name in _NAMES}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tokenwin.backends.protocol import ModelInput, RequestFailed
 from tokenwin.errors import InputError
-from tokenwin.run.prompts import chained, whole
+from tokenwin.run.prompts import chained
 from tokenwin.run.records import STUDENT_PAIR, Prompt, Rollout, Score
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -17,6 +17,7 @@ from tokenwin.text import alignment
 from tokenwin.text.alignment import Alignment
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.observations import Observations
 from tokenwin.text.pictures import Picture
 from tokenwin.text.pieces import byte_offsets
 from tokenwin.text.segments import STOP, TOOL
@@ -46,15 +47,17 @@ class Reading:
         """A turn joins the pass before if its context is all of that pass, and more."""
         start: Ints = np.empty(0, np.int32)
         pieces: list[Ints] = []  # replies and what lies between them, by turns
-        for prompt, context, reply in zip(
-            self.prompts, whole(self.prompts, self.replies), self.replies, strict=True
-        ):
-            if pieces and prompt.shared == len(start) + sum(map(len, pieces)):
-                pieces += [context[prompt.shared :].copy(), reply]
-                continue
-            if pieces:
-                yield self._pass(start, pieces)
-            start, pieces = context, [reply]
+        size = 0
+        for prompt, reply in zip(self.prompts, self.replies, strict=True):
+            assert prompt.ids is not None
+            if pieces and prompt.shared == size:
+                pieces += [prompt.ids, reply]
+            else:
+                if pieces:
+                    yield self._pass(start, pieces)
+                kept = np.concatenate([start, *pieces])[: prompt.shared]
+                start, pieces = np.concatenate([kept, prompt.ids]), [reply]
+            size = prompt.shared + len(prompt.ids) + len(reply)
         yield self._pass(start, pieces)
 
     def _pass(self, prompt: Ints, pieces: list[Ints]) -> Pass:
@@ -158,6 +161,10 @@ def _as_one_text(
     context, done = first.ids, 0
     for turn, reply in zip(turns, replies, strict=True):
         if between := data[at[done] : at[turn.start]]:
-            context = np.concatenate([context, tokenizer.encode(between.decode(errors="replace"))])
+            if record.turns:  # a tool's output must not spell this tokenizer's special tokens either
+                ids = Observations.of(tokenizer).of_tokens(between, record.byte_len[done : turn.start])
+            else:
+                ids = tokenizer.encode(between.decode(errors="replace"))
+            context = np.concatenate([context, ids])
         yield context
         context, done = np.concatenate([context, reply]), turn.stop
