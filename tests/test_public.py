@@ -87,7 +87,7 @@ FLAGS = {
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
         "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
         "--right-above --min-pixels --max-pixels --image-folder --fetch-images "
-        "--right-above --environment --max-turns --max-observation-tokens --environment-timeout"
+        "--environment --max-turns --max-observation-tokens --environment-timeout"
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "

@@ -199,25 +199,43 @@ def test_each_limit_ends_a_rollout_with_its_reason(play, options, limit, advice,
     assert (row.finish, row.limit, row.response) == ("length", limit, response)
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_hung_tool_holds_up_only_its_own_rollout_and_all_are_closed(play, is_async):
-    release, events = threading.Event(), []
+def test_a_slow_tool_holds_up_only_its_own_rollout(play):
+    others_done, closed = threading.Event(), []
 
-    class Hangs(Counter):
+    class Waits(Counter):
         def __init__(self, problem):
             self.told, self.name = 0, problem.question
-            if self.name == "Hang":
-                self.step = (lambda text: asyncio.sleep(60)) if is_async else lambda text: release.wait(60)
+
+        def step(self, text):
+            assert self.name != "Slow" or others_done.wait(60)
+            return super().step(text)
 
         def close(self):
-            events.append(self.name)
+            closed.append(self.name)
+            if self.name == "c":
+                others_done.set()
 
-    with pytest.warns(tw.TokenwinWarning, match="1 of 4 rollouts ran out of time"):
-        table = play(Hangs, dataset=["a", "Hang", "b", "c"], concurrency=1, environment_timeout=2).rollouts()
+    assert set(play(Waits, dataset=["a", "Slow", "b", "c"], concurrency=1).rollouts().response) == {WHOLE}
+    assert closed == ["a", "a", "b", "c", "Slow"]  # the first is made once more, to read its tools
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_hung_tool_runs_out_of_time_and_is_closed(play, is_async):
+    release, closed = threading.Event(), []
+
+    class Hangs(Counter):
+        def step(self, text):
+            self.told = "hung"
+            return asyncio.sleep(60) if is_async else release.wait(60)
+
+        def close(self):
+            closed.append(self.told)
+
+    with pytest.warns(tw.TokenwinWarning, match="1 of 1 rollout ran out of time"):
+        row = play(Hangs, environment_timeout=1.5).rollouts().iloc[0]
+    assert (row.response, row.limit, closed) == (ASKING, "time", [0, "hung"])
+    assert row.reward_reason == "the environment gave no reward: it ran out of time"
     release.set()
-    assert table.limit.fillna("").tolist() == ["", "time", "", ""]
-    assert table.reward_reason[1] == "the environment gave no reward: it ran out of time"
-    assert events == ["a", "a", "b", "c", "Hang"]  # the first is made once more, to read its tools
 
 
 def test_all_are_closed_when_the_work_is_cancelled(student):
@@ -386,7 +404,11 @@ def test_the_slope_takes_the_environments_rewards(play, serve, tiny_tokenizer):
     )
     contexts = ["same_as_student", {"hint": "Ask."}]
     run = play(
-        student=server.url, dataset=[f"Why {i}?" for i in range(6)], n_samples_per_prompt=4, contexts=contexts
+        student=server.url,
+        dataset=[f"Why {i}?" for i in range(6)],
+        n_samples_per_prompt=4,
+        top_logprobs=3,
+        contexts=contexts,
     )
     assert set(run.rollouts().reward) == {0, 1}
     slopes = tw.metrics(run).query("metric == 'reward_slope'").set_index("context").value

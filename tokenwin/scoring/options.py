@@ -209,9 +209,8 @@ class Options:
     def keys(self) -> Keys:
         from tokenwin.inputs.rows.columns import Keys
 
-        return Keys(
-            self.input_key, self.answer_key, self.solution_key, self.response_key, self.prompt_template, self.image_limits
-        )
+        columns = self.input_key, self.answer_key, self.solution_key, self.response_key
+        return Keys(*columns, self.prompt_template, self.image_limits)
 
     @property
     def image_limits(self) -> ImageLimits:

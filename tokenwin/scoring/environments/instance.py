@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from tokenwin.backends.protocol import RequestFailed
@@ -39,9 +40,7 @@ class Instance:
     async def made(cls, factory: Factory, problem: Problem, seconds: float) -> AsyncIterator["Instance"]:
         self = cls(seconds)
         # A copy, so that what one episode does to its problem reaches no other.
-        own = Problem(
-            **vars(problem) | deepcopy({"messages": problem.messages, "metadata": problem.metadata})
-        )
+        own = replace(problem, messages=deepcopy(problem.messages), metadata=deepcopy(problem.metadata))
         making = asyncio.ensure_future(self._caller.call(factory, own))
         try:
             try:

@@ -194,8 +194,10 @@ class Episode:
         size = len(content) if isinstance(content, str) else sum(len(m["content"]) for m in content)
         if size > most * _LONGEST_TOKEN:
             return None
-        if isinstance(content, str) or not content:
-            ids = self._observations.of_text(content or "")
+        if not content:
+            return self.ids[:0]
+        if isinstance(content, str):
+            ids = self._observations.of_text(content)
         else:
             options, ended = self._speaker.template_options, self._turn_is_ended
             ids = self._observations.of_messages(content, options, turn_is_ended=ended)
