@@ -1,5 +1,6 @@
-"""Problems with images through `score`, `probe` and `branch`, on fake servers whose values depend on pixels."""
+"""Problems with images through `score`, `probe` and `branch`, on fake servers that see pixels."""
 
+import asyncio
 import io
 import json
 import subprocess
@@ -204,7 +205,6 @@ def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(sc
     ]
     rows = [
         {"prompt": "What is it?", "response": "So.", "answer": "blue"},
-        {"prompt": "What is it?", "response": "Well."},
         {
             "messages": [
                 {"role": "user", "content": "And this one?"},
@@ -212,16 +212,16 @@ def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(sc
             ]
         },
     ]
-    for row, expected in zip(rows, ([BLUE], None, [CROP]), strict=True):
+    for row, expected in zip(rows, ([BLUE], [CROP]), strict=True):
         (log := tmp_path / "log.jsonl").write_text(json.dumps(row))
         (record,) = records(score(rollouts=log, dataset=dataset))
         for own in record.scores:
-            if expected is None:
-                assert "several images" in own.reason
-            else:
-                assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
-                right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
-                np.testing.assert_allclose(own.logprob, right, atol=1e-5)
+            assert own.prompts[0].images == expected and QWEN_IMAGE in own.prompts[0].text
+            right = student.expected_logprobs(own.prompts[0].ids, record.ids, media=expected)
+            np.testing.assert_allclose(own.logprob, right, atol=1e-5)
+    log.write_text(json.dumps({"prompt": "What is it?", "response": "Well."}))
+    with pytest.raises(InputError, match=r"No rollout has usable images.* several images"):
+        score(rollouts=log, dataset=dataset)
 
 
 def test_each_image_is_encoded_once(score, monkeypatch):
@@ -229,7 +229,7 @@ def test_each_image_is_encoded_once(score, monkeypatch):
 
     encoded, png_of = [], pixels.png_of
     monkeypatch.setattr(pixels, "png_of", lambda image: encoded.append(image.size) or png_of(image))
-    dataset = [problem(Image.new("RGB", (57, 57), colour)) for colour in ("teal", "pink")]
+    dataset = [problem(Image.new("RGB", (57, 57), colour)) for colour in ("teal", "teal", "pink")]
     halved = ("halved", lambda asked: replace(asked, images=[Image.new("RGB", (29, 57), "teal")]))
     score(
         dataset=dataset,
@@ -237,6 +237,23 @@ def test_each_image_is_encoded_once(score, monkeypatch):
         n_samples_per_prompt=3,
     )
     assert sorted(encoded) == [(29, 57), (57, 57), (57, 57), (57, 57)]
+
+
+def test_large_images_arrive_whole_and_do_not_limit_the_requests_in_flight(score, student, no_probes):
+    """Only 16 are uploaded at a time, in pieces. Here no sample is answered until 20 are waiting."""
+    all_there = asyncio.Event()
+
+    async def held(request, reply):
+        if request["sampling_params"]["max_new_tokens"]:
+            if len(student.sampling_requests) == 20:
+                all_there.set()
+            await asyncio.wait_for(all_there.wait(), 60)
+
+    student.tamper = held
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (280, 280, 3), np.uint8))
+    run = score(dataset=[problem(noise)], n_samples_per_prompt=20, teachers=[], contexts=[])
+    assert len(records(run)) == 20
+    assert all(Image.open(io.BytesIO(png)).tobytes() == noise.tobytes() for (png,) in sent(student.requests))
 
 
 def test_the_dry_run_shows_and_counts_images(score, student, capsys):
