@@ -93,7 +93,7 @@ def test_flags_win_over_the_config(config):
         ('teacher = "self"\ncombinations = [{teacher = "self"}]', "not both"),
         ('combinations = [{teacher = "self", contxt = "full"}]', "Correct .*contxt"),
         ('combinations = [["self", "full", "on"], ["self", "full", "off"]]', "NAME=MODEL"),
-        ('teacher = "self"\n[contexts.mine]\ntext = "{{ question }}"', "table of template and prefill"),
+        ('teacher = "self"\n[contexts.mine]\ntext = "{{ question }}"', "table of template, prefill"),
     ],
 )
 def test_a_mistake_in_the_config_is_named(config, text, message):
