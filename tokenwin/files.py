@@ -135,7 +135,7 @@ def lines_of(file: "io.BufferedReader[Any]", path: Path, limit: int) -> Lines:
                 # A byte-order mark may be on any line, as files get joined.
                 yield number, line.removeprefix("\ufeff").encode(errors="surrogateescape")
         except UnicodeError as error:
-            raise InputError(f"{path} is not UTF-8 text, nor whole UTF-16. Save it as UTF-8.") from error
+            raise InputError(f"{path} is not valid UTF-8 or UTF-16 text. Save it as UTF-8.") from error
         except EOFError as error:
             raise CutShort(f"{path} is cut off after line {number}.") from error
 

@@ -49,7 +49,7 @@ def until_cut(rows: Iterator[Callable[[], T]]) -> Iterator[T]:
             raise cut from None
         warn(f"{error} A killed job leaves such a file. The rest is left out.")
     if cut:
-        warn(f"{cut.where} is cut off, as by a killed job. That last line is left out.")
+        warn(f"{cut.where} is cut off, which happens when a job is killed. That last line is left out.")
 
 
 def parse(data: bytes, path: Path, line: int, shape: Any = Any, *, several: bool = False) -> Any:
@@ -115,7 +115,11 @@ def _fault(data: bytes, otherwise: str) -> tuple[int, str]:
     except UnicodeEncodeError as error:
         half = f"\\u{ord(error.object[error.start]):04x}"
         above = text.count("\n", 0, text.lower().find(half, start))
-        return above, f"holds the escape {half}, which is half of a character, as of a cut emoji. Remove it"
+        return (
+            above,
+            f"holds the escape {half}, which is half of a character, such as an emoji that was cut in two. "
+            "Remove it",
+        )
     except json.JSONDecodeError as error:
         advice = "Write a backslash twice, as in \\\\sqrt" if "escape" in error.msg else "Fix it there"
         fault = f"{error.msg.removesuffix(' at')} at column {error.colno}"

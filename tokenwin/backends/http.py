@@ -64,7 +64,10 @@ class Http:
         self.url = url
         self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{key_variable} holds a line break or another character that no key has.")
+            raise InputError(
+                f"{key_variable} holds a line break or another character that cannot be part of an API key. "
+                "Set it again."
+            )
         self._limits = limits
         self._session = aiohttp.ClientSession(
             # SGLang closes a connection that has been idle for 5 s; let go of it before that.
@@ -201,8 +204,8 @@ class Http:
         if self._key:
             return f"The server at {self.url} refused the key in {self._key_variable}. Set the right one."
         return (
-            f"The server at {self.url} wants a key. Set TOKENWIN_API_KEY, "
-            "or label the model as NAME=URL and set TOKENWIN_API_KEY_NAME."
+            f"The server at {self.url} needs an API key. Set TOKENWIN_API_KEY, or label the model as "
+            "NAME=URL and set TOKENWIN_API_KEY_NAME."
         )
 
     async def _wait_until_up(self) -> None:

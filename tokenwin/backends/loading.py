@@ -32,7 +32,7 @@ def load(
         raise InputError(f"Cannot load the weights of {name}: {gist(error)}.{advice}") from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
         raise InputError(
-            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Export the model whole."
+            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Export the full model again."
         )
     if adapter:
         apply_adapter(adapter, model)

@@ -46,7 +46,7 @@ def choose(listed: list[Served], name: str | None, http: Http) -> Served | None:
         shown = ", ".join(others[:_MOST_NAMED]) + (", ..." if len(others) > _MOST_NAMED else "")
         why = f"has no model called {name}" if name else "has several models and none was named"
         warn(
-            f"The server at {http.url} {why}, so {http.quoted(taken.id)} is taken. It also has "
+            f"The server at {http.url} {why}, so {http.quoted(taken.id)} is used. It also has "
             f"{http.quoted(shown)}. Choose one as NAME={http.url}."
         )
     return taken

@@ -97,7 +97,7 @@ class SGLang:
             max_tokens -= 1  # they refuse an input of exactly that length
         why_no_chosen_ids = None
         if version is None or is_old:
-            why_no_chosen_ids = "That takes SGLang 1.0 or later."
+            why_no_chosen_ids = "That needs SGLang 1.0 or later."
         if server.get("router_manager"):
             why_no_chosen_ids = "sglang-router drops that part of a request. Give the URL of a replica."
         info = ModelInfo(
@@ -227,7 +227,10 @@ class SGLang:
                 at_chosen_ids = _at_chosen_ids(meta.input_token_ids_logprobs, given, union)
             elif given is not None and not self._warned_of_chosen_ids:
                 self._warned_of_chosen_ids = True
-                warn(f"The server at {self._http.url} ignores chosen ids, so its KL and JSD are left out.")
+                warn(
+                    f"The server at {self._http.url} ignores requests for the log-probs of the other "
+                    "model's top tokens, so its KL and JSD are left out."
+                )
             return Scored(logprob[1:], _text(meta.weight_version), top_ids, top_logprob, at_chosen_ids)
 
         body = {

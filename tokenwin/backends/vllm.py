@@ -31,7 +31,7 @@ from tokenwin.text.arrays import Ints
 T = TypeVar("T")
 
 _TOKEN_ROUTE = "/inference/v1/generate"
-_TURN_ON = "That takes a recent vLLM, such as 0.35, started with --enable-scale-out."
+_TURN_ON = "That needs a recent vLLM, such as 0.35, started with --enable-scale-out."
 _NO_ROUTE = ("HTTP 404", "HTTP 405")
 
 
@@ -156,12 +156,12 @@ class VLLM:
             return _TURN_ON
         except Refused as error:
             is_absent = str(error).startswith(_NO_ROUTE)
-            return _TURN_ON if is_absent else f"vLLM refuses them ({error})."
+            return _TURN_ON if is_absent else f"vLLM refuses the request ({error})."
         except RequestFailed as error:
-            return f"vLLM failed when asked to ({error}). {_TURN_ON}"
+            return f"vLLM failed on the request ({error}). {_TURN_ON}"
         assert scored.at_chosen_ids is not None
         if np.isnan(scored.at_chosen_ids).any():
-            return f"vLLM gave no numbers when asked to. {_TURN_ON}"
+            return f"vLLM answered the request without log-probs. {_TURN_ON}"
         return None
 
     async def _measure(self, prompt: ModelInput) -> int:

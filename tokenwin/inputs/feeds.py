@@ -120,7 +120,7 @@ class _Dumps:
             if not os.path.getsize(path):
                 return []
             if (log := formats.recognise(path, self._keys)).name != self._format:
-                raise InputError(f"{path} is not whole, or not in the format of the files before it.")
+                raise InputError(f"{path} is incomplete, or not in the format of the files before it.")
             formats.read([log], importer)
             importer.notes.leave_out(self._said)
             return importer.finish(log.name, self._tokenizer)

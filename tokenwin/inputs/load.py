@@ -98,8 +98,9 @@ def _files_in(given: Path) -> tuple[Path, list[Path]]:
             return folder, paths
     if all(name == SUPERSEDED or name.startswith(".") for name in step_folders.names_in(given)):
         raise InputError(
-            f"The folder {given} holds no .parquet or .jsonl file yet. If it is a logger's, no step has been "
-            f"written: see the logger's `every`, or wait for one with `tokenwin plot --follow {given}`."
+            f"The folder {given} holds no .parquet or .jsonl file yet. If it is a logger's, no step has "
+            "been written so far. Check the logger's `every`, or wait for a step with `tokenwin plot "
+            f"--follow {given}`."
         )
     raise InputError(
         f"The folder {given} holds no .parquet or .jsonl file, and no .pt dump. "
@@ -135,7 +136,8 @@ def _load_file(given: Path, tokenizer: files.PathLike | None, keys: Keys) -> Run
         records = store.journal_index(journal)
         if records:
             warn(
-                f"{given} is not finished. This is what its journal holds: {count(len(records), 'rollout')}."
+                f"{given} is not finished. Only the work saved so far is loaded: "
+                f"{count(len(records), 'rollout')}."
             )
         if records or journal == given or not given.exists():
             return Run(records)
@@ -149,7 +151,7 @@ def _load_file(given: Path, tokenizer: files.PathLike | None, keys: Keys) -> Run
             f"{given} holds rollout {number} {times} times. Keep separate runs in separate files."
         )
     if journal:
-        warn(f"{given} lacks later, unfinished work. To see that, open {journal}.")
+        warn(f"{given} lacks the results of a later job, which is unfinished. To see those, open {journal}.")
     return Run(records)
 
 
@@ -187,8 +189,8 @@ def _advice(run: Run, path: files.PathLike) -> Iterator[str]:
     if imported.prompts in ("rebuilt", "question") and run.contents.index[0].origin != "ids":
         held = "the questions" if imported.prompts == "question" else "the prompts as decoded text"
         yield (
-            f"The file holds only {held}, so a prompt cannot be rebuilt exactly. "
-            f"`tokenwin score --rollouts {path} --dataset SET` supplies it."
+            f"The file holds only {held}, so a prompt cannot be rebuilt exactly. To take the prompts from "
+            f"their problem set, run `tokenwin score --rollouts {path} --dataset SET`."
         )
 
 

@@ -81,7 +81,7 @@ class StepFolder:
     def update(self, changed: Iterable[str], gone: Iterable[str]) -> Changes:
         n_attempts, changed = sum(map(len, self._attempts.values())), list(changed)
         parts, problems = self._read(self._current(changed))
-        problems += [f"{part.path} is not a step." for part in parts if not _is_steps(part)]
+        problems += [f"{part.path} does not hold a training step." for part in parts if not _is_steps(part)]
         parts = [part for part in parts if _is_steps(part)]
         _warn_of(problems)
         lost = {*gone, *changed} - {part.path.name for part in parts}
@@ -98,8 +98,8 @@ class StepFolder:
             firsts[file.started] = min(file.step, firsts.get(file.started, file.step))
         if stale := set(filter(self._is_taken_back, names)):
             warn(
-                f"{self.folder} holds steps from before a restart that did them again. "
-                f"Left out: {count(len(stale), 'file')}, from {min(stale)} on."
+                f"{self.folder} holds steps that training repeated after a restart, and only the repeats "
+                f"are read. Left out: {count(len(stale), 'file')}, from {min(stale)} on."
             )
         return [name for name in names if name not in stale]
 

@@ -54,7 +54,9 @@ class Probes:
         self, usual: Options, prompt: ProbePrompt, response: str | None, hints: Any, given: Mapping[str, Any]
     ) -> Run:
         if unused := [name for name in _OF_A_RUN if given.get(name) is not None]:
-            raise InputError(f"A probe is of one prompt and takes no {unused[0]}=. Use session.score.")
+            raise InputError(
+                f"probe scores a single prompt, so it takes no {unused[0]}=. Use session.score for that."
+            )
         if not (response is None or (isinstance(response, str) and response)):
             raise InputError(
                 f"response= must be text, or None for the student to write it, not {response!r}."

@@ -74,7 +74,7 @@ def syntax_of(tokenizer: ChatTokenizer) -> Syntax:
             return syntax
     raise InputError(
         f"The chat template of {tokenizer.name} writes a tool call as {written!r:.200}, which tokenwin "
-        "cannot read. Give --environment a factory whose `step` reads the calls."
+        "cannot read. Give --environment your own environment, whose `step` parses the calls."
     )
 
 

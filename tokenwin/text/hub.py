@@ -57,7 +57,7 @@ def optional_json(model: str, filename: str) -> dict[str, Any]:
         return model_json(model, filename)
     except Unavailable:
         warn(
-            f"{filename} of {model} cannot be fetched, so its tokenizer alone gives the vocabulary and the "
-            "EOS."
+            f"{filename} of {model} cannot be fetched, so the vocabulary size and the EOS token are taken "
+            "from its tokenizer alone."
         )
         return {}

@@ -39,8 +39,9 @@ class Folder:
                     file.write(data)
         if not has_room:
             raise NotSaved(
-                f"{self.path} has reached its limit of {self._max_bytes / 1e9:g} GB at step {step}, so steps "
-                "are no longer saved. Raise max_gb, or log less with every, rollouts or top_logprobs."
+                f"{self.path} has reached its limit of {self._max_bytes / 1e9:g} GB at step {step}, so "
+                "steps are no longer saved. Raise max_gb, or log less: raise `every`, or lower `rollouts` "
+                "or `top_logprobs`."
             )
         self._latest_step = step
 

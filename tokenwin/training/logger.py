@@ -106,7 +106,7 @@ class Logger:
                 self._writer.wait()
             elif self._writer.is_full:
                 raise TokenwinError(
-                    "Steps arrive faster than they are saved. Raise every, or lower rollouts."
+                    "Steps arrive faster than they are saved. Raise `every`, or lower `rollouts`."
                 )
             batch = Batch(token_ids, student_logprobs, teacher_logprobs, self._settings.pad_id, **more)
             if self._sample is None or self._sample.step != self._step:
@@ -164,7 +164,8 @@ class Logger:
                 self._warn_once(
                     "went back",
                     f"The step went back from {before} to {step}, which is taken as a restart: steps from "
-                    f"{step} on move to {self._path / SUPERSEDED}. Give the global step, not the epoch's.",
+                    f"{step} on move to {self._path / SUPERSEDED}. Give the global step, not the step "
+                    "within the epoch.",
                 )
         elif step > before:
             self._writer.end_step()

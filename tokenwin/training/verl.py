@@ -20,7 +20,7 @@ def owns(trainer: Any) -> bool:
 
 def attach(logger: "Logger", trainer: Any) -> None:
     if not any(kind.__module__.startswith("verl.trainer.ppo.v1.") for kind in type(trainer).__mro__):
-        raise InputError("Only verl's PPOTrainer keeps its batches in a queue. Set trainer.use_v1=True.")
+        raise InputError("Only verl's v1 PPOTrainer can be logged. Set trainer.use_v1=True.")
     compute_metrics, fit = trainer._compute_metrics, trainer.fit
     sampling = trainer.config.actor_rollout_ref.rollout
     logger.defaults(tokenizer=trainer.tokenizer, temperature=sampling.temperature, top_p=sampling.top_p)
@@ -83,5 +83,5 @@ def _teachers_logprobs(prompt: Ints, response: Ints, ids: Ints, logprobs: Floats
     ids, logprobs = ids.reshape(len(ids), -1)[rows], logprobs.reshape(len(ids), -1)[rows]
     is_sampled = ids == response[:, None]
     if ids.shape[1] == 1 and 2 * is_sampled.sum() < len(response):
-        raise InputError("verl's teacher has scored other ids than the response's.")
+        raise InputError("verl's teacher has scored token ids that are not those of the response.")
     return np.where(is_sampled.any(1), logprobs[np.arange(len(ids)), is_sampled.argmax(1)], np.nan)

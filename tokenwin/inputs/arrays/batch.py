@@ -36,7 +36,9 @@ class GivenPrompt:
             return cls(chat=json_text(list(given)))
         ids = np.asarray(given)
         if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
-            raise InputError(f"Each of prompts must be a text, chat messages or ids, not {given!r:.60}.")
+            raise InputError(
+                f"Each item of prompts must be text, chat messages or token ids, not {given!r:.60}."
+            )
         real = np.flatnonzero((ids != pad_id) & (ids >= 0))
         return cls(ids=ids[real[0] : real[-1] + 1].astype(np.int32) if len(real) else np.zeros(0, np.int32))
 
@@ -100,7 +102,10 @@ class Batch:
         **unknown: Any,
     ) -> None:
         if unknown:
-            raise InputError(f"There is no argument {next(iter(unknown))}. They are those of from_arrays.")
+            raise InputError(
+                f"There is no argument {next(iter(unknown))}. The logger's add takes the arguments of "
+                "tw.from_arrays."
+            )
         self._ids = ids = shapes.token_rows(token_ids, "token_ids")
         if not ids:
             raise InputError("token_ids holds no responses.")
@@ -114,7 +119,9 @@ class Batch:
         if sampler_logprobs is not None:
             self._sampler = self._per_token(sampler_logprobs, "sampler_logprobs")
         if not isinstance(values, Mapping | None):
-            raise InputError('values must give each its name, as in values={"advantage": advantages}.')
+            raise InputError(
+                'values must be a dict from names to per-token values, as in values={"advantage": advantages}.'
+            )
         self._values = {
             str(name): shapes.value_rows(its, f"values[{name!r}]", ids)
             for name, its in (values or {}).items()

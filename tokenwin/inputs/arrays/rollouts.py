@@ -160,7 +160,7 @@ def _asked(prompt: GivenPrompt | None, tokenizer: TextTokenizer | None, where: s
         return from_text(prompt.text, as_sent=False)
     if prompt and prompt.chat is not None:
         if (chat := chat_in(prompt.chat, where)) is None:
-            raise InputError(f"{where} is no list of chat messages: each needs a role and its content.")
+            raise InputError(f"{where} is not a list of chat messages: each needs a role and its content.")
         return from_chat(chat)
     if prompt and prompt.ids is not None and len(prompt.ids) and tokenizer:
         return from_text(tokenizer.vocabulary.spell(prompt.ids)[0].decode(errors="replace"), as_sent=True)

@@ -42,13 +42,14 @@ def write(records: Iterable[Rollout], path: Path) -> None:
             with_tools += TOOL in record.segment
     if spanned:
         warn(
-            f"An eval JSONL has no spans. In {count(spanned, 'rollout')}, a teacher with another tokenizer "
-            "keeps only the values of single tokens, so its means will differ."
+            "An eval JSONL cannot hold a value for a span of several tokens. In "
+            f"{count(spanned, 'rollout')}, a teacher with another tokenizer keeps only the values of single "
+            "tokens, so its means will differ."
         )
     if with_tools:
         warn(
-            f"An eval JSONL has no turns. In {count(with_tools, 'rollout')}, the tokens of tools and users "
-            "will read as the model's own, unscored."
+            f"An eval JSONL cannot mark turns. In {count(with_tools, 'rollout')}, the tokens of tools and "
+            "users will read as the model's own, unscored."
         )
 
 

@@ -187,13 +187,13 @@ def _warn_of_flaws(path: Path, reader: _Reader, tokenizer: TextTokenizer | None)
             if record.byte_len is None and record.n_tokens and record.response
         ],
         "shown as whole text, uncoloured",
-        f"The tokens of {tokenizer.name} do not match the values: the text does not give back the sampled "
-        "tokens, or this is not the student's tokenizer."
+        f"The tokens of {tokenizer.name} do not match the values: tokenising the text does not reproduce "
+        "the sampled tokens, or this is not the student's tokenizer."
         if tokenizer
         else "The file lacks their tokens' text. Name the student's tokenizer with --tokenizer.",
     )
     tell(
         reader.uneven,
-        "read without a list of the wrong length",
+        "read with one list of values left out",
         "A teacher's values or the entropies do not have one value for each of the student's.",
     )

@@ -47,7 +47,8 @@ def _add_lm_eval(row: Row, importer: Importer) -> None:
     prompt, settings = (row.find(f"arguments.gen_args_0.arg_{i}", f"arguments.0.{i}") for i in (0, 1))
     if not (prompt and (replies := row.find("resps.0")) and settings and isinstance(settings.value, dict)):
         raise InputError(
-            f"{row.where} is of an lm-eval task that writes no text, such as a choice by log-probs."
+            f"{row.where} comes from an lm-eval task that generates no text, such as multiple choice by "
+            "log-probs. Use the log of a generative task."
         )
     # With repeats, a metric is of the responses together.
     together = row.values.get("metrics") or () if replies.value[1:] else ()

@@ -35,8 +35,8 @@ class RowFormat(Protocol):
 ROW_FORMATS: tuple[RowFormat, ...] = (verl, trl, evaluations, plain_rows)
 
 _UNDERSTOOD = (
-    "Understood are runs, eval JSONL, slime's .pt dumps, the logs of verl, TRL, lm-eval and Qwen2.5-Math, "
-    "chats, and rows of 'prompt' and 'response'."
+    "tokenwin reads its own runs, eval JSONL, slime's .pt dumps, the logs of verl, TRL, lm-eval and "
+    "Qwen2.5-Math, chats, and rows of 'prompt' and 'response'."
 )
 _OWN = re.compile(rb'"format"\s*:\s*"tokenwin\\?/')
 
@@ -130,7 +130,8 @@ def of_rows(
     if columns.prompt_cell(row):
         raise InputError(
             f"{title} is not a tokenwin run. It is a problem set, or its responses have an unusual name. "
-            f"{listed} Name their column with --response-key, or sample: tokenwin score --dataset {title}"
+            f"{listed} Name the responses' column with --response-key, or sample responses with: tokenwin "
+            f"score --dataset {title}"
         )
     raise InputError(f"{title} is not a tokenwin run, nor rollouts in a known format. {listed} {_UNDERSTOOD}")
 

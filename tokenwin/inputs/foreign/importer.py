@@ -71,7 +71,8 @@ class Importer:
         problem = self._with_pictures(problem, asked, replies, row)
         if unused := [name for name, value in row.values.items() if _is_per_token(str(name), value)]:
             row.note(
-                f"The values per token in {', '.join(unused)} are not used. `tw.from_arrays` takes them."
+                f"The per-token values in {', '.join(unused)} are not used. To use them, pass them to "
+                "`tw.from_arrays`."
             )
         if asked.logged is not None:
             fields.setdefault("scores", [Score(reason=NOT_SCORED, prompts=[Prompt(text=asked.logged)])])
@@ -108,8 +109,8 @@ class Importer:
         if replies[end:]:
             metadata["trailing_messages"] = [message.as_dict() for message in replies[end:]]
             row.note(
-                "Messages after the model's last are left out of the rollout, and kept in the metadata as "
-                "'trailing_messages'."
+                "Messages after the model's last reply are left out of the rollout, and kept in the "
+                "metadata as 'trailing_messages'."
             )
         if asked.logged is not None:  # the rendered prompt will take its place in the student's score
             metadata["logged_prompt"] = asked.logged
@@ -147,7 +148,7 @@ class Importer:
                 record.reward = float(record.correct)
         if unread := [record for record in self.records if record.image_reason]:
             self.notes.add(
-                f"{count(len(unread), 'rollout')} cannot be scored, for want of images. "
+                f"{count(len(unread), 'rollout')} cannot be scored, because images are missing or unusable. "
                 f"In rollout {unread[0].rollout}: {unread[0].image_reason}"
             )
         self.notes.warn(self.title)

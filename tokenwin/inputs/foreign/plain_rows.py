@@ -97,7 +97,10 @@ def _response_cell(row: Row, columns: Columns) -> Cell | None:
         taken = prompt if prompt and last and last.role == "assistant" else response
         for other in row.find_all(*RESPONSES):
             if other != taken and not (last and taken is prompt and str(other.value).strip() in last.text):
-                row.note(f"The response is read from {taken.name!r}, not {other.name!r}. See --response-key.")
+                row.note(
+                    f"The response is read from {taken.name!r}, not {other.name!r}. To choose the column, "
+                    "give --response-key."
+                )
         return taken
     if len(chats) > 1 and not row.find(*CHATS):
         raise InputError(

@@ -60,14 +60,15 @@ def _read_file(path: Path, importer: Importer, seen: set[tuple[int, int]], *, is
                 samples = slime_training.samples_of(columns | of_batch)
             if not isinstance(samples, list):
                 raise InputError(
-                    f"{path} comes from torch.save, but is no dump of slime's rollouts: it has no list "
-                    "'samples'. Name a file of --save-debug-rollout-data or --save-debug-train-data."
+                    f"{path} comes from torch.save, but is not a dump of slime's rollouts: it has no list "
+                    "'samples'. Name a file that slime wrote with --save-debug-rollout-data or "
+                    "--save-debug-train-data."
                 )
             if dump.unknown:
                 more = " and more" if len(dump.unknown) > 5 else ""
                 importer.notes.add(
-                    f"It names {', '.join(dump.unknown[:5])}{more}. "
-                    "Nothing in a dump is imported or run, so such values are replaced by their names."
+                    f"The dump refers to the Python objects {', '.join(dump.unknown[:5])}{more}. Nothing in "
+                    "a dump is imported or run, so such values are replaced by their names."
                 )
             step = dump.plain(content.get("rollout_id"))
             for number, sample in enumerate(samples):

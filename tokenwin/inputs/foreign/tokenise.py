@@ -128,7 +128,10 @@ def as_student_wrote(
     if rejected and len(rejected) == len(records):
         raise InputError(f"{rejected[0]} Correct --tokenizer, or remove that chat.")
     if rejected:
-        warn(f"{rejected[0]} {len(rejected)} of {count(len(records), 'rollout')} cannot be scored for that.")
+        warn(
+            f"{rejected[0]} {len(rejected)} of {count(len(records), 'rollout')} cannot be scored for this "
+            "reason."
+        )
     return with_plain_tokens(done, tokenizer)
 
 
@@ -192,8 +195,8 @@ def with_texts(records: list[Rollout], tokenizer: TextTokenizer) -> list[Rollout
             done.append(record)
     if inline:
         warn(
-            f"In {count(inline, 'rollout')}, blocks such as ```output or <interpreter> are taken as a tool's "
-            "words: shown greyed, and not scored."
+            f"In {count(inline, 'rollout')}, blocks such as ```output or <interpreter> are treated as a "
+            "tool's output, so they are shown in grey and not scored."
         )
     return done
 
@@ -207,8 +210,9 @@ def _check_spelling(record: Rollout, ids: Ints, tokenizer: TextTokenizer) -> Non
     )
     if len(stored & found) < len(stored) / 2:
         raise InputError(
-            f"In the tokenizer {tokenizer.name}, the ids of rollout {record.rollout} spell {decoded[:40]!r}, "
-            f"and its text is {record.response[:40]!r}. Name the student's own with --tokenizer."
+            f"With the tokenizer {tokenizer.name}, the ids of rollout {record.rollout} decode to "
+            f"{decoded[:40]!r}, but its text is {record.response[:40]!r}. Name the student's tokenizer with "
+            "--tokenizer."
         )
 
 

@@ -66,7 +66,10 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
         ]
     for name in () if own else columns:
         if not _TEACHERS.search(name):
-            row.note(f"The student is not shown the images in {name!r}. To show them, name it 'images'.")
+            row.note(
+                f"The student is not shown the images in {name!r}. To show them, rename that column to "
+                "'images'."
+            )
 
     def sources(images: list[Any]) -> list[Any]:
         return [source_of(image, folder, spool=spool) for image in images]

@@ -104,8 +104,8 @@ def _next_batch(records: Iterator[Document], collections: Collections, address: 
         requests = collections.requests(wanted)
         if not all(call in requests for call in wanted):
             raise InputError(
-                f"{address}: calls were deleted while they were read, as when a new run takes the "
-                "database's name. Try again."
+                f"{address}: calls were deleted while they were read, which happens when a new training run "
+                "reuses the database's name. Try again."
             )
         for each in fetched:
             each.trajectory.take(requests)
@@ -166,9 +166,12 @@ def _cautions(fetched: _Fetched, final: Any) -> Iterator[str]:
     if not fetched.task:
         yield "Records whose task is missing from the database have no answer."
     if final == _SERVER_FAILED:
-        yield "Where the model's server failed, AgentCPM's score of 0 is no grade, so the reward is unknown."
+        yield (
+            "Where the model's server failed, AgentCPM's score of 0 is not a real grade, so the reward is "
+            "unknown."
+        )
     if len(chats) > 1:
         yield (
             "A trajectory is split where its context was reset or a reply was cut. Each part is a rollout "
-            "with the whole trajectory's reward, which so counts more than once."
+            "with the whole trajectory's reward, so that reward counts more than once."
         )

@@ -64,7 +64,7 @@ class Database:
                 isinstance(x, DBRef) for x in [record.get("task"), *links]
             ):
                 raise InputError(
-                    f"{self._address}, record {record['_id']} is not as AgentCPM writes one: its 'task' and "
+                    f"{self._address}, record {record['_id']} is not in AgentCPM's format: its 'task' and "
                     "'traj' are not links. Leave it out with a filter."
                 )
             yield record | {"task": record["task"].id, "traj": [link.id for link in links]}
@@ -138,7 +138,7 @@ def _explained(error: Exception, address: Address) -> TokenwinError:
     if isinstance(error, errors.ServerSelectionTimeoutError):
         advice = "Check that it is running, and its host and port."
         if address.sets("replicaSet"):
-            advice += " If it is no member of that replica set, leave out replicaSet."
+            advice += " If it is not a member of that replica set, leave out replicaSet."
         return TokenwinError(f"No MongoDB server answers at {address.server}: {said}. {advice}")
     if isinstance(error, errors.ConnectionFailure):
         return TokenwinError(f"The connection to {address.server} was lost: {said}. Try again.")

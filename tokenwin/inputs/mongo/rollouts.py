@@ -59,8 +59,8 @@ def _collection(database: "Database", address: Address) -> str | None:
     for name in _AGENTCPMS if is_agentcpms else (named,):
         if kinds.get(name or "") == "view":
             raise InputError(
-                f"{name} is a view, which may draw on a collection of keys, so it is not read. "
-                "Name the collection behind it, with a filter."
+                f"{name} is a view, which may draw on a collection of API keys, so it is not read. Name the "
+                "collection behind it, with a filter."
             )
     return None if is_agentcpms else named
 

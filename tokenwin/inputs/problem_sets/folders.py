@@ -98,7 +98,10 @@ def _by_card(folder: Path, paths: list[Path]) -> list[_File]:
             if fnmatch.fnmatch(path.relative_to(folder).as_posix(), pattern.removeprefix("./"))
         ]
     except Exception as error:  # of YAML, or of any shape that the card should not have
-        raise InputError(f"The header of {card} cannot be read ({gist(error)}). Name the files.") from error
+        raise InputError(
+            f"The header of {card} cannot be read ({gist(error)}). Give the data files' own paths instead "
+            "of the folder."
+        ) from error
 
 
 def _patterns(listed: Any) -> Iterator[tuple[str, str]]:

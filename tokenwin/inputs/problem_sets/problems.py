@@ -144,6 +144,6 @@ def warn_of_repeats(problems: Iterable[tuple[int, Problem]], noun: str) -> None:
             example = f"problem {number} repeats problem {first}, {problem.question[:60]!r}"
     if example:
         warn(
-            f"Repeated prompts: {n_repeats:,} among {count(n_problems, noun)}. "
-            f"For one, {example}. Repeats are kept, as separate problems."
+            f"Repeated prompts: {n_repeats:,} among {count(n_problems, noun)}. For example, {example}. "
+            "Repeats are kept, as separate problems."
         )

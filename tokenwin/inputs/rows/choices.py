@@ -36,7 +36,10 @@ class Choices:
         """The answer's letter, or its text where the question shows no letters."""
         has_letters = self.are_in(question) or {*_LETTERED.findall(question)} == {"A", "B"}
         if not (has_letters or all(str(text) in question for text in self.texts)):
-            row.note("The prompt does not show the row's choices. --prompt-template can add them.")
+            row.note(
+                "The prompt does not show the row's choices. To add them, build the question with "
+                "--prompt-template."
+            )
         if answer is None or (place := self._place(answer, given, row)) is None:
             return answer
         return LETTERS[place] if has_letters else str(self.texts[place])

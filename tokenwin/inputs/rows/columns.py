@@ -120,7 +120,10 @@ class Columns:
         metadata = row.metadata()
         if asked.opening.strip() and not (is_only_opening(asked.opening) or asked.thinking_off):
             metadata["prefill"] = asked.opening
-            row.note("Prompts that begin the model's reply keep that text in the metadata, as 'prefill'.")
+            row.note(
+                "Where a prompt ends with the start of the model's reply, that text is kept in the "
+                "metadata, as 'prefill'."
+            )
         return Problem(asked.messages, answer, solution, metadata, tools)
 
     def check_keys(self, title: str) -> None:
@@ -184,7 +187,10 @@ class Columns:
             row.note("A 'label' of true or false is read as a grade, unless --answer-key names it.")
         cell = row.take(*(name for name in _ANSWERS if name != "label" or not is_verdict))
         if cell and label and not is_verdict and str(label.value).strip() not in str(cell.value):
-            row.note(f"The answer is read from {cell.name!r}, not {label.name!r}. --answer-key can choose.")
+            row.note(
+                f"The answer is read from {cell.name!r}, not {label.name!r}. To choose the column, give "
+                "--answer-key."
+            )
         return cell or row.find(*_RARER_ANSWERS, *() if row.find(*_SOLUTIONS) else ("target",))
 
     def _tools(self, row: Row) -> list[Any] | None:

@@ -31,7 +31,10 @@ def label(value: Any, row: Row) -> str | None:
         value = value[0]
     if not _is_single(value):
         if not isinstance(value, Mapping) and all(map(_is_single, value)):
-            row.note("An answer with several values is kept as one list. To accept any one, give --reward.")
+            row.note(
+                "An answer with several values is kept as one list. To accept any one of them, grade with "
+                "your own --reward."
+            )
         return json_text(value)
     if value is None or isinstance(value, float):
         return number_label(value) if value is not None and abs(value) < float("inf") else None

@@ -99,7 +99,10 @@ class Row:
         self.notes.add(what, self.where)
 
     def note_unused(self, cell: Cell) -> None:
-        self.note(f"The column {cell.name!r} is not put into the prompt. --prompt-template can do that.")
+        self.note(
+            f"The column {cell.name!r} is not put into the prompt. To include it, build the question with "
+            "--prompt-template."
+        )
 
     def _nested(self, cell: Cell, path: tuple[str, ...]) -> Cell:
         for part in path:

@@ -41,7 +41,7 @@ class Cache:
                 file.write(b"\n" + msgspec.json.encode(_Line(request, made)))
         except OSError as error:
             raise TokenwinError(
-                f"Could not write {self._path}: {gist(error)}. Fix that, and run the same command to go on."
+                f"Could not write {self._path}: {gist(error)}. Fix that, and run the same command to resume."
             ) from error
 
     def clear(self) -> None:

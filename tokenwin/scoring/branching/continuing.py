@@ -99,7 +99,10 @@ class Continuing:
                 if (right := verdicts.of_branch(branch)) is not None:
                     outcomes[bisect_left(self._open, branch.position)].append(right)
             if not outcomes:
-                why = made[0].reason or f"a reward of {made[0].reward} is neither; say with --right-above"
+                why = made[0].reason or (
+                    f"a reward of {made[0].reward} is neither pass nor fail. Set a threshold with "
+                    "--right-above"
+                )
                 raise TokenwinError(
                     f"No continuation of rollout {self._record.rollout} is right or wrong: {why}."
                 )

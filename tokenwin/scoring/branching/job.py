@@ -52,7 +52,10 @@ async def branched(
                 "answers, which may not fit the environment's state. See `differs_at_turn` in run.branches()."
             )
     if failures := _failures(request.gaps(grown)):
-        warn(f"Some continuations are missing or have no grade: {failures}. Ask again to fill them in.")
+        warn(
+            f"Some continuations are missing or have no grade: {failures}. Repeat the same request to retry "
+            "them."
+        )
     return contents.with_rollouts(grown)
 
 

@@ -25,8 +25,8 @@ def check_output(path: Path, contents: Contents, *, with_branches: bool) -> None
             given[old.rollout], with_branches
         ):
             raise InputError(
-                f"{path} holds work on rollout {old.rollout} that this run lacks. "
-                "To add to it, load it and branch from that. Or choose another --output."
+                f"{path} holds results for rollout {old.rollout} that this run lacks, and they would be "
+                "lost. To add to that file, load it and branch from that. Or choose another --output."
             )
 
 

@@ -29,7 +29,7 @@ def options_for(contents: Contents, options: Options) -> Options:
         raise InputError("Name the model that wrote these rollouts with --student.")
     settings = contents.provenance.settings
     if settings.reward and not options.reward:
-        raise InputError(f"This run was graded by {settings.reward}. Give that again with --reward.")
+        raise InputError(f"This run was graded by {settings.reward}. Give that function again with --reward.")
     bar = contents.verdicts.threshold if contents.verdicts.by_threshold else None
     if (
         not (options.reward or options.environment or settings.environment)
@@ -37,16 +37,19 @@ def options_for(contents: Contents, options: Options) -> Options:
         and not 0 <= bar < 1
     ):
         raise InputError(
-            f"Right is a reward above {bar:.12g} here, but the built-in grader gives 0 or 1. "
+            f"This run counts a reward above {bar:.12g} as right, but the built-in grader gives 0 or 1. "
             "Name the function that graded this run with --reward."
         )
     if options.reward and settings.reward != function_name(options.reward) and contents.verdicts.has_rewards:
         earlier = settings.reward or "the built-in grader, or by another program"
-        warn(f"Continuations are graded by {function_name(options.reward)}, and the run was by {earlier}.")
+        warn(
+            f"Continuations are graded by {function_name(options.reward)}, but the run was graded by "
+            f"{earlier}."
+        )
     elif options.reward and settings.reward_digest not in (None, reward_digest(options.reward)):
         warn(
-            f"{settings.reward} was edited since it graded this run, so the grades may not compare. "
-            "To grade the run again, score it as --rollouts with that --reward."
+            f"{settings.reward} was edited since it graded this run, so old and new grades may not be "
+            "comparable. To grade the run again, score it as --rollouts with that --reward."
         )
     stored = {name: getattr(settings, name) for name in _SAMPLING if getattr(settings, name) is not None}
     if assumed := [f"{name} {getattr(options, name)}" for name in _SAMPLING if name not in stored]:
@@ -67,8 +70,8 @@ async def plan_for(
     assert student is not None
     if wrong := next((record for record in records if decodes_differently(record, student.tokenizer)), None):
         raise InputError(
-            f"The ids of rollout {wrong.rollout} spell another text in the tokenizer of {student.label}. "
-            "Correct --student or --tokenizer."
+            f"The ids of rollout {wrong.rollout} decode to a different text with the tokenizer of "
+            f"{student.label}. Correct --student or --tokenizer."
         )
     problems, earlier = {record.problem: record.as_problem() for record in records}, contents.provenance
     hints = Hints(Pool(problems, problems.values()), None, options.seed, options.mask_ratio)
@@ -81,7 +84,10 @@ async def plan_for(
     models = {"self": student} | {model.label: model for model in named.values()}
     pairs = contents.pairs if teaching else []
     if absent := dict.fromkeys(str(pair.teacher) for pair in pairs if pair.teacher not in models):
-        warn(f"No continuations by {', '.join(absent)}. To have them, give --teacher NAME=MODEL for each.")
+        warn(
+            f"No continuations by {', '.join(absent)} will be sampled. To include a teacher, give its model "
+            "as --teacher NAME=MODEL."
+        )
     teachers = [scorer(pair, models[pair.teacher]) for pair in pairs if pair.teacher in models]
     answer_format = earlier.settings.answer_format
     plan = Plan(
@@ -98,8 +104,8 @@ async def _check_weights(plan: Plan) -> None:
     settings, known = plan.earlier.settings, plan.earlier.fingerprints
     for key, moved in changed(known, await measure(plan) if known else {}).items():
         raise InputError(
-            f"The {key} is not the one that this run was made with: it differs by {moved:.2g} nats a token "
-            "on a fixed text. Name the run's own model."
+            f"The {key} is not the one that this run was made with: its log-probs differ by {moved:.2g} "
+            "nats per token on a fixed text. Name the run's own model."
         )
     for scorer in plan.scorers:
         stored = settings.student if scorer is plan.student else settings.of_pair(scorer.pair)

@@ -36,7 +36,7 @@ class Request:
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, rule.check(f"--{name}", value))
         if self.rollout is None and self.position is not None:
-            raise InputError("A position belongs to one rollout. Name it with --rollout.")
+            raise InputError("--position needs a rollout to continue. Name it with --rollout.")
 
     def rollouts(self, contents: Contents, *, any_turn: bool = False) -> list[Rollout]:
         """`any_turn` says that an environment is there to answer."""
@@ -72,8 +72,9 @@ class Request:
                 by_problem.setdefault((entry.step, entry.problem), []).append(entry)
         if not by_problem:
             raise InputError(
-                "No wrong rollout is left to search whose problem the student has also solved. Name one with "
-                "--rollout, or score with a higher --n-samples-per-prompt."
+                "No wrong rollout is left to search. The search only picks those whose problem the student "
+                "solved in another rollout. Name one yourself with --rollout, or score with a higher "
+                "--n-samples-per-prompt."
             )
         problems = sorted(by_problem, key=lambda key: -solved[key] / tried[key])
         in_turn = [
@@ -84,16 +85,25 @@ class Request:
     def _check(self, record: Rollout, any_turn: bool) -> None:
         name = f"Rollout {record.rollout}"
         if record.ids is None or record.byte_len is None or stored_prompt(record) is None:
-            raise InputError(f"{name} lacks its prompt's ids or its tokens. Add them: {rescoring()}")
+            raise InputError(
+                f"{name} lacks the token ids of its prompt or its response. To add them, run: {rescoring()}"
+            )
         positions = open_positions(record, any_turn)
         if self.position is None and len(positions) < 2:
-            raise InputError(f"{name} has {count(len(positions), 'token')} to search. Choose another.")
+            raise InputError(
+                f"{name} has {count(len(positions), 'token')} to search, which is too few. Choose another "
+                "rollout."
+            )
         if self.position is not None and self.position not in positions:
             why = ", in its last turn, as no tool would answer an earlier one without --environment"
             why = ", at a token that the model wrote" if any_turn else why
             why = why if len(positions) < record.n_tokens else ""
-            known = f"from {positions[0]} to {positions[-1]}{why}" if positions else "nowhere"
-            raise InputError(f"{name} cannot be continued from position {self.position}. It can {known}.")
+            known = (
+                f"It can be continued from {positions[0]} to {positions[-1]}{why}"
+                if positions
+                else "It has no token to continue from"
+            )
+            raise InputError(f"{name} cannot be continued from position {self.position}. {known}.")
 
 
 def last_turn(record: Rollout) -> range:
@@ -112,6 +122,6 @@ def _check_searchable(contents: Contents) -> None:
         raise InputError(f"A search needs right and wrong answers, but {NOT_PASS_OR_FAIL}.")
     if contents.provenance.settings.temperature == 0:
         raise InputError(
-            "These rollouts are greedy, so every continuation would repeat them. Score with a --temperature "
-            "above 0, or give a --position to see what the teachers would write."
+            "These rollouts were sampled greedily, so every continuation would repeat them. Score with a "
+            "--temperature above 0, or give a --position to see what the teachers would write."
         )

@@ -123,8 +123,9 @@ def _why_it_failed(complaint: str) -> str:
         advice = "It is too old: `conda install -c conda-forge bubblewrap` gives a newer one."
     elif any(sign in complaint for sign in ("namespace", "uid map", "not permitted", "Permission denied")):
         advice = (
-            "It needs user namespaces, which many containers and Ubuntu's AppArmor rules forbid. "
-            "Ask for them to be allowed, or run tokenwin on another machine than the models' servers."
+            "It needs user namespaces, which many containers and Ubuntu's AppArmor rules forbid. Ask for "
+            "them to be allowed, or run tokenwin on a machine that allows them. The models' servers can "
+            "stay where they are."
         )
     else:
         advice = "Python must work from its own folder and the system's libraries, without LD_LIBRARY_PATH."

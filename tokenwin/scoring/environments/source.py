@@ -47,8 +47,9 @@ class Source:
             return cls(given, Toolbox([each.function for each in code]), code)
         if isinstance(given, str) and not names_a_function(given):
             raise InputError(
-                f"There is no environment {given!r}. Give --environment one of {', '.join(BUILT_IN)}, a "
-                "factory as file.py:name, or a file.py of functions to use as tools."
+                f"There is no environment {given!r}. Give --environment a built-in one "
+                f"({', '.join(BUILT_IN)}), a file.py of functions to use as tools, or file.py:name for a "
+                "class or function that makes your own."
             )
         factory = _code(given)
         return cls(function_name(given), factory.function, [factory])
@@ -91,7 +92,7 @@ def _functions_in(path: str) -> list[_Code]:
     names = found.get("__all__", own)
     if not names or not all(callable(found.get(name)) for name in names):
         raise InputError(
-            f"{path} has no functions to use as tools, or its __all__ names something else. "
-            f"For a factory, write {path}:name."
+            f"{path} has no functions to use as tools, or its __all__ names something else. For a class or "
+            f"function that makes an environment, write {path}:name."
         )
     return [_Code(found[name], f"{path}:{name}") for name in names]

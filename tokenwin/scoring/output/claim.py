@@ -40,7 +40,10 @@ def claimed(path: Path, options: Options) -> Iterator[None]:
                     "Choose another --output."
                 )
         if _is_same_file(path, options.rollouts) and (options.max_problems or options.shard):
-            raise InputError(f"A part of the rollouts would replace all of {path}. Choose another --output.")
+            raise InputError(
+                f"With --max-problems or --shard, a part of the rollouts would replace all of {path}. "
+                "Choose another --output."
+            )
         if not options.overwrite:
             _stored_provenance(path)
         with files.locked(path):

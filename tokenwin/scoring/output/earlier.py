@@ -89,11 +89,15 @@ async def _of_a_new_run(plan: Plan, models: Models) -> Earlier:
     known = {key: fingerprint for key, fingerprint in given.fingerprints.items() if key in in_use}
     if gaps := await _moved(known, plan.given or (), models, plan):
         advice = (
-            "Give that with --teacher, or leave --student out: its scores are stored."
+            "To score with the new weights, give that model with --teacher. You can leave --student out, "
+            "since its scores are stored."
             if key_of(None) in gaps
-            else "They are kept, so label the new teacher: --teacher NAME=MODEL."
+            else (
+                "Stored scores are never replaced, so give the new teacher another label: --teacher "
+                "NAME=MODEL."
+            )
         )
         raise OtherModel(
-            f"These rollouts hold scores of other weights: {settings.moved(gaps, plan)}. {advice}"
+            f"These rollouts were scored with different weights: {settings.moved(gaps, plan)}. {advice}"
         )
     return Earlier(models, None, None, None, known, in_use)

@@ -25,7 +25,7 @@ async def complete(path: Path, journal: Journal, plan: Plan, earlier: Earlier, g
     if earlier.finished:
         note(f"{path} is already complete, with these settings.")
         for key in (key for key in models if not (models[key] and key in earlier.fingerprints)):
-            note(f"The weights of its {key} could not be checked against the present ones.")
+            note(f"It could not be checked that the {key} still has the same weights.")
         return earlier.finished
     fingerprints = _fingerprints(earlier)
     if begun := unfinished or stored:
@@ -50,11 +50,14 @@ def _fingerprints(earlier: Earlier) -> dict[str, Fingerprint]:
         if key in fingerprints:
             continue
         if measured is None:
-            note(f"The {key} failed to score a short text, so a change of its weights would go unseen.")
+            note(f"The {key} failed to score a short text, so a change of its weights would not be noticed.")
             continue
         fingerprints[key] = measured.fingerprint
         if key in earlier.in_use:
-            note(f"{holder} has no fingerprint of the {key}, so its weights could not be checked closely.")
+            note(
+                f"{holder} has no fingerprint of the {key} (its log-probs on a fixed text), so a small "
+                "change of its weights would not be noticed."
+            )
     return fingerprints
 
 
@@ -73,7 +76,10 @@ def _begin(
 ) -> None:
     """Make `journal` ready to append to, holding all earlier work that still counts."""
     if (earlier := unfinished or stored) and (edits := Edits.since(earlier, plan)):
-        note(f"Since the earlier work, {' and '.join(edits)}. All that came from it is made again.")
+        note(
+            f"Since this run was started, {' and '.join(edits)}. The results that depend on that are "
+            "computed again."
+        )
     if unfinished:
         if damage := journal.damage():
             note(f"{damage} Any work lost there is done again.")
@@ -90,4 +96,4 @@ def _begin(
             if record.rollout not in journal:
                 journal.add(record.rollout, edits.undo(record) if edits else record)
     if journal:
-        note(f"Going on from {count(len(journal), 'rollout')} already sampled.")
+        note(f"Resuming from {count(len(journal), 'rollout')} already sampled.")

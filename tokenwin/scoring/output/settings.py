@@ -39,14 +39,14 @@ def other_settings(holder: Path, found: list[str], advice: str) -> InputError:
 def other_weights(holder: Path, gaps: Mapping[str, float], plan: Plan) -> InputError:
     return InputError(
         f"{holder} holds a run made with other weights: {moved(gaps, plan)}. Serve the earlier weights, in "
-        "the same precision, to go on. Or choose another --output, or replace it with --overwrite."
+        "the same precision, to resume it. Or choose another --output, or replace it with --overwrite."
     )
 
 
 def moved(gaps: Mapping[str, float], plan: Plan) -> str:
     names = {key_of(None): f"student {plan.student.model.label}"} if plan.student else {}
     return "; ".join(
-        f"the {names.get(key, key)} has changed, by {gap:.2g} nats a token" for key, gap in gaps.items()
+        f"the {names.get(key, key)} has changed, by {gap:.2g} nats per token" for key, gap in gaps.items()
     )
 
 

@@ -15,7 +15,7 @@ _KEPT = "pass failed: the values stored before are kept"
 _CAUSES_PER_KIND = 3
 _LIMITS = {
     "turns": ("ran out of turns", "--max-turns"),
-    "observation": ("ended at an output of a tool that was too long", "--max-observation-tokens"),
+    "observation": ("ended because a tool's output was too long", "--max-observation-tokens"),
     "time": ("ran out of time in the environment", "--environment-timeout"),
 }
 
@@ -79,12 +79,15 @@ def warn_of_gaps(tally: Tally) -> None:
     ):
         if reasons:
             warn(
-                f"{count(reasons.total(), what)} missing; a rerun without --overwrite tries again:"
-                f"{by_kind(reasons)}"
+                f"{count(reasons.total(), what)} missing. To retry, run it again without --overwrite. The "
+                f"causes:{by_kind(reasons)}"
             )
     if tally.ungradable:
         unknown = count(tally.ungradable.total(), "reward")
-        warn(f"{unknown} unknown without --reward:{by_kind(tally.ungradable)}")
+        warn(
+            f"{unknown} unknown. To grade those responses, give your own function with --reward. The "
+            f"causes:{by_kind(tally.ungradable)}"
+        )
 
 
 def by_kind(reasons: Counter[str]) -> str:

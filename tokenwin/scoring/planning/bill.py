@@ -136,9 +136,9 @@ def warn_of_disk(bill: Bill, path: Path, options: Options) -> None:
     except OSError:  # some network file systems do not tell
         return
     if bill.disk_bytes > free:
-        advice = "Free some, choose an --output on another disk"
+        advice = "Free some space, choose an --output on another disk"
         if options.output is None and path.is_absolute():  # from Python, into a temporary folder
-            advice = "Free some, set TMPDIR or give an output on another disk"
+            advice = "Free some space, set TMPDIR or give an output on another disk"
         warn(
             f"This job may need {decimal(bill.disk_bytes)} of disk, if every response reaches the length "
             f"limit, and {folder} has {decimal(free)} free. {advice}, or lower --max-problems, "

@@ -32,15 +32,20 @@ async def bill_text(bill: Bill, plan: Plan) -> str:
         "teacher samples": f"{bill.teacher_samples:,}" if plan.options.teacher_samples else "",
         "scoring passes": f"at most {sum(load.passes for load in loads):,}",
         "tokens to sample": f"at most {sum(load.sampled_tokens for load in loads):,}",
-        "tokens to score": f"at most {sum(load.scored_tokens for load in loads):,}, "
-        f"after {prompt_tokens:,} of prompts",
+        "tokens to score": (
+            f"at most {sum(load.scored_tokens for load in loads):,}, plus {prompt_tokens:,} prompt tokens"
+        ),
         "images": _images(bill),
         "longest prompt": _longest_prompt(plan),
-        "disk": f"at most {decimal(bill.disk_bytes)}: {decimal(bill.output_bytes)} of output, "
-        f"and {decimal(bill.journal_bytes)} of journal until the end",
+        "disk": (
+            f"at most {decimal(bill.disk_bytes)}: {decimal(bill.output_bytes)} of output, and "
+            f"{decimal(bill.journal_bytes)} for a temporary journal"
+        ),
         "time": await _time(bill, plan),
     }
-    return "\n".join(["--- the bill ---", *(f"{name:<18}{text}" for name, text in lines.items() if text)])
+    return "\n".join(
+        ["--- estimated cost ---", *(f"{name:<18}{text}" for name, text in lines.items() if text)]
+    )
 
 
 def _images(bill: Bill) -> str:

@@ -22,7 +22,7 @@ from tokenwin.text.messages import Message
 from tokenwin.text.transcript import call_style, has_broken_call
 
 _ANSWERS, _OPENS, _INSIDE = "answers without thinking", "expects {} first", "starts inside {}"
-_ADVICE = "--dataset supplies the prompts, and --dry-run shows them."
+_ADVICE = "Give the original problem set with --dataset, and check the prompts with --dry-run."
 
 
 def warn_of(plan: Plan) -> None:
@@ -35,7 +35,10 @@ def warn_of(plan: Plan) -> None:
             warn(f"The chat template of {label} has no thinking switch, so that setting does nothing.")
     _thinking_modes(plan)
     if plan.student and plan.given is None and not plan.student.model.info.takes_seeds:
-        warn("This SGLang ignores seeds without --enable-deterministic-inference, so a new run will differ.")
+        warn(
+            "This SGLang server ignores seeds, so a new run will sample different responses. For repeatable "
+            "runs, start it with --enable-deterministic-inference."
+        )
     if options.top_logprobs and plan.teachers:
         if plan.student is None:
             warn("No --student is given, so forward KL and JSD are left out.")
@@ -51,7 +54,10 @@ def warn_of(plan: Plan) -> None:
 
 def _warn_of_no_chosen_ids(server: str, which: str, scorer: Scorer) -> None:
     why = scorer.model.info.why_no_chosen_ids or ""
-    warn(f"{server} cannot score chosen ids, so {which} KL and JSD are left out. {why}".rstrip())
+    warn(
+        f"{server} cannot return log-probs for the other model's top tokens, so {which} KL and JSD are left "
+        f"out. {why}".rstrip()
+    )
 
 
 def _student_prompt_text(plan: Plan) -> str | None:
@@ -104,7 +110,10 @@ def _imported_prompts(plan: Plan) -> None:
     """They may not be those that the model had."""
     records = plan.given or []
     if plan.earlier.imported.prompts == "question":
-        warn(f"These rollouts hold their questions but not their prompts, so each is asked bare. {_ADVICE}")
+        warn(
+            "These rollouts hold their questions but not their full prompts, so each question is scored "
+            f"without any system prompt or instruction that the model had. {_ADVICE}"
+        )
     if plan.student:
         _compare_with_logged(records, plan.student, plan.options.dataset is not None)
         _check_thinking(records, plan.student)
@@ -115,13 +124,20 @@ def _imported_prompts(plan: Plan) -> None:
     for label, scorer in {scorer.model.label: scorer for scorer in plan.scorers}.items():
         tokenizer = scorer.model.tokenizer
         if with_tools is not None and "tools" not in str(tokenizer.template):
-            warn(f"The chat template of {label} has no place for tools, so it is not shown them.")
+            warn(
+                f"The chat template of {label} has no place for tools, so that model does not see their "
+                "definitions."
+            )
         if calls and call_style(tokenizer) == "none":
-            warn(f"The chat template of {label} has no tool calls, so it gets JSON in <tool_call> tags.")
+            warn(
+                f"The chat template of {label} cannot write tool calls, so that model sees them as JSON in "
+                "<tool_call> tags."
+            )
         elif broken and call_style(tokenizer) == "object":
             warn(
-                f"In {count(len(broken), 'rollout')}, such as {broken[0]}, a call's arguments are no JSON "
-                f"object, which the chat template of {label} needs. It gets them in <tool_call> tags."
+                f"In {count(len(broken), 'rollout')}, such as {broken[0]}, a tool call's arguments are not "
+                f"a JSON object, which the chat template of {label} needs. That model sees those calls in "
+                "<tool_call> tags."
             )
 
 
@@ -146,7 +162,7 @@ def _compare_with_logged(records: list[Entry], student: Scorer, has_dataset: boo
         warn(
             f"The prompts of {len(differing)} of {count(len(firsts), 'problem')} cannot be rebuilt exactly. "
             f"Rollout {record.rollout} had {_ends(logged)}, and the student's template gives {_ends(text)}. "
-            f"{who} the rebuilt one. {advice}"
+            f"{who} the rebuilt prompt. {advice}"
         )
 
 

@@ -33,7 +33,8 @@ class Cast:
         teaching = combinations(options)
         if student and student.target == SELF:
             raise InputError(
-                "Only a teacher can be 'self'. Give --student a server's URL, a name or a folder."
+                "Only a teacher can be 'self'. Give --student a server's URL, a Hugging Face name or a "
+                "folder."
             )
         if not student and any(c.teacher.target == SELF for c in teaching):
             raise InputError("The teacher 'self' is the student. Name that model with --student.")

@@ -51,8 +51,8 @@ def find(spec: Any, own: Mapping[str, Context]) -> Context:
             return hinted(_name_for(spec), spec)
     if name not in known:
         raise InputError(
-            f"There is no context {name!r}. The known ones: {', '.join([*BUILT_IN, *own])}. "
-            "Add your own as NAME=FILE.j2, or a hint as NAME=TEXT."
+            f"There is no context {name!r}. The known ones are: {', '.join([*BUILT_IN, *own])}. Add your "
+            "own as NAME=FILE.j2, or a hint as NAME=TEXT."
         )
     return known[name]
 
@@ -63,7 +63,8 @@ def define(name: str, definition: Any) -> Context:
         return replace(BUILT_IN[name], images=(definition,))
     if not isinstance(name, str) or not name or name in BUILT_IN or name in CONTEXT_ALIASES:
         raise InputError(
-            f"Your own context cannot be called {name!r}, as results go by name. Choose another."
+            f"Your own context cannot be called {name!r}, since that name is empty, not text, or taken by a "
+            "built-in context. Choose another."
         )
     if isinstance(definition, PlainHint):
         return hinted(name, definition.text)

@@ -21,18 +21,18 @@ def environment_for(options: Options, earlier: Settings) -> Source | None:
     if options.environment is None:
         if earlier.environment:
             raise InputError(
-                f"This run was sampled with the environment {earlier.environment!r}. A run's file is never "
-                "trusted to name code, so give that again with --environment."
+                f"This run was sampled with the environment {earlier.environment!r}. For safety, tokenwin "
+                "never runs code that a run's file names, so give it again with --environment."
             )
         return None
     source = Source.of(options.environment)
     if earlier.environment and source.digest != earlier.environment_digest:
         how = (
-            "was edited since"
+            "was edited since this run was sampled"
             if source.name == earlier.environment
-            else f"is not {earlier.environment!r}, as"
+            else f"is not {earlier.environment!r}, with which this run was sampled"
         )
-        warn(f"The environment {source.name!r} {how} this run was sampled, so the results may not compare.")
+        warn(f"The environment {source.name!r} {how}, so the results may not be comparable.")
     return source
 
 
@@ -56,9 +56,9 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
                 return made
         except RequestFailed as reason:
             raise InputError(
-                f"The environment {source.name} failed for problem {row}: {reason.failure.detail}. Its "
-                "factory is called with a tw.Problem. To use functions as tools, give a list of them, or "
-                "their file."
+                f"The environment {source.name} failed for problem {row}: {reason.failure.detail}. The "
+                "class or function that makes it is called with a tw.Problem. To use functions as tools, "
+                "give a list of them, or their file."
             ) from reason
 
     async def read_only(row: int) -> None:
@@ -75,5 +75,8 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
             await in_turn((partial(read_only, row) for row in others), min(options.concurrency, len(others)))
     if isinstance(source.maker, Toolbox) and not shows_tools(tokenizer, source.maker.schemas):
         plan.problems.update({row: with_tools_described(p, tokenizer) for row, p in plan.problems.items()})
-        warn(f"The chat template of {tokenizer.name} shows no tools, so the system message describes them.")
+        warn(
+            f"The chat template of {tokenizer.name} has no place for tools, so they are described in the "
+            "system message."
+        )
     hints.problems.update(plan.problems)

@@ -37,11 +37,12 @@ def prepare_images(plan: Plan, hints: Hints) -> None:
             bad.append(result.rstrip("."))
             del plan.problems[row]
     if not plan.problems:
-        raise InputError(f"No problem has usable images. Take {bad[0]}.")
+        raise InputError(f"No problem has usable images. The first is {bad[0]}.")
     if bad:
         warn(
-            f"Left out for a bad image: {count(len(bad), 'problem')}, such as {bad[0]}. "
-            "A corrected image makes another set of problems, which needs --overwrite or another --output."
+            f"Left out because an image cannot be used: {count(len(bad), 'problem')}, such as {bad[0]}. "
+            "Correcting an image changes the set of problems, so the next run will need --overwrite or "
+            "another --output."
         )
     if not plan.options.shard_of[0]:
         samples = plan.options.n_samples_per_prompt
@@ -69,7 +70,7 @@ def settle_blind_teachers(plan: Plan) -> None:
         pointless = [teacher for teacher in own if teacher.context.shows_other_images]
         if len(pointless) == len(own):
             raise InputError(
-                f"The teacher {label} cannot see images, which is all that {_names(own)} would change. "
+                f"The teacher {label} cannot see images, and only the images change under {_names(own)}. "
                 "Name a vision-language model, or add a context such as same_as_student."
             )
         plan.teachers = [teacher for teacher in plan.teachers if all(teacher is not p for p in pointless)]

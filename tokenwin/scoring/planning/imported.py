@@ -34,11 +34,12 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
         example = f"such as problem {lacking[0]}, {asked[lacking[0]][:80]!r}"
         if not found:
             raise InputError(
-                f"--dataset holds none of the rollouts' questions, {example}. Name their own set."
+                f"--dataset holds none of the rollouts' questions, {example}. Give the problem set that "
+                "they were sampled from."
             )
         warn(
-            f"--dataset lacks {len(lacking)} of {count(len(asked), 'question')}, {example}. "
-            "They stay as they are."
+            f"--dataset lacks {len(lacking)} of {count(len(asked), 'question')}, {example}. Their rollouts "
+            "keep the prompts and answers that were logged."
         )
     note(
         f"{len(asked) - len(lacking):,} of the rollouts' {count(len(asked), 'problem')} matched in --dataset."
@@ -65,8 +66,8 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
         records.append(replace(record, provenance=text))
     if unread := [record for record in records if record.image_reason]:
         warn(
-            f"{count(len(unread), 'rollout')} cannot be scored, for want of images. "
-            f"In rollout {unread[0].rollout}: {unread[0].image_reason}"
+            f"{count(len(unread), 'rollout')} cannot be scored, because images are missing or unusable. In "
+            f"rollout {unread[0].rollout}: {unread[0].image_reason}"
         )
     if illustrated.is_used:
         _tell_apart(records)

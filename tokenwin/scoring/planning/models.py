@@ -87,7 +87,8 @@ class Tokenizers:
                 ) from error
             tokenizer = self._load(spare, options.trust_remote_code)
             warn(
-                f"The tokenizer of {label} is not on this machine, so {spare} and its chat template stand in."
+                f"The tokenizer of {label} is not on this machine, so {spare} and its chat template are "
+                "used instead. To name the right one, give --teacher-tokenizer."
             )
         id_limit = tokenizer.id_limit
         if not is_student and tokenizer.name != info.name:  # another model's padding may be longer
@@ -113,7 +114,9 @@ def shares_ids(student: Model | None, teacher: Model, given: Sequence[Entry]) ->
     if student is None:
         differing = next((record for record in given if decodes_differently(record, theirs)), None)
         if differing:
-            _warn_of_alignment(teacher, f"the ids of rollout {differing.rollout} spell another text in it")
+            _warn_of_alignment(
+                teacher, f"the ids of rollout {differing.rollout} decode to a different text with it"
+            )
         return differing is None
     mine = student.tokenizer
     if mine is theirs:
@@ -126,8 +129,8 @@ def shares_ids(student: Model | None, teacher: Model, given: Sequence[Entry]) ->
         return False
     if mine.eos_ids != theirs.eos_ids:
         warn(
-            f"The student ends with {_shown(mine, sorted(mine.eos_ids))} and {teacher.label} with "
-            f"{_shown(theirs, sorted(theirs.eos_ids))}. With a different EOS, the delta of the 'stop' "
+            f"The student ends a response with {_shown(mine, sorted(mine.eos_ids))} and {teacher.label} "
+            f"with {_shown(theirs, sorted(theirs.eos_ids))}. With a different EOS, the delta of the 'stop' "
             "segment says little about when to stop."
         )
     return True
@@ -145,8 +148,9 @@ def decodes_differently(entry: Entry, tokenizer: ChatTokenizer) -> bool:
 
 def _warn_of_alignment(teacher: Model, why: str) -> None:
     warn(
-        f"{teacher.label} has another tokenizer than the student: {why}. Their tokens are aligned by bytes, "
-        "with one delta for each span, and top tokens, entropy and KL are left out."
+        f"{teacher.label} and the student have different tokenizers: {why}. Their tokens are aligned by "
+        "bytes, with one delta for each span of text that both cover with whole tokens. Top tokens, entropy "
+        "and KL are left out."
     )
 
 

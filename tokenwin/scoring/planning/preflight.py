@@ -93,7 +93,7 @@ def _problems(options: Options) -> tuple[Plan, Hints, list[str]]:
         )
         entries, earlier = run.contents.index, run.contents.provenance
         if all(record.image_reason for record in entries):
-            raise InputError(f"No rollout has usable images. In the first: {entries[0].image_reason}")
+            raise InputError(f"No rollout has usable images. In the first rollout: {entries[0].image_reason}")
         firsts = {record.problem: record for record in reversed(entries)}
         everything = {row: firsts[row].as_problem() for row in sorted(firsts)}
         pool = Pool(everything, everything.values())

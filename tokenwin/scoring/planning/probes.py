@@ -47,7 +47,8 @@ async def probe(plan: Plan) -> dict[str, Any]:
         if floor is not None and floor > DEFAULT_TIE:
             warn(
                 f"Two passes of {scorer.model.label} over the same tokens differ by up to {floor:.2f} nats, "
-                f"more than the tie of {DEFAULT_TIE}. Smaller deltas are noise: raise --tie, or serve it in "
+                f"more than the {DEFAULT_TIE} within which a delta counts as a tie. Smaller deltas are "
+                "noise: raise --tie when you view the run, or serve the model in "
                 f"float32.{_leak_advice(scorer, models)}"
             )
     floors = [probed.floors.get((scorer.model.backend, k)) for scorer in models]
@@ -74,8 +75,8 @@ def _leak_advice(scorer: Scorer, scorers: list[Scorer]) -> str:
     if info.backend != "vllm" or all(other.model.info.base != info.name for other in scorers):
         return ""
     return (
-        " On a CPU the values may be wrong: vLLM 0.32 applies an adapter to the base model's requests in the "
-        "same batch. Use 0.35, or serve the base model apart."
+        " On a CPU the values may be wrong: vLLM 0.32 applies an adapter to the base model's requests in "
+        "the same batch. Use 0.35, or give the base model its own server."
     )
 
 

@@ -16,7 +16,10 @@ from tokenwin.scoring.prompts.scorer import Scorer
 _ADVICE = {
     "no image in teacher_images": "Name the column with --context privileged_image=COLUMN, or choose",
     "no feedback:": "Give a --reward that returns (score, feedback), or --rollouts with feedback, or choose",
-    "no right sibling:": "It takes --n-samples-per-prompt 2 or more, and a right rollout. Or choose",
+    "no right sibling:": (
+        "This context needs another rollout of the same problem that is right. Give --n-samples-per-prompt "
+        "2 or more, or choose"
+    ),
 }
 
 
@@ -77,7 +80,7 @@ def render_prompts(plan: Plan) -> None:
                     break
         if rejected:
             row = min(rejected)
-            what = f"Problem {row} cannot be put to {scorer.model.label}: {rejected[row]}."
+            what = f"The prompt of problem {row} cannot be built for {scorer.model.label}: {rejected[row]}."
             if plan.given is None or not seen:  # a log, unlike a problem set, cannot be made again
                 raise InputError(f"{what} Change the problem, the context or the tokenizer.")
             warn(f"{what} Its scores of {count(len(rejected), 'problem')} will be missing.")
@@ -123,7 +126,10 @@ def verdicts_of(records: Iterable[Entry], plan: Plan, contexts: Iterable[Context
             verdicts = replace(verdicts, pass_or_fail=verdicts.pass_or_fail and not plan.options.reward)
     if verdicts.rewards_only and any("sibling_solution" in _needs(context) for context in contexts):
         # Whatever has been sampled is in the journal, and this option is no setting of it.
-        raise InputError(f"A right sibling cannot be chosen: {NOT_PASS_OR_FAIL}. Run again with that added.")
+        raise InputError(
+            f"sibling_solution needs to know which rollouts are right, but {NOT_PASS_OR_FAIL}. Then run it "
+            "again."
+        )
     return verdicts
 
 

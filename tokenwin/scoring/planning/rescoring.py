@@ -36,7 +36,10 @@ def _warn_of_sizes(entries: Sequence[Entry], options: Options) -> None:
     least, most = options.min_pixels or 0, options.max_pixels or math.inf
     images = (image for entry in entries for image in entry.images)
     if any(i.width * i.height > most or (i.width + 1) * (i.height + 1) < least for i in images):
-        warn("These rollouts' images stay as they were stored, whatever --min-pixels and --max-pixels say.")
+        warn(
+            "These rollouts' images stay as they were stored: --min-pixels and --max-pixels do not resize "
+            "them."
+        )
 
 
 def read_given(options: Options) -> Run:
@@ -62,14 +65,15 @@ def read_given(options: Options) -> Run:
     stored_k = settings.top_logprobs
     if stored_k and options.top_logprobs not in (0, stored_k):
         raise InputError(
-            f"These rollouts hold the top {stored_k} tokens, and a KL over another number would not compare "
-            f"with theirs. Give --top-logprobs {stored_k}."
+            f"These rollouts hold the top {stored_k} tokens, and a KL over a different number of tokens "
+            f"would not be comparable. Give --top-logprobs {stored_k}."
         )
     students = (record.score(STUDENT_PAIR) for record in entries)
     if options.student is None and any(score and score.source == "sampler" for score in students):
         warn(
-            "The student's log-probs are the sampler's, which a temperature other than 1 or a top-p below 1 "
-            "may have put on another scale. Name its model with --student to score them again."
+            "The student's log-probs were recorded during sampling, so a temperature other than 1 or a "
+            "top-p below 1 may have rescaled them. Name the student's model with --student to score them "
+            "again."
         )
     return run
 
@@ -87,19 +91,22 @@ def check_given(plan: Plan) -> None:
         was, now = (f"{s.model} ({s.weight_version})" for s in (earlier, plan.settings_of(plan.student)))
         if was != now:
             raise OtherModel(
-                f"These rollouts come from {was}, not from {now}. Give that with --teacher, "
-                "or leave --student out: its scores are stored."
+                f"These rollouts come from {was}, not from {now}. To score with the new model, give it with "
+                "--teacher. You can leave --student out, since its scores are stored."
             )
     for record in plan.given if plan.student else ():
         if plan.student and decodes_differently(record, plan.student.model.tokenizer):
             raise InputError(
-                f"The ids of rollout {record.rollout} spell another text in the tokenizer of "
+                f"The ids of rollout {record.rollout} decode to a different text with the tokenizer of "
                 f"{plan.student.model.label}. Correct --student or --tokenizer."
             )
     if settings.reward_digest and plan.reward_digest not in (None, settings.reward_digest):
         _warn_of_earlier_grades(plan)
     if plan.has_other_reward and any(b.reward is not None for record in plan.given for b in record.branches):
-        warn("The stored continuations lose their grades, as the reward function is another. Branch again.")
+        warn(
+            "The stored continuations lose their grades, because the reward function has changed. Run "
+            "`branch` again to grade them."
+        )
     scored = {score.pair for record in plan.given for score in record.scores if score.holds("logprob")}
     for scorer in plan.teachers:
         label, now_settings = scorer.pair.teacher, plan.settings_of(scorer)
@@ -113,24 +120,25 @@ def check_given(plan: Plan) -> None:
                 differs.append("version of the context's function")
             if differs:
                 raise OtherModel(
-                    f"These rollouts already hold scores of {pair}, made with another "
-                    f"{differs[0]}. They are kept, so label the new teacher: --teacher NAME=MODEL. "
-                    "Or drop them first, with Python's run.without."
+                    f"These rollouts already hold scores of {pair}, made with another {differs[0]}. Stored "
+                    "scores are never replaced, so give the new teacher another label: --teacher "
+                    "NAME=MODEL. Or drop them first, with run.without in Python."
                 )
         if plan.options.reward and scorer.context.sees_rollout and scorer.pair in scored:
             warn(f"The stored scores of {scorer.pair} are kept, with hints from the earlier grades.")
         if (rollout := _first_with_another_prompt(scorer, plan)) is not None:
             warn(
-                f"The stored scores of {scorer.pair} are kept, but rollout {rollout} had another "
-                "prompt than this command gives. To score anew, label the teacher: --teacher NAME=MODEL."
+                f"The stored scores of {scorer.pair} are kept, but rollout {rollout} was scored with a "
+                "different prompt than this command builds. To score it again, give the teacher a new "
+                "label: --teacher NAME=MODEL."
             )
 
 
 def _warn_of_earlier_grades(plan: Plan) -> None:
     if any(sample.reward is not None for record in plan.given or () for sample in record.teacher_samples):
         warn(
-            "The teachers' stored answers keep their grades from the earlier reward function. "
-            "To have them answer anew, label them: --teacher NAME=MODEL."
+            "The teachers' stored answers keep their grades from the earlier reward function. To sample new "
+            "answers, give each teacher a new label: --teacher NAME=MODEL."
         )
 
 

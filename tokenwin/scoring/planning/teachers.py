@@ -32,7 +32,7 @@ def combinations(options: Options) -> list[Combination]:
     for context in [find(spec, own) for spec in options.contexts] or own.values():
         if contexts.setdefault(context.name, context) != context:
             raise InputError(
-                f"Two contexts are called {context.name!r}. Give each its own: --context NAME=FILE."
+                f"Two contexts are called {context.name!r}. Give each its own name: --context NAME=FILE."
             )
     teachers = [parse_address(os.fspath(teacher)) for teacher in options.teachers]
     if contexts and not teachers:
@@ -57,7 +57,8 @@ def _combination(entry: Any, own: Mapping[str, Context]) -> Combination:
         or not isinstance(given.get("teacher"), str | os.PathLike)
     ):
         raise InputError(
-            f"A combination has a teacher, and may have a context and thinking. Correct {entry!r}."
+            "A combination must have the key 'teacher', and may have 'context' and 'thinking'. Correct "
+            f"{entry!r}."
         )
     teacher = parse_address(os.fspath(given["teacher"]))
     context = find(given["context"], own) if "context" in given else _usual_context(teacher)

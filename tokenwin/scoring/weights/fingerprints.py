@@ -108,9 +108,9 @@ async def _gap_to_stored(model: Model, entry: Entry, pair: Pair) -> float | None
 
 def warn_of_near(name: str, moved: float) -> None:
     warn(
-        f"The log-probs of a fixed text under {name} have moved by {moved:.2g} nats a token. Its rounding "
-        "can do that, on another GPU or under another load, so the work goes on. If its weights were "
-        "replaced by a near checkpoint, start again with --overwrite."
+        f"The log-probs of a fixed text under {name} have moved by {moved:.2g} nats per token. Rounding on "
+        "another GPU or under another load can cause that, so scoring continues. If its weights were "
+        "replaced by a nearby checkpoint, start again with --overwrite."
     )
 
 
