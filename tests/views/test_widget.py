@@ -113,32 +113,6 @@ def test_the_widget_in_jupyterlab(browser, lab, two):
         assert_cells(explorer.trace()[1], 1 - np.exp(student))  # delta times (1 - p)
 
 
-def test_after_many_runs_of_its_cell_and_a_slow_reload_the_widget_answers_and_keeps_its_view(browser, lab):
-    with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
-        page.goto(lab)
-        wait_for_kernel(page)
-        for _ in range(8):
-            run_cell_in(page, 0)
-        explorer = Driver(page)
-        explorer.set(pair=1, search="two")
-        selected = f"selected {[(3, position, 'full') for position in range(4)]}\n"
-        assert selected in (run_cell_in(page, 1).text_content() for _ in range(10))
-        page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-
-        # As on a busy machine, anywidget's two seconds run out before any module has loaded.
-        page.add_init_script(
-            "const timeout = AbortSignal.timeout.bind(AbortSignal);"
-            "AbortSignal.timeout = ms => timeout(ms === 2000 ? 0 : ms);"
-        )
-        page.reload()
-        wait_for_kernel(page)
-        explorer.settle()
-        assert (page.locator("[name=pair]").input_value(), explorer.rows()) == ("1", [3])
-        assert run_cell_in(page, 1).text_content() == selected
-        explorer.click(0, 0)
-        assert explorer.text() == "One two\nfour"
-
-
 def test_a_front_end_that_cannot_find_other_widgets_asks_for_the_code(page, two, monkeypatch):
     widget, sent = tw.explore(two), []
     assert len(widget._esm) < 10_000

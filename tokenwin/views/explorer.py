@@ -43,6 +43,14 @@ if TYPE_CHECKING:
     from tokenwin.views.widget import ExplorerWidget
 
 
+class Opening(msgspec.Struct):
+    """What the page starts from. static/types.d.ts declares the same shape."""
+
+    manifest: dict[str, Any]
+    question: GridQuestion  # that `grid` answers
+    grid: dict[str, Any]
+
+
 class Explorer:
     """A run, and the view that the page opens with. A window only sets that view: all text stays readable."""
 
@@ -97,6 +105,11 @@ class Explorer:
         return self.timeline.select(Scope()).contents if self.timeline else self.run.contents
 
     def opening(self, *, can_ask: bool = False, scope: Scope | None = None, held: Run | None = None) -> bytes:
+        return pack(self.unpacked_opening(can_ask=can_ask, scope=scope, held=held))
+
+    def unpacked_opening(
+        self, *, can_ask: bool = False, scope: Scope | None = None, held: Run | None = None
+    ) -> Opening:
         """All that the first picture needs. A page that can ask gets another pair's loss once it shows it.
 
         Of a run with steps, such a page gets only `scope`. A file gets every curve, and the rollouts `held`.
@@ -128,7 +141,7 @@ class Explorer:
             "live": live,
             "timeline": steps,
         }
-        return pack({"manifest": payload.manifest(run, outlines) | extras, "question": first, "grid": grid})
+        return Opening(payload.manifest(run, outlines) | extras, first, grid)
 
     def answer(self, asked: Any) -> bytes:
         """Raises InputError for anything that the page would not ask."""

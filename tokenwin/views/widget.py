@@ -1,20 +1,29 @@
 """The explorer as a notebook widget. Importing this needs anywidget."""
 
+import functools
+import hashlib
+import uuid
 import zlib
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import anywidget
 import ipywidgets
+import msgspec
 import pandas as pd
 import traitlets
+from IPython.display import publish_display_data
 
 from tokenwin.analysis.bins import Axis
-from tokenwin.errors import InputError
-from tokenwin.run.records import Detail
+from tokenwin.errors import TokenwinError, gist
+from tokenwin.run.contents import Contents
+from tokenwin.run.records import Detail, Pair, Rollout
 from tokenwin.run.run import Run
 from tokenwin.run.tables import tokens_table
 from tokenwin.views import bundle
 from tokenwin.views.explorer import Explorer
+from tokenwin.views.saved_picture import saved_picture
+from tokenwin.views.wire import pack
 
 
 def _module() -> str:
@@ -36,59 +45,109 @@ class _Shared(ipywidgets.Widget):  # type: ignore[misc]
             cls._latest = cls(code=zlib.compress(_module().encode(), 1))
         return cls._latest
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """By this a page knows code that it has already loaded, for another notebook or an earlier kernel."""
+        return hashlib.sha256(self.code).hexdigest()
+
+
+class _Selected(msgspec.Struct):
+    """What is in view in the page. static/types.d.ts declares the same shape."""
+
+    rollouts: list[int]
+    axis: Axis | None  # None for the whole of an open rollout
+    pairs: list[Pair]
+    segment: str | None
+    tie: float
+
+    def spans(self, contents: Contents) -> Iterator[tuple[Rollout, slice]]:
+        for number in sorted(self.rollouts):
+            record = contents.entry(number).read(Detail.AMOUNTS)
+            span = slice(0, record.n_tokens)
+            if self.axis:
+                starts, ends = self.axis.ranges(record.n_tokens, span)
+                span = slice(int(starts[0]), int(ends[-1]))
+            yield record, span
+
 
 class ExplorerWidget(anywidget.AnyWidget):
+    """The explorer in a notebook, as `tw.explore` returns it."""
+
     _esm = f"{bundle.script('loader')}export default tokenwin.loader;"
-    _shared = traitlets.Instance(_Shared).tag(sync=True, **ipywidgets.widget_serialization)
     _css = bundle.style()
-    _opening = traitlets.Bytes().tag(sync=True)
-    _selected = traitlets.Dict().tag(sync=True)  # written by the page
+    _shared = traitlets.Instance(_Shared).tag(sync=True, **ipywidgets.widget_serialization)
+    _code_digest = traitlets.Unicode().tag(sync=True)
+    _picture_class = traitlets.Unicode().tag(sync=True)  # by which the page hides the saved picture
+    _opening = traitlets.Bytes(None, allow_none=True).tag(sync=True)  # the page clears it once it is drawn
+    _selected = traitlets.Dict(default_value=None, allow_none=True).tag(sync=True)  # set by a user's change
 
     def __init__(self, explorer: Explorer) -> None:
-        super().__init__(_opening=explorer.opening(can_ask=True), _shared=_Shared.get())
-        self._explorer = explorer
-        self.on_msg(self._answer)
+        opening, shared = explorer.unpacked_opening(can_ask=True), _Shared.get()
+        self._explorer, self._first_run, self._first_opening = explorer, explorer.run, pack(opening)
+        self._picture = saved_picture(explorer.first_shown, opening, explorer.tie)
+        super().__init__(
+            _opening=self._first_opening,
+            _shared=shared,
+            _code_digest=shared.digest,
+            _picture_class=f"tw-saved-{uuid.uuid4().hex}",
+        )
+        self.on_msg(self._receive)
+
+    def _ipython_display_(self) -> None:
+        # Two outputs, since JupyterLab shows an error for a widget that is gone, whatever else its output holds.
+        if self.comm is not None and (widget := self._repr_mimebundle_()):
+            publish_display_data(*widget)
+        publish_display_data(self._picture.mime_bundle(self._picture_class))
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._explorer.run!r}>"
 
     @property
     def run(self) -> Run:
-        """The run that is shown, with the continuations and hints that were added in the page."""
+        """The run that is shown, with the continuations and hints that you added in the explorer.
+
+        Example:
+            >>> tw.explore(tw.sample()).run.save("explored.parquet")  # doctest: +SKIP
+        """
         return self._explorer.run
 
     def selection(self) -> pd.DataFrame:
-        """The rows of `run.tokens()` for the open rollout or, if none is open, for the heatmap as shown."""
-        run, chosen = self._explorer.run, self._selected
-        if not chosen:  # not drawn yet
-            spans = list(self._explorer.first_shown.spans(Detail.AMOUNTS))
-            return tokens_table(run.contents.only_pairs(run.contents.pairs[:1]), spans, self._explorer.tie)
-        spans = []
-        for record in (run.contents.entry(n).read(Detail.AMOUNTS) for n in sorted(chosen["rollouts"])):
-            span = slice(0, record.n_tokens)
-            if chosen["axis"]:
-                starts, ends = Axis(**chosen["axis"]).ranges(record.n_tokens, span)
-                span = slice(int(starts[0]), int(ends[-1]))
-            spans.append((record, span))
-        pairs = [pair for i, pair in enumerate(run.contents.pairs) if i in chosen["pairs"]]
-        table = tokens_table(run.contents.only_pairs(pairs), spans, chosen["tie"])
-        return (
-            table
-            if chosen["segment"] == "all"
-            else table[table["segment"] == chosen["segment"]].reset_index(drop=True)
-        )
+        """Get the tokens that the explorer shows at this moment.
 
-    def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        Returns:
+            Rows of `run.tokens()`. If a rollout is open, they are all of its tokens. Otherwise they are the
+            rollouts and positions in the heatmap, after its filters and zoom. They follow the teachers,
+            contexts, segment and tie that are chosen in the explorer.
+
+        Example:
+            >>> explorer = tw.explore(tw.sample().last(4))
+            >>> int(explorer.selection().groupby("rollout").size().max())
+            4
+        """
+        if self._selected is None:  # still the view that it opened with
+            shown = self._explorer.first_shown
+            spans = list(shown.spans(Detail.AMOUNTS))
+            return tokens_table(shown.only_pairs(shown.pairs[:1]), spans, self._explorer.tie)
+        contents, chosen = self.run.contents, msgspec.convert(self._selected, _Selected)
+        pairs = [pair for pair in contents.pairs if pair in chosen.pairs]
+        table = tokens_table(contents.only_pairs(pairs), list(chosen.spans(contents)), chosen.tie)
+        return table[table["segment"] == chosen.segment].reset_index(drop=True) if chosen.segment else table
+
+    def _receive(self, _: Any, message: dict[str, Any], __: Any) -> None:
         if message["id"] == "code":
             self.send({"id": "code"}, [self._shared.code])
             return
         send = self._shared.send if message.get("shared") else self.send
         try:
-            answer = self._explorer.answer(message["question"])
-            if (
-                message["question"].get("type") == "opening"
-            ):  # after a reload, the view may need the new pairs
-                self._opening = answer
-            send({"id": message["id"]}, [answer])
-        except InputError as error:
+            send({"id": message["id"]}, [self._answer(message["question"])])
+        except TokenwinError as error:
             send({"id": message["id"], "error": str(error)})
+        except Exception as error:  # whatever it is, the page must not wait for ever
+            send({"id": message["id"], "error": f"The kernel could not answer: {gist(error)}."})
+            raise
+
+    def _answer(self, question: dict[str, Any]) -> bytes:
+        unchanged = self._explorer.timeline is None and self.run is self._first_run
+        if question.get("type") == "opening" and unchanged:  # spares a reload the scan of a large run
+            return self._first_opening
+        return self._explorer.answer(question)

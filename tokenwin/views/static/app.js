@@ -2,10 +2,10 @@
 
 import { axisOf } from "./bins.js";
 import { Branches } from "./branches.js";
-import { accuracyOf } from "./card.js";
 import { Controls } from "./controls.js";
-import { button, count, element, number, tooltipIn, visible } from "./dom.js";
-import { keyList } from "./help.js";
+import { button, element, tooltipIn, visible } from "./dom.js";
+import { notesOf, signalOf, totalsOf } from "./header.js";
+import { keyList } from "./keys.js";
 import { Overview } from "./overview.js";
 import { Reader } from "./reader.js";
 import { orderRows, stepShown, zoomedRows } from "./rows.js";
@@ -13,7 +13,6 @@ import { cached } from "./sources.js";
 import { Timeline } from "./timeline.js";
 import { measureOf } from "./values.js";
 import { carriedOver, changed, namesOf, pairsIn } from "./view.js";
-import { NO_ZOOM, zoomAcross, zoomDown } from "./zoom.js";
 
 const KEPT_GRIDS = 12;
 const PATIENCE = 2000; // milliseconds
@@ -124,16 +123,13 @@ export class App {
     const old = { ...manifest };
     Object.assign(manifest, opening.manifest);
     this.view = carriedOver(this.view, old, manifest);
-    // A step that lacks what the view is coloured by shows as unscored, and the next may have it again.
-    if (!manifest.metrics.includes(this.view.metric))
-      manifest.metrics = [...manifest.metrics, this.view.metric];
+    this.offer(this.view.metric);
     Object.assign(this.source, this.source.renewed?.());
     for (const kept of [this.grid, this.outline, this.found, reader.opened]) kept.forget();
     this.opening = opening;
     this.drawn = "";
     this.overview.drawn = null;
     this.overview.leave();
-    this.controls.refresh();
     // A followed run that began empty had no loss yet.
     if (!old.signal.label) this.root.querySelector("h1")?.after(signalOf(manifest));
     this.notes.replaceChildren(...notesOf(manifest));
@@ -143,6 +139,13 @@ export class App {
     const stamp = manifest.timeline?.stamps?.[row];
     const unchanged = stamp !== undefined && stamp === old.timeline?.stamps?.[open.row];
     open.row = unchanged && namesOf(old).join() === namesOf(manifest).join() ? row : -1;
+  }
+
+  /** Refresh the menus. A step that lacks `metric` shows as unscored, since the next may have it again. @param {string} metric */
+  offer(metric) {
+    const { manifest } = this;
+    if (!manifest.metrics.includes(metric)) manifest.metrics = [...manifest.metrics, metric];
+    this.controls.refresh();
   }
 
   /** The menus name a new pair at once, so the old one's colours must not stay while the new ones are fetched. */
@@ -257,7 +260,7 @@ export class App {
     }
     const axis = axisOf(view, manifest);
     this.ordered = orderRows(view, manifest, await this.patiently(this.found(view.search)));
-    this.home.shown(this);
+    if (!this.stale) this.home.shown(this); // or these rows would be reported with a later view
     const grid = await this.patiently(this.gridOf(view));
     const wanted = () =>
       JSON.stringify([
@@ -285,75 +288,6 @@ export class App {
     return next === undefined ? null : this.change({ rollout: rollout[next] });
   }
 
-  /** The next match, in this rollout or the next, and round again. @param {number} by */
-  async stepMatch(by) {
-    await this.rendering;
-    if (this.reader.stepMatch(by) || !this.ordered.length) return;
-    const { rows } = zoomedRows(this.ordered, this.view);
-    await (this.stepRollout(by) ??
-      this.change({ rollout: this.manifest.rollouts.rollout[rows.at(by > 0 ? 0 : -1) ?? 0] }));
-    this.reader.stepMatch(by);
-  }
-
-  /** @param {KeyboardEvent} event */
-  press(event) {
-    const { target, shiftKey } = event;
-    // Some layouts type brackets with AltGr, which counts as Ctrl and Alt.
-    if ((event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph")) return;
-    if (target instanceof HTMLTextAreaElement || event.isComposing) return;
-    const { search } = this.controls;
-    const leave = () => this.root.focus({ preventScroll: true });
-    const stepMatch = () => this.view.search && this.stepMatch(shiftKey ? -1 : 1);
-    const across = (/** @type {number} */ factor, shift = 0) =>
-      this.change(zoomAcross(this.view, this.manifest, factor, shift));
-    const down = (/** @type {number} */ factor, shift = 0) =>
-      this.change(zoomDown(this.view, this.manifest, this.ordered, factor, shift));
-    /** @type {Record<string, () => unknown>} */
-    let actions = {
-      j: () => this.stepRollout(1),
-      k: () => this.stepRollout(-1),
-      n: () => this.reader.stepDisagreement(1, this.view),
-      p: () => this.reader.stepDisagreement(-1, this.view),
-      "]": () => this.reader.stepTurn(1, this.view),
-      "[": () => this.reader.stepTurn(-1, this.view),
-      ...this.branches.keys,
-      ...this.timeline?.keys,
-      "+": () => across(0.5),
-      "=": () => across(0.5),
-      "-": () => across(2),
-      ">": () => down(0.5),
-      "<": () => down(2),
-      0: () => this.change(NO_ZOOM),
-      "/": () => (search.focus(), /** @type {HTMLInputElement} */ (search).select()),
-      "?": () => this.keys.toggleAttribute("hidden"),
-      Escape: () => (this.keys.hidden ? this.change({ rollout: -1 }) : (this.keys.hidden = true)),
-    };
-    const typing = target instanceof HTMLInputElement && target.type !== "checkbox";
-    const inMenu = target instanceof HTMLSelectElement;
-    if (typing) {
-      actions = { Escape: leave, Enter: () => (leave(), target === search && stepMatch()) };
-    } else if (shiftKey) {
-      Object.assign(actions, {
-        ArrowRight: () => across(1, 0.25),
-        ArrowLeft: () => across(1, -0.25),
-        ArrowDown: () => down(1, 0.25),
-        ArrowUp: () => down(1, -0.25),
-      });
-    } else if (!inMenu || this.view.rollout >= 0) {
-      Object.assign(actions, {
-        ArrowRight: () => this.reader.stepToken(1, this.view),
-        ArrowLeft: () => this.reader.stepToken(-1, this.view),
-      });
-    }
-    if (target instanceof Element && !target.closest("a, button, summary, select"))
-      actions.Enter ??= stepMatch;
-    if (!Object.hasOwn(actions, event.key)) return;
-    event.preventDefault();
-    if (inMenu) leave(); // some browsers change a menu whatever is prevented
-    this.tooltip.hide();
-    actions[event.key]();
-  }
-
   close() {
     this.branches.close();
     this.timeline?.close();
@@ -370,43 +304,7 @@ function painted() {
   });
 }
 
-/** @param {Manifest} manifest */
-function signalOf({ signal }) {
-  return signal.label && element("b", "tw-signal", visible(signal.label));
-}
-
-/** @param {Manifest} manifest */
-function notesOf({ notes }) {
-  return notes.map((note) => element("p", "tw-note", visible(note)));
-}
-
 /** @param {object} question */
 function keyOf(question) {
   return JSON.stringify(question, Object.keys(question).sort());
-}
-
-/** @param {Manifest} manifest @param {View} view */
-function totalsOf(manifest, view) {
-  const { length, misaligned } = manifest.rollouts;
-  const { unscored, scored, omitted } = manifest.pairs[view.pair] ?? {};
-  const { shown, news } = manifest.timeline ?? {};
-  const part =
-    shown &&
-    (shown.problem >= 0 ? `problem ${shown.problem}` : shown.step >= 0 && `step ${number(shown.step)}`);
-  const whose = part ? `${part}: ` : news ? "this file: " : "";
-  const shifted = misaligned.filter(Boolean).length;
-  return [
-    scored && accuracyOf(omitted / scored) + (omitted ? " on average" : ""),
-    manifest.student && `student ${visible(manifest.student)}`,
-    whose + count(length.length, "rollout"),
-    manifest.grades.total,
-    shifted && `${number(shifted)} misaligned`,
-    count(
-      length.reduce((sum, n) => sum + n, 0),
-      "token",
-    ),
-    unscored && `${number(unscored)} unscored`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
 }

@@ -1,6 +1,6 @@
 // The student's chance of success along a rollout, with its band.
 
-import { element, number } from "./dom.js";
+import { element, number, shape } from "./dom.js";
 
 /** @param {number} share */
 export function percent(share) {
@@ -77,11 +77,4 @@ export function curveOf({ curve, pivots, groups }, length, select) {
       cursor.style.left = `${x(position + 0.5)}%`;
     },
   };
-}
-
-/** @param {string} tag @param {Record<string, string>} attributes */
-function shape(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
 }

@@ -11,6 +11,14 @@ export function element(tag, className = "", ...children) {
   return made;
 }
 
+/** An SVG element. @param {string} tag @param {Record<string, string | number>} attributes @param {(Node | string)[]} children */
+export function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
+  made.append(...children);
+  return made;
+}
+
 /** @param {string} label @param {string} hint @param {() => void} action */
 export function button(label, hint, action) {
   const made = element("button", "", label);

@@ -3,13 +3,20 @@
 
 /** @param {{model: any, el: HTMLElement}} context as anywidget gives it */
 export async function render({ model, el }) {
-  el.textContent = "Loading the explorer. If this stays, run the cell again.";
+  el.textContent = "Loading the explorer. If it does not appear, run the cell again.";
   const id = model.get("_shared").replace("IPY_MODEL_", "");
   const shared = await findModel(model, id).catch(() => null);
   const page = /** @type {any} */ (globalThis);
   const loaded = (page.tokenwinModules ??= {});
-  const explorer = await (loaded[id] ??= load(shared?.get("code") ?? (await askForCode(model))));
-  el.replaceChildren();
+  const digest = model.get("_code_digest");
+  if (!loaded[digest]) {
+    const code = shared?.get("code") ?? (await askForCode(model));
+    loaded[digest] ??= load(code); // another widget may have got there meanwhile
+  }
+  const explorer = await loaded[digest].catch((/** @type {Error} */ error) => {
+    delete loaded[digest]; // so that running the cell again tries again
+    throw error;
+  });
   return explorer.default.render({ model, el, channel: shared ?? model });
 }
 

@@ -2,7 +2,7 @@
 // Plain SVG, since as Plotly axes and traces these took as long to draw as the heatmap itself.
 
 import { clamp, layoutOf } from "./bins.js";
-import { number, significant } from "./dom.js";
+import { number, shape, significant } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH } from "./figure.js";
 import { blend } from "./palette.js";
 import { problemShown } from "./rows.js";
@@ -183,12 +183,4 @@ function upright(words, y) {
     { "text-anchor": "middle", transform: `translate(${8 - MARGIN.l} ${y}) rotate(-90)` },
     words,
   );
-}
-
-/** @param {string} tag @param {Record<string, string | number>} attributes @param {(Node | string)[]} children */
-export function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
-  made.append(...children);
-  return made;
 }

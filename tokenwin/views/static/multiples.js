@@ -1,8 +1,7 @@
 // A small chart for each curve over the training steps. Python works out every figure; this only draws.
 
 import { clamp } from "./bins.js";
-import { element, number, significant } from "./dom.js";
-import { shape } from "./margins.js";
+import { element, number, shape, significant } from "./dom.js";
 
 const SIZE = 1000; // of a chart's own coordinates, which are stretched to fit, so that no resize redraws
 const DOTTED = 40; // up to so many steps, each has a dot

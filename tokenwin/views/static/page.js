@@ -1,6 +1,7 @@
 // The explorer as a whole page, from a file or a server. The view lives in the URL.
 
 import { App } from "./app.js";
+import { press } from "./keys.js";
 import { fileSource, readBlock, remoteSource } from "./sources.js";
 import { fromHash, toHash } from "./view.js";
 
@@ -26,7 +27,7 @@ export async function start(served) {
   document.addEventListener("keydown", (event) => {
     // Below a report, the keys are the explorer's only once it is what is being read.
     const share = root.contains(document.activeElement) ? 0.9 : 0.5;
-    if (root.getBoundingClientRect().top < share * innerHeight) app.press(event);
+    if (root.getBoundingClientRect().top < share * innerHeight) press(app, event);
   });
   // A link to a view leads past the report. After a reload, the browser knows better where to be.
   const [arrival] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));

@@ -110,6 +110,17 @@ interface View {
   theme: string;
 }
 
+/** What a widget tells its kernel, as views/widget.py reads it. */
+interface Selected {
+  rollouts: number[];
+  axis: Axis | null; // null for the whole of an open rollout
+  pairs: [teacher: string, context: string][];
+  segment: string | null;
+  tie: number;
+  view: View; // these two are kept for the next page that shows the widget
+  names: string[];
+}
+
 type Change = (changes: Partial<View>) => void;
 
 interface Axis {

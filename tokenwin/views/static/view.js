@@ -112,16 +112,21 @@ export function changed(view, changes) {
   };
 }
 
-/** `view` with the same pairs, in a manifest that may number them otherwise. @param {View} view @param {Manifest} old @param {Manifest} manifest @returns {View} */
+/** As much of `view` as still makes sense once `manifest` has replaced `old`. @param {View} view @param {Manifest} old @param {Manifest} manifest @returns {View} */
 export function carriedOver(view, old, manifest) {
   if (!old.rollouts.rollout.length) return { ...defaultView(manifest), theme: view.theme };
-  const [before, after] = [old, manifest].map((each) => namesOf(each).slice(0, each.pairs.length));
   // The first teacher of a run brings the first signal to colour by.
-  const metric = !before.length !== !after.length ? manifest.metrics[0] : view.metric;
-  const [pair, versus] = [view.pair, view.versus].map((index) => after.indexOf(before[index]));
+  const metric = !old.pairs.length !== !manifest.pairs.length ? manifest.metrics[0] : view.metric;
   const sort = isValid("sort", view.sort, manifest) ? view.sort : "rollout";
   const reward = isValid("reward", view.reward, manifest) ? view.reward : "all";
-  return { ...view, pair: Math.max(pair, 0), versus, metric, sort, reward };
+  return { ...withSamePairs(view, namesOf(old), manifest), metric, sort, reward };
+}
+
+/** `view`, whose pairs are numbered as in `names`, with their numbers in `manifest`. @param {View} view @param {string[]} names @param {Manifest} manifest @returns {View} */
+export function withSamePairs(view, names, manifest) {
+  const now = namesOf(manifest).slice(0, manifest.pairs.length);
+  const [pair, versus] = [view.pair, view.versus].map((index) => now.indexOf(names[index]));
+  return { ...view, pair: Math.max(pair, 0), versus };
 }
 
 /** Of the pairs and then the controls, each unlike any other. @param {Manifest} manifest */
