@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lab lint lint-js test test-live test-package benchmark
+.PHONY: setup demo lab lint lint-js test-js test test-live test-package benchmark
 
 setup: .venv/.installed
 
@@ -21,15 +21,18 @@ lint: setup lint-js
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Node is needed only to type-check the page, so only CI insists on it.
+# Node is needed only to check the page's JavaScript, so only CI insists on it.
 ifeq ($(shell command -v npm),)
-lint-js:
-	@echo "npm is not on PATH, so the page's JavaScript was not type-checked. Install Node.js to check it." >&2
+lint-js test-js:
+	@echo "npm is not on PATH, so the page's JavaScript was not checked. Install Node.js 20 or later to check it." >&2
 	@test "$(CI)" != true
 else
 lint-js: node_modules/.installed
 	node_modules/.bin/tsc -p .
-	node_modules/.bin/prettier --check "tokenwin/views/static/*.{js,ts}"
+	node_modules/.bin/prettier --check "tokenwin/views/static/*.{js,ts}" "tests/js/*.js"
+
+test-js:
+	node --test tests/js/*.test.js
 endif
 
 node_modules/.installed: package.json
@@ -37,7 +40,7 @@ node_modules/.installed: package.json
 	touch $@
 
 # With a thread for each worker, as torch's would only wait on one another.
-test: setup lint
+test: setup lint test-js
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 test-package: setup

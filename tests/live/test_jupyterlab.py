@@ -27,7 +27,10 @@ ROLLOUT_3 = [(3, position, "full") for position in range(4)]
 COUNT_LOADS = """
     const create = URL.createObjectURL;
     window.loads = 0;
-    URL.createObjectURL = blob => ((loads += blob.type === "text/javascript" && blob.size > 1e5), create(blob));
+    URL.createObjectURL = blob => {
+        loads += blob.type === "text/javascript" && blob.size > 1e5;
+        return create(blob);
+    };
 """
 # As on a busy machine, anywidget's two seconds run out before any module has loaded.
 BE_SLOW = """

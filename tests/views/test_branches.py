@@ -68,9 +68,9 @@ def test_a_file_shows_the_curve_the_pivots_and_the_continuations(page, three, tm
     lines = page.locator(".tw-groups summary")
     assert lines.all_text_contents() == [
         "student28 of 32 right",
-        "student after ·* as it wrote2 of 32 right",
-        "student after ·+ instead3 of 4 right",
-        "teacher / context1 of 1 right, 1 with no verdict",
+        "student after ·* (its own token)2 of 32 right",
+        "student after ·+ (another token)3 of 4 right",
+        "teacher / context1 of 1 right, 1 neither right nor wrong",
     ]
     lines.nth(2).press("Enter")
     expect(page.locator(".tw-said")).to_have_text([MARKUP] * 4)
@@ -108,5 +108,5 @@ def test_a_file_shares_its_room_among_the_continuations(page, three, tmp_path, m
     Driver(page, write(three, tmp_path / "page.html")).press("t")
     page.locator(".tw-groups summary").last.click()
     expect(page.locator(".tw-said").first).to_have_text(
-        "Start word… 99,998 characters left out of this file; plot --serve shows them …e end"
+        "Start word… 99,998 characters left out of this file; tokenwin plot --serve shows them …e end"
     )

@@ -29,7 +29,9 @@ def test_unscored_probability_zero_missing_and_misaligned_enter_no_mean(page, tm
     explorer.set(window="all")
     assert_cells(explorer.trace(), [[0.5], [NAN], [NAN]])
     assert_cells(explorer.margin("profile"), [0.5])
-    expect(explorer.hover(0, 0)).to_contain_text("without 3 unscored or of probability zero")
+    expect(explorer.hover(0, 0)).to_contain_text(
+        "leaving out 3 tokens with no score or with probability zero"
+    )
     for note in (MISSING_REASON, "Misaligned: shifted by 3"):
         explorer.press("j", "n")
         assert note in explorer.text(".tw-notes")

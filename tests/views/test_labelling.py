@@ -26,8 +26,8 @@ def test_what_is_wrong_with_a_long_rollout_stays_in_view(page, tmp_path):
         expect(page.locator(part)).to_be_in_viewport()
 
     explorer.set(segment="think")
-    expect(page.get_by_text('No token of the segment "think" is in view.')).to_be_visible()
-    expect(page.get_by_text('This rollout has no token of the segment "think".')).to_be_in_viewport()
+    expect(page.get_by_text('No token in the segment "think" is in view.')).to_be_visible()
+    expect(page.get_by_text('This rollout has no token in the segment "think".')).to_be_in_viewport()
 
     page.locator("[name=bins]").clear()
     explorer.press(*"5000", "Enter")

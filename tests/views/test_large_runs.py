@@ -70,7 +70,7 @@ def test_past_1024_rollouts_neighbours_share_a_line_and_the_page_says_so(page, t
     plain = with_deltas(0, [0.5])
     records = [with_deltas(5, [-2.5]) if i == 5 else replace(plain, rollout=i) for i in range(1101)]
     explorer = Driver(page, write(run(*records), tmp_path / "page.html", n_bins=1))
-    assert "2 rollouts a line" in explorer.text(".tw-status")
+    assert "2 rollouts per row" in explorer.text(".tw-status")
     assert_cells(explorer.trace()[:, 0], [0.5, 0.5, -1] + [0.5] * 548)
     explorer.go("top=0&bottom=10")
     assert_cells(explorer.trace()[:, 0], [0.5] * 5 + [-2.5] + [0.5] * 4)
@@ -94,5 +94,5 @@ def test_top_alternatives_past_the_limit_are_left_out_and_the_page_says_so(page,
         path = write(run(with_alternatives()), tmp_path / "page.html")
     explorer = Driver(page, path)
     explorer.click(0, 0)
-    assert "did not fit in this file; plot --serve shows them" in explorer.text(".tw-card")
+    assert "did not fit in this file. Use `tokenwin plot --serve`" in explorer.text(".tw-card")
     assert page.locator(".tw-alternatives").count() == 0

@@ -118,7 +118,7 @@ def test_plot_scores_an_edited_hint_branches_and_saves(page, model, path):
             says(page, "continuations to rollout 1. Saved")
             lines = page.locator(".tw-groups summary")
             expect(lines.nth(0)).to_have_text("student2 of 2 right")
-            expect(lines.nth(1)).to_contain_text("as it wrote0 of 2 right")
+            expect(lines.nth(1)).to_contain_text("(its own token)0 of 2 right")
             lines.nth(0).click()
             expect(page.locator(".tw-said").first).to_contain_text("+ 12, so \\boxed{20}")
 
@@ -206,7 +206,7 @@ def test_the_live_widget_in_jupyterlab(browser, lab, path, model):  # noqa: F811
         explorer.press("j", "ArrowRight", "c")
         says(page, "continuations to rollout 0.")
         explorer.press("h", *"add", "Enter")
-        says(page, "scored under self / hint_1. It is in this widget's .run.")
+        says(page, "scored under self / hint_1. The result is in the widget's .run attribute.")
         expect(page.locator("[name=pair] option:checked")).to_contain_text("hint_1")
         expect(run_cell_in(page, 1)).to_contain_text("self / hint_1> {0}", timeout=30_000)
 

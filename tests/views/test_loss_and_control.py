@@ -103,7 +103,7 @@ def test_the_heatmap_and_the_card_hold_the_runs_numbers(opened, page, control, l
         note = explorer.text(".tw-card .tw-term")
         share = re.search(r"leaves out ([\d.]+)%", note)
         assert (float(share[1]) / 100 if share else 0) == pytest.approx(token.left_out, abs=6e-4)
-        assert ("a clip binds" in note, note == "exact") == (token.clipped, loss == "slime")
+        assert ("· clipped" in note, note == "exact") == (token.clipped, loss == "slime")
         lists = page.locator(".tw-card .tw-alternatives > div").evaluate_all(ALTERNATIVES)
         assert len(lists) == 2 + bool(control)
         for entries, rank in zip(lists, ["student_rank", "teacher_rank"], strict=False):
@@ -153,7 +153,7 @@ def test_the_card_says_what_a_short_list_leaves_out_and_why_a_push_is_unknown(pa
     tops = rows_of(shown.top_tokens(), PAIR)
     explorer = Driver(page, write(shown, tmp_path / "net.html"))
     explorer.go(f"rollout=0&token={tops[tops['student_rank'].isna()]['position'].iloc[0]}")
-    assert explorer.text(".tw-card").endswith("unknown: the run lacks a log-prob that this push needs")
+    assert explorer.text(".tw-card").endswith("unknown where the run lacks a log-prob that it needs.")
 
 
 def test_a_clip_shows_what_it_cut_off_however_large(opened, page):
@@ -162,11 +162,11 @@ def test_a_clip_shows_what_it_cut_off_however_large(opened, page):
     explorer = opened(run(record).with_loss("verl"))
     explorer.press("j", "n")
     assert explorer.card()[1][3:] == ["+0.693", "0.307", "+0.750 raises"]
-    assert explorer.text(".tw-card .tw-term") == "exact · no clip binds"
+    assert explorer.text(".tw-card .tw-term") == "exact · not clipped"
     explorer.press("n")
     assert explorer.card()[1][3:] == ["+12.000", "10.000", "0.000 tie"]
     note = explorer.text(".tw-card .tw-term")
-    assert note.startswith("exact · a clip binds: unclipped, the loss is ")
+    assert note.startswith("exact · clipped: without clipping, the loss is ")
     assert figure(note.split()[-1]) == pytest.approx(np.exp(12) - 13)
     expect(explorer.hover(0, 199)).to_contain_text("push +0.750")
 

@@ -20,7 +20,7 @@ def test_a_stalled_or_dead_server_gives_a_message_and_never_another_pairs_pictur
         page.keyboard.press("j")
         expect(failure).to_contain_text("Still waiting for the server")
         assert explorer.text(".tw-title b") == "Rollout 1"
-        assert explorer.text(".tw-scroller") == "This rollout has not arrived."
+        assert explorer.text(".tw-scroller") == "This rollout has not loaded."
         explorer.press("k")  # which is loaded
         assert explorer.text() == "One two\nfour"
         expect(failure).to_be_hidden()

@@ -31,7 +31,7 @@ def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
     assert_cells(explorer.trace(), [[-2.5], [2], [1]])
     explorer.set(stat="mean", metric="winner")
     assert_cells(explorer.trace(), [[3 / 6], [1 / 3], [1]])
-    assert "winners' balance" in explorer.text(".tw-overview .tw-legend")
+    assert "share raised \u2212 share lowered" in explorer.text(".tw-overview .tw-legend")
 
     explorer.set(bins=0)
     expect(page.locator("[name=bins]")).to_have_attribute("aria-invalid", "true")
@@ -43,11 +43,11 @@ def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
 def test_dragging_bins_again_down_to_single_tokens(page, tmp_path):
     ramps = run(*(with_deltas(row, -row - np.arange(1000) / 1000) for row in range(4)))
     explorer = Driver(page, write(ramps, tmp_path / "page.html", n_bins=20, align="start"))
-    assert "50 tokens a cell" in explorer.text(".tw-status")
+    assert "50 tokens per cell" in explorer.text(".tw-status")
     explorer.drag((1, 4), (2, 6))  # from about 225 to about 325
     assert explorer.rows() == [1, 2]
     explorer.drag((0, 10), (1, 12))
-    assert "1 token a cell" in explorer.text(".tw-status")
+    assert "1 token per cell" in explorer.text(".tw-status")
     first, end = (round(edge + 0.5) for edge in explorer.axis("xaxis")["range"])
     assert 270 < first < end < 310
     assert_cells(explorer.trace(), [-row - np.arange(first, end) / 1000 for row in (1, 2)])
@@ -109,7 +109,7 @@ def test_sorting_grouping_and_filters(page, tmp_path):
             assert explorer.rows() == kept, (name, choice)
     explorer.set(segment="think")
     assert_cells(explorer.trace()[:, 0], [0.5, NAN, -0.25, NAN])
-    expect(explorer.hover(1, 0)).to_contain_text('No token of the segment "think" here.')
+    expect(explorer.hover(1, 0)).to_contain_text('No token in the segment "think" here.')
 
     explorer.set(reward="wrong", finish="length")
     expect(page.get_by_text("No rollout passes the filters.")).to_be_visible()

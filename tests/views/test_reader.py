@@ -22,8 +22,8 @@ def test_hover_gives_everything_that_is_stored(page, tmp_path):
     ]
     expect(tooltip).to_contain_text("reverse KL 0.900 · forward KL 0.700 · JSD 0.150")
     assert tooltip.locator(".tw-alternatives > div").all_text_contents() == [
-        "student's top·cat50.0%<dog>25.0%",
-        "teacher's top<dog>75.0%·cat10.0%",
+        "student's top tokens·cat50.0%<dog>25.0%",
+        "teacher's top tokens<dog>75.0%·cat10.0%",
     ]
     assert tooltip.locator(".tw-sampled code").all_text_contents() == ["·cat", "·cat"]
 

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from tokenwin.inputs.following import Follower
     from tokenwin.views.widget import ExplorerWidget
 
+_UNFIT = "The page's request does not fit this run"
+
 
 class Opening(msgspec.Struct):
     """What the page starts from. static/types.d.ts declares the same shape."""
@@ -69,9 +71,13 @@ class Explorer:
     ) -> None:
         """`live` lets a page that can ask add to the run, and `follower` see it grow. Each holds that run."""
         if not len(run) and follower is None:
-            raise InputError("This run has no rollouts to show. Check your `where`.")
+            raise InputError(
+                "This run has no rollouts to show. If you filtered it with `where`, loosen the filter."
+            )
         if live and follower:
-            raise InputError("A page cannot ask models about a run that is still being written. Choose one.")
+            raise InputError(
+                "The explorer cannot both follow a growing run and ask the models about it. Choose one."
+            )
         self._run, self._live, self._notes = run, live, notes
         self.title, self.tie = title, check_tie(tie)
         self._timeline = Timeline(run, follower) if follower or has_steps(run.contents) else None
@@ -167,13 +173,15 @@ class Explorer:
                 return self.opening(can_ask=True, scope=question)
             if isinstance(question, NewsQuestion):
                 if timeline is None:
-                    raise InputError("This run has no steps, and is not followed")
+                    raise InputError("This run has no training steps, and the explorer is not following it.")
                 return pack(timeline.news(question.since, question.shown), mostly_text=True)
             if isinstance(question, BreakdownsQuestion):
                 return pack(self._breakdowns.of(self.run), mostly_text=True)
             if isinstance(question, Request):
                 if self._live is None:
-                    raise InputError("This explorer has no models to ask")
+                    raise InputError(
+                        "This explorer was opened without models, so it cannot ask them anything."
+                    )
                 if timeline and isinstance(question, Work):  # it counts rows in the whole run
                     numbers = [entry.rollout for entry in self.run.contents.index]
                     question.row = numbers.index(contents.index[question.row].rollout)
@@ -185,7 +193,7 @@ class Explorer:
             if isinstance(question, ContinuationQuestion):
                 return pack((entry.read(Detail.TOP_TOKENS).branch_texts or [])[question.index])
         except (msgspec.ValidationError, IndexError) as error:
-            raise InputError(f"Not a question about this run: {error}") from error
+            raise InputError(f"{_UNFIT}: {error}") from error
         if isinstance(question, BranchesQuestion):
             return pack(branches.of_rollout(entry, contents.verdicts, branches.SENT_CHARACTERS))
         if question.part == "tokens":
@@ -203,7 +211,7 @@ def _grid(
     signal, of_trainer = contents.signal, asked.metric.startswith(trainer_values.PREFIX)
     known = of_trainer or asked.metric in ((*METRICS, *OF_LOSS) if signal.loss else METRICS)
     if not known or asked.segment not in (None, *SEGMENTS) or not within:
-        raise InputError("Not a question about this run: unknown metric, segment or range")
+        raise InputError(f"{_UNFIT}: the metric, segment or range is unknown.")
     pairs = [*contents.pairs, STUDENT_PAIR]
     measure = Measure(asked.metric, pairs[asked.pair], asked.tie, pairs[asked.baseline], signal)
     if of_trainer:
@@ -234,18 +242,36 @@ def explore(
     tie: float = DEFAULT_TIE,
     session: Session | None = None,
 ) -> "ExplorerWidget":
-    """The explorer as a widget. Its `selection()` gives the tokens in view as a DataFrame.
+    """Open the explorer in a notebook: a heatmap of the run, and each rollout's coloured text.
 
-    Rollouts come from the kernel as they are opened, so the run can be of any size. With a `session`
-    from `connect`, you can continue a rollout from any token and try hints. The widget's `run` then holds
-    what was added.
+    Rollouts are fetched from the kernel as you open them, so the run can be of any size. A saved notebook
+    keeps a picture of the first heatmap. This needs the `notebook` extra.
+
+    Args:
+        run: The run to show. With `run.first(k)` or `run.last(k)`, the explorer opens on those tokens.
+        n_bins: The number of columns in the heatmap.
+        align: How the rollouts are lined up. "relative", the default, stretches them to the same width.
+            "start" lines up their first tokens, and "end" their last.
+        tie: A delta within this many nats of 0 counts as a tie, and gets no colour.
+        session: The result of `tw.connect`. With it, you can continue a rollout from any token and try
+            hints in the explorer.
+
+    Returns:
+        A widget, which appears when it is a cell's last value. Its `selection()` gives the tokens in view
+        as a DataFrame, and its `run` is the run with the continuations and hints that you added.
+
+    Example:
+        >>> explorer = tw.explore(tw.sample().last(64))
+        >>> tokens = explorer.selection()  # in a later cell, after you have filtered or zoomed
     """
     if importlib.util.find_spec("anywidget") is None:
         raise missing_extra("The notebook widget", "notebook")
     from tokenwin.views.widget import ExplorerWidget
 
     if session is not None and not hasattr(session, "branch"):
-        raise InputError(f"`session` must come from tw.connect, and not be a {type(session).__name__}.")
+        raise InputError(
+            f"`session` must be the result of tw.connect(...), but it is a {type(session).__name__}."
+        )
     live = None if session is None else Live(run, session)
     return ExplorerWidget(
         Explorer(run, title="tokenwin", n_bins=n_bins, align=align, tie=tie, notes=[], live=live)

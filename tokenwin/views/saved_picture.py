@@ -81,7 +81,7 @@ def saved_picture(contents: Contents, opening: Opening, tie: float) -> SavedPict
         title += f", step {steps.pop()}"
     down = f"{len(mean):,} rollout{'s' * (len(mean) != 1)}"
     down += ", with neighbours averaged" if len(cells) < len(mean) else ""
-    legend = f"Down: {down}. Across: {X_TITLES[question.align]}. {colours} Grey: unscored or misaligned."
+    legend = f"Rows: {down}. Columns: {X_TITLES[question.align]}. {colours} Grey: unscored or misaligned."
     return SavedPicture(_png(pixels, palette), title, legend)
 
 

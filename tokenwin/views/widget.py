@@ -94,7 +94,7 @@ class ExplorerWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def _ipython_display_(self) -> None:
-        # Two outputs, since JupyterLab shows an error for a widget that is gone, whatever else its output holds.
+        # Two outputs, since JupyterLab shows only an error for an output whose widget is gone.
         if self.comm is not None and (widget := self._repr_mimebundle_()):
             publish_display_data(*widget)
         publish_display_data(self._picture.mime_bundle(self._picture_class))

@@ -114,7 +114,7 @@ export class Branches {
     this.curve.hidden = !drawn && !this.live;
     this.caption.replaceChildren(
       element("b", "", `Chance of success along rollout ${rollout}`),
-      element("span", "tw-muted", drawn ? "with its 95% band" : "is not measured yet"),
+      element("span", "tw-muted", drawn ? "with its 95% interval" : "is not measured yet"),
       ...turns,
     );
     this.plot.replaceChildren(...(drawn ? [drawn.box] : []));
@@ -131,12 +131,13 @@ export class Branches {
       visible(group.teacher ?? "student"),
       forced !== null && " after ",
       forced !== null && element("code", "", clipped(forced)),
-      forced !== null && element("span", "tw-muted", group.forcesOwn ? " as it wrote" : " instead"),
+      forced !== null &&
+        element("span", "tw-muted", group.forcesOwn ? " (its own token)" : " (another token)"),
       withPosition && element("span", "tw-muted", ` at position ${number(group.position)}`),
     );
     const filled = element("span");
     filled.style.width = percent(success?.share ?? 0);
-    const words = [success && tally(success), ungraded && `${number(ungraded)} with no verdict`];
+    const words = [success && tally(success), ungraded && `${number(ungraded)} neither right nor wrong`];
     const summary = element(
       "summary",
       "",
@@ -175,7 +176,7 @@ export class Branches {
       text.append(
         ask
           ? button(`… ${gap} more …`, `Show ${gap} more`, () => whole().catch((e) => this.app.report(e)))
-          : element("span", "tw-tag", `… ${gap} left out of this file; plot --serve shows them …`),
+          : element("span", "tw-tag", `… ${gap} left out of this file; tokenwin plot --serve shows them …`),
         visible(end),
       );
     return element(
@@ -223,7 +224,7 @@ function describePivot({ before, after, change, low, high }) {
     element(
       "span",
       "tw-muted",
-      `: by ${least} to ${most} points at 95%, in ${number(before.n + after.n)} fresh continuations.`,
+      `. The 95% interval of that change is ${least} to ${most} points, from ${number(before.n + after.n)} continuations sampled to confirm it.`,
     ),
   );
 }

@@ -70,7 +70,8 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
   const [{ signal }, pairs] = [manifest, pairsIn(view, manifest)];
   const shifted = manifest.rollouts.misaligned[open.row];
   if (shifted && !view.misaligned) {
-    const note = 'Misaligned, so the teacher\'s values are left out. "Misaligned too" shows them.';
+    const note =
+      'This rollout is misaligned, so the teacher\'s values are hidden. Tick "Misaligned too" to see them.';
     const alone = { ...view, pair: -1, versus: -1 };
     return [
       head,
@@ -96,10 +97,10 @@ export function tokenCard(open, position, view, manifest, pinned = false) {
     more.unshift(`difference ${signal.loss ? "in push " : ""}${ofSignal(difference)}`);
   }
   if (positions.some((i) => isInner(tokens, [view.pair], i)))
-    more.unshift("one span, as the teacher's tokenizer cuts this text elsewhere");
+    more.unshift("scored together, because the teacher's tokenizer splits this text differently");
   else if (pairs.length && end - start > 1) {
     const each = Array.from(tokenValues(tokens, measure, start, end), ofSignal);
-    more.unshift(`${ofFirst}${signal.loss ? "pushes" : "deltas"} ${each.join(", ")}`);
+    more.unshift(`${ofFirst}${signal.loss ? "pushes" : "deltas"}, token by token: ${each.join(", ")}`);
   }
   const notes = pairs.map((pair) => termNotes(open, pair, start, end));
   const alike = pairs.length < 2 || notes.every((note) => note.join("") === "exact");
@@ -174,7 +175,7 @@ function scoresOf({ tokens, details }, start, end, view, manifest) {
   );
 }
 
-/** Whether the loss is exact here, and whether a clip binds. @param {OpenRollout} open @param {number} pair @param {number} start @param {number} end */
+/** Whether the loss is exact here, and whether it is clipped. @param {OpenRollout} open @param {number} pair @param {number} start @param {number} end */
 function termNotes({ tokens, details }, pair, start, end) {
   const [{ signal }, terms] = [tokens, details.terms?.[pair]];
   const losses = optional(tokens, "loss", pair)?.subarray(start, end);
@@ -183,14 +184,14 @@ function termNotes({ tokens, details }, pair, start, end) {
   const accuracy = leftOut < ROUGH ? accuracyOf(leftOut) : element("mark", "", accuracyOf(leftOut));
   if (!signal.loss?.clips) return [accuracy];
   const unclipped = new Float32Array(terms.unclipped?.slice(start, end).buffer ?? new ArrayBuffer(0));
-  if (unclipped.every(Number.isNaN)) return [accuracy, " · no clip binds"];
+  if (unclipped.every(Number.isNaN)) return [accuracy, " · not clipped"];
   const whole = unclipped.reduce((sum, value, i) => sum + (Number.isNaN(value) ? losses[i] : value), 0);
   const where = signal.control ? " for the teacher or the control" : "";
   return [
     accuracy,
     " · ",
-    element("b", "", "a clip binds"),
-    `${where}: unclipped, the loss is ${decimals(whole, false, signal.places)}`,
+    element("b", "", "clipped"),
+    `${where}: without clipping, the loss is ${decimals(whole, false, signal.places)}`,
   ];
 }
 
@@ -198,7 +199,7 @@ function termNotes({ tokens, details }, pair, start, end) {
 function alternativesAt({ tokens, alternatives }, position, most, view, manifest) {
   const note = (/** @type {string} */ text) => element("div", "tw-muted", text);
   if (alternatives === "left out")
-    return [note("The top alternatives did not fit in this file; plot --serve shows them.")];
+    return [note("The top alternatives did not fit in this file. Use `tokenwin plot --serve` to see them.")];
   const sampled = tokens.pieceIds[tokens.piece[position]];
   const pairs = pairsIn(view, manifest);
   // Three lists fill the card, so a second pair takes the control's place.
@@ -221,8 +222,8 @@ function alternativesAt({ tokens, alternatives }, position, most, view, manifest
         ),
       );
       const role = pair < 0 ? "student" : pairs.includes(pair) ? "teacher" : "control";
-      const name = pair >= 0 && pairs.length > 1 ? shortName(manifest, pair, 28) : `${role}'s top`;
-      const whose = pair < 0 && pairs.length > 1 ? "1st push" : "push";
+      const name = pair >= 0 && pairs.length > 1 ? shortName(manifest, pair, 28) : `${role}'s top tokens`;
+      const whose = pair < 0 && pairs.length > 1 ? "push (1st pair)" : "push";
       const heading = element("span", "tw-muted tw-clipped", name);
       return element(
         "div",
@@ -233,7 +234,7 @@ function alternativesAt({ tokens, alternatives }, position, most, view, manifest
     });
   const all = element("div", "tw-alternatives", ...lists);
   if (!all.querySelector(".tw-no-push")) return [all];
-  return [all, note("unknown: the run lacks a log-prob that this push needs")];
+  return [all, note("A push is unknown where the run lacks a log-prob that it needs.")];
 }
 
 /** @param {number} value a delta or, under a loss, a push @param {View} view @param {Signal} signal */

@@ -9,42 +9,69 @@ import { RANGES, choicesOf, isValid, pairName } from "./view.js";
 /** @type {Control[][]} */
 const GROUPS = [
   [
-    ["pair", "Teacher / context", "Whose log-probs are set against the student's"],
-    ["versus", "Compare with", "A second teacher or context", (_, manifest) => manifest.pairs.length > 1],
-    ["compare", "Showing", "How the two are compared", (view) => view.versus >= 0 && isSigned(view.metric)],
+    ["pair", "Teacher / context", "The teacher and context whose log-probs are compared with the student's"],
+    [
+      "versus",
+      "Compare with",
+      "A second teacher or context to show beside the first",
+      (_, manifest) => manifest.pairs.length > 1,
+    ],
+    [
+      "compare",
+      "Showing",
+      "Show both in the text, or colour everything by the first minus the second",
+      (view) => view.versus >= 0 && isSigned(view.metric),
+    ],
   ],
   [
     ["metric", "Colour by", ""],
-    ["stat", "A bin shows", "The most extreme token keeps a spike from being averaged away"],
+    [
+      "stat",
+      "A bin shows",
+      "What a cell of several tokens shows. A mean can hide a spike, and the most extreme token cannot",
+    ],
     [
       "tie",
       "Tie",
-      "Deltas within this many nats of 0 are neutral",
+      "A delta within this many nats of 0 counts as a tie, and gets no colour",
       (view) => ["delta", "push", "winner"].includes(view.metric),
     ],
-    ["scale", "Scale", "The value with the strongest colour; empty is automatic"],
+    ["scale", "Scale", "The value that gets the strongest colour. Leave it empty to have one chosen for you"],
   ],
   [
-    ["window", "Positions", "All tokens, or one token a cell at either end"],
-    ["k", "k", "Tokens in the window", (view) => view.window !== "all"],
-    ["align", "Aligned", "What the rollouts are lined up by", (view) => view.window === "all"],
-    ["bins", "Bins", "Columns of the heatmap", (view) => view.window === "all"],
-    ["segment", "Segment", "Count only these tokens"],
+    [
+      "window",
+      "Positions",
+      "Show all tokens, or only the first or last k of each rollout, with a cell for each token",
+    ],
+    ["k", "k", "How many tokens of each rollout to show", (view) => view.window !== "all"],
+    [
+      "align",
+      "Aligned",
+      "Stretch the rollouts to the same width, or line up their first or their last tokens",
+      (view) => view.window === "all",
+    ],
+    ["bins", "Bins", "The number of columns in the heatmap", (view) => view.window === "all"],
+    [
+      "segment",
+      "Segment",
+      "Count only the tokens in this part of each response, such as its thinking or its final answer",
+    ],
   ],
   [
     ["sort", "Sort by", "The order of the rollouts"],
     [
       "group",
       "By problem",
-      "Keep the samples of a problem together",
+      "Put the rollouts of the same problem next to each other",
       (_, manifest) => manifest.rollouts.sample.some(Boolean),
     ],
     ["reward", "Reward", ""],
-    ["finish", "Finish", "Whether the rollout stopped by itself"],
+    ["finish", "Finish", "Keep the rollouts that stopped by themselves, or those cut off at the token limit"],
     [
       "misaligned",
       "Misaligned too",
-      "Colour rollouts whose teacher values are shifted",
+      "Also colour the rollouts whose teacher log-probs seem to belong to neighbouring tokens",
       (_, manifest) => manifest.rollouts.misaligned.includes(true),
     ],
   ],
@@ -52,14 +79,16 @@ const GROUPS = [
 
 /** The hints that depend on the loss and the control. @param {Signal} signal @returns {Record<string, string>} */
 function hintsFor({ control, loss, scale, word }) {
-  const base = control ? `its own under ${control}` : "the student's";
-  const push = `Push is minus the gradient of ${loss?.name} on the token's logit${control ? `, less that under ${control}` : ""}. `;
+  const base = control ? `the same teacher's under the context ${control}` : "the student's";
+  const push = `Push is the negative gradient of the ${loss?.name} loss on the token's logit${control ? `, minus the push under ${control}` : ""}. `;
   return {
-    ...(control && { pair: `Whose log-probs are set against the same teacher's under ${control}` }),
+    ...(control && {
+      pair: `The teacher and context whose log-probs are compared with the same teacher's under ${control}`,
+    }),
     metric: `${loss ? push : ""}Delta is the teacher's log-prob minus ${base}`,
-    sort: `The order of the rollouts. Most lowered and most raised go by the whole rollout's mean ${word}`,
+    sort: `The order of the rollouts. "Most lowered" and "most raised" use the mean ${word} of the whole rollout`,
     ...(loss && {
-      tie: `Deltas within this many nats of 0 are neutral, and pushes within ${number(scale)} times this`,
+      tie: `A delta within this many nats of 0 counts as a tie, and so does a push within ${number(scale)} times this`,
     }),
   };
 }
@@ -83,7 +112,7 @@ export class Controls {
     );
     this.search = this.input(
       "search",
-      "Keep the rollouts that hold this text. Enter steps through the matches.",
+      "Keep the rollouts that contain this text. Press Enter to go to the next match.",
     );
     this.theme = this.input("theme", "Theme");
     this.refresh();

@@ -55,7 +55,7 @@ function shown({ digest, width, height }, thumbnail) {
     made.replaceWith(element("span", "tw-no-image", `${name}. ${why}`));
   thumbnail(digest).then(
     ({ url, lacking }) => (url ? (made.src = url) : lacks(visible(lacking ?? ""))),
-    () => lacks("It has not arrived."),
+    () => lacks("It could not be loaded."),
   );
   return made;
 }

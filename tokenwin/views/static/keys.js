@@ -97,17 +97,17 @@ export function keyList(manifest) {
       : []),
     ...(manifest.live
       ? [
-          ["c", "continue from the pinned token"],
+          ["c", "continue from the selected token"],
           ["h", "type a hint"],
           ["x", "cancel the work in progress"],
         ]
       : []),
     ["+ -", "zoom in and out on positions"],
     ["> <", "zoom in and out on rollouts"],
-    ["Shift+arrows", "move the zoom"],
+    ["Shift+arrows", "move the zoomed area"],
     ["0", "reset the zoom"],
     ["/", "search"],
-    ["Enter Shift+Enter", "next and previous hit"],
+    ["Enter Shift+Enter", "next and previous match of the search"],
     ["Tab", "go to a control, or to the text to scroll it"],
     ["Esc", "leave a field, or close the rollout"],
   ];

@@ -4,7 +4,8 @@ import { button, element, visible } from "./dom.js";
 import { isOfStudent } from "./values.js";
 
 const POLL_MS = 400;
-const WELCOME = "Live. Open a rollout to try a hint (h), or pin a token to continue from it (c).";
+const WELCOME =
+  "The models are connected. Open a rollout to try a hint (h), or click a token to continue from it (c).";
 
 export class Live {
   /** @param {import("./app.js").App} app @param {LiveLimits} limits */
@@ -21,8 +22,18 @@ export class Live {
     this.closed = false;
     this.seen = { rollout: NaN, hint: "" };
 
-    const samples = wholeNumber("samples", "Continuations of each kind", limits.samples, 16);
-    const budget = wholeNumber("budget", "Continuations to spend on the search", limits.budget, 512);
+    const samples = wholeNumber(
+      "samples",
+      "How many continuations to sample from the student, from the student after each forced token, and from each teacher",
+      limits.samples,
+      16,
+    );
+    const budget = wholeNumber(
+      "budget",
+      "The most continuations that the search may sample",
+      limits.budget,
+      512,
+    );
     this.hint = Object.assign(element("textarea"), { name: "hint", rows: 1, maxLength: limits.characters });
     this.hint.placeholder = "Type a hint for the teacher  ( h )";
     this.hint.setAttribute("aria-label", "Hint");
@@ -33,7 +44,7 @@ export class Live {
     const seek = button("Find turning points", "Find turning points of this rollout", () => {
       if (budget.reportValidity()) this.start({ type: "find pivots", budget: Number(budget.value) });
     });
-    const score = button("Score hint", "Score hint (Enter; Shift+Enter starts a line)", () => {
+    const score = button("Score hint", "Score hint (Enter; Shift+Enter starts a new line)", () => {
       if (this.hint.value.trim()) this.start({ type: "hint", text: this.hint.value });
       else this.hint.focus();
     });
@@ -148,8 +159,12 @@ export class Live {
   /** @param {LiveState} state */
   tell(state) {
     const { stage, outcome, saved, whyUnsaved } = state;
-    const unsaved = `Not saved yet: ${whyUnsaved}. The next addition, or stopping the server, tries again.`;
-    const kept = whyUnsaved ? unsaved : saved ? `Saved to ${saved}.` : "It is in this widget's .run.";
+    const unsaved = `Not saved yet: ${whyUnsaved}. Saving will be tried again after the next job, and when you stop the server.`;
+    const kept = whyUnsaved
+      ? unsaved
+      : saved
+        ? `Saved to ${saved}.`
+        : "The result is in the widget's .run attribute.";
     const words = {
       working: state.cancelling ? "Cancelling…" : `${state.doing}…`,
       saving: `${outcome} Saving…`,

@@ -5,7 +5,7 @@ import { describeRollout } from "./card.js";
 import { button, count, element, number, escaped, tooltipIn, visible } from "./dom.js";
 import { MARGIN, PROFILE_HEIGHT, SIDE_WIDTH, coordinatesOf, layoutFor, tracesOf } from "./figure.js";
 import { marginsOf } from "./margins.js";
-import { binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
+import { NET_WINNER, binScale, figureOf, legendOf, paletteOf, quantityOf, tokenScale } from "./palette.js";
 import { pictureOf, rowsShown } from "./rows.js";
 import { measureOf, textAt, shownValues } from "./values.js";
 import { sizeWord } from "./view.js";
@@ -124,7 +124,7 @@ export class Overview {
     this.drawn = null;
     for (const part of [this.legend, this.status, this.margins, this.labels]) part.replaceChildren();
     [this.plot.hidden, this.empty.hidden] = [true, false];
-    this.empty.textContent = "This heatmap has not arrived.";
+    this.empty.textContent = "This heatmap has not loaded.";
     this.leave();
   }
 
@@ -230,16 +230,16 @@ export class Overview {
     if (this.manifest.rollouts.misaligned[row] && !view.misaligned)
       return this.tooltip.show(event.event, lines);
     if (!cell.total && Number.isNaN(cell.mean)) {
-      const kind = view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`;
+      const kind = view.segment === "all" ? "that the model wrote" : `in the segment "${view.segment}"`;
       if (start < end) lines.push(element("div", "", `No token ${kind} here.`));
       return this.tooltip.show(event.event, lines);
     }
     if (end - start > 1) {
       const skipped =
         cell.total > cell.finite
-          ? `, without ${number(cell.total - cell.finite)} unscored or of probability zero`
+          ? `, leaving out ${count(cell.total - cell.finite, "token")} with no score or with probability zero`
           : "";
-      const mean = view.metric === "winner" ? "winners' balance" : `mean ${name}`;
+      const mean = view.metric === "winner" ? NET_WINNER : `mean ${name}`;
       lines.push(
         element(
           "div",
@@ -340,7 +340,7 @@ function sizedBy(view, signal) {
 function whyEmpty({ rows, values, unscored }, view) {
   if (!rows.length) return "No rollout passes the filters.";
   if (unscored || values.some((line) => !line.every(Number.isNaN))) return "";
-  return `No token ${view.segment === "all" ? "that the model wrote" : `of the segment "${view.segment}"`} is in view.`;
+  return `No token ${view.segment === "all" ? "that the model wrote" : `in the segment "${view.segment}"`} is in view.`;
 }
 
 /** @param {Picture} picture @param {View} view @param {Manifest} manifest */
@@ -351,8 +351,8 @@ function statusOf(picture, view, manifest) {
   const { width } = layoutOf(picture.axis);
   return [
     picture.rows.length < all && `${number(picture.rows.length)} of ${count(all, "rollout")}`,
-    picture.pooled > 1 && `${picture.pooled} rollouts a line`,
-    picture.axis.align !== "relative" && `${count(width, "token")} a cell`,
+    picture.pooled > 1 && `${picture.pooled} rollouts per row`,
+    picture.axis.align !== "relative" && `${count(width, "token")} per cell`,
     view.window === "all" && view.bins === MAX_BINS && `${number(MAX_BINS)} bins at most`,
     key && `sorted by each whole rollout's ${key}${view.versus >= 0 ? " for the first pair" : ""}`,
     "click to read, drag to zoom",

@@ -20,7 +20,7 @@ export async function start(served) {
     shown: keepInUrl,
     prefersDark: () => dark.matches,
     waiting: served
-      ? "Still waiting for the server, which may be busy or suspended. What is loaded can still be read."
+      ? "Still waiting for the server, which may be busy or suspended. You can go on reading what has already loaded."
       : "Still reading the file.",
   });
   Object.assign(running, { app, source });

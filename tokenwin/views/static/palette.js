@@ -4,6 +4,8 @@ import { decimals, element, number, significant, visible } from "./dom.js";
 import { isOfLoss, isOfTrainer, isSigned, measureOf, nameOf, spreadOf, tieOf, unitOf } from "./values.js";
 import { pairName } from "./view.js";
 
+export const NET_WINNER = "share raised − share lowered"; // which is the mean of the winners
+
 /** The scale for single tokens: fixed, so that pictures can be compared. @param {View} view @param {Manifest} manifest */
 export function tokenScale(view, manifest) {
   if (view.metric === "winner") return 1;
@@ -112,7 +114,7 @@ export function legendOf(palette, view, manifest, prefix) {
   const bar = element("span", "tw-ramp");
   bar.style.background = `linear-gradient(to right, ${palette.stops.map(([at, colour]) => `${colour} ${100 * at}%`).join(", ")})`;
   const name =
-    view.metric === "winner" && prefix === "mean " ? "winners' balance" : prefix + quantityOf(view, signal);
+    view.metric === "winner" && prefix === "mean " ? NET_WINNER : prefix + quantityOf(view, signal);
   const differences = measureOf(view).baseline >= 0;
   const words = directionsOf(view, signal);
   const grey =

@@ -120,7 +120,7 @@ export class Reader {
     this.turn.textContent =
       token < 0 ? count(turns, "turn") : `turn ${turnAt(open.tokens, token)} (0 to ${turns - 1})`;
     const largest = this.manifest.signal.loss ? "pushes" : "disagreements";
-    const hint = `Click a token to pin it. j, k: rollouts · n, p: ${largest} · ←, →: tokens`;
+    const hint = `Click a token to see its details. Press n for the largest ${largest}, or ? for all keys.`;
     this.card.replaceChildren(
       ...(token < 0
         ? [element("span", "tw-muted", hint)]
@@ -136,7 +136,7 @@ export class Reader {
     this.pane.hidden = row < 0;
     if (row >= 0) this.title.replaceChildren(describeRollout(this.manifest, row));
     for (const part of [this.legend, this.notes, this.card]) part.replaceChildren();
-    this.scroller.replaceChildren(element("p", "tw-empty", "This rollout has not arrived."));
+    this.scroller.replaceChildren(element("p", "tw-empty", "This rollout has not loaded."));
   }
 
   /** @param {number} row @returns {Promise<OpenRollout>} */
@@ -174,7 +174,9 @@ export class Reader {
         ),
       );
     if (matched)
-      this.legend.append(element("span", "tw-found", `${count(starts.length, "hit")}; Enter steps`));
+      this.legend.append(
+        element("span", "tw-found", `${count(starts.length, "hit")}; press Enter for the next`),
+      );
     this.legend.append(this.turns);
     const unfolded = [...this.intro.querySelectorAll("details")].map((details) => details.open);
     this.imageRow = open.row;
@@ -264,7 +266,11 @@ function introOf({ row, tokens, details }, view, manifest, thumbnail) {
       `Prompt of ${nameOf(pair)}`,
       pair >= 0 &&
         details.scores[0].prompt && // without the student's, nothing is known of the difference
-        element("span", "tw-muted", ` · ${differences.filter(Boolean).join(" · ") || "adds nothing"}`),
+        element(
+          "span",
+          "tw-muted",
+          ` · ${differences.filter(Boolean).join(" · ") || "adds nothing to the student's"}`,
+        ),
     );
     return (
       parts &&
@@ -290,14 +296,14 @@ function introOf({ row, tokens, details }, view, manifest, thumbnail) {
     ),
     tokens.plainText &&
       tokens.length === 0 &&
-      "This response is only text so far. --tokenizer cuts it into tokens.",
+      "This response has not been tokenised. Give --tokenizer to split it into tokens.",
     tokens.plainText !== null &&
       tokens.length > 0 &&
-      "The text of each token is unknown, so the response is shown whole and uncoloured, and then a block for each token. A matching --tokenizer would colour it.",
+      "The text of each token is unknown, so the response is shown without colour, followed by a coloured block for each token. Give the model's --tokenizer to colour the text itself.",
     tokens.length === 0 && !tokens.plainText && "This response is empty.",
     view.segment !== "all" &&
       !tokens.segment.includes(manifest.segments.indexOf(view.segment)) &&
-      `This rollout has no token of the segment "${view.segment}".`,
+      `This rollout has no token in the segment "${view.segment}".`,
   ];
   const answers = Object.entries({
     Answer: details.answer,
@@ -318,7 +324,11 @@ function introOf({ row, tokens, details }, view, manifest, thumbnail) {
     details.rewardNote && element("div", "tw-reward tw-muted", visible(details.rewardNote)),
     ...prompts,
     details.origin === "retokenised" &&
-      element("p", "tw-note", "Re-tokenised from text, so these tokens may not be those sampled."),
+      element(
+        "p",
+        "tw-note",
+        "This response was tokenised from its text, so these tokens may differ from the ones that were sampled.",
+      ),
     tokens.length === 0 && plain,
   ].filter((part) => part instanceof Node);
   const pinned = [

@@ -22,7 +22,14 @@ export class ColouredText {
     this.selected = -1;
     /** By position: where continuations start, and the turning points. @type {Map<number, string>} */
     this.marks = new Map();
-    this.paragraphs = paragraphsOf(tokens, Math.max(scroller.clientWidth / CHARACTER_WIDTH, 20));
+    const perLine = Math.max(scroller.clientWidth / CHARACTER_WIDTH, 20);
+    /** @type {Paragraph[]} */
+    this.paragraphs = paragraphsOf(tokens, perLine).map(({ start, end, lines }) => {
+      const box = element("div");
+      if (tokens.plainText !== null) box.dataset.from = `from position ${start}`; // blocks alone give no bearings
+      box.style.height = `${lines * LINE_HEIGHT}px`;
+      return { start, end, box, filled: false };
+    });
     this.box = element("div", "tw-text", ...this.paragraphs.map(({ box }) => box));
     const byBox = new Map(
       this.paragraphs.map((paragraph) => [/** @type {Element} */ (paragraph.box), paragraph]),
@@ -136,8 +143,8 @@ export class ColouredText {
   }
 }
 
-/** @param {Tokens} tokens @param {number} perLine characters @returns {Paragraph[]} */
-function paragraphsOf(tokens, perLine) {
+/** Each one's tokens, and a guess of its lines. @param {Tokens} tokens @param {number} perLine characters */
+export function paragraphsOf(tokens, perLine) {
   const paragraphs = [];
   let [start, lines, column] = [0, 0, 0];
   for (let i = 0; i < tokens.length; i++) {
@@ -153,10 +160,7 @@ function paragraphsOf(tokens, perLine) {
         (breaks && size >= AT_BREAK) ||
         (size >= AT_SPACE && i + 1 < tokens.length && textAt(tokens, i + 1)?.[0] === " "));
     if (!full && i < tokens.length - 1) continue;
-    const box = element("div");
-    if (tokens.plainText !== null) box.dataset.from = `from position ${start}`; // blocks alone give no bearings
-    box.style.height = `${(lines + Math.ceil(column / perLine)) * LINE_HEIGHT}px`;
-    paragraphs.push({ start, end: i + 1, box, filled: false });
+    paragraphs.push({ start, end: i + 1, lines: lines + Math.ceil(column / perLine) });
     [start, lines, column] = [i + 1, 0, 0];
   }
   return paragraphs;

@@ -229,14 +229,15 @@ export class Timeline {
     const [all, held, stride] = [this.steps.length, this.available.length, this.told.shown?.stride ?? 1];
     return [
       problem >= 0 && `Problem ${problem} at ${count(own.size, "step")}`,
-      stride > 1 && `one in ${stride} of those that have it`,
+      stride > 1 && `showing one in ${stride} of the steps that have this problem`,
       problem < 0 && all > 0 && `${count(all, "step")}, with 95% intervals`,
-      stepsPerPoint(all) > 1 && `lines average ${stepsPerPoint(all)} steps`,
-      held < all && `this file holds the rollouts of ${number(held)}; plot --serve opens all`,
+      stepsPerPoint(all) > 1 && `each point is the mean of ${stepsPerPoint(all)} steps`,
+      held < all &&
+        `this file holds the rollouts of ${count(held, "step")}; tokenwin plot --serve opens them all`,
       view.versus >= 0 && `dashed: ${visible(pairName(manifest, view.versus))}`,
       this.pending
-        ? `working out ${count(this.pending, "step")}…`
-        : problem < 0 && all > 0 && "click one to open it",
+        ? `computing ${count(this.pending, "step")}…`
+        : problem < 0 && all > 0 && "click a curve to open a step",
     ]
       .filter(Boolean)
       .join(" · ");
