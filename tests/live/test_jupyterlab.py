@@ -13,6 +13,7 @@ CELLS = [
     "import os, time, tokenwin as tw\nwidget = tw.explore(tw.load('run.parquet'), n_bins=2)\nwidget",
     "table = widget.selection()\nprint('selected', list(zip(table.rollout, table.position, table.context)))",
     "widget",
+    "import ipywidgets\nprint(len(str(ipywidgets.Widget.get_manager_state())))",
     # Holds up every answer, on whichever thread the kernel gives them, until a file appears.
     "answer = widget._answer\n"
     "def slowly(question):\n"
@@ -20,7 +21,7 @@ CELLS = [
     "    return answer(question)\n"
     "widget._answer = slowly",
 ]
-EXPLORE, SELECTION, SECOND_VIEW, BE_BUSY = range(4)
+EXPLORE, SELECTION, SECOND_VIEW, STATE_SIZE, BE_BUSY = range(5)
 STOPPED = "The kernel has stopped or was restarted"
 ROLLOUT_3 = [(3, position, "full") for position in range(4)]
 # Counts the large scripts that the page loads from memory, as it does the explorer with its Plotly.
@@ -36,6 +37,17 @@ COUNT_LOADS = """
 BE_SLOW = """
     const timeout = AbortSignal.timeout.bind(AbortSignal);
     AbortSignal.timeout = ms => timeout(ms === 2000 ? 0 : ms);
+"""
+# And JupyterLab's two seconds of looking for the widget run out just as it arrives.
+ARRIVE_LATE = """
+    const [later, make] = [setTimeout, URL.createObjectURL];
+    const arrived = new Promise(resolve => {
+        URL.createObjectURL = blob => (blob.type === "text/javascript" && resolve(), make(blob));
+    });
+    window.setTimeout = (call, ms, ...more) => {
+        if (ms !== 100 || !new Error().stack.includes("get_model")) return later(call, ms, ...more);
+        arrived.then(() => later(call, 2000));
+    };
 """
 
 
@@ -93,14 +105,19 @@ def test_after_ten_runs_of_its_cell_and_a_reload_it_has_the_same_selection_and_w
     assert_selected(page, ROLLOUT_3)
     command(page, "docmanager:save")
 
-    page.add_init_script(BE_SLOW)
-    page.reload()
-    wait_for_kernel(page)
-    assert_shows(first, 1, 3, "two")
-    explorer.settle()
-    assert (page.evaluate("loads"), explorer.rows()) == (1, [3])
-    expect(page.locator(".tw-saved")).to_be_hidden()
-    assert_selected(page, ROLLOUT_3)
+    logged = []
+    page.on("console", lambda message: logged.append(message.text))
+    for trouble in (BE_SLOW, ARRIVE_LATE):
+        page.add_init_script(trouble)
+        page.reload()
+        wait_for_kernel(page)
+        assert_shows(first, 1, 3, "two")
+        explorer.settle()
+        assert (page.evaluate("loads"), explorer.rows()) == (1, [3])
+        expect(page.locator(".tw-saved")).to_be_hidden()
+        assert_selected(page, ROLLOUT_3)
+    assert any("model not found" in line for line in logged)
+    assert int(run_cell_in(page, STATE_SIZE).text_content()) < 500_000  # of all ten, which a reload fetches
     page.screenshot(path="/tmp/w_reload.png")
 
     explorer.set(search="", pair=0)
@@ -123,10 +140,14 @@ def test_a_second_view_and_a_change_of_theme_keep_the_view_and_the_selection(pag
     first.locator("[name=pair]").select_option("0")
     assert_shows(second, 0, 3, "four")
 
+    explorer.settle()
+    width = first.locator(".main-svg").first.get_attribute("width")
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
     for view in (first, second):
         expect(view).to_have_css("background-color", "rgb(21, 23, 26)")
         assert_shows(view, 0, 3, "four")
+        expect(view.locator(".main-svg").first).to_have_css("background-color", "rgb(21, 23, 26)")
+        expect(view.locator(".main-svg").first).to_have_attribute("width", width)
     assert_selected(page, [(3, position, "context") for position in range(4)])
     assert page.evaluate("loads") == 1
     page.screenshot(path="/tmp/w_two.png")

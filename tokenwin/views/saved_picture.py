@@ -71,7 +71,7 @@ def saved_picture(contents: Contents, opening: Opening, tie: float) -> SavedPict
 
     if signed:
         lowers, raises = directions(signal)
-        title = f"Mean {signal.word}, teacher {contents.pairs[0]}"
+        title = f"Mean {signal.word} for {contents.pairs[0]}"
         title += f" ({signal.label})" if signal.label else ""
         colours = f"Blue to red: \u2212{scale:g} ({lowers}) to +{scale:g} ({raises})."
     else:

@@ -26,29 +26,32 @@ from tokenwin.views.saved_picture import saved_picture
 from tokenwin.views.wire import pack
 
 
-def _module() -> str:
+@functools.cache
+def _code() -> bytes:
+    """The explorer with its Plotly, as a deflated JavaScript module."""
     # With a `module` of its own, plotly.js finds neither the notebook's loader nor its copy of Plotly.
     plotly = f"const module = {{ exports: {{}} }};\n{bundle.plotly_js().decode()}\nreturn module.exports;"
     explorer = f"{bundle.script('widget')}export default tokenwin.widget;"
-    return f"const Plotly = (() => {{ {plotly} }})();\n{explorer}\n"
+    return zlib.compress(f"const Plotly = (() => {{ {plotly} }})();\n{explorer}\n".encode(), 1)
 
 
 class _Shared(ipywidgets.Widget):  # type: ignore[misc]
     """Holds the explorer's code once for a kernel, and carries answers. static/loader.js says why."""
 
     _latest: ClassVar["_Shared | None"] = None
-    code = traitlets.Bytes().tag(sync=True)
+    # The first page clears this, and later ones ask. Sent unasked, it lets a busy kernel's widget draw.
+    code = traitlets.Bytes(None, allow_none=True).tag(sync=True)
 
     @classmethod
     def get(cls) -> "_Shared":
         if cls._latest is None or cls._latest.comm is None:  # closed
-            cls._latest = cls(code=zlib.compress(_module().encode(), 1))
+            cls._latest = cls(code=_code())
         return cls._latest
 
     @functools.cached_property
     def digest(self) -> str:
         """By this a page knows code that it has already loaded, for another notebook or an earlier kernel."""
-        return hashlib.sha256(self.code).hexdigest()
+        return hashlib.sha256(_code()).hexdigest()
 
 
 class _Selected(msgspec.Struct):
@@ -134,12 +137,10 @@ class ExplorerWidget(anywidget.AnyWidget):
         return table[table["segment"] == chosen.segment].reset_index(drop=True) if chosen.segment else table
 
     def _receive(self, _: Any, message: dict[str, Any], __: Any) -> None:
-        if message["id"] == "code":
-            self.send({"id": "code"}, [self._shared.code])
-            return
         send = self._shared.send if message.get("shared") else self.send
         try:
-            send({"id": message["id"]}, [self._answer(message["question"])])
+            answer = _code() if message["id"] == "code" else self._answer(message["question"])
+            send({"id": message["id"]}, [answer])
         except TokenwinError as error:
             send({"id": message["id"], "error": str(error)})
         except Exception as error:  # whatever it is, the page must not wait for ever

@@ -267,8 +267,7 @@ export class App {
         { ...view, rollout: 0, token: 0, step: view.problem < 0 && stepShown(view, manifest) },
         theme.paper,
         overview.zooms,
-        overview.frame.clientWidth,
-        overview.frame.clientHeight,
+        overview.room,
       ]);
     if (wanted() !== this.drawn && this.root.isConnected) {
       this.drawn = "";

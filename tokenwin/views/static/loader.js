@@ -5,19 +5,44 @@
 export async function render({ model, el }) {
   el.textContent = "Loading the explorer. If it does not appear, run the cell again.";
   const id = model.get("_shared").replace("IPY_MODEL_", "");
-  const shared = await findModel(model, id).catch(() => null);
-  const page = /** @type {any} */ (globalThis);
-  const loaded = (page.tokenwinModules ??= {});
+  const channel = (await findModel(model, id).catch(() => null)) ?? model;
+  const page = /** @type {any} */ ((globalThis).tokenwinCode ??= { asked: {}, loaded: {} });
   const digest = model.get("_code_digest");
-  if (!loaded[digest]) {
-    const code = shared?.get("code") ?? (await askForCode(model));
-    loaded[digest] ??= load(code); // another widget may have got there meanwhile
+  if (!page.loaded[digest]) {
+    // Widgets share a request only on the shared channel, since a widget's own may close before the answer.
+    const asked = channel === model ? {} : page.asked;
+    const code = channel.get("code") ?? (await (asked[id] ??= askForCode(model, channel)));
+    page.loaded[digest] ??= load(code); // another widget may have got there meanwhile
   }
-  const explorer = await loaded[digest].catch((/** @type {Error} */ error) => {
-    delete loaded[digest]; // so that running the cell again tries again
+  const explorer = await page.loaded[digest].catch((/** @type {Error} */ error) => {
+    delete page.loaded[digest]; // so that running the cell again tries again
     throw error;
   });
-  return explorer.default.render({ model, el, channel: shared ?? model });
+  return explorer.default.render({ model, el, channel });
+}
+
+/**
+ * After a reload, JupyterLab looks for a widget for two seconds. If the widget arrives just as they end, it says
+ * "model not found" and never looks again. So for a while, each widget looks for such an output of its own.
+ * @param {{model: any}} context
+ */
+export function initialize({ model }) {
+  const beforePicture = `.jp-OutputArea-child:has(+ * .${model.get("_picture_class")}) .jp-OutputArea-output`;
+  /** @type {Promise<() => void>[]} */
+  const views = [];
+  let looks = 20;
+  const timer = setInterval(() => {
+    if (!--looks) clearInterval(timer);
+    for (const el of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(beforePicture)))
+      if (!el.children.length && el.textContent?.endsWith("model not found")) {
+        el.replaceChildren();
+        views.push(render({ model, el: el.appendChild(document.createElement("div")) }));
+      }
+  }, 500);
+  return () => {
+    clearInterval(timer);
+    for (const view of views) view.then((close) => close());
+  };
 }
 
 /** Not every front end can find another widget. @param {any} model @param {string} id */
@@ -25,15 +50,15 @@ async function findModel(model, id) {
   return Promise.race([model.widget_manager.get_model(id), new Promise((done) => setTimeout(done, 10000))]);
 }
 
-/** @param {any} model @returns {Promise<BlobPart>} */
-function askForCode(model) {
+/** @param {any} model @param {any} channel @returns {Promise<BlobPart>} */
+function askForCode(model, channel) {
   return new Promise((resolve) => {
-    model.on(
+    channel.on(
       "msg:custom",
       (/** @type {{id: string}} */ { id }, /** @type {BlobPart[]} */ buffers) =>
         id === "code" && resolve(buffers[0]),
     );
-    model.send({ id: "code" });
+    model.send({ id: "code", shared: channel !== model });
   });
 }
 

@@ -63,6 +63,14 @@ export class Overview {
     this.hovers = 0;
     this.zooms = 0; // each moves Plotly's axes off the cells' edges, even if the view stays the same
     this.listening = false;
+    this.lastRoom = { width: 0, height: 0 };
+  }
+
+  /** While hidden it keeps its last size. JupyterLab hides it during a change of theme, too briefly to count as a resize. */
+  get room() {
+    const { clientWidth: width, clientHeight: height } = this.frame;
+    if (width) this.lastRoom = { width, height };
+    return this.lastRoom;
   }
 
   /** @param {Grid} grid @param {Axis} axis @param {number[]} ordered @param {View} view @param {Theme} theme */
@@ -95,11 +103,11 @@ export class Overview {
 
     const lines = picture.values.length;
     const height = clamp(
-      this.frame.clientHeight,
+      this.room.height,
       CHROME + Math.max(lines, 60),
       CHROME + Math.max(lines * MAX_ROW_HEIGHT, 60),
     );
-    const size = { width: Math.max(this.frame.clientWidth, 320), height };
+    const size = { width: Math.max(this.room.width, 320), height };
     await Plotly.react(
       this.plot,
       tracesOf(picture, palette, theme),

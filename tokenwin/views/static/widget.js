@@ -23,6 +23,7 @@ export async function render({ model, el, channel }) {
     const close = show(model, el, kernel, opening);
     // A reload fetches the state of every widget that the kernel ever made, so that state must stay small.
     if (first) save(model, kernel, "_opening", null);
+    if (channel.get("code")) save(channel, kernel, "code", null);
     return () => (close(), kernel.close());
   } catch (error) {
     el.textContent = error instanceof Error ? error.message : String(error);
@@ -86,6 +87,7 @@ function show(model, el, kernel, opening) {
     themes.disconnect();
     model.off("change:_selected", followOtherView);
     app.close();
+    el.replaceChildren();
   };
 }
 
