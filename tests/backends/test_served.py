@@ -38,7 +38,7 @@ def cautions(**options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         run = tw.score(**SMALL | options)
-    return run, [str(w.message) for w in caught if "is taken" in str(w.message)]
+    return run, [str(w.message) for w in caught if "is used" in str(w.message)]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_where_none_is_named_the_base_is_taken_and_that_is_said(start, kind, lab
     server = start(kind)
     run, (warning,) = cautions(student=label + server.url, teachers=["self"])
     assert run.tokens().student_logprob.tolist() == expected(server, None, run)
-    assert f"{tiny_tokenizer} is taken. It also has org/other, tuned." in warning
+    assert f"{tiny_tokenizer} is used. It also has org/other, tuned." in warning
     assert ("has no model called tunde" in warning) == bool(label)
 
 

@@ -229,7 +229,10 @@ def test_lists_of_tokens_that_do_not_add_up_are_an_error(change):
 
 
 def test_a_server_that_ignores_chosen_ids_is_reported_once():
-    with FakeSGLang(router=True) as server, pytest.warns(Warning, match="ignores chosen ids") as caught:
+    with (
+        FakeSGLang(router=True) as server,
+        pytest.warns(Warning, match="ignores requests for the log-probs") as caught,
+    ):
         assert scored(server, chosen_ids=[[1], [2]], chunk=1).at_chosen_ids is None
     assert len(caught) == 1
 

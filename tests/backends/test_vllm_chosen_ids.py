@@ -98,7 +98,10 @@ def test_any_other_reply_is_an_error_and_is_noticed_in_preflight(fault):
 
 @pytest.mark.parametrize("route", ["absent", "closed"])
 def test_without_the_route_the_run_goes_on_and_keeps_how_to_open_it(tiny_tokenizer, route):
-    with FakeVLLM(tiny_tokenizer, token_route=route) as server, pytest.warns(Warning, match="chosen ids"):
+    with (
+        FakeVLLM(tiny_tokenizer, token_route=route) as server,
+        pytest.warns(Warning, match="model's top tokens"),
+    ):
         run = tw.score(student=server.url, teachers=["self"], top_logprobs=2, **SMALL)
     assert run.tokens().teacher_entropy.notna().all() and "reverse_kl" not in run.tokens()
     assert "--enable-scale-out" in run.provenance["student"]["why_no_chosen_ids"]

@@ -58,7 +58,7 @@ def test_the_command_names_a_damaged_line_and_exits_with_2(source):
     assert result.stderr.startswith(f"Error: {source}, line 4 is not valid JSON")
 
 
-@pytest.mark.filterwarnings("ignore:An eval JSONL has no")
+@pytest.mark.filterwarnings("ignore:An eval JSONL cannot")
 @pytest.mark.parametrize(
     ("name", "to"), [("b.parquet", "run"), ("b.jsonl", "run"), ("b.jsonl", "eval-jsonl")]
 )

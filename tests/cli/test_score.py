@@ -166,7 +166,7 @@ def test_a_dead_port(refused, request, dead):
 
 def test_a_missing_or_wrong_key(refused, teacher, monkeypatch):
     teacher.api_key = "right-secret"
-    assert "wants a key. Set TOKENWIN_API_KEY" in refused(code=1)
+    assert "needs an API key. Set TOKENWIN_API_KEY" in refused(code=1)
     monkeypatch.setenv("TOKENWIN_API_KEY_BIG", "wrong-secret")
     message = refused(code=1)
     assert "refused the key in TOKENWIN_API_KEY_BIG" in message

@@ -139,11 +139,11 @@ def test_a_teachers_contexts_can_be_named_and_subtracted():
     ("given", "complaint"),
     [
         ({"step": 1.5}, "step must be a whole number"),
-        ({"values": [[1, 2], [1, 2, 3]]}, "values must give each its name"),
+        ({"values": [[1, 2], [1, 2, 3]]}, "values must be a dict from names"),
         ({"values": {"a": [[1], [1, 2, 3]]}}, r"values\['a'\] has 1 value for 2 tokens"),
         ({"finish": [True, False]}, "finish must be"),
         ({"prompts": ["a", "b", "c"]}, "prompts has 3 values for 2"),
-        ({"prompts": [[0.5], [0.5]]}, "must be a text, chat messages or ids"),
+        ({"prompts": [[0.5], [0.5]]}, "must be text, chat messages or token ids"),
         ({"sampler_logprobs": [[1, 1], [1, 1, 1]]}, "sampler_logprobs is 1 at position 0"),
     ],
 )

@@ -72,7 +72,7 @@ def test_the_command_harms_no_file_of_the_scripts(original, tmp_path, capsys, na
 def test_a_spans_sum_is_not_written_as_the_value_of_one_token(tmp_path):
     record = rollout(0, ["a", "4", "2", "b"], teachers={PAIR: [-1, np.nan, -5, -2]})
     record.score(PAIR).span_ends = np.array([1, 3, 4])
-    with pytest.warns(UserWarning, match="no spans"):
+    with pytest.warns(UserWarning, match="a span of several tokens"):
         eval_export.write([record], path := tmp_path / "eval.jsonl")
     written = json.loads(path.read_text())["token_stats"]["teacher_logprobs"]
     np.testing.assert_array_equal(written, [-1, np.nan, np.nan, -2])

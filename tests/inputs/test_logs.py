@@ -203,7 +203,7 @@ def test_lm_evals_row_for_each_filter_is_one_rollout():
 
 def test_values_per_token_are_named_as_unused():
     row = {"prompt": "Why?", "response": "So.", "logprobs": [-1, -2], "values": [0, 1], "tags": ["a", "b"]}
-    assert "values per token in logprobs, values are not used" in opened([row])[1]
+    assert "per-token values in logprobs, values are not used" in opened([row])[1]
 
 
 def test_a_spreadsheets_total_is_no_rollout(tmp_path):

@@ -118,7 +118,7 @@ def test_the_reward_is_the_grade():
     (record,), _ = read(ranked.documents)
     assert (record.reward, record.step, json.loads(record.metadata)["record_score"]) == (1, 7, 0.9)
     (record,), warned = read(episode(score=0.0, final="failed_error").reply("a", "1").fail().documents)
-    assert record.reward is None and "is no grade" in warned
+    assert record.reward is None and "is not a real grade" in warned
 
 
 def test_a_maths_task_has_its_own_fields():

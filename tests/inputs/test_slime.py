@@ -141,7 +141,7 @@ def test_tensors_and_numpy_values_are_rebuilt(path, protocol):
         "index": 0,
         "group_index": 0,
     }
-    assert f"It names {__name__}.Colour. Nothing" in said
+    assert f"the Python objects {__name__}.Colour. Nothing" in said
 
 
 def test_nothing_in_a_dump_is_run(path, tmp_path):

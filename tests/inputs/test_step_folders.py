@@ -109,7 +109,7 @@ def test_a_restart_that_left_the_old_steps_in_place_does_not_mix_the_two(tmp_pat
     for step in range(4):
         log_step(tmp_path, step, "a", mark="old")
     log_step(tmp_path, 2, "a", started=2, mark="new")
-    with pytest.warns(TokenwinWarning, match="before a restart .* 2 files"):
+    with pytest.warns(TokenwinWarning, match="after a restart, .* 2 files"):
         assert list(texts(tw.load(tmp_path)).values()) == ["olds0 a 0", "olds1 a 0", "news2 a 0"]
 
 

@@ -28,7 +28,7 @@ def urls(adapter, tmp_path_factory):
 
 @pytest.mark.parametrize("through", ["server", "router"])
 def test_an_adapter_and_its_base_agree_with_plain_passes(urls, adapter, through):
-    with pytest.warns(tw.TokenwinWarning, match=f"{RECORDED_MODEL} is taken. It also has org/tuned"):
+    with pytest.warns(tw.TokenwinWarning, match=f"{RECORDED_MODEL} is used. It also has org/tuned"):
         run = tw.score(
             student=f"org/tuned={urls[through]}",
             teachers=[f"base={urls[through]}"],

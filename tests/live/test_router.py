@@ -47,7 +47,7 @@ def router(replicas, tmp_path_factory):
 
 def test_the_null_experiment_is_all_ties_across_both_replicas(router, replicas):
     before = [replica.n_requests for replica in replicas]
-    with pytest.warns(Warning, match="cannot score chosen ids"):
+    with pytest.warns(Warning, match="cannot return log-probs for the other"):
         run = tw.score(
             student=router,
             teachers=["self"],

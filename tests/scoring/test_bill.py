@@ -51,7 +51,7 @@ def bill(score, capsys, student, teacher):
         score(**options, dry_run=True)
         student.requests.clear()
         teacher.requests.clear()
-        text = capsys.readouterr().out.partition("--- the bill ---\n")[2]
+        text = capsys.readouterr().out.partition("--- estimated cost ---\n")[2]
         return {line[:18].strip(): line[18:] for line in text.splitlines()}
 
     return lines

@@ -170,7 +170,7 @@ def test_other_weights_are_refused(scored, serve):
 
 def test_bad_requests_are_named(session, scored):
     for arguments, words in [
-        ({"position": 1}, "belongs to one rollout"),
+        ({"position": 1}, "needs a rollout to continue"),
         ({"rollout": 7}, "no rollout 7"),
         ({"rollout": 0, "position": 999}, f"from 0 to {len(ids_of(scored)) - 1}"),
         ({"rollout": 0, "position": -1}, "position"),
@@ -179,7 +179,7 @@ def test_bad_requests_are_named(session, scored):
     ]:
         with pytest.raises(tw.InputError, match=words):
             session.branch(scored, **arguments)
-    with pytest.raises(tw.InputError, match="lacks its prompt"):
+    with pytest.raises(tw.InputError, match="lacks the token ids of its prompt"):
         session.branch(tw.from_arrays([1, 2], [-1, -1], [-1, -1]), 0, 1)
 
 

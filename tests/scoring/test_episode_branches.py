@@ -87,10 +87,10 @@ def test_a_name_in_a_run_is_never_run(student, tmp_path, capsys, monkeypatch):
     run = tw.score(**models, dataset=["Why?"], environment="game.py:Counter", output="run.parquet")
     (tmp_path / "loaded").unlink()
     assert tw.score(**models, rollouts=run).rollouts().reward[0] == 2
-    with pytest.raises(tw.InputError, match="give that again with environment"):
+    with pytest.raises(tw.InputError, match="give it again with environment"):
         tw.score(**models, rollouts=run, teacher_samples=1)
     command = f"branch --student {student.url} --rollout 0 --position 1 --samples 1".split()
-    assert "give that again with --environment" in run_command(capsys, *command).stderr
+    assert "give it again with --environment" in run_command(capsys, *command).stderr
     assert not (tmp_path / "loaded").exists()
     assert run_command(capsys, *command, "--environment", "game.py:Counter").code == 0
     assert set(tw.load("run.parquet").branches().reward) == {2}

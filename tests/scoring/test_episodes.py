@@ -165,7 +165,7 @@ def test_a_failed_call_is_an_observation(play, serve, qwen, call, told):
 
 def test_a_template_without_tools_has_them_described(play, serve, tiny_tokenizer):
     server = serve(script=by_turns(tiny_tokenizer, CALL + EOS, f"Oh{EOS}"))
-    with pytest.warns(tw.TokenwinWarning, match="the system message describes them"):
+    with pytest.warns(tw.TokenwinWarning, match="described in the system message"):
         run = play([add], student=server.url)
     assert "Add two numbers." in decode(tiny_tokenizer, run.prompt_ids(0, "self"))
     assert tool_text(run) == f"\n<|im_start|>tool\n5{EOS}\n<|im_start|>assistant\n"

@@ -176,7 +176,7 @@ def test_the_cases_that_were_misgraded(student, tmp_path):
 
 
 def test_a_tool_call_is_neither_instructed_nor_graded(score, student, tiny_tokenizer, tmp_path, capfd):
-    with pytest.warns(TokenwinWarning, match="2 rewards unknown without reward=") as warned:
+    with pytest.warns(TokenwinWarning, match="2 rewards unknown. .* with reward=") as warned:
         run = score(dataset=CASES / "tool-use-set.jsonl", n_samples_per_prompt=2)
     assert len(warned) == 1 and "in zone 3?" + EOS in decode(tiny_tokenizer, run.prompt_ids(0))
     words = ["--student", student.url, "--rollouts", CASES / "tool-use-rollouts.jsonl"]

@@ -135,7 +135,7 @@ def test_what_cannot_be_shown_is_refused_before_any_request(score, student, serv
 
 def test_a_bad_image_fails_alone(score):
     dataset = [problem(b"no image"), problem(RED, image_columns={"bbox_images": [b"nor this"]}), PROBLEMS[1]]
-    with pytest.warns(tw.TokenwinWarning, match="bad image: 1 problem, such as problem 0"):
+    with pytest.warns(tw.TokenwinWarning, match="image cannot be used: 1 problem, such as problem 0"):
         run = score(dataset=dataset, contexts=["privileged_image"], n_samples_per_prompt=2)
     assert [record.rollout for record in records(run)] == [2, 3, 4, 5]
     ((reason, times),) = run.provenance["unsampled"].items()
@@ -184,7 +184,7 @@ def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve,
     report = " ".join(run_command(capsys, "report", tmp_path / "run.parquet").stdout.split())
     assert "The teacher text saw no image" in report and "teacher self saw no" not in report
     assert "any text would do" not in report
-    with pytest.raises(InputError, match="cannot see images, which is all that blank_image would change"):
+    with pytest.raises(InputError, match="cannot see images, and only the images change under blank_image"):
         score(teachers=[teacher.url], contexts=["blank_image"])
 
 

@@ -19,7 +19,7 @@ def refused(score, student):
 
 def test_one_added_token_that_differs_makes_another_tokenizer(score, serve, tmp_path):
     one, other = (serve(write_tokenizer(tmp_path / name, extra_tokens=[f"<{name}>"])) for name in "ab")
-    with pytest.warns(tw.TokenwinWarning, match="another tokenizer.*'<a>' in .* and '<b>' in"):
+    with pytest.warns(tw.TokenwinWarning, match="different tokenizers.*'<a>' in .* and '<b>' in"):
         assert "coverage" in tw.summary(score(student=one.url, teachers=[other.url]))
 
 
@@ -62,7 +62,7 @@ def test_tokenizer_stands_in_for_paths_that_only_the_servers_have(score, student
     teacher = serve()
     for server in (student, teacher):
         server.model_path = server.tokenizer_path = "/only/there"
-    with pytest.warns(tw.TokenwinWarning, match="stand in"):
+    with pytest.warns(tw.TokenwinWarning, match="are used instead"):
         assert tw.summary(score(teachers=[teacher.url], tokenizer=tiny_tokenizer)).n_tokens[0] == 6
 
 

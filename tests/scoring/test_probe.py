@@ -14,7 +14,7 @@ from tokenwin.run.records import Branch
 
 # The toy model's first token is random, and so at times a surprise to it.
 pytestmark = pytest.mark.filterwarnings(
-    "error::tokenwin.TokenwinWarning", "ignore:This SGLang ignores", "ignore:.*does not expect"
+    "error::tokenwin.TokenwinWarning", "ignore:This SGLang server ignores", "ignore:.*does not expect"
 )
 
 HINTS = {"a": "It is 56.", "b": "It is 54."}

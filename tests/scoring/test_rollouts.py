@@ -55,7 +55,7 @@ def test_a_new_checkpoint_needs_a_new_label(first, serve, context):
 
 
 def test_another_student_is_refused(first, serve):
-    with pytest.raises(tw.InputError, match="Give that with teachers="):
+    with pytest.raises(tw.InputError, match="give it with teachers="):
         tw.score(rollouts=first, student=serve(weight_version="step-2").url)
 
 
@@ -89,7 +89,7 @@ def test_the_sampler_values_of_an_eval_file_get_a_real_pass(foreign, student, ti
 
 
 def test_sampler_values_that_stay_are_warned_of(foreign, serve):
-    with pytest.warns(tw.TokenwinWarning, match="are the sampler's"):
+    with pytest.warns(tw.TokenwinWarning, match="recorded during sampling"):
         tw.score(teachers=[serve().url], **foreign)
 
 
@@ -134,7 +134,9 @@ def test_scores_kept_from_another_prompt_are_warned_of(score, student, recwarn):
     run = score(**options("So,"))
     tw.score(rollouts=run, **options("So,"))
     assert not recwarn
-    with pytest.warns(tw.TokenwinWarning, match="self / mine are kept, but rollout 0 had another prompt"):
+    with pytest.warns(
+        tw.TokenwinWarning, match="self / mine are kept, but rollout 0 was scored with a different prompt"
+    ):
         tw.score(rollouts=run, **options("Well,"))
 
 

@@ -106,7 +106,7 @@ def test_a_backend_that_cannot_score_chosen_ids_says_so(top, serve, tiny_tokeniz
         student, teacher = (limited, serve(salt=1)) if role == "student" else (serve(salt=1), limited)
         with pytest.warns(Warning) as caught:
             run = top(student=student.url, teachers=[teacher.url], max_new_tokens=4)
-    assert any("cannot score chosen ids" in str(warning.message) for warning in caught)
+    assert any("cannot return log-probs for the other" in str(warning.message) for warning in caught)
     assert_columns(run, top_k_measures(whole(student, run), whole(teacher, run), K), ENTROPIES | {left})
 
 
@@ -138,7 +138,7 @@ def test_top_tokens_added_later_follow_the_prompt_of_the_stored_scores(score, st
     word = "So,"
     first = score(dataset=["Why?"], contexts={"mine": hint})
     word = "Well,"
-    with pytest.warns(tw.TokenwinWarning, match="had another prompt"):
+    with pytest.warns(tw.TokenwinWarning, match="scored with a different prompt"):
         (record,) = score(rollouts=first, dataset=None, contexts={"mine": hint}, top_logprobs=K)._records
     stored, ids = record.scores[1], record.ids.tolist()
     assert stored.prompts[0].text.endswith("So,")

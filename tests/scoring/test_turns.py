@@ -147,7 +147,7 @@ def test_calls_survive_a_template_that_would_mangle_or_drop_them(tmp_path, saved
 
 def test_inline_code_output_is_context_but_is_not_scored_or_graded(student, tiny_tokenizer, saved):
     parts = ["```python\nprint(1)\n```", "\n```output\n\\boxed{1}\n```\n", "So \\boxed{2}"]
-    with pytest.warns(tw.TokenwinWarning, match="taken as a tool's words"):
+    with pytest.warns(tw.TokenwinWarning, match="treated as a tool's output"):
         run = tw.score(
             student=student.url, rollouts=saved(prompt="Why?", response="".join(parts), answer="2")
         )

@@ -20,7 +20,7 @@ from tests.fakes.vllm import FakeVLLM
 from tokenwin.run import store
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(is not finished|lacks later|is down|Two passes|first token)"
+    "ignore:.*(is not finished|lacks the results of a later|is down|Two passes|first token)"
 )
 
 SALTS = {"student": 0, "teacher": 1}
@@ -246,7 +246,7 @@ def test_rollouts_take_no_scores_of_other_weights_under_their_labels(models, rol
     urls = {"student": models["student"].url, "teachers": [f"big={models['teacher'].url}"]}
     run = tw.score(dataset=[{"question": "Why?", "answer": "7"}], **urls)
     models[role].swap()
-    with pytest.raises(tw.InputError, match=f"scores of other weights: the {role} "):
+    with pytest.raises(tw.InputError, match=f"scored with different weights: the {role} "):
         tw.score(rollouts=run, contexts=["answer_only"], **urls)
     added = tw.score(rollouts=run, teachers=[f"new={models[role].url}"])
     assert set(added.provenance["fingerprints"]) == {"student", "teacher big", "teacher new"}
@@ -340,7 +340,7 @@ def test_a_journal_from_before_fingerprints_goes_on_with_a_note(
         options = {"student": student.url, "teachers": [f"big={teacher.url}"], "dataset": QUESTIONS[:4]}
         sampled = len(tw.load("run.parquet"))
         tw.score(output="run.parquet", reward="one.py:reward", **options)
-    assert "no fingerprint of the teacher big, so its weights could not be checked" in capsys.readouterr().err
+    assert "no fingerprint of the teacher big (its log-probs on a fixed text), so" in capsys.readouterr().err
     assert len(student.sampling_requests) == 4 - sampled < 4
     assert kept({"student": student, "teacher": teacher}) == dict.fromkeys(WHOLE, 4)
     assert "fingerprints" in json.loads(next(store.read(Path("run.parquet"))).provenance)

@@ -187,7 +187,7 @@ def train(folder, steps=range(4), given=None, **options):
         ({"steps": [-1, -2]}, "step must be"),
         ({"given": {"rewards": [1]}}, "rewards has 1 value for 4 responses"),
         ({"given": {"reward": [1]}}, "no argument reward"),
-        ({"given": {"prompts": [[{"who": "me"}]] * 4}}, "no list of chat messages"),
+        ({"given": {"prompts": [[{"who": "me"}]] * 4}}, "not a list of chat messages"),
         ({"max_gb": 1e-7}, "has reached its limit"),
     ],
 )

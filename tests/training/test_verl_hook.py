@@ -78,7 +78,8 @@ def test_a_token_outside_the_teachers_top_k_is_unknown(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ids", "advice"), [([11, 12, 13, 40, 41, 2], "other ids"), ([40, 41, 2], "3 rows for 6 tokens")]
+    ("ids", "advice"),
+    [([11, 12, 13, 40, 41, 2], "not those of the response"), ([40, 41, 2], "3 rows for 6 tokens")],
 )
 def test_rows_laid_out_otherwise_are_a_warning(monkeypatch, tmp_path, ids, advice):
     with pytest.warns(tw.TokenwinWarning, match=advice):
