@@ -23,7 +23,7 @@ def test_a_span_has_the_teachers_sum_minus_the_students(score, serve, other, tin
     # "4|2" is one token for the teacher, and so are the two bytes of "é".
     said = "The42é" + EOS
     student = serve(script=encode(tiny_tokenizer, said))
-    with pytest.warns(tw.TokenwinWarning, match="other has another tokenizer"):
+    with pytest.warns(tw.TokenwinWarning, match="other and the student have different tokenizers"):
         score(
             student=student.url,
             teachers=[other.url],

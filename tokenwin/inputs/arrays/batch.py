@@ -120,7 +120,8 @@ class Batch:
             self._sampler = self._per_token(sampler_logprobs, "sampler_logprobs")
         if not isinstance(values, Mapping | None):
             raise InputError(
-                'values must be a dict from names to per-token values, as in values={"advantage": advantages}.'
+                "values must be a dict from names to per-token values, as in "
+                'values={"advantage": advantages}.'
             )
         self._values = {
             str(name): shapes.value_rows(its, f"values[{name!r}]", ids)
