@@ -53,7 +53,8 @@ FUNCTIONS = {
         "answer_key=None, solution_key=None, trust_remote_code=False, config=None, dry_run=False, "
         "prompt_template=None, response_key=None, grade_timeout=10.0, right_above=None, "
         "min_pixels=None, max_pixels=None, image_folder=None, fetch_images=False, "
-        "environment=None, max_turns=16, max_observation_tokens=4096, environment_timeout=600.0"
+        "environment=None, max_turns=16, max_observation_tokens=4096, environment_timeout=600.0, "
+        "max_open_episodes=1024"
     ),
     "summary": "run, tie=0.05, *, include_misaligned=False",
     "weights_chart": "run, window=32, **options",
@@ -87,7 +88,7 @@ FLAGS = {
         "--teacher-samples --config --output --overwrite --dry-run --concurrency --score-concurrency "
         "--score-chunk-tokens --retries --timeout --prompt-template --response-key --grade-timeout "
         "--right-above --min-pixels --max-pixels --image-folder --fetch-images "
-        "--environment --max-turns --max-observation-tokens --environment-timeout"
+        "--environment --max-turns --max-observation-tokens --environment-timeout --max-open-episodes"
     ),
     "plot": (
         "--input --sample --output --n-bins --align --show-last-k-tokens --show-first-k-tokens --tie "

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from tokenwin.flags import for_caller
 
-_DATABASE_ADDRESS = re.compile(r"(mongodb(?:\+srv)?:/+)(\S+)", re.I)
+_DATABASE_ADDRESS = re.compile(r"(mongo[\w+-]*:/+)(\S+)", re.I)  # also with a mistyped scheme
+_BARE_LOGIN = re.compile(r"(?<![^\s'\"])[\w.%-]+:[^\s/@]+@(?=[\w.-]+:\d+/)")  # or with none
 _LOGIN = re.compile(r"^(?!USER:PASSWORD@|[^@]*[?&]filter=).*@")
-_SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&]*", re.I)
+_SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&\s]*", re.I)
 
 
 class TokenwinError(Exception):
@@ -56,9 +57,8 @@ def warn(message: str) -> None:
 
 def without_secrets(message: str) -> str:
     """For a database's address that was given where something else belongs, and so is quoted as it came."""
-    return _DATABASE_ADDRESS.sub(
-        lambda found: found[1] + _SECRET_OPTION.sub(r"\1***", _LOGIN.sub("", found[2])), message
-    )
+    message = _DATABASE_ADDRESS.sub(lambda found: found[1] + _LOGIN.sub("", found[2]), message)
+    return _SECRET_OPTION.sub(r"\1***", _BARE_LOGIN.sub("", message))
 
 
 def missing_extra(what: str, extra: str) -> InputError:

@@ -14,7 +14,7 @@ _OTHERS = """
     score-concurrency seed shard solution-key student student-thinking teacher-samples teacher-thinking
     teacher-tokenizer teachers temperature templates tie timeout tokenizer top-logprobs top-p
     image-folder max-pixels min-pixels
-    environment environment-timeout max-observation-tokens max-turns
+    environment environment-timeout max-observation-tokens max-open-episodes max-turns
 """
 _NAMES = "|".join([*_SWITCHES, *_LISTS, *_OTHERS.split()])
 

@@ -12,11 +12,14 @@ import pytest
 import tokenwin as tw
 from tests.cli.in_process import run_command
 from tests.fakes.agentcpm import CALLS, Documents, InMemory, calling, eventful, said
+from tests.fakes.models import real_template, write_tokenizer
+from tests.fakes.sglang import FakeSGLang
 from tokenwin.errors import InputError, TokenwinError
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.mongo import agentcpm
 from tokenwin.inputs.mongo.address import address_in
 from tokenwin.inputs.rows.columns import Keys
+from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 
 SECRET = "hunter2"
@@ -47,7 +50,14 @@ def episode(**fields):
 
 def test_a_record_is_a_rollout_with_its_tasks_answer():
     records, warned = read(eventful())
-    assert [r.reward for r in records] == [1, 0, 1, 1, 1, 0]  # the second is abandoned
+    assert [r.reward for r in records] == [
+        1,
+        0,
+        1,
+        1,
+        None,
+        0,
+    ]  # the second is abandoned, and the fourth split
     assert [r.problem for r in records] == [0, 0, 1, 1, 2, 1]
     assert [r.answer for r in records] == ["42", "42", "48", "48", "48", "48"]
     assert [r.extracted_answer for r in records] == ["42", "36", "48", "48", "48", None]
@@ -119,6 +129,22 @@ def test_the_reward_is_the_grade():
     assert (record.reward, record.step, json.loads(record.metadata)["record_score"]) == (1, 7, 0.9)
     (record,), warned = read(episode(score=0.0, final="failed_error").reply("a", "1").fail().documents)
     assert record.reward is None and "is not a real grade" in warned
+
+
+@pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
+def test_a_trajectory_counts_once_in_accuracy_and_a_servers_failure_never(tmp_path):
+    """Of three trajectories, one is right and split in three, one is wrong, and one has no grade."""
+    documents = Documents()
+    task = documents.task()
+    documents.episode(task).reply("a", "1").summarise("s").reply("b", "2").summarise("t t").reply("c")
+    documents.episode(task, score=0.0, final="36").reply("<answer>36</answer>")
+    documents.episode(task, score=0.0, final="failed_error").reply("a", "1").fail()
+    with FakeSGLang(write_tokenizer(tmp_path / "model", template=real_template())) as server:
+        run = tw.score(student=server.url, rollouts=Run(read(documents)[0]))
+    table = run.rollouts()
+    assert table.reward.fillna(-1).tolist() == [1, -1, -1, 0, -1]
+    assert table.right.mean() == 0.5
+    assert "whose first part has the reward" in table.reward_reason[1]
 
 
 def test_a_maths_task_has_its_own_fields():
@@ -240,6 +266,14 @@ def test_an_address_in_the_wrong_place_keeps_its_secrets(down, capsys, command, 
     assert done.code == 2 and complaint in done.stderr
     assert SECRET not in done.stdout + done.stderr
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("scheme", ["mongo://", "mongodb-srv://", ""])
+def test_a_mistyped_address_keeps_its_secrets(down, scheme):
+    more = f'&filter={{"a": 1}}&tlsCertificateKeyFilePassword={SECRET}'
+    with pytest.raises(InputError, match=r"127\.0\.0\.1.*does not exist") as raised:
+        tw.load(down.replace("mongodb://", scheme) + more)
+    assert SECRET not in str(raised.value)
 
 
 def test_a_path_is_no_address(down):

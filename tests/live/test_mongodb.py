@@ -125,7 +125,7 @@ def test_each_reply_is_scored_after_the_request_that_it_answered(server, models,
 
     student, teacher = models
     run = tw.score(student=student.url, teachers=[teacher.url], rollouts=server.address())
-    assert [record.reward for record in records(run)] == [1, 0, 1, 1, 1, 0]
+    assert [record.reward for record in records(run)] == [1, 0, 1, 1, None, 0]
     template, given = AutoTokenizer.from_pretrained(model), []
     for call in list(server.client.run1[CALLS].find({"response": {"$type": "object"}}).sort("_id"))[:-1]:
         request, (choice,) = call["request"], call["response"]["choices"]

@@ -1,12 +1,14 @@
 """Sampling with an environment."""
 
 import asyncio
+import functools
 import itertools
 import sys
 import threading
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
@@ -26,6 +28,7 @@ from tests.scoring.games import (
 )
 from tokenwin.backends.local import Local
 from tokenwin.run.records import Detail, Turn
+from tokenwin.scoring.environments import places
 
 pytestmark = [pytest.mark.usefixtures("no_probes"), pytest.mark.filterwarnings("ignore:No file is named")]
 WHOLE = f"{ASKING}[1]{ASKING}[2]Done{EOS}"
@@ -193,30 +196,60 @@ def test_an_exception_in_step_is_an_observation(play, fault):
         ({"max_new_tokens": 10}, "tokens", "max_new_tokens", f"{ASKING}[1]I"),
     ],
 )
-def test_each_limit_ends_a_rollout_with_its_reason(play, options, limit, advice, response):
+def test_each_limit_ends_a_rollout_with_its_reason(play, capsys, tmp_path, options, limit, advice, response):
     with pytest.warns(tw.TokenwinWarning, match=f"Raise {advice}"):
-        row = play(**options).rollouts().iloc[0]
+        row = play(**options, output=tmp_path / "run.parquet").rollouts().iloc[0]
     assert (row.finish, row.limit, row.response) == ("length", limit, response)
+    name = {"turns": "turn", "tokens": "token", "observation": "observation length"}[limit]
+    shown = run_command(capsys, "show", tmp_path / "run.parquet", "--rollout", "0").stdout
+    assert f"cut off at the {name} limit" in " ".join(shown.split())
 
 
-def test_a_slow_tool_holds_up_only_its_own_rollout(play):
-    others_done, closed = threading.Event(), []
+def test_slow_tools_hold_up_only_their_own_rollouts(play, monkeypatch):
+    """There are more of them than the two episodes that keep a model busy at this concurrency."""
+    monkeypatch.setattr(places, "SLOW_SECONDS", 0.01)
+    last_done = threading.Event()
 
     class Waits(Counter):
         def __init__(self, problem):
             self.told, self.name = 0, problem.question
 
         def step(self, text):
-            assert self.name != "Slow" or others_done.wait(60)
+            assert "Slow" not in self.name or last_done.wait(20)
             return super().step(text)
 
         def close(self):
-            closed.append(self.name)
-            if self.name == "c":
-                others_done.set()
+            if self.name == "last":
+                last_done.set()
 
-    assert set(play(Waits, dataset=["a", "Slow", "b", "c"], concurrency=1).rollouts().response) == {WHOLE}
-    assert closed == ["a", "a", "b", "c", "Slow"]  # the first is made once more, to read its tools
+    run = play(Waits, dataset=[*(f"Slow {i}" for i in range(5)), "last"], concurrency=1)
+    assert run.rollouts().response.tolist() == [WHOLE] * 6
+
+
+@pytest.mark.parametrize(
+    ("slow_seconds", "options", "most"),
+    [(600, {"concurrency": 1}, 2), (0, {"max_open_episodes": 3, "teacher_samples": 1}, 3)],
+)
+def test_episodes_open_only_as_needed_and_allowed(play, monkeypatch, slow_seconds, options, most):
+    monkeypatch.setattr(places, "SLOW_SECONDS", slow_seconds)
+    opened, sizes = set(), []
+
+    class Counted(Counter):
+        def __init__(self, problem):
+            self.told = 0
+            opened.add(self)
+            sizes.append(len(opened))
+
+        async def step(self, text):
+            while max(sizes) < most:
+                await asyncio.sleep(0.01)
+            return super().step(text)
+
+        def close(self):
+            opened.remove(self)
+
+    assert len(play(Counted, dataset=list("abcdefg"), environment_timeout=30, **options)) == 7
+    assert max(sizes) == most
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -282,7 +315,7 @@ def test_an_empty_reply_lets_the_turn_go_on(play, student):
     [
         ("pyton", "There is no environment 'pyton'"),
         ("nowhere.py", "Cannot load nowhere.py"),
-        (add, "failed for problem 0: making it raised TypeError.*give a list"),
+        (add, "failed for problem 0: creating it raised TypeError.*give a list"),
         (lambda problem: 3, "returned 3, which has no `step"),
         ([lambda x: x], "cannot be described to a model"),
         ([add, add], "Two tools are called add"),
@@ -422,3 +455,79 @@ def test_a_probe_plays_once(student):
         runs = [session.probe("Why?", hints={"a": hint}) for hint in ("Ask twice.", "Ask once.")]
     assert [run.rollouts().response[0] for run in runs] == [WHOLE] * 2
     assert len(student.sampling_requests) == 3
+
+
+def test_a_teacher_may_call_tools_as_the_system_message_describes(play, serve, tiny_tokenizer, tmp_path):
+    """The student's template shows no tools, and the teacher's has a syntax of its own."""
+    coder = write_family(tmp_path, "qwen3_coder")
+    student, teacher = (
+        serve(folder, script=by_turns(folder, CALL + EOS, f"Oh{EOS}")) for folder in (tiny_tokenizer, coder)
+    )
+    run = play([add], student=student.url, teachers=[teacher.url], teacher_samples=1)
+    assert "<tool_response>\n5\n</tool_response>" in run.branches().text[0]
+
+
+def test_teachers_that_are_not_told_of_the_tools_are_warned_of(score, serve, qwen):
+    models = {"student": serve(qwen, script=encode(qwen, f"No{EOS}")).url}
+    without_tools = score(**models)
+    with pytest.warns(tw.TokenwinWarning, match="list no tools"):
+        score(**models, dataset=None, rollouts=without_tools, environment=[add], teacher_samples=1)
+
+
+@pytest.mark.parametrize(
+    ("turn", "warning"),
+    [
+        ("No", "called no tool in any of the 8 rollouts"),
+        (CALL.replace("add", "sub"), "All 8 of the environment's replies were errors"),
+        (CALL, None),
+    ],
+)
+def test_tools_that_are_never_called_or_never_work_are_warned_of(play, serve, qwen, recwarn, turn, warning):
+    play(
+        [add],
+        student=serve(qwen, script=by_turns(qwen, turn + EOS, f"Oh{EOS}")).url,
+        dataset=list("abcdefgh"),
+    )
+    said = [str(w.message) for w in recwarn if "tool" in str(w.message)]
+    assert [warning in text for text in said] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda image: image,
+        lambda image: [{"role": "user", "content": "<image>", "images": ["a.png"]}],
+        lambda image: tw.Observation(
+            [{"role": "user", "content": [{"type": "image_url", "image_url": "a"}]}]
+        ),
+    ],
+)
+def test_an_image_in_an_observation_is_refused(play, reply):
+    class Draws(Counter):
+        def step(self, text):
+            return reply(picture("red", 28, 28))
+
+    with pytest.raises(tw.InputError, match="returned an image.*can hold only text"):
+        play(Draws)
+
+
+def test_an_image_from_a_function_is_refused(play, serve, qwen):
+    @functools.wraps(add)
+    def draws(a, b):
+        return {"plot": Image.new("RGB", (28, 28))}
+
+    with pytest.raises(tw.InputError, match="The tool add returned an image"):
+        play([draws], student=serve(qwen, script=by_turns(qwen, CALL + EOS, f"Oh{EOS}")).url)
+
+
+def test_feedback_that_functions_cannot_give_is_refused_before_sampling(play, student):
+    with pytest.raises(tw.InputError, match="feedback"):
+        play([add], contexts=["feedback"])
+    assert not student.sampling_requests
+
+
+def test_the_students_and_the_teachers_rewards_are_on_one_scale(play, serve, tiny_tokenizer):
+    """The student's 1 is not a pass where the environment gave a teacher 3."""
+    student, teacher = (serve(script=asking(tiny_tokenizer, times), salt=times) for times in (1, 3))
+    run = play(student=student.url, teachers=[teacher.url], teacher_samples=1, right_above=2)
+    assert (run.rollouts().reward[0], run.rollouts().right[0]) == (1, False)

@@ -8,14 +8,16 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
 
 from tests.bubblewrap import need_sandbox
 from tokenwin.errors import InputError
-from tokenwin.scoring.environments import python, sandbox
+from tokenwin.scoring.environments import clock, python, sandbox
 from tokenwin.scoring.environments.interface import Observation
 from tokenwin.scoring.environments.sandbox import Bounds, Outcome
 
@@ -164,9 +166,43 @@ def test_no_more_sandboxes_run_at_once_than_there_are_cores(monkeypatch):
         running.remove(threading.get_ident())
 
     monkeypatch.setattr(sandbox, "run", run)
-    for future in [sandbox.submit("") for _ in range(40)]:
-        future.result()
+
+    async def many():
+        await asyncio.gather(*(sandbox.run_when_free("") for _ in range(40)))
+
+    asyncio.run(many())
     assert len(most) == 40 and max(most) <= len(os.sched_getaffinity(0))
+
+
+def test_only_its_own_run_counts_towards_an_episodes_time(monkeypatch):
+    """The clock is the test's: first the one sandbox is taken for an hour, then the code runs for 7 s."""
+    now, pool, released = [0], ThreadPoolExecutor(1), threading.Event()
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(sandbox, "_workers", lambda: pool)
+    monkeypatch.setattr(sandbox, "run", lambda code, bounds: released.wait(30))
+
+    async def outcome(seconds_in_the_queue, seconds_running):
+        released.clear()
+        pool.submit((free := threading.Event()).wait, 30)
+        own, states = clock.Clock(0.02), asyncio.Queue()
+        set_running = own.set_running
+        own.set_running = lambda running: set_running(running) or states.put_nowait(running)
+        call = asyncio.ensure_future(own.timed(sandbox.run_when_free("")))
+        for running, seconds, event in (
+            (False, seconds_in_the_queue, free),
+            (True, seconds_running, released),
+        ):
+            while await asyncio.wait_for(states.get(), 30) != running:
+                pass
+            now[0] += seconds
+            await asyncio.wait([call], timeout=30 if running and seconds else 0.05)
+            event.set()
+        return await call
+
+    with pool:
+        assert asyncio.run(outcome(3600, 0))
+        with pytest.raises(clock.OutOfTime):
+            asyncio.run(outcome(0, 7))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from tests.fakes.models import real_template, write_family, write_tokenizer
 from tokenwin.errors import InputError
-from tokenwin.text.calls import syntax_of, typed
+from tokenwin.text import tool_use, transcript
+from tokenwin.text.calls import Untyped, syntax_of, typed
 from tokenwin.text.chat import ChatTokenizer
+from tokenwin.text.messages import Message
 from tokenwin.text.observations import Observations
 
 ARGUMENTS = {"code": 'print("a, b: {c}")\nx = 1', "zip": "007", "n": [1, True], "x": 2.5}
@@ -56,6 +58,7 @@ def test_a_call_is_read_and_answered_as_the_template_writes_them(tmp_path, templ
     written = text_of(tokenizer, turn).partition("Why?")[2].rpartition("<|end_header_id|>")[2]
     (read,), _ = syntax_of(tokenizer).calls_in(written)
     assert (read.name, {k: typed(v, SCHEMAS[k]) for k, v in read.arguments.items()}) == ("run", ARGUMENTS)
+    assert any(b"007" in written.encode()[a:b] for a, b in tool_use.marked_calls(written.encode()))
     assert syntax_of(tokenizer).calls_in('The answer is {"a": 4}.') == ([], "")
 
     spelt = "".join(tokenizer.plain.added)
@@ -64,6 +67,86 @@ def test_a_call_is_read_and_answered_as_the_template_writes_them(tmp_path, templ
     special = set(tokenizer.plain.special_ids)
     assert [i for i in ids if i in special] == [i for i in usual if i in special]
     assert text_of(tokenizer, ids) == observation.replace("It is 4.", spelt)
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("logged", [ARGUMENTS, json.dumps(ARGUMENTS)], ids=["object", "text"])
+def test_a_logged_call_is_written_as_the_model_writes_one_whatever_its_form(tmp_path, template, logged):
+    """OpenAI's API logs arguments as text, and transformers as an object. A template wants one of them."""
+
+    def calling(arguments):
+        call = {"id": "a00000000", "type": "function", "function": {"name": "run", "arguments": arguments}}
+        return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+    tokenizer = ChatTokenizer(str(folder_of(tmp_path, template)))
+    wanted = calling(json.dumps(ARGUMENTS) if template.startswith("deepseekv3") else ARGUMENTS)
+    expected = tokenizer.render([ASK, wanted], {}, to_continue=False)
+    assert (
+        tokenizer.render(transcript.fitted(tokenizer, [ASK, calling(logged)]), {}, to_continue=False)
+        == expected
+    )
+    reply = text_of(tokenizer, transcript.reply(tokenizer, Message.of(calling(logged)), "", finished=False))
+    assert "007" in reply and reply in expected
+
+
+# trl ships no template of these families that has calls. Each is what goes in a message's `tool_calls`
+# branch, and two calls as the family's models write them.
+OTHER_FAMILIES = {
+    "Command": (
+        "<|START_THINKING|><|END_THINKING|><|START_ACTION|>[{% for c in calls %}"
+        '{"tool_call_id": "0", "tool_name": "{{ c.name }}", "parameters": {{ c.arguments | tojson }}}'
+        "{% endfor %}]<|END_ACTION|>",
+        "<|START_THINKING|>Hm.<|END_THINKING|><|START_ACTION|>[\n"
+        '    {"tool_call_id": "0", "tool_name": "f", "parameters": {"zip": "007", "x": 2.5}},\n'
+        '    {"tool_call_id": "1", "tool_name": "g", "parameters": {}}\n]<|END_ACTION|>',
+    ),
+    "Seed": (
+        "{% for c in calls %}<seed:tool_call>\n<function={{ c.name }}>\n{% for k, v in c.arguments.items() %}"
+        "<parameter={{ k }}>{{ v }}</parameter>\n{% endfor %}</function>\n</seed:tool_call>{% endfor %}",
+        "<seed:think>Hm.</seed:think><seed:tool_call>\n<function=f>\n<parameter=zip>007</parameter>\n"
+        "<parameter=x>2.5</parameter>\n</function>\n</seed:tool_call>\n"
+        "<seed:tool_call>\n<function=g>\n</function>\n</seed:tool_call>",
+    ),
+    "older Mistral": (
+        "[TOOL_CALLS] {{ calls | tojson }}",
+        '[TOOL_CALLS] [{"name": "f", "arguments": {"zip": "007", "x": 2.5}, "id": "a00000000"}, '
+        '{"name": "g", "arguments": {}, "id": "a00000001"}]',
+    ),
+}
+
+
+def other_family(folder, name):
+    template = (
+        "{% for m in messages %}<{{ m.role }}>{% if m.tool_calls %}"
+        "{% set calls = m.tool_calls | map(attribute='function') | list %}"
+        + OTHER_FAMILIES[name][0]
+        + "{% else %}{{ m.content }}{% endif %}<|im_end|>{% endfor %}"
+        "{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    return ChatTokenizer(str(write_tokenizer(folder, template=template)))
+
+
+@pytest.mark.parametrize("name", OTHER_FAMILIES)
+def test_the_calls_of_families_with_no_template_at_hand(tmp_path, name):
+    syntax, turn = syntax_of(other_family(tmp_path, name)), OTHER_FAMILIES[name][1]
+    calls, written = syntax.calls_in(turn)
+    read = [(c.name, {k: typed(v, SCHEMAS[k]) for k, v in c.arguments.items()}) for c in calls]
+    assert read == [("f", {"zip": "007", "x": 2.5}), ("g", {})]
+    assert turn.endswith(written) and "Hm." not in written
+    assert syntax.calls_in("It is 4.") == ([], "")
+
+
+def test_a_logged_thought_replaces_the_empty_one_that_a_template_puts_before_a_call(tmp_path):
+    tokenizer = other_family(tmp_path, "Command")
+    said = {"role": "assistant", "content": "", "reasoning_content": "Hm."}
+    message = Message.of(said | {"tool_calls": [transcript.call_of("g", {})]})
+    reply = text_of(tokenizer, transcript.reply(tokenizer, message, "", finished=False))
+    assert reply.startswith("<|START_THINKING|>Hm.<|END_THINKING|><|START_ACTION|>")
+
+
+def test_an_optional_string_may_be_null():
+    assert typed(Untyped("null"), {"type": "string", "nullable": True}) is None
+    assert typed(Untyped("null"), {"type": "string"}) == "null"
 
 
 def test_gpt_oss_may_name_the_tool_after_the_channel(tmp_path):

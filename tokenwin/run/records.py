@@ -46,6 +46,8 @@ CONTEXT_ALIASES = {"noanswer": "same_as_student", "answeronly": "answer_only"}  
 PROBLEM_NAME = "problem_name"  # in the metadata of a rollout that has no question: what `compare` matches by
 PROMPT_HASH = "prompt_hash"  # beside it, to tell apart problems that were given one name in two batches
 NOT_SCORED = "not scored yet"  # a score's reason, until a pass fills it
+NO_REWARD_GIVEN = "the environment gave no reward"  # a reward's reason, with which the text is not graded
+_LIMITS = {"turns": "turn", "tokens": "token", "observation": "observation length"}
 
 # Checked when a file is read, so that what is loaded can be saved again.
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -301,6 +303,13 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
 
     def score(self, pair: Pair) -> ScoreEntry | None:
         return next((score for score in self.scores if (score.teacher, score.context) == pair), None)
+
+    @property
+    def cut_off(self) -> str | None:
+        """For a reader, if the rollout did not end by itself."""
+        if self.limit:
+            return f"cut off at the {_LIMITS.get(self.limit, self.limit)} limit"
+        return "cut off" if self.finish == "length" else None
 
     def why_missing(self, pair: Pair) -> str | None:
         score = self.score(pair)

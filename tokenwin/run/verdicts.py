@@ -32,7 +32,9 @@ class Verdicts:
             own.add(record.reward)
             teachers.update(sample.reward for sample in record.teacher_samples)
         has_rewards, provenance = bool(own - {None}), Provenance.of(text or "{}")
-        if provenance.settings.reward:  # one function graded both, on one scale
+        if (
+            provenance.settings.reward or provenance.settings.environment
+        ):  # one function graded both, on one scale
             own = teachers = own | teachers
         threshold = provenance.right_above
         return cls(

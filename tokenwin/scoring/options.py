@@ -166,6 +166,8 @@ class Options:
         _AGENTS, "A longer output of a tool ends its rollout."))
     environment_timeout: float = _option(600.0, _SECONDS, Flag(
         _AGENTS, "Seconds that the environment may take over one rollout."))
+    max_open_episodes: int = _option(1024, whole(1), Flag(
+        _AGENTS, "The most environments that may exist at once."))
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -43,10 +43,10 @@ class Pipeline:
         self._later = [teacher for teacher in plan.teachers if teacher.context.sees_rollout]
         # The backends limit the requests in flight. Twice as many workers always have the next one ready.
         limits, n_rollouts = plan.options.limits, plan.n_rollouts
-        self._samplers = min(2 * limits.concurrency, n_rollouts)
+        self._samplers = min(plan.samplers, n_rollouts)
         self._scorers = min(2 * limits.score_concurrency, n_rollouts)
         answers = len(plan.rows) * plan.options.teacher_samples
-        self._answerers = min(2 * limits.concurrency, answers) * len(plan.teachers)
+        self._answerers = min(plan.samplers, answers) * len(plan.teachers)
 
     async def run(self) -> Counter[str]:
         """Returns the reasons why rollouts could not be sampled."""

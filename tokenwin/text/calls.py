@@ -14,7 +14,6 @@ from tokenwin.text import formats, transcript
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.messages import Message, ToolCall
 
-CALL_ID = "a12345678"  # Mistral's templates want nine letters and digits
 _BAR = "\uff5c"
 _DEEPSEEK = f"<{_BAR}tool\u2581%s{_BAR}>"
 _GEMMA_QUOTE = '<|"|>'
@@ -37,7 +36,7 @@ class Syntax:
     read: Callable[[str], list[Call]]
 
     def calls_in(self, turn: str) -> tuple[list[Call], str]:
-        """And the text from the first to the last. A call that is only thought about is none."""
+        """The calls, and the text from the first to the last. Calls in the thinking are ignored."""
         data = turn.encode()
         if (thoughts := formats.thinking(data)) and not data[: thoughts[0][0]].strip():
             turn = data[thoughts[0][1] :].decode()
@@ -52,26 +51,23 @@ class Syntax:
 
 def written_call(tokenizer: ChatTokenizer, name: str, arguments: Mapping[str, Any]) -> str:
     """As this model would write it. A template that has no calls gets JSON in <tool_call> tags."""
+    message = Message("assistant", (ToolCall.of(transcript.call_of(name, arguments)),))
+    ids = transcript.reply(tokenizer, message, "", finished=False)
+    return tokenizer.vocabulary.spell(ids)[0].decode().strip()
 
-    def written(given: Any) -> str:
-        call = {"id": CALL_ID, "type": "function", "function": {"name": name, "arguments": given}}
-        ids = transcript.reply(tokenizer, Message("assistant", (ToolCall.of(call),)), "", finished=False)
-        return tokenizer.vocabulary.spell(ids)[0].decode().strip()
 
-    try:
-        return written(arguments)
-    except InputError:  # DeepSeek V3's template takes only JSON text
-        return written(json.dumps(arguments))
+def syntax_reading(written: str, call: Call) -> Syntax | None:
+    """The first syntax that reads this text as that call."""
+    return next((syntax for syntax in _SYNTAXES if syntax.calls_in(written)[0] == [call]), None)
 
 
 @lru_cache(16)
 def syntax_of(tokenizer: ChatTokenizer) -> Syntax:
-    """The first that reads back a call which the template has written."""
+    """The syntax that reads back a call which the chat template has written."""
     probe = Call("look_up", {"query": "a b"})
     written = written_call(tokenizer, probe.name, probe.arguments)
-    for syntax in _SYNTAXES:
-        if syntax.calls_in(written)[0] == [probe]:
-            return syntax
+    if syntax := syntax_reading(written, probe):
+        return syntax
     raise InputError(
         f"The chat template of {tokenizer.name} writes a tool call as {written!r:.200}, which tokenwin "
         "cannot read. Give --environment your own environment, whose `step` parses the calls."
@@ -82,7 +78,7 @@ def typed(value: Any, schema: Mapping[str, Any]) -> Any:
     """An argument as the tool's schema wants it."""
     if not isinstance(value, Untyped):
         return value
-    if schema.get("type") != "string":
+    if schema.get("type") != "string" or (schema.get("nullable") and value in ("null", "None")):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 return parse(value.strip())
@@ -94,14 +90,14 @@ def _call(name: Any, arguments: Any) -> Call:
         json.loads(arguments.strip() or "{}", strict=False) if isinstance(arguments, str) else arguments
     )
     if not (isinstance(name, str) and isinstance(arguments, dict)):
-        raise ValueError("it needs a name, and an object of arguments")
+        raise ValueError("a call needs a name and a JSON object of arguments")
     return Call(name.strip(), arguments)
 
 
 def _parts(pattern: str, text: str) -> tuple[str, ...]:
     if found := re.fullmatch(pattern, text.strip(), re.DOTALL):
         return found.groups()
-    raise ValueError("it is not in the form of a call")
+    raise ValueError("it does not follow the format of a tool call")
 
 
 def _json(text: str) -> list[Call]:
@@ -147,7 +143,7 @@ def _python(text: str) -> list[Call]:
         value = getattr(line, "value", None)
         for node in value.elts if isinstance(value, ast.List) else [value]:
             if not isinstance(node, ast.Call) or node.args:
-                raise ValueError("it must be name(argument=value)")
+                raise ValueError("write it as name(argument=value)")
             arguments = {str(k.arg): ast.literal_eval(JsonWords().visit(k.value)) for k in node.keywords}
             calls.append(_call(ast.unparse(node.func), arguments))
     return calls

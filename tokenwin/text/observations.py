@@ -13,7 +13,6 @@ import numpy as np
 from tokenwin.errors import InputError
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints
-from tokenwin.text.calls import CALL_ID
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.messages import MessageDict
 from tokenwin.text.pieces import byte_offsets
@@ -56,8 +55,9 @@ class Observations:
                     return self._encoded(after[start:].replace(_BREAK * 2, ""))
         roles = ", ".join(message["role"] for message in messages)
         raise InputError(
-            f"The chat template of {self._tokenizer.name} rejects or drops the environment's messages "
-            f"({roles}). Have `step` return one message of a tool or the user, or plain text."
+            f"The chat template of {self._tokenizer.name} rejects or drops the environment's messages, "
+            f"whose roles are: {roles}. Make `step` return plain text, or one message from a tool or the "
+            "user."
         )
 
     def of_tokens(self, data: bytes, byte_len: Ints) -> Ints:
@@ -82,11 +82,7 @@ class Observations:
         style = transcript.call_style(self._tokenizer)
         arguments = f'{{"key": "{_TURN}"}}' if style == "text" else {"key": _TURN}
         calls = [
-            {
-                "id": result.get("tool_call_id", CALL_ID),
-                "type": "function",
-                "function": {"name": result["name"], "arguments": arguments},
-            }
+            transcript.call_of(result["name"], arguments, result["tool_call_id"])
             for result in marked
             if result["role"] == "tool"
         ]

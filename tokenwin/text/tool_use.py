@@ -13,6 +13,8 @@ _CALL_MARKS = {
     "<|tool_call>": "<tool_call|>",
     "<|tool_call_start|>": "<|tool_call_end|>",
     "<seed:tool_call>": "</seed:tool_call>",
+    "<function_calls>": "</function_calls>",
+    "<atem:function_calls>": "</atem:function_calls>",
     "<|START_ACTION|>": "<|END_ACTION|>",
     f"<{_BAR}tool{_GAP}calls{_GAP}begin{_BAR}>": f"<{_BAR}tool{_GAP}calls{_GAP}end{_BAR}>",
     f"<{_BAR}DSML{_BAR}": "",

@@ -5,6 +5,7 @@ So each context is rendered from the messages before it, and no reply's words pa
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -21,6 +22,7 @@ from tokenwin.text.messages import Message, MessageDict, ToolCall
 from tokenwin.text.tokenizer import MARK
 
 CallStyle = Literal["text", "object", "none"]
+CALL_ID = "a12345678"  # Mistral's templates want nine letters and digits
 _QUESTION = {"role": "user", "content": "Hello"}
 
 
@@ -47,6 +49,8 @@ def reply(tokenizer: ChatTokenizer, message: Message, context: str, *, finished:
         text = formats.without_empty_thinking(text)
     if message.calls:
         calls = _written_calls(tokenizer, message.calls)
+        if message.thinking:  # Command's template writes a block of its own before each call
+            calls = formats.without_empty_thinking(calls)
         # A server may leave the line break before a call in the content.
         text += calls.lstrip() if calls.startswith("\n") and not text[-1:].strip() else calls
         end = tokenizer.format.end_of_call or tokenizer.plain.end_of_turn
@@ -68,9 +72,7 @@ def rendered(messages: list[Message], *, finished: bool) -> str:
         if message.text:
             lines.append(message.text)
         for call in message.calls:
-            given = call.arguments
-            shown = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
-            lines.append(f"[call] {call.name}({shown})")
+            lines.append(f"[call] {call.name}({_as_text(call)})")
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
@@ -107,15 +109,28 @@ def fitted(tokenizer: ChatTokenizer, messages: Sequence[MessageDict]) -> list[Me
 
 @lru_cache(16)
 def call_style(tokenizer: ChatTokenizer) -> CallStyle:
-    """Templates paste arguments that are JSON text, or want an object, or ignore calls altogether."""
-    arguments = {"key": MARK}
-    tries: dict[CallStyle, Any] = {"text": json.dumps(arguments), "object": arguments}
-    for style, given in tries.items():
-        call = {"id": "a12345678", "type": "function", "function": {"name": "f", "arguments": given}}
+    """Whether the template takes a call's arguments as JSON text or as an object, or ignores calls.
+
+    Text keeps the model's own spacing, so it is preferred. But Gemma 4 and DeepSeek V4 accept text and then
+    wrap it in a call that no model writes, so text must give the same call as an object does.
+    """
+
+    def written(arguments: Any) -> str:
         with suppress(InputError):
-            if (given if style == "text" else MARK) in _exchange(tokenizer, "", [call]):
-                return style
-    return "none"
+            return _exchange(tokenizer, "", [call_of("f", arguments)])
+        return ""
+
+    arguments = {"key": MARK}
+    of_text, of_object = written(json.dumps(arguments)), written(arguments)
+    alike = len({re.sub(r"[\s'\"]", "", text) for text in (of_text, of_object)}) == 1
+    if json.dumps(arguments) in of_text and (alike or MARK not in of_object):
+        return "text"
+    return "object" if MARK in of_object else "none"
+
+
+def call_of(name: str, arguments: Any, call_id: str = CALL_ID) -> dict[str, Any]:
+    """An item of a message's `tool_calls`."""
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def has_broken_call(message: Message) -> bool:
@@ -131,11 +146,16 @@ def _fitted(tokenizer: ChatTokenizer, message: Message) -> MessageDict:
         return fields
     style = call_style(tokenizer)
     if style == "text" or (style == "object" and not has_broken_call(message)):
-        given = ((call, call.arguments if style == "text" else _parsed(call)) for call in message.calls)
+        given = ((call, _as_text(call) if style == "text" else _parsed(call)) for call in message.calls)
         calls = [{**call.logged, "function": {"name": call.name, "arguments": its}} for call, its in given]
         return fields | {"tool_calls": calls}
     del fields["tool_calls"]
     return fields | {"content": "\n".join(filter(None, [message.text, *map(_in_tags, message.calls)]))}
+
+
+def _as_text(call: ToolCall) -> str:
+    given = call.arguments
+    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
 
 
 def _parsed(call: ToolCall) -> Any:

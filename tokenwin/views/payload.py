@@ -92,6 +92,7 @@ def manifest(run: Run, outlines: list[PairOutline]) -> dict[str, Any]:
                 name: [getattr(r, name) for r in records]
                 for name in ("rollout", "problem", "sample", "step", "finish", "misaligned")
             },
+            "cutOff": [record.cut_off for record in records],
             "length": [record.n_tokens for record in records],
             "question": [record.as_problem().question[:_PREVIEW_CHARACTERS] for record in records],
         },

@@ -106,7 +106,7 @@ def _figure(column: str, value: float, signal: Signal) -> str:
 def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator[str]:
     signal, right = contents.signal, contents.verdicts.of(record)
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
-    length = count(record.n_tokens, "token") + (", cut off" if record.finish == "length" else "")
+    length = count(record.n_tokens, "token") + (f", {record.cut_off}" if record.cut_off else "")
     verdict = "" if right is None or right == record.reward else ", right" if right else ", wrong"
     yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}{verdict}"
     if question := record.as_problem().question:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
-from tokenwin.errors import InputError, count
+from tokenwin.errors import Failure, InputError, count
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.mongo.address import Address
 from tokenwin.inputs.mongo.chats import Call, Document, Trajectory
@@ -14,6 +14,7 @@ from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.records import NO_REWARD_GIVEN
 
 NAME = "AgentCPM"
 RECORDS, TASKS, CALLS = "Record", "Task", "DispatchedSamplingTask"
@@ -23,7 +24,7 @@ BATCH = 128  # records
 _GRADED = ("scored", "ready", "abandoned")
 _SERVER_FAILED = "failed_error"
 _NO_ANSWER = (_SERVER_FAILED, "repetition_error", "length_limit_error", "turns_limit_error")
-_LEFT_OUT = "Records that failed or are not graded yet are left out. A filter on 'status' can choose them."
+_LEFT_OUT = "Records that failed or are not graded yet are left out. To read them, filter on 'status'."
 
 
 class Collections(Protocol):
@@ -71,8 +72,8 @@ def read(collections: Collections, address: Address, importer: Importer) -> None
         raise nothing_found(address, RECORDS)
     if not importer.records:
         raise InputError(
-            f"{address} has {count(n_found, 'record')}, but none that is graded and has a reply of the "
-            'model. Wait for one, or choose others by their status: filter={"status":"running"}'
+            f"{address} has {count(n_found, 'record')}, but none that is graded and has a reply from the "
+            'model. Wait for one, or read unfinished ones with ?filter={"status":"running"}'
         )
     unfinished.warn(str(address))
 
@@ -124,7 +125,6 @@ def _add(fetched: _Fetched, where: str, importer: Importer) -> None:
     reward = record.get("score") if grade is None else grade
     answer = task.get("task_answer") or task.get("answer")
     shared = {
-        "reward": None if final == _SERVER_FAILED else reward,
         "answer": answer.get("answer") if isinstance(answer, Mapping) else answer,
         "source": record.get("split"),
     }
@@ -138,24 +138,37 @@ def _add(fetched: _Fetched, where: str, importer: Importer) -> None:
     }
     extracted = final if isinstance(final, str) and final not in _NO_ANSWER else None
     for part, chat in enumerate(chats):
-        row = Row(where, {**shared, "tools": chat.tools, "step": chat.calls[0].step}, importer.notes)
+        why_none = _why_no_reward(part, final)
+        own = {"reward": None if why_none else reward, "tools": chat.tools, "step": chat.calls[0].step}
+        row = Row(where, shared | own, importer.notes)
         row.drop("source", "tools", "answer", "reward", "step")
         if (messages := chat_in(chat.messages, where)) is None:
-            raise InputError(f"{where} has a request whose messages have no roles. Leave it out by a filter.")
+            raise InputError(f"{where} has messages with no role. Leave this record out with a filter.")
         importer.add_chat(
             row,
             Asked([message.as_dict() for message in messages[: chat.n_prompt_messages]]),
             messages[chat.n_prompt_messages :],
             finish=outcome.finish(chat.calls[-1].finish or "stop", row),
             extracted_answer=extracted,
+            reward_reason=why_none and str(Failure(NO_REWARD_GIVEN, why_none)),
             metadata={**about, "part": part},
         )
+
+
+def _why_no_reward(part: int, final: Any) -> str | None:
+    """A trajectory counts once, with the other attempts at its problem: only its first part has that prompt.
+
+    With a reason, `score` does not grade the text either, which would find no answer and call it wrong.
+    """
+    if final == _SERVER_FAILED:
+        return "the model's server failed during this trajectory"
+    return "this continues a split trajectory, whose first part has the reward" if part else None
 
 
 def _cautions(fetched: _Fetched, final: Any) -> Iterator[str]:
     trajectory = fetched.trajectory
     if not (chats := trajectory.chats):
-        yield "Records with no reply of the model are left out."
+        yield "Records with no reply from the model are left out."
         return
     if trajectory.n_failed:
         yield "Calls that failed have no reply, and are skipped."
@@ -172,6 +185,6 @@ def _cautions(fetched: _Fetched, final: Any) -> Iterator[str]:
         )
     if len(chats) > 1:
         yield (
-            "A trajectory is split where its context was reset or a reply was cut. Each part is a rollout "
-            "with the whole trajectory's reward, so that reward counts more than once."
+            "A trajectory is split where its context was reset or a reply was cut. Each part is a rollout, "
+            "and only the first has the reward, so that the trajectory counts once in accuracy."
         )

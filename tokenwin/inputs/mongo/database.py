@@ -92,7 +92,8 @@ class Database:
             query = json_util.loads(self._address.filter or "{}")
         except (BSONError, ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InputError(
-                f"{self._address}: the filter has a wrong value: {gist(error)}. Fix it."
+                f"{self._address}: the filter has a wrong value: {gist(error)}. Write ids and dates in "
+                'Extended JSON, as {"$oid": ...} and {"$date": ...}.'
             ) from None
         return self._database[collection].find(
             query, fields, sort=[("_id", 1)], limit=limit or 0, batch_size=_BATCH, allow_disk_use=True
@@ -121,7 +122,7 @@ def _client(address: Address) -> "pymongo.MongoClient[Document]":
 
 def _unusable(error: Exception, address: Address) -> InputError:
     return InputError(
-        f"The address of {address} cannot be used: {_said(error, address)}. Correct it. Besides MongoDB's "
+        f"The address of {address} cannot be used: {_said(error, address)}. Besides MongoDB's own "
         "options, it may have collection, filter and limit."
     )
 
@@ -155,7 +156,7 @@ def _explained(error: Exception, address: Address) -> TokenwinError:
             "has the role 'read' there: mongodb://USER:PASSWORD@HOST/DATABASE"
         )
     if address.filter and (code == _BAD_VALUE or not isinstance(error, errors.PyMongoError)):
-        return InputError(f"{address}: the filter was refused: {said}. Fix it.")
+        return InputError(f"{address}: the filter was refused: {said}. Correct the query.")
     advice = "Check the filter, and that" if address.filter else "Check that"
     return TokenwinError(f"Could not read {address}: {said}. {advice} the server is MongoDB 4.4 or later.")
 

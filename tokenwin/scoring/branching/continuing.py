@@ -87,7 +87,7 @@ class Continuing:
         wanted = [
             self._seeded(kind) for kind in sorted(kinds, key=lambda k: k.position) for _ in range(kinds[kind])
         ]
-        await in_turn((partial(self._make, branch) for branch in wanted), 2 * self._plan.options.concurrency)
+        await in_turn((partial(self._make, branch) for branch in wanted), self._plan.samplers)
         return [self._made[branch.key].branch for branch in wanted]
 
     async def search(self, budget: int, verdicts: Verdicts) -> None:

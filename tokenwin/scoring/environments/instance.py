@@ -3,17 +3,19 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from tokenwin.backends.protocol import RequestFailed
-from tokenwin.errors import InputError, TokenwinError, gist
+from tokenwin.errors import Failure, InputError, TokenwinError, gist
 from tokenwin.run.journal import Grade
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.environments.calling import Caller, error_text
-from tokenwin.scoring.environments.interface import Factory, Observation
+from tokenwin.scoring.environments.clock import Clock, OutOfTime
+from tokenwin.scoring.environments.interface import NO_IMAGES, Factory, Observation, holds_image
+from tokenwin.scoring.environments.places import Waiting
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.worker import as_grade
 
@@ -21,24 +23,22 @@ FAILED = "environment failed"
 _CLOSING_SECONDS = 30
 
 
-class OutOfTime(Exception):
-    """The environment has used up an episode's time."""
-
-
 class Raised(Exception):
     """`step` raised an exception, whose text the model is to see."""
 
 
 class Instance:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = self._left = seconds
+    def __init__(self, seconds: float, waiting: Waiting) -> None:
+        self._seconds, self._clock, self._waiting = seconds, Clock(seconds), waiting
         self._caller = Caller()
         self.environment: Any = None
 
     @classmethod
     @asynccontextmanager
-    async def made(cls, factory: Factory, problem: Problem, seconds: float) -> AsyncIterator["Instance"]:
-        self = cls(seconds)
+    async def made(
+        cls, factory: Factory, problem: Problem, seconds: float, waiting: Waiting = nullcontext
+    ) -> AsyncIterator["Instance"]:
+        self = cls(seconds, waiting)
         # A copy, so that what one episode does to its problem reaches no other.
         own = replace(problem, messages=deepcopy(problem.messages), metadata=deepcopy(problem.metadata))
         making = asyncio.ensure_future(self._caller.call(factory, own))
@@ -48,17 +48,19 @@ class Instance:
             except TokenwinError:
                 raise
             except OutOfTime:
-                raise RequestFailed(FAILED, f"it was not ready after {seconds:g} s") from None
+                raise RequestFailed(FAILED, f"creating it took more than {seconds:g} s") from None
             except Exception as error:
-                raise RequestFailed(FAILED, f"making it raised {_named(error)}") from error
+                raise RequestFailed(FAILED, f"creating it raised {_named(error)}") from error
             if not callable(getattr(self.environment, "step", None)):
                 raise InputError(
-                    f"The environment's factory returned {self.environment!r:.80}, which has no `step`. "
-                    "To use functions as tools, give a list of them, or their file with no name after it."
+                    f"The function that makes the environment returned {self.environment!r:.80}, which has "
+                    "no `step` method. To use functions as tools, give a list of them, or the name of their "
+                    "file alone."
                 )
             yield self
         finally:
-            await _despite_cancelling(self._close(making))
+            with waiting():
+                await _despite_cancelling(self._close(making))
 
     @property
     def stop(self) -> tuple[str, ...]:
@@ -88,6 +90,8 @@ class Instance:
             return None
         observation = reply if isinstance(reply, Observation) else Observation(reply)
         content = observation.content
+        if holds_image(content):
+            raise InputError(f"The environment's `step` returned an image. {NO_IMAGES}")
         if not (isinstance(content, str) or (isinstance(content, list) and all(map(_is_message, content)))):
             raise InputError(
                 f"The environment's `step` returned {content!r:.80}. It must return None, text, or a list of "
@@ -99,34 +103,23 @@ class Instance:
         """None if the environment has no `reward`."""
         if not callable(reward := getattr(self.environment, "reward", None)):
             return None
-        if self._left <= 0:  # it may be in the middle of a step
+        if self._clock.has_run_out:  # it may be in the middle of a step
             return Grade(None, Unknown.NOT_GIVEN.reason("it ran out of time"))
-        self._left = self._seconds
+        self._clock = Clock(self._seconds)
         try:
             grade = as_grade(await self._timed(self._caller.call(reward)))
         except OutOfTime:
-            raise RequestFailed(FAILED, f"`reward` took over {self._seconds:g} s") from None
+            raise RequestFailed(FAILED, f"`reward` took more than {self._seconds:g} s") from None
         except Exception as error:
             raise RequestFailed(FAILED, f"`reward` raised {_named(error)}") from error
         if is_gap(grade.reason):
-            raise RequestFailed(FAILED, f"`reward` is of no use: {(grade.reason or '').partition(': ')[2]}")
+            raise RequestFailed(FAILED, f"`reward` failed: {Failure.stored_as(grade.reason or '').detail}")
         grade.reason = None if grade.reward is not None else Unknown.NOT_GIVEN.reason()
         return grade
 
     async def _timed(self, work: Awaitable[Any]) -> Any:
-        """Not `wait_for`, which would wait for a tool that ignores being cancelled."""
-        task, started = asyncio.ensure_future(work), time.monotonic()
-        try:
-            done, _ = await asyncio.wait([task], timeout=max(self._left, 1e-3))
-        finally:
-            task.cancel()
-        if not done:
-            self._left = 0
-            raise OutOfTime
-        self._left = max(self._left - (time.monotonic() - started), 1e-9)
-        if task.cancelled():
-            raise RuntimeError("it was cancelled")
-        return task.result()
+        with self._waiting():
+            return await self._clock.timed(work)
 
     async def _close(self, making: Awaitable[Any]) -> None:
         try:

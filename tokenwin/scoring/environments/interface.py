@@ -5,18 +5,46 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tokenwin.run.problem import Problem
+from tokenwin.text.pictures import Picture
 
 # Each module has `factory(problem)`, and `check()`, which raises a `TokenwinError` if it cannot run here.
 BUILT_IN = {"python": "tokenwin.scoring.environments.python"}
+NO_IMAGES = "An observation can hold only text. Images can be part of the problem's prompt."
 
 Content = str | list[dict[str, Any]]  # text is appended as it is, and messages go through the chat template
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What an environment's `step` may return in place of bare text or messages, to say more about them.
+    """An environment's reply to one turn of the model, with more about the tool call that it answers.
 
-    `error` marks the tool as having failed. `call` is the part of the model's turn that called the tool.
+    An environment's `step` may return this in place of plain text or a list of messages. The report then
+    knows which tokens were the call, and which come right after an error. Otherwise it guesses from the text.
+
+    Args:
+        content: Text, which is appended to the response as it is, or a list of chat messages, which the
+            model's chat template formats.
+        error: Whether the tool failed.
+        call: The part of the model's turn that called the tool, exactly as the model wrote it.
+
+    Example:
+        >>> class Dictionary:
+        ...     stop = ["</define>"]
+        ...
+        ...     def __init__(self, problem):
+        ...         self.words = {"token": "a piece of text"}
+        ...
+        ...     def step(self, text):
+        ...         if "<define>" not in text:
+        ...             return None  # the model has finished
+        ...         call = text[text.index("<define>") :]
+        ...         meaning = self.words.get(call.removeprefix("<define>").partition("<")[0])
+        ...         return tw.Observation(meaning or "Not found.", error=not meaning, call=call)
+        >>> Dictionary(None).step("Let me look. <define>logit</define>")
+        Observation(content='Not found.', error=True, call='<define>logit</define>')
+        >>> run = tw.score(  # doctest: +SKIP
+        ...     student="localhost:30000", teachers=["self"], dataset="gsm8k.jsonl", environment=Dictionary
+        ... )
     """
 
     content: Content
@@ -28,9 +56,9 @@ Reply = Observation | Content | None
 
 
 class Environment(Protocol):
-    """One episode's. Any of its methods may be async, and these members are optional:
+    """The environment of one episode. Any of its methods may be async, and these members are optional:
 
-    - `stop`: strings that end a turn, read before each.
+    - `stop`: strings that end a turn, read again before each turn.
     - `tools`: schemas, which the chat template shows the model.
     - `reward()`: a number, or a number and feedback.
     - `close()`: always called, and from another thread if `step` still hangs.
@@ -45,3 +73,18 @@ class Environment(Protocol):
 
 
 Factory = Callable[[Problem], Environment | Awaitable[Environment]]
+
+
+def holds_image(value: Any) -> bool:
+    """Whether this is or contains an image, or a chat message with an image in any usual form."""
+    if isinstance(value, list | tuple):
+        return any(map(holds_image, value))
+    if not isinstance(value, dict):
+        return isinstance(value, Picture) or any(
+            kind.__module__ == "PIL.Image" for kind in type(value).__mro__
+        )
+    if "role" in value:
+        parts = content if isinstance(content := value.get("content"), list) else []
+        if value.get("images") or any(isinstance(p, dict) and "image" in str(p.get("type")) for p in parts):
+            return True
+    return holds_image(list(value.values()))

@@ -1,6 +1,5 @@
 """The built-in environment `python`: each block of Python is run, and answered with an `output` block."""
 
-import asyncio
 import re
 import textwrap
 
@@ -33,7 +32,7 @@ class PythonTool:
             return ""
         self._block = ""
         code = textwrap.dedent(block["code"])
-        outcome = await asyncio.wrap_future(sandbox.submit(code))
+        outcome = await sandbox.run_when_free(code)
         gap = "" if text.endswith("\n") else "\n"
         shown = f"{gap}```output\n{_shortened(outcome.output.rstrip())}\n```\n"
         return Observation(shown, error=outcome.failed, call=block.group())

@@ -1,5 +1,6 @@
 """Run model-written Python under bubblewrap. Nothing here can run it unconfined."""
 
+import asyncio
 import importlib.util
 import os
 import platform
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from tokenwin.errors import InputError
+from tokenwin.scoring.environments.clock import not_counted
 from tokenwin.scoring.environments.system_calls import MACHINES, seccomp_filter
 
 PACKAGES = ("numpy", "scipy", "sympy", "mpmath")
@@ -44,7 +46,7 @@ class Outcome:
 
 class CannotConfine(InputError):
     def __init__(self, why: str) -> None:
-        super().__init__(f"The environment python runs the model's code only in a sandbox, and {why}")
+        super().__init__(f"The python environment runs the model's code only in a sandbox. {why}")
 
 
 def check() -> None:
@@ -52,14 +54,27 @@ def check() -> None:
     outcome = run(f"import {', '.join(PACKAGES)}", Bounds(seconds=60))
     if outcome.failed:
         raise CannotConfine(
-            f"that cannot import its packages ({_last_line(outcome.output)}). Install "
-            f"{', '.join(PACKAGES)} from wheels or conda-forge, beside tokenwin."
+            f"The sandbox cannot import its packages ({_last_line(outcome.output)}). Install "
+            f"{', '.join(PACKAGES)} from wheels or conda-forge, into the same Python as tokenwin."
         )
 
 
-def submit(code: str) -> Future[Outcome]:
-    """`run`, once a core is free. The wait does not count towards the code's time."""
-    return _workers().submit(run, code, Bounds())
+async def run_when_free(code: str) -> Outcome:
+    """`run`, once a core is free. The wait counts towards neither the code's time nor the episode's."""
+    started: Future[None] = Future()
+
+    def work() -> Outcome:
+        if started.set_running_or_notify_cancel():
+            started.set_result(None)
+        return run(code, Bounds())
+
+    outcome = asyncio.wrap_future(_workers().submit(work))
+    try:
+        with not_counted():
+            await asyncio.wrap_future(started)
+        return await outcome
+    finally:
+        outcome.cancel()
 
 
 def run(code: str, bounds: Bounds) -> Outcome:
@@ -110,17 +125,19 @@ def _outcome(process: "subprocess.Popen[bytes]", bounds: Bounds) -> Outcome:
 
 def _bubblewrap() -> str:
     if sys.platform != "linux" or platform.machine() not in MACHINES:
-        raise CannotConfine(f"that needs Linux on {' or '.join(MACHINES)}.")
+        raise CannotConfine(f"The sandbox needs Linux on {' or '.join(MACHINES)}.")
     # Also beside Python, for a conda environment that is used without being activated.
     found = shutil.which("bwrap") or shutil.which("bwrap", path=os.path.join(sys.base_prefix, "bin"))
     if not found:
-        raise CannotConfine(f"that needs bubblewrap, but `bwrap` is not on PATH. Install it with {INSTALL}.")
+        raise CannotConfine(
+            f"The sandbox needs bubblewrap, but `bwrap` is not on PATH. Install it with {INSTALL}."
+        )
     return found
 
 
 def _why_it_failed(complaint: str) -> str:
     if "Unknown option" in complaint:
-        advice = "It is too old: `conda install -c conda-forge bubblewrap` gives a newer one."
+        advice = "This version is too old. Get a newer one with `conda install -c conda-forge bubblewrap`."
     elif any(sign in complaint for sign in ("namespace", "uid map", "not permitted", "Permission denied")):
         advice = (
             "It needs user namespaces, which many containers and Ubuntu's AppArmor rules forbid. Ask for "
@@ -128,8 +145,8 @@ def _why_it_failed(complaint: str) -> str:
             "stay where they are."
         )
     else:
-        advice = "Python must work from its own folder and the system's libraries, without LD_LIBRARY_PATH."
-    return f"bubblewrap could not start one ({complaint}). {advice}"
+        advice = "Use a Python that starts without LD_LIBRARY_PATH, such as the system's or conda-forge's."
+    return f"Bubblewrap could not start the sandbox ({complaint}). {advice}"
 
 
 def _confinement(bounds: Bounds) -> list[str]:

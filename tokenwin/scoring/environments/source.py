@@ -1,4 +1,4 @@
-"""Tell what a user gave as `--environment`. Nothing else is ever loaded: a name in a run is only data."""
+"""Load what a user gave as `--environment`. The name that a run's file records is never loaded."""
 
 import hashlib
 import importlib
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenwin.errors import InputError
+from tokenwin.run.problem import Problem
 from tokenwin.scoring.environments.interface import BUILT_IN, Factory
 from tokenwin.scoring.environments.tools import Toolbox, Tools
 from tokenwin.scoring.function_digests import hint_digest, note_use
@@ -54,14 +55,19 @@ class Source:
         factory = _code(given)
         return cls(function_name(given), factory.function, [factory])
 
+    @property
+    def is_users_own(self) -> bool:
+        """The others do nothing but answer tool calls: they give no reward and no feedback."""
+        return not (isinstance(self.maker, Toolbox) or self.name in BUILT_IN)
+
     def factory_for(self, tokenizer: ChatTokenizer) -> Factory:
         """A teacher calls tools in its own syntax."""
         maker = self.maker
         if not isinstance(maker, Toolbox):
             return maker
 
-        async def tools(_: object) -> Tools:
-            return Tools(maker, tokenizer)
+        async def tools(problem: Problem) -> Tools:
+            return Tools(maker, tokenizer, problem)
 
         return tools
 

@@ -8,9 +8,16 @@ from typing import Any
 from tokenwin.errors import InputError, gist
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.environments.calling import Caller, error_text
-from tokenwin.scoring.environments.interface import Observation
-from tokenwin.text.calls import Call, syntax_of, typed, written_call
+from tokenwin.scoring.environments.interface import NO_IMAGES, Observation, holds_image
+from tokenwin.text.calls import Call, Syntax, syntax_of, syntax_reading, typed, written_call
 from tokenwin.text.chat import ChatTokenizer
+
+_HOW_TO_CALL = "To call one, write this and end your turn:\n"
+_EXAMPLE = Call("NAME", {"ARGUMENT": "VALUE"})
+
+
+class _ImageReturned(InputError):
+    """The user's mistake, where any other exception of a tool is the model's to see."""
 
 
 class Toolbox:
@@ -29,11 +36,11 @@ class Toolbox:
 
 
 class Tools:
-    """One episode's. A turn with no call ends it."""
+    """The environment of one episode, which ends at the first turn with no call."""
 
-    def __init__(self, toolbox: Toolbox, tokenizer: ChatTokenizer) -> None:
+    def __init__(self, toolbox: Toolbox, tokenizer: ChatTokenizer, problem: Problem) -> None:
         self.tools, self._toolbox = toolbox.schemas, toolbox
-        self._syntax, self._caller = syntax_of(tokenizer), Caller()
+        self._syntax, self._caller = _described_syntax(problem) or syntax_of(tokenizer), Caller()
 
     async def step(self, text: str) -> Observation | None:
         calls, written = self._syntax.calls_in(text)
@@ -43,6 +50,8 @@ class Tools:
         for call in calls:  # in order, as one may depend on what another has changed
             try:
                 content = await self._result(call)
+            except _ImageReturned:
+                raise
             except Exception as error:
                 content, failed = error_text(error), True
             messages.append({"role": "tool", "name": call.name, "content": content})
@@ -60,6 +69,8 @@ class Tools:
         schemas = self._toolbox.parameters[call.name]
         arguments = {name: typed(value, schemas.get(name, {})) for name, value in call.arguments.items()}
         result = await self._caller.call(functions[call.name], **arguments)
+        if holds_image(result):
+            raise _ImageReturned(f"The tool {call.name} returned an image. {NO_IMAGES}")
         if isinstance(result, dict | list):
             return json.dumps(result, ensure_ascii=False, default=str)
         return str(result)
@@ -71,14 +82,25 @@ def shows_tools(tokenizer: ChatTokenizer, tools: list[Any]) -> bool:
 
 
 def with_tools_described(problem: Problem, tokenizer: ChatTokenizer) -> Problem:
-    """In the system message, for a chat template that would not show them. Then no template does."""
+    """Moves the tools into the system message, for a chat template that would not show them."""
     schemas = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in problem.tools or ())
-    example = written_call(tokenizer, "NAME", {"ARGUMENT": "VALUE"})
-    text = f"You can call these tools:\n{schemas}\n\nTo call one, write this and end your turn:\n{example}"
+    example = written_call(tokenizer, _EXAMPLE.name, _EXAMPLE.arguments)
+    text = f"You can call these tools:\n{schemas}\n\n{_HOW_TO_CALL}{example}"
     (first, *rest), problem = problem.messages, replace(problem, tools=None)
     if first["role"] == "system":
         return replace(problem, messages=[first | {"content": f"{first['content']}\n\n{text}"}, *rest])
     return replace(problem, messages=[{"role": "system", "content": text}, first, *rest])
+
+
+def mentions_tools(problem: Problem) -> bool:
+    return bool(problem.tools or _described_syntax(problem))
+
+
+def _described_syntax(problem: Problem) -> Syntax | None:
+    """A teacher reads the same system message as the student, so it is asked for the student's syntax too."""
+    system = next((str(m["content"]) for m in problem.messages if m["role"] == "system"), "")
+    _, found, example = system.rpartition(_HOW_TO_CALL)
+    return syntax_reading(example, _EXAMPLE) if found else None
 
 
 def _schema(function: Callable[..., Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from tokenwin.errors import Failure
+from tokenwin.run.records import NO_REWARD_GIVEN
 
 
 class Unknown(Enum):
@@ -10,7 +11,7 @@ class Unknown(Enum):
     NO_LABEL = "no answer to grade by"
     UNGRADABLE = "not graded"
     DECLINED = "the reward function returned None"
-    NOT_GIVEN = "the environment gave no reward"
+    NOT_GIVEN = NO_REWARD_GIVEN
     FAILED = "grader failed"
     TIMED_OUT = "grading timed out"
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tokenwin.errors import Failure, count, warn
 from tokenwin.run.records import Rollout
+from tokenwin.scoring.environments.usage import Usage
 from tokenwin.scoring.grading.reasons import Unknown, is_gap
 from tokenwin.scoring.grading.rollouts import lacks_its_reward_function
 from tokenwin.scoring.passes.scores import lacks_values, needs_pass
@@ -30,10 +31,13 @@ class Tally:
     unanswered: Counter[str] = field(default_factory=Counter)  # teacher samples
     ungraded: Counter[str] = field(default_factory=Counter)  # failed grades, of teacher samples too
     ungradable: Counter[str] = field(default_factory=Counter)  # these need --reward, so are no gaps
+    usage: Usage = field(default_factory=Usage)
     _problems: set[int] = field(default_factory=set)
 
     def add(self, record: Rollout, plan: Plan) -> Rollout:
         self.rollouts += 1
+        if plan.environment and plan.given is None:
+            self.usage.add(record, plan.environment)
         if record.limit in _LIMITS:
             self.limited[record.limit] += 1
         else:
@@ -71,6 +75,7 @@ def warn_of_gaps(tally: Tally) -> None:
     for limit, times in tally.limited.items():
         what, flag = _LIMITS[limit]
         warn(f"{times} of {count(tally.rollouts, 'rollout')} {what}. Raise {flag} to see how they end.")
+    tally.usage.warn()
     for reasons, what in (
         (tally.unsampled, "rollout"),
         (tally.unscored, "score"),

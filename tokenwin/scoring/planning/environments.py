@@ -8,7 +8,7 @@ from tokenwin.errors import InputError, warn
 from tokenwin.run.provenance import Settings
 from tokenwin.scoring.environments.instance import Instance
 from tokenwin.scoring.environments.source import Source
-from tokenwin.scoring.environments.tools import Toolbox, shows_tools, with_tools_described
+from tokenwin.scoring.environments.tools import Toolbox, mentions_tools, shows_tools, with_tools_described
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.prompts.hints import Hints
@@ -43,6 +43,11 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
     if isinstance(source.maker, Toolbox):
         for teacher in plan.teachers if plan.options.teacher_samples else ():
             syntax_of(teacher.model.tokenizer)
+        if plan.given is not None and not any(map(mentions_tools, plan.problems.values())):
+            warn(
+                "The prompts of these rollouts list no tools. Teachers sample from the same prompts, so they "
+                f"are not told of those in {source.name}."
+            )
     if plan.given is not None or plan.student is None:  # given rollouts keep the tools that they had
         return
     tokenizer, options = plan.student.model.tokenizer, plan.options
@@ -72,7 +77,8 @@ async def add_tools(plan: Plan, hints: Hints) -> None:
         if made.tools and (of_class or isinstance(source.maker, Toolbox)):
             plan.problems.update({row: replace(plan.problems[row], tools=made.tools) for row in others})
         else:  # each problem may have its own
-            await in_turn((partial(read_only, row) for row in others), min(options.concurrency, len(others)))
+            at_once = min(options.concurrency, options.max_open_episodes)
+            await in_turn((partial(read_only, row) for row in others), min(at_once, len(others)))
     if isinstance(source.maker, Toolbox) and not shows_tools(tokenizer, source.maker.schemas):
         plan.problems.update({row: with_tools_described(p, tokenizer) for row, p in plan.problems.items()})
         warn(

@@ -14,6 +14,7 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.provenance import Provenance, ScorerSettings
 from tokenwin.run.records import Detail, Entry, Pair, json_text
+from tokenwin.scoring.environments.places import Places
 from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
@@ -73,6 +74,15 @@ class Plan:
     @cached_property
     def has_images(self) -> bool:
         return any(each.images for each in (*self.problems.values(), *(self.given or ())))
+
+    @property
+    def samplers(self) -> int:
+        """Twice the requests in flight always have the next one ready. Episodes also wait for `places`."""
+        return self.options.max_open_episodes if self.environment else 2 * self.options.concurrency
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(2 * self.options.concurrency, self.options.max_open_episodes)
 
     @property
     def scorers(self) -> list[Scorer]:

@@ -11,7 +11,8 @@ from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import warn
 from tokenwin.run.journal import Grade
 from tokenwin.run.records import Prompt, Rollout, Turn
-from tokenwin.scoring.environments.instance import FAILED, Instance, OutOfTime, Raised
+from tokenwin.scoring.environments.clock import OutOfTime
+from tokenwin.scoring.environments.instance import FAILED, Instance, Raised
 from tokenwin.scoring.environments.interface import Observation
 from tokenwin.scoring.planning.models import Model
 from tokenwin.scoring.planning.plan import Plan
@@ -50,7 +51,10 @@ class Episode:
     async def begun(cls, plan: Plan, speaker: Scorer, problem: int) -> AsyncIterator["Episode"]:
         assert plan.environment is not None
         factory = plan.environment.factory_for(speaker.model.tokenizer)
-        async with Instance.made(factory, plan.problems[problem], plan.options.environment_timeout) as made:
+        async with (
+            plan.places.taken(speaker.model.label) as waiting,
+            Instance.made(factory, plan.problems[problem], plan.options.environment_timeout, waiting) as made,
+        ):
             yield cls(plan, speaker, made)
 
     @property
@@ -106,7 +110,7 @@ class Episode:
                 try:
                     observation = await self._step()
                 except OutOfTime:
-                    raise RequestFailed(FAILED, f"it ran out of time as turn {turn} was replayed") from None
+                    raise RequestFailed(FAILED, f"it ran out of time while replaying turn {turn}") from None
                 if observation is None:
                     raise RequestFailed("environment differs", f"it now ends the episode at turn {turn}")
                 again, stored = self._ids_of(observation), record.ids[end:resumed]
@@ -182,7 +186,10 @@ class Episode:
         source = self._plan.environment
         if source and not source.has_raised:
             source.has_raised = True
-            warn(f"The environment's `step` raised {error!r:.200}. Each such error is shown to the model.")
+            warn(
+                f"The environment's `step` raised {error!r:.200}. The model is shown this and any later "
+                "exception as a tool's error, and sampling goes on."
+            )
         if self._turn_is_ended if self._in_messages is None else self._in_messages:
             role = "tool" if self._instance.tools else "user"
             return Observation([{"role": role, "content": error}], error=True)

@@ -24,7 +24,7 @@ const ROUGH = 0.1; // a loss that leaves out this much probability is marked
 
 /** @param {Manifest} manifest @param {number} row */
 export function describeRollout(manifest, row) {
-  const { rollout, problem, sample, step, finish, length, misaligned } = manifest.rollouts;
+  const { rollout, problem, sample, step, cutOff, length, misaligned } = manifest.rollouts;
   const { group, label } = manifest.grades;
   const facts = [
     ...(manifest.timeline && step[row] !== null ? [`step ${number(step[row])}`] : []),
@@ -36,7 +36,7 @@ export function describeRollout(manifest, row) {
     "tw-facts",
     element("b", "", `Rollout ${rollout[row]}`),
     element("span", `tw-tag tw-${group[row]}`, label[row]),
-    finish[row] === "length" && element("span", "tw-tag", "cut off"),
+    cutOff[row] !== null && element("span", "tw-tag", cutOff[row]),
     misaligned[row] && element("span", "tw-tag tw-alert", "misaligned"),
     element("span", "tw-muted", facts.join(" · ")),
   );

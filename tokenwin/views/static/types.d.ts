@@ -58,6 +58,7 @@ interface Manifest {
     sample: number[];
     step: (number | null)[];
     finish: (string | null)[];
+    cutOff: (string | null)[];
     misaligned: boolean[];
     length: number[];
     question: string[];
