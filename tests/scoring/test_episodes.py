@@ -507,7 +507,7 @@ def test_an_image_in_an_observation_is_refused(play, reply):
         def step(self, text):
             return reply(picture("red", 28, 28))
 
-    with pytest.raises(tw.InputError, match="returned an image.*can hold only text"):
+    with pytest.raises(tw.InputError, match=r"returned an image.*can hold only text"):
         play(Draws)
 
 

@@ -88,3 +88,10 @@ def test_a_file_that_was_cut_off_says_so(page, tmp_path):
     path.write_bytes(whole[: len(whole) // 2])
     page.reload()
     expect(page.get_by_text("the file is incomplete")).to_be_visible()
+
+
+def test_the_limit_that_ended_an_episode_is_named(page, tmp_path):
+    cut = run(with_deltas(0, [1] * 4, finish="length", limit="turns"))
+    explorer = Driver(page, write(cut.first(4), tmp_path / "page.html"))
+    explorer.click(0, 0)
+    assert "cut off at the turn limit" in explorer.text(".tw-title")
