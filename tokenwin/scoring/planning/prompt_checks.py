@@ -149,7 +149,9 @@ def _at_best(plan: Plan) -> Attempt:
     """The most that a rollout of this run could have."""
     has_feedback = plan.options.reward or any(record.feedback for record in plan.given or ())
     has_feedback = has_feedback or any(problem.metadata.get("feedback") for problem in plan.problems.values())
-    has_feedback = has_feedback or (plan.given is None and plan.environment and plan.environment.is_users_own)
+    has_feedback = has_feedback or bool(
+        plan.given is None and plan.environment and plan.environment.is_users_own
+    )
     has_siblings = plan.given or plan.options.n_samples_per_prompt > 1
     return replace(
         STAND_IN,
