@@ -82,6 +82,9 @@ def test_the_colour_word_is_the_token_that_depends_most_on_the_image():
         tokens = run.minus(control).tokens().query("context == 'same_as_student'")
         most = tokens.loc[tokens.groupby("rollout").delta.idxmax()]
         assert most.text.str.strip().str.lower().tolist() == colours
+        if control == "blank_image":  # the manual's figures
+            assert [round(most.delta.min(), 1), round(most.delta.max(), 1)] == [2.2, 4.8]
+            assert tokens.drop(most.index).delta.max() < 0.8
     assert tw.summary(run).set_index("context").tie_share["same_as_student"] == 1
     assert (FOLDER / "images.parquet").stat().st_size < 400_000
 

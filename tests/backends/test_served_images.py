@@ -76,13 +76,13 @@ def test_the_router_takes_images_without_telling_its_limit_or_the_ids(folder):
 @pytest.mark.parametrize(
     ("prompt", "response", "media", "reason"),
     [
-        (ONE, [20, IMAGE], (RED,), "placeholder in response: id 297"),
-        (ONE, [VIDEO, 20], (RED,), "placeholder in response: id 298"),
-        ([10, *[IMAGE] * 4, 11], RESPONSE, (RED,), "has 4 of the image token 297, for 1 image"),
-        ([10, *[IMAGE] * 4, 11], RESPONSE, (), "for 0 images"),
-        ([10, 11], RESPONSE, (RED,), "has 0 of the image token"),
-        (ONE, RESPONSE, (RED, BLUE), "for 2 images"),
-        ([VIDEO, *ONE], RESPONSE, (RED,), "not an image's"),
+        (ONE, [20, IMAGE], (RED,), "placeholder in response: .* id 297"),
+        (ONE, [VIDEO, 20], (RED,), "placeholder in response: .* id 298"),
+        ([10, *[IMAGE] * 4, 11], RESPONSE, (RED,), "has 1 image but 4 placeholders .id 297"),
+        ([10, *[IMAGE] * 4, 11], RESPONSE, (), "has 0 images"),
+        ([10, 11], RESPONSE, (RED,), "has 1 image but 0 placeholders"),
+        (ONE, RESPONSE, (RED, BLUE), "has 2 images"),
+        ([VIDEO, *ONE], RESPONSE, (RED,), "a placeholder for video"),
     ],
 )
 def test_what_a_server_would_get_wrong_or_never_answer_is_not_sent(server, prompt, response, media, reason):

@@ -8,10 +8,13 @@ import pickle
 import subprocess
 import sys
 import threading
+import warnings
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -24,6 +27,7 @@ from tokenwin.inputs.images import BadImage, ImageLimits, blank_like, pixels, pr
 from tokenwin.inputs.images.expanded import collapsed_ids
 from tokenwin.inputs.problem_sets.problems import problem_sets
 from tokenwin.inputs.rows.columns import Keys
+from tokenwin.inputs.tables import arrow_rows
 from tokenwin.text.tokenizer import TextTokenizer
 
 RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)
@@ -198,9 +202,9 @@ def test_rotation_transparency_and_depth():
         (["up/outside.png"], "leads outside"),
         (["a\0.png"], "cannot be read"),
         (["data:image/png;base64,A"], "base64 is damaged"),
-        ([{"bytes": None, "path": None}], "it is empty"),
+        ([{"bytes": None, "path": None}], "An image is empty"),
         ([], "column of images is empty"),
-        (["red.png", "red.png"], "has 2 images, and its messages have <image> 1 time"),
+        (["red.png", "red.png"], "has 2 images, but its messages have <image> 1 time"),
     ],
 )
 def test_a_bad_image_fails_only_its_problem(tmp_path, images, reason):
@@ -272,6 +276,32 @@ def test_reading_decodes_nothing_and_a_shared_image_is_decoded_once(monkeypatch)
     assert (list(problems), calls) == ([*range(256), 300], [])
     assert len({picture for p in list(map(prepared, problems.values())) for picture in p.images}) == 1
     assert calls == [1]
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_rows_that_share_an_image_are_read_a_few_at_a_time(tmp_path, as_text):
+    """Parquet stores the image once, so the file's size does not show that these rows take 200 MB."""
+    png = encoded(Image.fromarray(np.random.default_rng(0).integers(0, 256, (260, 260, 3), np.uint8)))
+    column = {"image": base64.b64encode(png).decode()} if as_text else {"figure": png}
+    row = pa.Table.from_pylist([{"question": "Why?", **column}])
+    pq.write_table(pa.concat_tables([row] * 1000), path := tmp_path / "set.parquet")
+    before = pa.total_allocated_bytes()
+    with path.open("rb") as file:
+        held = [pa.total_allocated_bytes() - before for _ in arrow_rows.rows(file, path)]
+    assert len(held) == 1000 and max(held) < 30e6
+
+
+def test_images_that_parquet_must_read_at_once_get_a_warning_whose_advice_works(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrow_rows, "_LARGE_PAGE_BYTES", 1_000_000)
+    noise = np.random.default_rng(0).integers(0, 256, (100, 82, 81, 3), np.uint8)  # 20 kB each
+    table = pa.Table.from_pylist([{"question": "Why?", "image": encoded(Image.fromarray(n))} for n in noise])
+    pq.write_table(table, path := tmp_path / "set.parquet")
+    with pytest.warns(tw.TokenwinWarning, match="2 MB of images in one block.* about 5 MB.*group_size=32"):
+        tw.load_problems(path)
+    pq.write_table(table, path, row_group_size=32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(tw.load_problems(path)) == 100
 
 
 def test_logs_and_comparisons_tell_problems_apart_by_their_images(tmp_path):

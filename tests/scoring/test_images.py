@@ -124,7 +124,7 @@ def test_what_cannot_be_shown_is_refused_before_any_request(score, student, serv
         score(dataset=[problem(RED)], contexts=["privileged_image"])
     with pytest.raises(InputError, match="<image> 2 times for 1 image"):
         score(contexts={"hint": "See <image>."})
-    with pytest.raises(InputError, match=r"Problem 0 .* spells <\|image_pad\|>"):
+    with pytest.raises(InputError, match=r"problem 0 .* spells <\|image_pad\|>"):
         score(dataset=[problem(RED, "<image><|image_pad|>?")])
     with pytest.raises(InputError, match="must be same, blank"):
         score(contexts={"mine": {"images": 3}})
@@ -135,7 +135,7 @@ def test_what_cannot_be_shown_is_refused_before_any_request(score, student, serv
 
 def test_a_bad_image_fails_alone(score):
     dataset = [problem(b"no image"), problem(RED, image_columns={"bbox_images": [b"nor this"]}), PROBLEMS[1]]
-    with pytest.warns(tw.TokenwinWarning, match="bad image: 1 problem, such as problem 0"):
+    with pytest.warns(tw.TokenwinWarning, match="1 problem will be left out.* See problem 0"):
         run = score(dataset=dataset, contexts=["privileged_image"], n_samples_per_prompt=2)
     assert [record.rollout for record in records(run)] == [2, 3, 4, 5]
     ((reason, times),) = run.provenance["unsampled"].items()
@@ -184,7 +184,7 @@ def test_a_text_teacher_gets_the_text_alone_and_the_report_says_so(score, serve,
     report = " ".join(run_command(capsys, "report", tmp_path / "run.parquet").stdout.split())
     assert "The teacher text saw no image" in report and "teacher self saw no" not in report
     assert "any text would do" not in report
-    with pytest.raises(InputError, match="cannot see images, which is all that blank_image would change"):
+    with pytest.raises(InputError, match="cannot see images, so it cannot be scored under blank_image"):
         score(teachers=[teacher.url], contexts=["blank_image"])
 
 

@@ -10,10 +10,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tokenwin.backends.bodies import DataUrl
 from tokenwin.backends.protocol import ModelInfo, ModelInput, RequestFailed
-from tokenwin.errors import InputError, TokenwinError
+from tokenwin.errors import InputError, TokenwinError, count
 from tokenwin.text.arrays import Ints
 from tokenwin.text.hub import is_path, model_json
+from tokenwin.text.pictures import BadImage
 
 _MEDIA_KEYS = tuple(f"{kind}_token_{end}" for kind in ("image", "video", "audio") for end in ("id", "index"))
 # For a server whose config is not on this machine. A tokenizer may have several, so the order matters.
@@ -40,20 +42,22 @@ class Placeholders:
         """Servers answer these mistakes with wrong values, or never."""
         if self.image is None:
             if prompt.media:
-                raise RequestFailed("cannot see images", "the prompt has some, and the model reads only text")
+                raise RequestFailed(
+                    "cannot see images", "the prompt has images, but the model reads only text"
+                )
             return
         found, given = int(np.count_nonzero(prompt.ids == self.image)), len(prompt.media)
         if found != given:
             raise RequestFailed(
                 "images do not match",
-                f"the prompt has {found} of the image token {self.image}, for {given} images",
+                f"the prompt has {count(given, 'image')} but {count(found, 'placeholder')} (id {self.image})",
             )
         if not given:  # then no model looks for placeholders
             return
         if np.isin(prompt.ids, self.others).any():
-            raise RequestFailed("images do not match", "the prompt has a placeholder that is not an image's")
+            raise RequestFailed("images do not match", "the prompt has a placeholder for video or sound")
         if response is not None and (held := response[np.isin(response, (self.image, *self.others))]).size:
-            raise RequestFailed("placeholder in response", f"id {held[0]} would be read as one more image")
+            raise RequestFailed("placeholder in response", f"the server would take id {held[0]} for an image")
 
 
 def room_after(n_prompt: int, n_more: int, limit: int | None) -> int | None:
@@ -61,7 +65,7 @@ def room_after(n_prompt: int, n_more: int, limit: int | None) -> int | None:
     if limit is not None and n_prompt + n_more > limit:
         raise RequestFailed(
             "too long",
-            f"{n_prompt + n_more} tokens with the prompt and its images, and the model holds {limit}",
+            f"{n_prompt + n_more} tokens with the prompt and its images, but the model holds only {limit}",
         )
     return None if limit is None else limit - n_prompt
 
@@ -104,6 +108,7 @@ class ServerImages:
             self._placeholders.check(prompt, response)
         if not prompt.media:
             return 0
+        _check_readable(prompt)
         # An image's tokens depend on its size, and for Gemma 3 on the line breaks beside it.
         places = self._places(prompt.ids)
         beside = prompt.ids.take([places - 1, places + 1], mode="clip").astype(np.int32).tobytes()
@@ -133,7 +138,7 @@ class ServerImages:
             at = -1 if at < 0 else _end_of(piece, read, at)
         if not (0 <= at <= len(read) - len(last) and np.array_equal(read[len(read) - len(last) :], last)):
             kind = "too long" if len(read) >= (self.max_tokens or np.inf) else "wrong reply"
-            raise RequestFailed(kind, "the server read other ids around the images than those sent")
+            raise RequestFailed(kind, "the server changed the ids around the prompt's images")
 
     def _places(self, ids: Ints) -> Ints:
         assert self._placeholders is not None
@@ -159,6 +164,15 @@ class ServerImages:
             f"Cannot tell which token stands for an image in {self._names[0]}. Serve a vision-language "
             "model by its Hugging Face name, or put its config.json at the same path on this machine."
         )
+
+
+def _check_readable(prompt: ModelInput) -> None:
+    """A run file may have lost an image, which must fail only the requests that show it."""
+    try:
+        for picture in prompt.media:
+            len(DataUrl(picture))  # which reads each image once, and the request needs it anyway
+    except BadImage as error:
+        raise RequestFailed("bad image", str(error).rstrip(".")) from None
 
 
 def _end_of(piece: Ints, ids: Ints, start: int) -> int:

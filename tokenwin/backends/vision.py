@@ -14,7 +14,7 @@ from tokenwin.backends.protocol import ModelInput, RequestFailed
 from tokenwin.backends.recent import Recent
 from tokenwin.errors import InputError, gist, missing_extra
 from tokenwin.text.arrays import Ints
-from tokenwin.text.pictures import Picture
+from tokenwin.text.pictures import BadImage, Picture
 
 _CACHE_BYTES = 1 << 30
 
@@ -69,13 +69,17 @@ class Processor:
             made = dict(
                 self._processor(text=[text], images=[[image]], add_special_tokens=False, return_tensors="pt")
             )
+        except BadImage as error:  # a run file has lost it
+            raise RequestFailed("bad image", str(error).rstrip(".")) from None
         except (OSError, ValueError) as error:  # such as an image that is too narrow for the model
+            size = f"{picture.width} x {picture.height}"
             raise RequestFailed(
-                "image refused", f"{picture.width} by {picture.height}: {gist(error)}"
+                "image refused", f"the model's processor failed on an image of {size} pixels ({gist(error)})"
             ) from error
         if "cross_attention_mask" in made:
             raise InputError(
-                f"{self._name} reads images by cross-attention, which cannot run in this process."
+                f"{self._name} reads images by cross-attention, which tokenwin cannot run in-process. "
+                "Use another vision-language model."
             )
         ids = made.pop("input_ids")[0].numpy()
         made.pop("attention_mask", None)

@@ -24,7 +24,7 @@ _DIGEST = re.compile("[0-9a-f]{32}")
 
 
 def pictures_in(record: Rollout) -> Iterator[Picture]:
-    """With repeats."""
+    """Those of the problem and of every prompt. A picture may come more than once."""
     yield from record.images
     for pictures in record.image_columns.values():
         yield from pictures
@@ -69,10 +69,11 @@ def _checked(read: PngReader, digest: str, title: str) -> bytes:
         return png
     if known := in_spool(digest):
         return known.png()
-    why = "is damaged in" if png else "is not in"
+    if png:
+        raise BadImage(f"The image {digest[:8]} is damaged in {title}. Copy that file again.")
     raise BadImage(
-        f"The image {digest[:8]} {why} {title}. It is stored with the first rollout that has it, "
-        "so select rollouts with `run.where(...).save(...)`, and not by cutting the file."
+        f"The image {digest[:8]} is not in {title}. An image is stored only with the first rollout that has "
+        "it, so select rollouts with `run.where(...).save(...)` instead of cutting rows from the file."
     )
 
 
@@ -81,7 +82,7 @@ def is_whole(png: bytes, digest: str) -> bool:
 
 
 class HeldPngs:
-    """Those of a file that is read once, from its start to its end."""
+    """The PNGs of a file that is read only once, from start to end."""
 
     def __init__(self) -> None:
         self._pictures: dict[str, Picture] = {}

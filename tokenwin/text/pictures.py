@@ -50,5 +50,13 @@ class Picture:
         return self.png()
 
 
+def png_size(picture: Picture) -> int:
+    """In bytes, or 0 if its run file has lost it."""
+    try:
+        return len(picture.png())
+    except BadImage:
+        return 0
+
+
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]

@@ -34,12 +34,18 @@ def check_output(path: Path) -> None:
 
 def write(records: Iterable[Rollout], path: Path) -> None:
     encoder = msgspec.json.Encoder(enc_hook=_python_list)
-    spanned = with_tools = 0
+    spanned = with_tools = with_images = 0
     with files.replacing(path) as file:
         for record in records:
             file.write(encoder.encode(_row(record)) + b"\n")
             spanned += any(score.span_ends is not None for score in record.scores)
             with_tools += TOOL in record.segment
+            with_images += bool(record.images)
+    if with_images:
+        warn(
+            f"An eval JSONL cannot hold images, so those of {count(with_images, 'rollout')} are left out. "
+            "To score these rollouts again, use the run file."
+        )
     if spanned:
         warn(
             "An eval JSONL cannot hold a value for a span of several tokens. In "

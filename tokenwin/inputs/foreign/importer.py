@@ -13,12 +13,12 @@ import numpy as np
 from tokenwin.errors import InputError, count
 from tokenwin.files import PathLike
 from tokenwin.inputs.images.layouts import with_images
-from tokenwin.inputs.images.preparing import prepared_or_unread
+from tokenwin.inputs.images.preparing import LATER_IMAGE, prepared_or_unread
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
-from tokenwin.run.problem import Problem, UnreadImage
+from tokenwin.run.problem import Problem
 from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
 from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
@@ -29,7 +29,6 @@ from tokenwin.version import __version__
 
 NO_VALUES = "the file holds no values"
 
-_LATER_IMAGE = UnreadImage("The chat has an image after its prompt, and only those of a prompt are read.")
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
 _PER_TOKEN = re.compile(r"log_?p|token|entrop|advantages|values|returns|mask|(?<![a-z])(?:ids|kl)\b", re.I)
 _STEP_IN_NAME = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.I)
@@ -97,7 +96,7 @@ class Importer:
         if any(
             m.has_images or (problem.images and m.role != "assistant" and MARKER in m.text) for m in replies
         ):
-            problem = replace(problem, images=[_LATER_IMAGE])
+            problem = replace(problem, images=[LATER_IMAGE])
         if problem.images or problem.image_columns:
             problem = prepared_or_unread(problem, self.columns.keys.images, row.note)
         return problem

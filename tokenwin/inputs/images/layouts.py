@@ -28,11 +28,14 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/=\r\n]{256}")
 _OF_A_PART = {"type", "bytes", "path", "image", "image_url", "url", "detail", "min_pixels", "max_pixels"}
 _LONGEST_PATH, _SHORTEST_BASE64 = 4096, 40
 _NUMBERS = {int, float, bool, type(None)}
-_NOT_HELD = UnreadImage("the row has only its place. For a log, --dataset supplies the images")
+_NOT_HELD = UnreadImage(
+    "The prompt had an image, but the row does not hold it. For a log, --dataset supplies it."
+)
+_EMPTY_COLUMN = UnreadImage(f"The prompt has {MARKER}, but the row's column of images is empty.")
 
 
 def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path, *, spool: bool) -> Problem:
-    """Moves them out of the metadata. `in_chat` is what the messages hold for each marker, or None."""
+    """Moves images out of the metadata. `in_chat` has the messages' own image, or None, for each marker."""
     if not (in_chat or _may_have_images(problem)):
         return problem
     metadata, n_markers = dict(problem.metadata), count_markers(problem)
@@ -61,9 +64,7 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
         rest = iter(own)
         own = [next(rest, _NOT_HELD) if image is None else image for image in in_chat]
     elif in_chat:
-        own = [
-            UnreadImage(f"the row has {count(len(own), 'image')} for {count(wanted, 'place')} in its chat")
-        ]
+        own = [UnreadImage(f"The row has {count(len(own), 'image')}, but its chat needs {wanted}.")]
     for name in () if own else columns:
         if not _TEACHERS.search(name):
             row.note(
@@ -79,7 +80,7 @@ def with_images(problem: Problem, in_chat: Sequence[Any], row: Row, folder: Path
 
 
 def _may_have_images(problem: Problem) -> bool:
-    """Quick, for the sake of sets of text."""
+    """A quick test, so that text problems are not slowed down."""
     for message in problem.messages:
         if MARKER in message["content"]:
             return True
@@ -124,19 +125,18 @@ def _of_another_column(
     """slime's column may have any name. Markers with no image anywhere are only text."""
     if fitting := [name for name in columns if not _TEACHERS.search(name)]:
         if len(fitting) > 1:
-            return [UnreadImage(f"it may be in {' or '.join(map(repr, fitting))}. Name its column 'images'")]
+            names = " or ".join(map(repr, fitting))
+            return [UnreadImage(f"The prompt's image may be in {names}. Rename the right one to 'images'.")]
         return columns.pop(fitting[0])
     paths = [name for name, value in metadata.items() if listed(value) and all(map(_is_link, listed(value)))]
     if len(paths) == 1 and len(listed(metadata[paths[0]])) == wanted:
         return listed(metadata.pop(paths[0]))
     is_empty = any(row.has(name) for name in _OWN) and not any(c.value != [None] for c in row.find_all(*_OWN))
-    return (
-        [UnreadImage(f"the prompt has {MARKER}, and the row's column of images is empty")] if is_empty else []
-    )
+    return [_EMPTY_COLUMN] if is_empty else []
 
 
 def _without_images(value: Any, name: str, found: dict[str, list[Any]], row: Row) -> Any:
-    """Those at any depth go to `found`, by their dotted paths."""
+    """Images at any depth move to `found`, under their dotted paths."""
     if isinstance(value, list) and value and isinstance(value[0], Mapping):
         return list(_without_images(dict(enumerate(value)), name, found, row).values())
     if not isinstance(value, Mapping):

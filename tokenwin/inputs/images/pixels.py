@@ -47,7 +47,7 @@ def unpickled(state: list[Any]) -> Any:
     try:
         _check_size(width, height)
     except BadImage as error:
-        return UnreadImage(str(error))
+        return UnreadImage(f"An image cannot be used: {error}.")
     image = Image.frombytes(mode, (width, height), data)
     if palette and mode in ("P", "PA"):
         image.putpalette(palette)
@@ -59,7 +59,7 @@ def unpickled(state: list[Any]) -> Any:
 
 def _check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
-        raise BadImage(f"it has {width:,} x {height:,} pixels, and must have from 1 to {MAX_PIXELS:,}")
+        raise BadImage(f"it has {width:,} x {height:,} pixels, and the limit is from 1 to {MAX_PIXELS:,}")
 
 
 def _rgb(image: Any) -> Image.Image:

@@ -13,6 +13,8 @@ from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.run.spool import spooled_picture
 from tokenwin.text.pictures import MARKER, BadImage, Picture, digest_of
 
+LATER_IMAGE = UnreadImage("The chat has an image after its prompt, and only a prompt's images can be scored.")
+
 _USUAL = ImageLimits()
 _LOCKS = [threading.Lock() for _ in range(256)]
 _MADE: WeakValueDictionary[Hashable, Picture] = WeakValueDictionary()  # so that each source is decoded once
@@ -28,8 +30,8 @@ def prepared(problem: Problem, limits: ImageLimits = _USUAL) -> Problem:
     n_markers = count_markers(problem)
     if images and n_markers != len(images):
         raise BadImage(
-            f"The problem has {count(len(images), 'image')}, and its messages have {MARKER} "
-            f"{count(n_markers, 'time')}. Give one for each."
+            f"The problem has {count(len(images), 'image')}, but its messages have {MARKER} "
+            f"{count(n_markers, 'time')}. Write one {MARKER} for each image."
         )
     columns = {
         name: [_picture(image, limits, f"Image {i} of {name!r}") for i, image in enumerate(listed(held), 1)]
@@ -47,7 +49,7 @@ def listed(images: Any) -> list[Any]:
 
 
 def with_markers(problem: Problem) -> Problem:
-    """Where the text has none, they go before the first user message."""
+    """If the text has no marker, one for each image goes at the start of the first user message."""
     messages, images = problem.messages, listed(problem.images)
     first = next((i for i, message in enumerate(messages) if message.get("role") == "user"), None)
     if not images or first is None or count_markers(problem):
@@ -63,7 +65,7 @@ def prepared_or_unread(problem: Problem, limits: ImageLimits, note: Callable[[st
         try:
             columns |= prepared(Problem([], image_columns={name: images}), limits).image_columns
         except BadImage:
-            note(f"Images that cannot be used are left out of {name!r}.")
+            note(f"Some images in {name!r} cannot be used, so a context that shows them will not be scored.")
     try:
         return replace(prepared(replace(problem, image_columns={}), limits), image_columns=columns)
     except BadImage as error:
@@ -86,25 +88,21 @@ def _picture(image: Any, limits: ImageLimits, name: str) -> Picture:
     if isinstance(image, Picture):
         image.png()  # a run file may have lost it
         return image
-    if isinstance(image, UnreadImage) and image.reason.endswith("."):  # as an earlier call worded it
-        raise BadImage(image.reason)
+    if isinstance(source := source_of(image, None), UnreadImage):
+        raise BadImage(source.reason)
     try:
-        return _made(source_of(image, None), limits)
+        return _made(source, limits)
     except BadImage as error:
         raise BadImage(f"{name} cannot be used: {error}.") from error
 
 
 def _made(source: Any, limits: ImageLimits) -> Picture:
-    if isinstance(source, UnreadImage):
-        raise BadImage(source.reason)
     if isinstance(source, Picture):
         return source
     if isinstance(source, Sized):  # the user's limits come before the row's
-        is_told = limits.min_pixels or limits.max_pixels
-        own = (
-            limits if is_told else replace(limits, min_pixels=source.min_pixels, max_pixels=source.max_pixels)
-        )
-        return _made(source.image, own)
+        if not (limits.min_pixels or limits.max_pixels):
+            limits = replace(limits, min_pixels=source.min_pixels, max_pixels=source.max_pixels)
+        return _made(source.image, limits)
     if isinstance(source, Embedded):
         return _MADE.get((source.digest, limits)) or _decoded(source.data(), source.digest, limits)
     if not isinstance(source, Linked):
@@ -121,15 +119,15 @@ def _made(source: Any, limits: ImageLimits) -> Picture:
 def _decoded(source: Any, digest: str | None, limits: ImageLimits) -> Picture:
     from tokenwin.inputs.images import pixels
 
-    with _turn_at(digest or str(id(source))):  # Pillow loads an image on first use, and not thread-safely
+    with _lock_for(digest or str(id(source))):  # Pillow loads an image on first use, and not thread-safely
         image = pixels.upright_rgb(source)
-    with _turn_at(key := (digest or (image.size, digest_of(image.tobytes())), limits)):
+    with _lock_for(key := (digest or (image.size, digest_of(image.tobytes())), limits)):
         if (picture := _MADE.get(key)) is None:
             image = pixels.resized(image, limits.min_pixels, limits.max_pixels)
             picture = _MADE[key] = spooled_picture(pixels.png_of(image))
     return picture
 
 
-def _turn_at(key: Hashable) -> threading.Lock:
+def _lock_for(key: Hashable) -> threading.Lock:
     """Problems are prepared side by side, and neighbours often share an image."""
     return _LOCKS[hash(key) % len(_LOCKS)]

@@ -31,7 +31,7 @@ _KEYS = ("bytes", "image", "image_url", "url", "path", "source", "data", "base64
 
 @dataclass(frozen=True)
 class ImageLimits:
-    """What the user said of images."""
+    """The user's options for images."""
 
     min_pixels: int | None = None
     max_pixels: int | None = None
@@ -72,12 +72,12 @@ class Sized:
 
 def embedded(data: bytes, spool: bool = True) -> Embedded | UnreadImage:
     if len(data) > MAX_BYTES:
-        return UnreadImage(f"it is over the limit of {MAX_BYTES >> 20} MB")
+        return UnreadImage(f"An image is over the limit of {MAX_BYTES >> 20} MB.")
     return Embedded(digest_of(data), spooled(data) if spool else partial(bytes, data))
 
 
 def source_of(value: Any, folder: Path | None, *, spool: bool = False) -> Any:
-    """However a row spells an image. It decodes nothing, and with `spool` keeps no bytes in memory."""
+    """From any form that an image has in a row. Nothing is decoded, and `spool` keeps its bytes on disk."""
     if isinstance(value, Picture | Embedded | Linked | Sized | UnreadImage) or is_pillow(value):
         return value
     if isinstance(value, bytes | bytearray | memoryview):
@@ -90,11 +90,13 @@ def source_of(value: Any, folder: Path | None, *, spool: bool = False) -> Any:
         limits = [value.get(name) for name in ("min_pixels", "max_pixels")]
         least, most = (int(n) if isinstance(n, int | float) and 1 <= n < 1 << 40 else None for n in limits)
         source = source_of(inner, folder, spool=spool)
-        return Sized(source, least, most) if least or most else source
+        return (
+            Sized(source, least, most) if (least or most) and not isinstance(source, UnreadImage) else source
+        )
+    if value is None or isinstance(value, Mapping | str):
+        return UnreadImage("An image is empty: it has no bytes, path or URL.")
     return UnreadImage(
-        "it is empty"
-        if value is None or isinstance(value, Mapping | str)
-        else f"it is a {type(value).__name__}, and not a Pillow image, bytes, base64, a path or a URL"
+        f"An image has the type {type(value).__name__}. Give a Pillow image, bytes, base64, a path or a URL."
     )
 
 
@@ -129,7 +131,7 @@ def _from_base64(text: str, spool: bool) -> Embedded | UnreadImage:
     try:
         return embedded(base64.b64decode(text[text.find(",", 0, 200) + 1 :] + "==", "-_"), spool)
     except ValueError:
-        return UnreadImage("its base64 is damaged")
+        return UnreadImage("An image's base64 is damaged.")
 
 
 def followed(link: Linked, limits: ImageLimits) -> bytes:
@@ -149,7 +151,7 @@ def followed(link: Linked, limits: ImageLimits) -> bytes:
 
 
 def _permitted(text: str, own: Path | None, limits: ImageLimits) -> Path:
-    """Of a file outside the folders, not even its existence is told."""
+    """The error for a path outside the folders does not reveal whether that file exists."""
     named = [] if limits.folder is None else [os.path.expanduser(limits.folder)]
     folders = [Path(os.path.realpath(folder)) for folder in (*named, own or ".")]
     text = os.path.expanduser(text) if own is None else text
@@ -157,7 +159,10 @@ def _permitted(text: str, own: Path | None, limits: ImageLimits) -> Path:
     paths = [path for path in paths if own is None or any(map(path.is_relative_to, folders))]
     listed = " or ".join(map(str, dict.fromkeys(folders)))
     if not paths:
-        raise BadImage(f"{text[:200]} leads outside {listed}. Allow its folder with --image-folder")
+        raise BadImage(
+            f"{text[:200]} leads outside {listed}, by its path or by a symbolic link. To allow that, name "
+            "the folder that it leads to with --image-folder"
+        )
     if (path := next(filter(os.path.exists, paths), None)) is None:
         place = "" if os.path.isabs(text) else f" in {listed}. Name its folder with --image-folder"
         raise BadImage(f"there is no file {text[:200]}{place}")

@@ -32,7 +32,7 @@ from tokenwin.scoring.output.edits import Edits
 from tokenwin.scoring.passes.scores import needs_pass
 from tokenwin.scoring.planning.plan import Job, Plan, PromptSize
 from tokenwin.scoring.prompts.scorer import Scorer
-from tokenwin.text.pictures import Picture
+from tokenwin.text.pictures import Picture, png_size
 
 _TEXT_BYTES = 8  # of a token, over a whole response. English has 4, and a run of spaces more
 _ROLLOUT_BYTES, _SCORE_BYTES, _TEACHER_SAMPLE_BYTES = 1200, 700, 200  # names and small fields
@@ -116,7 +116,7 @@ def bill_of(plan: Plan, path: Path, journal: Journal, earlier: Earlier) -> Bill:
                     bill.add_sample(teacher, tokens := _room(plan, teacher, prompt), prompt)
                     stored["bytes"] += tokens * _TEXT_BYTES
     # As base64, in the journal or in JSONL.
-    stored["bytes"] += sum(len(picture.png()) * 4 // 3 + _PICTURE_BYTES for picture in bill.pictures)
+    stored["bytes"] += sum(png_size(picture) * 4 // 3 + _PICTURE_BYTES for picture in bill.pictures)
     provenance = len(json_text(json_text(plan.provenance()))) + _ROLLOUT_BYTES
     binary = 4 * (stored["ints"] + stored["floats"]) + stored["bytes"]
     written = journal.path.stat().st_size if earlier.unfinished else 0

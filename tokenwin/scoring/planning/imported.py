@@ -64,6 +64,9 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
                 )
             record = replace(record, **problem_fields(merged))
         records.append(replace(record, provenance=text))
+    if not any(record.images for record in entries):
+        unmatched = set(lacking)
+        illustrated.mark_unmatched(record for record in records if record.problem in unmatched)
     if unread := [record for record in records if record.image_reason]:
         warn(
             f"{count(len(unread), 'rollout')} cannot be scored, because images are missing or unusable. In "

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tokenwin.inputs.images import ImageLimits
-from tokenwin.inputs.images.preparing import count_markers, prepared_or_unread
+from tokenwin.inputs.images.preparing import LATER_IMAGE, count_markers, prepared_or_unread
 from tokenwin.run.problem import Problem, UnreadImage
+from tokenwin.run.records import Entry
 from tokenwin.text.pictures import MARKER, Picture
+
+_AMBIGUOUS = UnreadImage("--dataset has this question with several images, and the log does not say which.")
+_NOT_FOUND = UnreadImage("--dataset has images, but not this problem, so its image is unknown.")
 
 
 class Illustrated:
-    """The problems with images, among those of a data set that go by in `noted`."""
+    """A data set's problems that have images. They are gathered as the caller iterates over `noted`."""
 
     def __init__(self, dataset: Iterable[Problem], limits: ImageLimits) -> None:
         self._limits = limits
@@ -29,7 +33,7 @@ class Illustrated:
             pass
 
     def best(self, logged: Problem, found: Problem) -> Problem:
-        """Of those with that question, the one with the log's images or answer. None is ever guessed."""
+        """Among the problems that ask `found`'s question, the one with the log's images or answer."""
         if not found.images:
             return found
         alike = self._by_question[_question(found)]
@@ -38,15 +42,23 @@ class Illustrated:
             same = (p for p in map(self._pictured, answered or alike) if p.images == logged.images)
             only = self._pictured(found) if len(alike) == 1 else replace(logged, image_columns={})
             return next(same, only)
+        if _question(logged) != _question(found) and all(_answers_differ(logged, p) for p in alike):
+            return replace(logged, images=[_NOT_FOUND])  # only its wording is similar
         first, *others = answered or alike
         if all(self._pictured(other).images == self._pictured(first).images for other in others):
             return self._pictured(first)
-        reason = "--dataset has this question with several images, and the log does not tell which it was."
-        return replace(logged, images=[UnreadImage(reason)])
+        return replace(logged, images=[_AMBIGUOUS])
+
+    def mark_unmatched(self, unmatched: Iterable[Entry]) -> None:
+        """For a log with no images. Unless it has ids, it does not show whether these prompts had any."""
+        for record in unmatched if self.is_used else ():
+            if record.origin != "ids":
+                record.image_reason = record.image_reason or _NOT_FOUND.reason
 
     def completed(self, merged: Problem, logged: Problem, given: Problem) -> Problem:
-        """A log's own images are what its model saw."""
-        images = logged.images if _has_pictures(logged) else given.images or logged.images
+        """A log's own images come first, since its model saw those. No data set has a later turn's."""
+        keeps_own = _has_pictures(logged) or logged.images == [LATER_IMAGE]
+        images = logged.images if keeps_own else given.images or logged.images
         if not (images or given.image_columns or logged.image_columns):
             return merged
         messages = merged.messages
@@ -70,6 +82,11 @@ class Illustrated:
 
 def _has_pictures(problem: Problem) -> bool:
     return any(isinstance(image, Picture) for image in problem.images)
+
+
+def _answers_differ(logged: Problem, given: Problem) -> bool:
+    one, other = logged.answer or "", given.answer or ""
+    return one not in other and other not in one
 
 
 def _question(problem: Problem) -> str:

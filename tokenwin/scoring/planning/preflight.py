@@ -13,7 +13,12 @@ from tokenwin.scoring.planning import cautions
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.dates import day_of_run
 from tokenwin.scoring.planning.environments import add_tools, environment_for
-from tokenwin.scoring.planning.images import check_student_sees, prepare_images, settle_blind_teachers
+from tokenwin.scoring.planning.images import (
+    check_student_sees,
+    prepare_images,
+    settle_blind_teachers,
+    warn_of_absent_images,
+)
 from tokenwin.scoring.planning.imported import with_problems_from
 from tokenwin.scoring.planning.models import shares_ids
 from tokenwin.scoring.planning.plan import Plan
@@ -71,6 +76,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
     await add_tools(plan, hints)
     settle_blind_teachers(plan)
     render_prompts(plan)
+    warn_of_absent_images(plan)
     if plan.given is not None:
         check_given(plan)
     cautions.warn_of(plan)

@@ -150,9 +150,7 @@ def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
         record = entry.read(Detail.LOGPROBS)
         if (score := record.score(scorer.pair)) and score.prompts:
             with contextlib.suppress(RequestFailed):
-                if score.prompts[0].text not in (
-                    None,
-                    first_prompt(record, scorer.about(record, attempt)).text,
-                ):
+                stored, built = score.prompts[0], first_prompt(record, scorer.about(record, attempt))
+                if stored.text is not None and (stored.text, stored.images) != (built.text, built.images):
                     return record.rollout
     return None

@@ -24,12 +24,12 @@ class NoSuchImage(Exception):
 
 
 class Album:
-    """It holds every picture that it has made, so that none is encoded twice."""
+    """Chooses the images for contexts. It keeps every picture that it makes, so none is encoded twice."""
 
     def __init__(self, limits: ImageLimits | None = None, others: Collection[Problem] = ()) -> None:
         self._limits, self._others = limits or ImageLimits(), others
         self._made: set[Picture] = set()
-        self._lent: dict[int, tuple[Picture, ...]] = {}
+        self._of_others: dict[int, tuple[Picture, ...]] = {}
         self._blanks: dict[tuple[int, int], Picture] = {}
         self._bad_columns: dict[tuple[int, str], str] = {}
 
@@ -59,7 +59,7 @@ class Album:
         if name in (BLANK, OTHER):
             if not problem.images:
                 raise NoSuchImage("no image")
-            return self._blank(problem) if name == BLANK else self._borrowed(row, problem, seed)
+            return self._blank(problem) if name == BLANK else self._of_another_problem(row, problem, seed)
         columns = PRIVILEGED_COLUMNS if name == PRIVILEGED else [name]
         for column in columns:
             if problem.image_columns.get(column):
@@ -74,20 +74,20 @@ class Album:
                 self._blanks[size] = blank_like(picture)
         return [self._blanks[picture.width, picture.height] for picture in problem.images]
 
-    def _borrowed(self, row: int, problem: Problem, seed: int) -> list[Picture]:
-        """As many as it has itself, from a problem with another answer if there is one."""
-        lenders, random = self._lenders, np.random.default_rng([seed, row, 1])
-        drawn = random.choice(len(lenders), min(len(lenders), _CANDIDATES), replace=False).tolist()
-        for i in sorted(drawn, key=lambda i: lenders[i].answer == problem.answer):
-            if i not in self._lent:
+    def _of_another_problem(self, row: int, problem: Problem, seed: int) -> list[Picture]:
+        """As many images as this problem has, but none of its own. Another answer is preferred."""
+        others, random = self._with_images, np.random.default_rng([seed, row, 1])
+        drawn = random.choice(len(others), min(len(others), _CANDIDATES), replace=False).tolist()
+        for i in sorted(drawn, key=lambda i: others[i].answer == problem.answer):
+            if i not in self._of_others:
                 try:
-                    self._lent[i] = self.pictures(lenders[i].images)
+                    self._of_others[i] = self.pictures(others[i].images)
                 except BadImage:
-                    self._lent[i] = ()
-            if theirs := [picture for picture in self._lent[i] if picture not in problem.images]:
+                    self._of_others[i] = ()
+            if theirs := [picture for picture in self._of_others[i] if picture not in problem.images]:
                 return list(islice(cycle(theirs), len(problem.images)))
-        raise NoSuchImage("no other problem's image")
+        raise NoSuchImage("no image from another problem")
 
     @cached_property
-    def _lenders(self) -> list[Problem]:
+    def _with_images(self) -> list[Problem]:
         return [problem for problem in self._others if problem.images]
