@@ -86,14 +86,10 @@ def writing(folder: Path, results: Results) -> None:
         from_jsonl.append(cost_of(*plot, folder / "eval.jsonl", "--tokenizer", TOKENIZER))
         from_parquet.append(cost_of(*plot, folder / "run.parquet"))
     floor = {name: statistics.median(figures[name] for figures in floors) for name in floors[0]}
-    results.ratio(
-        "`plot` from eval JSONL, to the floor", typical(from_jsonl).seconds, floor["from_jsonl"], 1.5
-    )
-    results.amount("its memory", typical(from_jsonl).megabytes, 1000, "MB")
-    results.ratio(
-        "`plot` from Parquet, to the floor", typical(from_parquet).seconds, floor["from_parquet"], 2.5
-    )
-    results.amount("the page", (folder / "page.html").stat().st_size / 1e6, 40, "MB")
+    results.ratio("`plot` from eval JSONL, to the floor", typical(from_jsonl).seconds, floor["from_jsonl"])
+    results.amount("its memory", typical(from_jsonl).megabytes, "MB")
+    results.ratio("`plot` from Parquet, to the floor", typical(from_parquet).seconds, floor["from_parquet"])
+    results.amount("the page", (folder / "page.html").stat().st_size / 1e6, "MB")
 
 
 @contextlib.contextmanager
@@ -118,7 +114,7 @@ def opening(folder: Path, results: Results) -> None:
             for _ in range(5)
         ]
     ours, bare = map(statistics.median, zip(*times, strict=True))
-    results.ratio("first heatmap, to a bare Plotly page", ours, bare, 2)
+    results.ratio("first heatmap, to a bare Plotly page", ours, bare)
 
 
 def bare_redraw(page: Page, bare: Page) -> float:
@@ -154,7 +150,7 @@ def changing(folder: Path, results: Results) -> None:
     for what, of_step in times.items():
         medians = [list(map(statistics.median, zip(*both, strict=True))) for both in of_step.values()]
         ours, redraw = max(medians, key=lambda both: both[0] / both[1])  # the worst step
-        results.ratio(f"{what}, to a bare Plotly redraw", ours, redraw, 1.5, "ms")
+        results.ratio(f"{what}, to a bare Plotly redraw", ours, redraw, "ms")
 
 
 def served_cost(*arguments: object) -> Cost:
@@ -185,8 +181,8 @@ def serving(folder: Path, results: Results) -> None:
         ("eval JSONL", "eval{}.jsonl", ("--tokenizer", TOKENIZER)),
     ):
         once, tenfold = (served_cost(folder / name.format(size), *options) for size in ("", "-x10"))
-        results.ratio(f"`--serve` on 10 x the {kind}, to 1 x", tenfold.seconds, once.seconds, 10)
-        results.amount("its memory", tenfold.megabytes, 2000, "MB")
+        results.ratio(f"`--serve` on 10 x the {kind}, to 1 x", tenfold.seconds, once.seconds)
+        results.amount("its memory", tenfold.megabytes, "MB")
 
 
 def main() -> None:

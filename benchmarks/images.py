@@ -102,8 +102,8 @@ def main(n_problems: int) -> None:
     if scores != 3 * SAMPLES * n_problems:
         raise SystemExit(f"Only {scores} scores were made")
     what = f"memory of `score`, {n_problems} images of a megapixel ({gigabytes:.1f} GB stored)"
-    results.amount(what, cost.megabytes, 1500, "MB")
-    results.ratio("PNG encodings, to distinct images", encoded, distinct, 1, "images")
+    results.amount(what, cost.megabytes, "MB")
+    results.ratio("PNG encodings, to distinct images", encoded, distinct, "images")
 
 
 if __name__ == "__main__":

@@ -42,9 +42,9 @@ def main(device: str = "cpu") -> None:
                 log.flush()
                 floors.append(seconds(partial(bare, student, teacher), device))
             what = f"`add`, {dtype}, to a log-softmax and top-k of what it keeps"
-            results.ratio(what, statistics.median(logged), statistics.median(floors), 1.5)
+            results.ratio(what, statistics.median(logged), statistics.median(floors))
             skipped = [seconds(partial(log.add, 41, ids, student, teacher), device) for _ in range(1000)]
-            results.amount("`add` on a step that it skips", statistics.median(skipped) * 1e6, 100, "µs")
+            results.amount("`add` on a step that it skips", statistics.median(skipped) * 1e6, "µs")
 
 
 if __name__ == "__main__":

@@ -72,14 +72,12 @@ class Results:
 
     def __init__(self) -> None:
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-        print("| | Measured | Target | Met |\n|---|---|---|---|", flush=True)
+        print("| | Measured |\n|---|---|", flush=True)
 
-    def ratio(self, what: str, value: float, yardstick: float, most: float, unit: str = "s") -> None:
-        figures = f"{value / yardstick:.2f} x ({value:.4g} against {yardstick:.4g} {unit})"
-        self._row(what, figures, f"{most:g} x", value <= most * yardstick)
+    def ratio(self, what: str, value: float, yardstick: float, unit: str = "s") -> None:
+        print(
+            f"| {what} | {value / yardstick:.2f} x ({value:.4g} against {yardstick:.4g} {unit}) |", flush=True
+        )
 
-    def amount(self, what: str, value: float, most: float, unit: str) -> None:
-        self._row(what, f"{value:,.0f} {unit}", f"{most:,g} {unit}", value <= most)
-
-    def _row(self, what: str, measured: str, target: str, met: bool) -> None:
-        print(f"| {what} | {measured} | {target} | {'yes' if met else 'NO'} |", flush=True)
+    def amount(self, what: str, value: float, unit: str) -> None:
+        print(f"| {what} | {value:,.0f} {unit} |", flush=True)

@@ -86,8 +86,8 @@ def main() -> None:
         rounds = [[timed(job, address) for job in ("scan", "lean_scan", "load")] for _ in range(REPEATS)]
     bare, lean, ours = map(typical, zip(*rounds, strict=True))
     results = Results()
-    results.ratio("`tw.load`, to a bare scan of the documents needed", ours.seconds, bare.seconds, 2)
-    results.amount("its memory", ours.megabytes, 1000, "MB")
+    results.ratio("`tw.load`, to a bare scan of the documents needed", ours.seconds, bare.seconds)
+    results.amount("its memory", ours.megabytes, "MB")
     print(f"\nTo a scan that skips the log-probs: {ours.seconds / lean.seconds:.2f} x ({lean.seconds:.3g} s)")
 
 

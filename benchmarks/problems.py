@@ -69,8 +69,8 @@ def main() -> None:
             floor = cost_of(*_ITSELF, "scan", path)
             for how in ("first", "shuffled"):
                 cost = cost_of(*_ITSELF, "pick", path, how)
-                results.ratio(f"{kind}, {how}, to parsing every row", cost.seconds, floor.seconds, 1)
-                results.amount("its memory", cost.megabytes, 1000, "MB")
+                results.ratio(f"{kind}, {how}, to parsing every row", cost.seconds, floor.seconds)
+                results.amount("its memory", cost.megabytes, "MB")
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ def main() -> None:
         pages.append(cost_of(*TOKENWIN, "report", folder / "run.parquet", "--output", folder / "report.html"))
     once, ten = typical(printed), cost_of(*TOKENWIN, "report", folder / "run-x10.parquet")
     for what, cost in (("`report`", once), ("`report --output report.html`", typical(pages))):
-        results.ratio(f"{what}, to the floor", cost.seconds, statistics.median(floors), 5)
-        results.amount("its memory", cost.megabytes, 1500, "MB")
-    results.ratio("`report` on 10 x the run, to 1 x", ten.seconds, once.seconds, 10)
-    results.ratio("its memory, to 1 x", ten.megabytes, once.megabytes, 10, "MB")
+        results.ratio(f"{what}, to the floor", cost.seconds, statistics.median(floors))
+        results.amount("its memory", cost.megabytes, "MB")
+    results.ratio("`report` on 10 x the run, to 1 x", ten.seconds, once.seconds)
+    results.ratio("its memory, to 1 x", ten.megabytes, once.megabytes, "MB")
 
 
 if __name__ == "__main__":

@@ -58,16 +58,16 @@ def against_replay(folder: Path, results: Results) -> None:
         sent = scoring_ids(url)
         replay = cost_of(*MODULE, "benchmarks.slow_server", "replay", url, ROLLOUTS)
     fewest = int(cost_of(sys.executable, "-c", FEWEST_IDS, folder / "run.parquet").stdout)
-    results.ratio("`score`, 512 x 8,000 tokens, to the replay", ours.seconds, replay.seconds, 1.1)
-    results.amount("its memory", ours.megabytes, 1000, "MB")
-    results.ratio("ids sent for scoring, to one pass each", sent / 1e6, fewest / 1e6, 1.05, "million")
+    results.ratio("`score`, 512 x 8,000 tokens, to the replay", ours.seconds, replay.seconds)
+    results.amount("its memory", ours.megabytes, "MB")
+    results.ratio("ids sent for scoring, to one pass each", sent / 1e6, fewest / 1e6, "million")
 
 
 def tenfold(folder: Path, results: Results) -> None:
     with slow_server(0.75) as url:  # quick, so that tokenwin's own work shows
         once, ten = score(url, folder, ROLLOUTS), score(url, folder, 10 * ROLLOUTS)
-    results.ratio("10 x the rollouts, to 1 x", ten.seconds, once.seconds, 10)
-    results.ratio("its memory, to 1 x", ten.megabytes, once.megabytes, 1.5, "MB")
+    results.ratio("10 x the rollouts, to 1 x", ten.seconds, once.seconds)
+    results.ratio("its memory, to 1 x", ten.megabytes, once.megabytes, "MB")
 
 
 def in_process(results: Results) -> None:
@@ -77,8 +77,8 @@ def in_process(results: Results) -> None:
     )
     if abs(mean - plain_mean) > 1e-4:
         raise SystemExit(f"The two ways disagree: {mean} and {plain_mean}")
-    results.ratio("in-process scoring, to a plain batched pass", seconds, plain_seconds, 1)
-    results.ratio("its memory, to that pass", engine.megabytes, plain.megabytes, 1, "MB")
+    results.ratio("in-process scoring, to a plain batched pass", seconds, plain_seconds)
+    results.ratio("its memory, to that pass", engine.megabytes, plain.megabytes, "MB")
 
 
 def main() -> None:

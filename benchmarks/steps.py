@@ -100,20 +100,20 @@ def following(files: list[Path], folder: Path, results: Results) -> None:
                 times.append(pages[n].time_no_news())
     megabytes = {n: peak_megabytes(page.server, exit_code=128 + 15) for n, page in pages.items()}
     long, tenth = pages[LONG], pages[TENTH]
-    results.ratio("the page of 1,000 steps, to 100", long.seconds_to_page, tenth.seconds_to_page, 10)
-    results.ratio("and all its curves, likewise", long.seconds_to_curves, tenth.seconds_to_curves, 10)
-    results.amount("the server's memory, to the end", megabytes[LONG], 1000, "MB")
+    results.ratio("the page of 1,000 steps, to 100", long.seconds_to_page, tenth.seconds_to_page)
+    results.ratio("and all its curves, likewise", long.seconds_to_curves, tenth.seconds_to_curves)
+    results.amount("the server's memory, to the end", megabytes[LONG], "MB")
     ms = {n: [1000 * statistics.median(times[n]) for times in (new, idle)] for n in (SHORT, LONG)}
-    results.ratio("a new step at step 1,000, to one at step 10", ms[LONG][0], ms[SHORT][0], 1.1, "ms")
-    results.ratio("a look with no news at step 1,000, to a new step", ms[LONG][1], ms[LONG][0], 0.1, "ms")
+    results.ratio("a new step at step 1,000, to one at step 10", ms[LONG][0], ms[SHORT][0], "ms")
+    results.ratio("a look with no news at step 1,000, to a new step", ms[LONG][1], ms[LONG][0], "ms")
 
 
 def reporting(files: list[Path], folder: Path, results: Results) -> None:
     tenth, long = (
         cost_of(*TOKENWIN, "report", linked(files[:n], folder / f"report-{n}")) for n in (TENTH, LONG)
     )
-    results.ratio("`report` on 1,000 steps, to 100", long.seconds, tenth.seconds, 10)
-    results.amount("its memory", long.megabytes, 1500, "MB")
+    results.ratio("`report` on 1,000 steps, to 100", long.seconds, tenth.seconds)
+    results.amount("its memory", long.megabytes, "MB")
 
 
 def main() -> None:

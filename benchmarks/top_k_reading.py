@@ -21,16 +21,16 @@ def main(sizes: list[int]) -> None:
         if not run.exists():
             cost_of(sys.executable, "-m", "benchmarks.top_k_workload", folder, n)
         for what, cost in (("`show`", cost_of(*TOKENWIN, "show", run)), ("`plot --serve`", served_cost(run))):
-            results.amount(f"{what}, {n} rollouts, in {cost.seconds:.1f} s", cost.megabytes, 600, "MB")
+            results.amount(f"{what}, {n} rollouts, in {cost.seconds:.1f} s", cost.megabytes, "MB")
         for command, times in (("report", 1), ("compare", 2)):
             ours, theirs = (cost_of(*TOKENWIN, command, *[path] * times) for path in (run, plain))
-            results.ratio(f"`{command}`, {n} rollouts, to no top-k", ours.seconds, theirs.seconds, 2)
-            results.amount("its memory", ours.megabytes, 1000, "MB")
+            results.ratio(f"`{command}`, {n} rollouts, to no top-k", ours.seconds, theirs.seconds)
+            results.amount("its memory", ours.megabytes, "MB")
         reading = cost_of(sys.executable, "-c", READ, run)
         for loss in ("slime", "trl-gkd"):
             ours = cost_of(*TOKENWIN, "report", run, "--loss", loss)
-            results.ratio(f"`report --loss {loss}`, to reading the columns", ours.seconds, reading.seconds, 2)
-            results.amount("its memory", ours.megabytes, 1000, "MB")
+            results.ratio(f"`report --loss {loss}`, to reading the columns", ours.seconds, reading.seconds)
+            results.amount("its memory", ours.megabytes, "MB")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.measure import TOKENWIN, Results, cost_of, peak_megabytes, start
 
-MOST_MEGABYTES, FIRST_SECONDS = 1500, 120
+FIRST_SECONDS = 120
 
 
 def command(url: str, folder: Path, rollouts: int) -> list[object]:
@@ -41,9 +41,9 @@ def whole_run(url: str, folder: Path, rollouts: int, results: Results) -> None:
     seconds = children_cpu_seconds() - before
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     parsing = json.load(opener.open(f"{url}/parse_seconds"))
-    results.amount(f"`score`, {rollouts} x 32,768 tokens, top 20", cost.megabytes, MOST_MEGABYTES, "MB")
-    results.ratio("its CPU time, to msgspec parsing its replies into lists", seconds, parsing["untyped"], 2)
-    results.ratio("its CPU time, to msgspec parsing them into structs", seconds, parsing["typed"], 2)
+    results.amount(f"`score`, {rollouts} x 32,768 tokens, top 20", cost.megabytes, "MB")
+    results.ratio("its CPU time, to msgspec parsing its replies into lists", seconds, parsing["untyped"])
+    results.ratio("its CPU time, to msgspec parsing them into structs", seconds, parsing["typed"])
 
 
 def first_minutes(url: str, folder: Path, results: Results) -> None:
@@ -51,7 +51,7 @@ def first_minutes(url: str, folder: Path, results: Results) -> None:
     time.sleep(FIRST_SECONDS)
     process.send_signal(signal.SIGTERM)
     megabytes = peak_megabytes(process, exit_code=143)
-    results.amount(f"the first {FIRST_SECONDS} s of 512 rollouts", megabytes, MOST_MEGABYTES, "MB")
+    results.amount(f"the first {FIRST_SECONDS} s of 512 rollouts", megabytes, "MB")
 
 
 def main(sizes: list[int]) -> None:

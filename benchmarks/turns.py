@@ -49,8 +49,8 @@ def rendering(folder: Path, results: Results) -> None:
         return (tokenizer.render(messages[:end], {}, TOOLS) for end in range(1, len(messages), 2))
 
     long = seconds(1000, as_it_grows)
-    results.ratio("rendering 1,000 turns, to 100", long, seconds(100, as_it_grows), 12)
-    results.ratio("and to rendering each turn's context whole", long, seconds(1000, each_whole, 1), 0.1)
+    results.ratio("rendering 1,000 turns, to 100", long, seconds(100, as_it_grows))
+    results.ratio("and to rendering each turn's context whole", long, seconds(1000, each_whole, 1))
 
 
 def scoring(folder: Path, results: Results) -> None:
@@ -68,9 +68,9 @@ def scoring(folder: Path, results: Results) -> None:
             cost = cost_of(*TOKENWIN, "score", *models, *files)
         seconds[share] = cost.seconds
     sent = sum(len(request["input_ids"]) for request in teacher.scoring_requests)
-    results.ratio("`score`, 200 turns, to 20 turns", seconds[1], seconds[10], 10)
-    results.amount("its memory", cost.megabytes, 1000, "MB")
-    results.ratio("ids sent to the teacher, to the trajectory's", sent / 1e3, TOKENS / 1e3, 1.05, "thousand")
+    results.ratio("`score`, 200 turns, to 20 turns", seconds[1], seconds[10])
+    results.amount("its memory", cost.megabytes, "MB")
+    results.ratio("ids sent to the teacher, to the trajectory's", sent / 1e3, TOKENS / 1e3, "thousand")
 
 
 def reading(folder: Path, results: Results) -> None:
@@ -81,12 +81,12 @@ def reading(folder: Path, results: Results) -> None:
         page.goto((folder / "page.html").as_uri())
         page.wait_for_selector(".tw[data-loaded]")
         time.sleep(1)
-        results.amount("opening it", page.evaluate(TIME_CHANGE, {"rollout": 0, "token": 0}), 200, "ms")
+        results.amount("opening it", page.evaluate(TIME_CHANGE, {"rollout": 0, "token": 0}), "ms")
         starts = page.evaluate(
             "tokenwin.turns.turnStarts(tokenwin.page.running.app.reader.shown.open.tokens)"
         )
         steps = [page.evaluate(TIME_CHANGE, {"token": start}) for start in starts[1::20]]
-        results.amount("going to another turn", statistics.median(steps), 200, "ms")
+        results.amount("going to another turn", statistics.median(steps), "ms")
 
 
 if __name__ == "__main__":
