@@ -39,6 +39,7 @@ FUNCTIONS = {
     "profile": "run, n_bins=100, *, align=None",
     "profile_chart": "run, n_bins=50, *, align=None",
     "pushed_chart": "run, n=12, *, teacher=None, context=None",
+    "passage": "run, rollout=None, start=None, end=None, *, teacher=None, context=None, tie=0.05",
     "pivots": "run",
     "pushed_tokens": "run, n=15, *, min_count=5",
     "sample": "name='run'",
@@ -101,6 +102,7 @@ FLAGS = {
     ),
     "show": (
         "--rollout --teacher --context --tie --tokenizer --response-key --right-above --sample --loss --minus"
+        " --start --end --output --width"
     ),
     "branch": (
         "--student --teacher --rollout --position --samples --budget --seed --output --reward --right-above "

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from tokenwin.views.curves_chart import curves_chart
     from tokenwin.views.explorer import explore
     from tokenwin.views.heatmap import heatmap
+    from tokenwin.views.passages.passage import passage
 
 __all__ = [
     "InputError",
@@ -69,6 +70,7 @@ __all__ = [
     "load_problems",
     "metrics",
     "outcome_chart",
+    "passage",
     "pivots",
     "profile",
     "profile_chart",
@@ -109,6 +111,7 @@ _MODULES = {
     "load_problems": "inputs.problem_sets.problems",
     "metrics": "analysis.metrics",
     "outcome_chart": "views.charts",
+    "passage": "views.passages.passage",
     "pivots": "analysis.branches",
     "profile": "analysis.profile",
     "profile_chart": "views.charts",

@@ -8,21 +8,20 @@ import html
 import numpy as np
 
 from tokenwin.errors import count
-from tokenwin.run.colours import LOWERS, NOT_WRITTEN, RAISES, UNSCORED, Units, directions, levels_of
+from tokenwin.run.colours import FILLS, NOT_WRITTEN, UNSCORED, Coloured, directions, ink_on, why_uncoloured
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout
+from tokenwin.run.records import Detail, Pair, Rollout
 from tokenwin.text.literal import literal
-from tokenwin.text.segments import TOOL
 
 _MOST_TOKENS = 4096  # for each pair, as a notebook stores its outputs
 _MOST_CHARACTERS = 300  # of a question or a hint
 # Each sets its ink too, so that it reads in a light notebook and in a dark one.
-_STYLES = {
-    sign * (step + 1): f"background:{colour};color:{'#fff' if step > 1 else '#000'}"
-    for sign, ramp in ((1, RAISES), (-1, LOWERS))
-    for step, colour in enumerate(ramp)
-} | {0: "", UNSCORED: "background:#8d8d8d;color:#fff", NOT_WRITTEN: "opacity:.5"}
+_STYLES = {level: f"background:{fill};color:{ink_on(level)}" for level, fill in FILLS.items()} | {
+    0: "",
+    UNSCORED: "background:#8d8d8d;color:#fff",
+    NOT_WRITTEN: "opacity:.5",
+}
 
 
 def coloured_text(contents: Contents) -> str:
@@ -45,10 +44,7 @@ def coloured_text(contents: Contents) -> str:
 
 def _of_pair(contents: Contents, record: Rollout, pair: Pair, shown: range) -> str:
     signal = contents.signal
-    units = Units.of(record, pair, signal)
-    tool = record.segment[units.starts] == TOOL
-    values = np.where(tool | record.misaligned, np.float32(np.nan), units.sums(signal.values(record, pair)))
-    levels = np.where(tool, NOT_WRITTEN, levels_of(values, DEFAULT_TIE, signal.scale))
+    units, values, levels = Coloured.of(record, pair, signal, DEFAULT_TIE)
     spans = (
         _span(text, level, f"{start}" + ("" if np.isnan(value) else f": {signal.word} {value:+.3g}"))
         for start, text, level, value in zip(
@@ -56,8 +52,7 @@ def _of_pair(contents: Contents, record: Rollout, pair: Pair, shown: range) -> s
         )
         if start in shown
     )
-    reasons = (record.why_missing(scorer) for scorer in (pair, signal.baseline(pair), STUDENT_PAIR))
-    if reason := "misaligned" if record.misaligned else next(filter(None, reasons), None):
+    if reason := why_uncoloured(record, pair, signal):
         note = f"No values: {reason}"
     else:
         settings = contents.provenance.settings.of_pair(pair)

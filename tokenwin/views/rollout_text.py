@@ -1,7 +1,7 @@
 """One rollout, coloured, in the terminal."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from rich import box
@@ -13,87 +13,113 @@ from rich.text import Text
 
 from tokenwin.analysis.values import OF_LOSS
 from tokenwin.errors import count
-from tokenwin.run.colours import NOT_WRITTEN, UNSCORED, Units, levels_of
+from tokenwin.run.colours import FILLS, NOT_WRITTEN, UNSCORED, Coloured, ink_on
 from tokenwin.run.contents import Contents, no_teacher
-from tokenwin.run.delta import delta
 from tokenwin.run.gradients import Terms
 from tokenwin.run.loss import Loss, has_clip, name_of
-from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.signal import Signal
-from tokenwin.run.spans import compared
 from tokenwin.text.arrays import Ints
 from tokenwin.text.literal import literal
-from tokenwin.text.segments import TOOL
+from tokenwin.text.pieces import token_texts
+from tokenwin.views.disagreements import Alternative, Disagreement, disagreements
 from tokenwin.views.grades import reward_note
 from tokenwin.views.theme import LIGHT, directions, places_for
 from tokenwin.views.thumbnails import named, seen_by
 
-_LARGEST = 5
+_NO_TEXTS = "The text of each token is unknown, so it is not coloured. Give the student's --tokenizer."
 # Each sets its ink too, so that it reads on a light terminal and on a dark one.
-_STYLES = {
-    sign * (step + 1): Style(color=LIGHT["paper" if step > 1 else "ink"], bgcolor=colour)
-    for sign, ramp in ((1, "raises"), (-1, "lowers"))
-    for step, colour in enumerate(LIGHT[ramp])
-} | {
+_STYLES = {level: Style(color=ink_on(level), bgcolor=fill) for level, fill in FILLS.items()} | {
     0: Style(),
     UNSCORED: Style(color=LIGHT["paper"], bgcolor=LIGHT["unscored"]),
     NOT_WRITTEN: Style(dim=True),
 }
 
 
-def print_rollout(contents: Contents, record: Rollout, pair: Pair | None, tie: float) -> None:
-    """`pair` is None if the run has no teacher. Without colour, the table still shows the main points."""
+def print_rollout(contents: Contents, entry: Entry, pairs: list[Pair], positions: range, tie: float) -> None:
+    """Once for each pair. Without colour, the table of disagreements still shows the main points."""
     console = Console(highlight=False)
     if console.no_color:  # rich would still send bold and dim
         console = Console(highlight=False, color_system=None)
-    signal = contents.signal
-    for line in _heading(contents, record, pair):
-        console.print(Text(literal(line)), soft_wrap=True)
-    if pair is None or record.byte_len is None or not record.n_tokens:
-        console.print(Segments([Segment(f"\n{literal(record.response)}\n")]), soft_wrap=True)
-        return
-    whole = Units.of(record, pair, signal)
-    starts, units, of_units = whole.starts, whole.texts, whole.sums
-    base, teacher = map(of_units, signal.compared(record, pair))
-    columns = {"student": of_units(compared(record, pair)[0]), "teacher": teacher}
-    columns |= {"control": base} if signal.control else {}
-    terms = signal.terms(record, pair) if signal.loss else None
-    if terms:
-        columns |= {"loss": of_units(terms.loss), "push": of_units(terms.push)}
-        if (terms.left_out > 0).any():
-            columns["left out"] = np.maximum.reduceat(terms.left_out, starts)
-    else:
-        columns["delta"] = delta(base, teacher)
-    tool = record.segment[starts] == TOOL
-    values = np.where(tool | record.misaligned, np.float32(np.nan), columns[signal.word])
+    has_lists = any((score := entry.score(pair)) and score.holds("top_ids") for pair in pairs)
+    record = entry.read(Detail.TOP_TOKENS if has_lists else Detail.LOGPROBS)
+    _print_lines(console, _about_rollout(contents, record, positions))
+    for i, pair in enumerate(pairs):
+        if i:
+            console.line()
+        _print_lines(console, _about_pair(contents, record, pair))
+        if record.byte_len is not None and positions:
+            _print_coloured(console, record, pair, contents.signal, positions, tie)
+    if not pairs:
+        _print_lines(console, [no_teacher()])
+    if record.byte_len is None:
+        _print_lines(console, [_NO_TEXTS, "", record.response])
+    elif not pairs and positions:
+        texts = token_texts(record.data, record.byte_len)[positions.start : positions.stop]
+        _print_lines(console, ["", "".join(texts.to_pylist())])
+
+
+def _print_lines(console: Console, lines: Iterable[str]) -> None:
+    console.print(Segments(Segment(f"{literal(line)}\n") for line in lines), soft_wrap=True)
+
+
+def _print_coloured(
+    console: Console, record: Rollout, pair: Pair, signal: Signal, positions: range, tie: float
+) -> None:
     if console.color_system:
         lowers, raises = map(literal, directions(signal))
         key = [(lowers, -4), *((" ", level) for level in (-3, -2, -1)), (" tie ", 0)]
-        key += [
-            *((" ", level) for level in (1, 2, 3)),
-            (raises, 4),
-            ("  ", 0),
-            ("unscored", UNSCORED),
-        ]
+        key += [*((" ", level) for level in (1, 2, 3)), (raises, 4), ("  ", 0), ("unscored", UNSCORED)]
         console.print(Segments([*(Segment(text, _STYLES[level]) for text, level in key), Segment("\n")]))
-    levels = np.where(tool, NOT_WRITTEN, levels_of(values, tie, signal.scale))
-    console.print(Segments([Segment("\n"), *_coloured(units, levels), Segment("\n")]), soft_wrap=True)
-
-    largest = [
-        i
-        for i in np.argsort(-np.abs(values), kind="stable")[:_LARGEST]
-        if levels[i] not in (0, UNSCORED, NOT_WRITTEN)
-    ]
-    if largest:
-        table = Table(
-            "position", "token", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=bool(terms)
+    coloured = Coloured.of(record, pair, signal, tie)
+    shown = coloured.units.within(positions)
+    text = _coloured(
+        coloured.units.texts[shown.start : shown.stop], coloured.levels[shown.start : shown.stop]
+    )
+    console.print(Segments([Segment("\n"), *text, Segment("\n")]), soft_wrap=True)
+    if largest := disagreements(record, pair, signal, coloured, shown):
+        console.print(
+            "\nWhere training pushes most:" if signal.loss else "\nWhere the teacher disagrees most:"
         )
-        for i in largest:
-            token = Text(units[i].replace("\n", "\\n").replace("\t", "\\t"), _STYLES[levels[i]])
-            table.add_row(
-                str(starts[i]), token, *(_figure(name, of[i], signal) for name, of in columns.items())
-            )
-        console.print("\nThe largest pushes:" if terms else "\nThe largest disagreements, in nats:", table)
+        for one in largest:
+            console.print(_in_context(one), soft_wrap=True)
+        console.print("\nThe largest pushes:" if signal.loss else "\nThe largest disagreements, in nats:")
+        console.print(_table(largest, signal))
+
+
+def _table(largest: list[Disagreement], signal: Signal) -> Table:
+    names = list(largest[0].figures)
+    table = Table(
+        "position", "token", *names, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=bool(signal.loss)
+    )
+    for one in largest:
+        figures = (_figure(name, value, signal) for name, value in one.figures.items())
+        table.add_row(str(one.position), Text(_on_one_line(one.text), _STYLES[one.level]), *figures)
+    return table
+
+
+def _in_context(one: Disagreement) -> Text:
+    """The brackets mark the token where there is no colour."""
+    token = (f"\u27e6{_on_one_line(one.text)}\u27e7", _STYLES[one.level])
+    text = Text.assemble(f"\n {one.position:<7} ", _on_one_line(one.before), token, _on_one_line(one.after))
+    if one.alternatives:
+        listed = ", ".join(f"{_named(other)} {_percent(other.probability)}" for other in one.alternatives)
+        text.append(f"\n{'':9}The teacher's likeliest tokens: {listed}")
+    return text
+
+
+def _named(other: Alternative) -> str:
+    return f"id {other.token_id}" if other.text is None else f'"{_on_one_line(other.text)}"'
+
+
+def _percent(probability: float) -> str:
+    if 0.001 <= probability <= 0.999:
+        return f"{probability:.1%}"
+    return "<0.1%" if probability < 0.001 else ">99.9%"
+
+
+def _on_one_line(text: str) -> str:
+    return literal(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _figure(column: str, value: float, signal: Signal) -> str:
@@ -103,8 +129,8 @@ def _figure(column: str, value: float, signal: Signal) -> str:
     return f"{value:{'+' if column in ('delta', 'push') else ''}.{places}f}"
 
 
-def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator[str]:
-    signal, right = contents.signal, contents.verdicts.of(record)
+def _about_rollout(contents: Contents, record: Rollout, positions: range) -> Iterator[str]:
+    right = contents.verdicts.of(record)
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
     length = count(record.n_tokens, "token") + (", cut off" if record.finish == "length" else "")
     verdict = "" if right is None or right == record.reward else ", right" if right else ", wrong"
@@ -121,30 +147,34 @@ def _heading(contents: Contents, record: Rollout, pair: Pair | None) -> Iterator
         yield f"Feedback: {record.feedback}"
     if note := reward_note(record):
         yield note
-    yield no_teacher() if pair is None else f"Teacher: {pair}"
-    for scorer in () if pair is None else dict.fromkeys((pair, signal.baseline(pair))):
+    if record.misaligned:
+        yield f"Misaligned, so its values are not shown: {record.misaligned_reason or 'they are shifted'}"
+    if len(positions) < record.n_tokens and record.byte_len is not None:
+        yield f"Only tokens {positions.start:,} to {positions.stop - 1:,} are shown."
+
+
+def _about_pair(contents: Contents, record: Rollout, pair: Pair) -> Iterator[str]:
+    signal = contents.signal
+    yield f"Teacher: {pair}"
+    for scorer in dict.fromkeys((pair, signal.baseline(pair))):
         if (seen := seen_by(record, scorer)) is not None and seen != record.images:
             yield f"{scorer} saw {'these images: ' + named(seen) if seen else 'no image.'}"
-    if pair and signal.control:
+    if signal.control:
         shown = "push" if signal.loss else "log-prob"
         yield f"Control: {signal.baseline(pair)}. The colour is the teacher's {shown} minus the control's."
-    if pair and signal.loss:
+    if signal.loss:
         why_not = contents.why_no_loss(signal.loss, pair)
         yield (
             f"Loss: {name_of(signal.loss)} {why_not}"
             if why_not
-            else _about(signal.loss, signal.terms(record, pair))
+            else _about_loss(signal.loss, signal.terms(record, pair))
         )
-    for scorer in () if pair is None else dict.fromkeys((STUDENT_PAIR, pair, signal.baseline(pair))):
+    for scorer in dict.fromkeys((STUDENT_PAIR, pair, signal.baseline(pair))):
         if reason := record.why_missing(scorer):
             yield f"No scores from {scorer}: {reason}"
-    if record.misaligned:
-        yield f"Misaligned, so its values are not shown: {record.misaligned_reason or 'they are shifted'}"
-    if record.byte_len is None:
-        yield "The text of each token is unknown, so it is not coloured. Give a matching --tokenizer."
 
 
-def _about(loss: Loss, terms: Terms) -> str:
+def _about_loss(loss: Loss, terms: Terms) -> str:
     known = ~np.isnan(terms.loss)
     if not known.any():
         return f"Loss: {name_of(loss)}, which is unknown for this rollout."

@@ -1,0 +1,73 @@
+"""A passage as LaTeX: one file that a paper can \\input, and that also compiles by itself."""
+
+import re
+from importlib.resources import files
+
+import jinja2
+
+from tokenwin.run.colours import FILLS, NOT_WRITTEN, UNSCORED, ink_on
+from tokenwin.views.passages import layout as measures
+from tokenwin.views.passages.excerpt import EMPTY, NEWLINE, TAB
+from tokenwin.views.passages.layout import FAINT_LABEL, LABEL, Cell, Layout, Row, width_of
+
+_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "'": r"\textquotesingle{}",
+    '"': r"\textquotedbl{}",
+    "`": r"\textasciigrave{}",
+    " ": "\\ ",
+    # From the maths fonts, so that these alone need no Unicode engine.
+    NEWLINE: r"\twSign{\hookleftarrow}",
+    TAB: r"\twSign{\rightarrow}",
+    EMPTY: r"\twSign{\emptyset}",
+}
+_LIGATURE = re.compile(r"([-<>,])(?=\1)")  # two of these would become a dash or a quotation mark
+_COMMANDS = {
+    0: r"\twTie",
+    UNSCORED: r"\twUnscored",
+    NOT_WRITTEN: r"\twTool",
+    LABEL: r"\twLabel",
+    FAINT_LABEL: r"\twPosition",
+} | {level: rf"\tw{'Raised' if level > 0 else 'Lowered'}{abs(level)}" for level in FILLS}
+
+
+def as_latex(layout: Layout, title: str) -> str:
+    source = files(__package__).joinpath("passage.tex.jinja").read_text(encoding="utf-8")
+    template = jinja2.Template(
+        source,
+        "<%",
+        "%>",
+        "<<",
+        ">>",
+        comment_start_string="<#",
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    rows = list(map(_row, layout.rows))
+    return template.render(
+        title=title,
+        layout=layout,
+        measures=measures,
+        colours={level: (fill[1:].upper(), ink_on(level)[1:].upper()) for level, fill in FILLS.items()},
+        has_unicode=not all(row.isascii() for row in rows),
+        rows=rows,
+    )
+
+
+def _row(row: Row) -> str:
+    """A line of source for each cell, so that an author can edit one."""
+    cells = "".join(f"  {_cell(cell)}%\n" for cell in row.cells)
+    return f"\\twRow{{{row.space_above:g}}}{{%\n{cells}}}%"
+
+
+def _cell(cell: Cell) -> str:
+    text = "".join(map(_character, cell.text))
+    return f"{_COMMANDS[cell.look]}{{{cell.width:.4g}}}{{" + _LIGATURE.sub(r"\1\\kern0pt ", text) + "}"
+
+
+def _character(character: str) -> str:
+    if character in _ESCAPES or character.isascii():
+        return _ESCAPES.get(character, character)
+    return rf"\twChar{{{ord(character):04X}}}{{{width_of(character):.4g}}}{{{character}}}"
