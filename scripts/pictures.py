@@ -48,6 +48,14 @@ def screenshots(browser: Browser, scratch: Path) -> None:
     page.screenshot(path=GUIDES / "during-training.png")
 
 
+def passages() -> None:
+    run, contexts = tw.sample(), ["answer_only", "wrong_answer", "same_as_student"]
+    tw.passage(run, 53, teacher="self", context=contexts).save(GUIDES / "try-a-hint.png")
+    figure = tw.passage(run, 109, teacher="self", context=contexts[:2])
+    figure.save(GUIDES / "make-a-figure.png")
+
+
 if __name__ == "__main__":
+    passages()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         screenshots(playwright.chromium.launch(executable_path=shutil.which("chromium")), Path(folder))

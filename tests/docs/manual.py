@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+GUIDES = sorted(f"docs/guides/{path.name}" for path in ROOT.glob("docs/guides/*.md"))
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")), *GUIDES]
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -16,6 +17,16 @@ def blocks(text):
     """The language and the code of each."""
     assert not re.search("```|~~~", prose(text)), "A fence is indented, unclosed or of another style."
     return _FENCED.findall(text)
+
+
+def commands(code):
+    """The lines of a shell block, with continued ones joined."""
+    return code.replace("\\\n", " ").splitlines()
+
+
+def at_ports(code, ports):
+    """`code` with its servers' addresses turned to those of a test's own."""
+    return re.sub(r"(?:localhost|127\.0\.0\.1):(\d+)", lambda at: f"127.0.0.1:{ports[at[1]]}", code)
 
 
 def prose(text):

@@ -20,7 +20,7 @@ import pytest
 import tokenwin as tw
 from tests.bubblewrap import need_sandbox
 from tests.cli.in_process import run_command
-from tests.docs.manual import PAGES, ROOT, blocks, read
+from tests.docs.manual import PAGES, ROOT, at_ports, blocks, commands, read
 from tests.fakes.sglang import FakeSGLang
 from tests.fakes.tiny import EOS, encode
 from tests.inputs import eval_rows
@@ -76,13 +76,15 @@ class Reader:
         write_inputs(self.tokenizer, text)
         for language, code in blocks(text):
             assert language in ("sh", "python", "toml", "jinja", "sql"), f"Nothing runs this block:\n{code}"
-            getattr(self, language)(self._at_fakes(code))
+            getattr(self, language)(at_ports(code, self.ports))
 
     def sh(self, code):
-        for line in code.replace("\\\n", " ").splitlines():
+        for line in commands(code):
             words = shlex.split(os.path.expandvars(line), comments=True)
             if words[:1] == ["tokenwin"]:
                 self._tokenwin(*words[1:])
+            elif words[:2] == ["python", "-c"]:
+                exec(words[2], {})
             elif words:
                 assert line.startswith(NOT_RUN), f"Neither run nor listed in NOT_RUN: {line}"
                 self._check(*words)
@@ -101,9 +103,6 @@ class Reader:
     def sql(self, code):
         assert duckdb.sql(code).fetchall()
 
-    def _at_fakes(self, code):
-        return re.sub(r"(?:localhost|127\.0\.0\.1):(\d+)", lambda at: f"127.0.0.1:{self.ports[at[1]]}", code)
-
     def _tokenwin(self, *words):
         before = {path: path.stat().st_mtime_ns for path in Path().iterdir()}
         done = run_command(self.capture, *words)
@@ -113,7 +112,7 @@ class Reader:
             assert Path(output).stat().st_mtime_ns != before.get(Path(output)), f"{output} was not written"
 
     def _dry_run(self, *words):
-        student = self._at_fakes("localhost:30000")
+        student = at_ports("localhost:30000", self.ports)
         self._tokenwin("score", "--student", student, *words, "--dry-run", "--overwrite")
 
     def _check(self, program, *words):
@@ -187,7 +186,7 @@ def test_the_examples_work(reader, page):
     ("page", "right", "wrong", "complaint"),
     [
         ("README.md", "--sample --open", "--sample --opne", "No such option"),
-        ("README.md", "make lab", "make labs", "labs"),
+        ("README.md", "make test", "make tests", "tests"),
         ("README.md", "pip install .", "uv pip install .", "NOT_RUN"),
         ("README.md", "```sh", "```bash", "Nothing runs"),
         ("docs/scripts.md", "--student-gpus", "--student-gpu", "ROLE-gpu"),

@@ -20,7 +20,7 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "sample_data/README.md"])
 def test_links_lead_somewhere(page):
     for path, anchor in links(page):
         assert path.exists()
@@ -29,6 +29,11 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_every_page():
     assert {ROOT / page for page in PAGES[1:]} <= {path for path, _ in links("README.md")}
+
+
+def test_the_notebooks_that_pages_name_exist():
+    named = {name for page in PAGES for name in re.findall(r"notebooks/([\w-]+\.ipynb)", read(page))}
+    assert named == {path.name for path in ROOT.glob("notebooks/*.ipynb")}
 
 
 def test_the_architecture_names_real_paths():

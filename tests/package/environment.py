@@ -28,11 +28,13 @@ class Environment:
         run(sys.executable, "-m", "pip", "--python", self.bin / "python", "install", *arguments)
 
     def run(self, program: str, *arguments, code=0) -> subprocess.CompletedProcess:
+        return run(self.bin / program, *arguments, code=code, cwd=self.folder, env=self.variables())
+
+    def variables(self) -> dict[str, str]:
         """Offline, with an empty Hugging Face cache, and with no way to import from the checkout."""
         ours = ("PYTHON", "PYTEST", "HF_", "TRANSFORMERS_", "TOKENWIN_")
         variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-        variables |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(self.folder / "hf")}
-        return run(self.bin / program, *arguments, code=code, cwd=self.folder, env=variables)
+        return variables | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(self.folder / "hf")}
 
     def python(self, source: str, *arguments, code=0) -> subprocess.CompletedProcess:
         return self.run("python", "-c", source, *arguments, code=code)
