@@ -57,7 +57,7 @@ def test_the_figures_that_the_notebooks_quote():
 def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
     text = " ".join(run_command(capsys, "report", "--sample").stdout.split())
     assert text.index("SmolLM2-360M-Instruct looks best") < text.index("teacher / context")
-    assert "minus a wrong answer tells right from wrong" in text
+    assert "minus those with a wrong answer, separate right rollouts from wrong ones" in text
     assert " problem self" not in text and " problem SmolLM2" not in text
 
 

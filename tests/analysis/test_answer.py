@@ -30,7 +30,7 @@ def said(run):
     [
         (HELPFUL, Effect.HELPS, "t / hint points towards reward"),
         (HARMFUL, Effect.HARMS, "t / hint points away from reward"),
-        (DIFFERENT, Effect.LITTLE, "t / hint differs from the student in ways that hardly bear on reward"),
+        (DIFFERENT, Effect.LITTLE, "t / hint differs from the student in ways that hardly affect the reward"),
         (COPYING, Effect.COPIES, "t / hint gains only on the final answer"),
     ],
 )
@@ -86,7 +86,8 @@ def test_a_teachers_own_accuracy_counts_for_more_than_its_slope():
     assert list(found.effects.values()) == [Effect.HELPS, Effect.HELPS, Effect.WEAKER]
     first, second, third, *_ = found.sentences()
     assert first.startswith("able / same_as_student looks best")
-    assert second.startswith("With no hint, able answers better than the student, 100% right against 3")
+    assert second.startswith("With no hint, able answers better than the student (100% right, against")
+    assert "the student's 3" in second
     assert "poor / same_as_student points towards reward, but it answers worse" in third
 
 
@@ -98,8 +99,8 @@ def test_two_equal_teachers_cannot_be_told_apart():
 def test_the_rollouts_that_it_asks_for_are_enough():
     toy = Toy({"t": Model(0.62, 0.8)})
     text = said(toy.run(seed=1))
-    assert "Cannot tell whether t / hint points towards reward or away" in text
-    needed = int(re.search(r"about ([\d,]+) rollouts, not 512", text)[1].replace(",", ""))
+    assert "Cannot tell whether a step towards t / hint raises or lowers the reward" in text
+    needed = int(re.search(r"about ([\d,]+) rollouts, and this estimate has 512", text)[1].replace(",", ""))
     assert list(answer(toy.run(seed=2, problems=needed // 8)).effects.values()) == [Effect.HELPS]
 
 
@@ -108,15 +109,16 @@ def test_a_teacher_that_believes_any_hint_is_no_problem():
     run = Toy({HINT: Model(first=0.7), WRONG: Model(first=0.3), NO_HINT: STUDENT}).run()
     assert "control_matches" not in set(tw.findings(run)["finding"])
     assert re.search(
-        r"adds \+0\.01\d+ ± \S+ over no hint, and \+0\.02\d+ ± \S+ over a wrong answer\.", said(run)
+        r"by \+0\.01\d+ ± \S+ compared with no hint, and by \+0\.02\d+ ± \S+ compared with a wrong answer\.",
+        said(run),
     )
-    assert "t / answer_only minus a wrong answer tells right from wrong" in said(run)
+    assert "For t / answer_only, the teacher does use what the hint says" in said(run)
 
 
 def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
     run = Toy({HINT: Model(0.7, 0.6), WRONG: Model(0.7, 0.6), NO_HINT: Model(0.7)}).run()
     assert said(run).count("may be chance") == 2
-    assert "it adds nothing clear" in said(run)
+    assert "there is no clear change" in said(run)
     found = set(tw.findings(run)["finding"])
     assert "control_matches" in found
     assert not found & {"hint_helps", "hint_informs"}
@@ -161,7 +163,7 @@ def test_too_few_rollouts_to_judge_the_reasoning_are_not_taken_for_copying():
     toy = Toy({"t": Model(0.7, 0.1, 0.9)})  # truly 0.127 in the reasoning, and 0.215 on the answer
     texts = [said(toy.run(seed, problems=24, samples=4)) for seed in range(8)]
     assert sum("gains only" in text for text in texts) <= 1
-    assert any("Whether its reasoning gains too cannot be told" in text for text in texts)
+    assert any("too few rollouts to tell whether the reasoning gains" in text for text in texts)
 
 
 def test_a_window_on_the_answer_is_not_taken_for_copying():

@@ -63,7 +63,7 @@ def said(deltas, student=None):
 def test_a_teacher_that_lowers_just_the_slip_beats_chance():
     text = said(np.where(np.arange(LENGTH) == 5, -1, 0))
     assert "8 turning points" in text
-    assert "teacher / context at 8 (1.0 by chance), which is more than chance" in text
+    assert "8 of 8 for teacher / context (1.0 by chance), which is significantly more than chance" in text
 
 
 @pytest.mark.parametrize("student", [None, np.where(np.arange(LENGTH) % 5, -0.01, -3)])

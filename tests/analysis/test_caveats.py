@@ -38,9 +38,9 @@ def test_always_taking_the_likeliest_token_is_odd_only_if_the_student_is_unsure(
 def test_a_slope_says_when_it_is_of_some_tokens_of_several_students_or_net_of_a_control():
     run = Toy({("t", "full"): HELPFUL, ("t", "wrong_answer"): Model(0.3)}).run(problems=20, samples=6)
     assert note_on_slope(run) == ""
-    assert "only the tokens that first or last has kept" in note_on_slope(run.last(1))
+    assert "only the first or last tokens" in note_on_slope(run.last(1))
     assert "3 steps of training" in note_on_slope(edited(run, lambda r: {"step": r.sample // 2}))
-    assert "net of wrong_answer" in " ".join(report_on(run.minus("wrong_answer"), 0.05).answer)
+    assert "the control wrong_answer" in " ".join(report_on(run.minus("wrong_answer"), 0.05).answer)
 
 
 def test_a_harmful_teacher_does_not_help_because_a_wrong_answer_harms_more():
@@ -54,7 +54,7 @@ def test_a_harmful_teacher_does_not_help_because_a_wrong_answer_harms_more():
 def test_a_missing_slope_is_put_down_to_what_is_missing():
     run = Toy({"t": HELPFUL}).run(problems=10)
     one_each = edited(run, lambda r: {"scores": r.scores[: 1 if r.sample else 2]})
-    assert note_on_slope(one_each).startswith("needs scores for rollouts of one problem")
+    assert "needs scores for rollouts of one problem" in note_on_slope(one_each)
     assert "misaligned" in note_on_slope(edited(run, lambda r: {"misaligned": True}))
 
 

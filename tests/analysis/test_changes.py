@@ -22,12 +22,12 @@ def long_run():
 @pytest.mark.parametrize(
     ("how", "name", "words"),
     [
-        ("long", "length_blew_up", ["More common now: '·Wait'", "The delta on the stop token went from"]),
+        ("long", "length_blew_up", ["more common: '·Wait'", "The delta on the stop token went from"]),
         ("short", "length_collapsed", ["to 8 in steps 32 to 39."]),
-        ("sure", "entropy_collapsed", ["It fell most at '·Wait'"]),
+        ("sure", "entropy_collapsed", ["It fell most on the tokens '·Wait'"]),
         ("loop", "repetition_rose", ["The commonest repeat is ' so x is x'", "from 0% of tokens"]),
-        ("caught up", "signal_vanished", ["the mean size of the delta went from 0.3"]),
-        ("stale", "sampler_gap_opened", ["It rose most at '·Wait'"]),
+        ("caught up", "signal_vanished", ["The mean size of the delta went from 0.3"]),
+        ("stale", "sampler_gap_opened", ["It rose most on the tokens '·Wait'"]),
         ("wrong", "reward_fell", ["to 0 in steps 32 to 39"]),
     ],
 )
@@ -39,7 +39,7 @@ def test_a_breakdown_is_named_and_dated_with_its_tokens(how, name, words):
     assert [word for word in words if word not in change.text] == []
     record, position = run.contents.entry(change.examples[0]["rollout"]), change.examples[0]["position"]
     assert record.step >= 24
-    assert ("common now" in change.text) == (how == "long")  # no other changes which tokens are sampled
+    assert ("tokens became" in change.text) == (how == "long")  # no other changes which tokens are sampled
     if how == "loop":
         assert set(record.ids[position : position + 15]) == set(LOOP)
     elif how in ("stale", "sure"):
@@ -52,8 +52,8 @@ def test_a_healthy_run_says_what_was_checked():
     training = Training(training_run())
     assert training.changes == []
     assert training.remarks[0] == (
-        "No breakdown is clear of noise in the reward, length, entropy, the signal, repetition or the "
-        "sampler's gap."
+        "No breakdown stands out from the noise in the reward, length, entropy, the teacher's signal, "
+        "repetition or the sampler-trainer gap."
     )
 
 
@@ -67,20 +67,24 @@ def test_a_rising_reward_is_said_and_is_no_breakdown():
 
 def test_few_steps_never_read_as_all_clear():
     remarks = Training(training_run(steps=range(4))).remarks
-    assert remarks == ["Cannot tell whether training broke down from 4 logged steps: that needs 12."]
+    assert remarks == [
+        "Cannot tell whether training broke down. That needs at least 12 logged steps, and this run has 4."
+    ]
 
 
 def test_what_is_not_in_the_run_is_not_called_sound():
     remarks = Training(training_run(steps=range(14)).without(teacher="teacher")).remarks
     assert "signal" not in remarks[0]
-    assert remarks[-1] == "Not checked: the signal, without a teacher's log-probs."
+    assert remarks[-1] == (
+        "The run was not checked for a breakdown in the teacher's signal. That needs a teacher's log-probs."
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 1, "top_p": 1}, {"temperature": 0.8}])
 def test_a_gap_from_the_start_is_found(settings):
     (change,) = Training(training_run("stale", 0, range(3), **settings)).changes
     assert (change.kind.name, change.step) == ("sampler_gap", 0)
-    assert "Most of it is at '·Wait'" in change.text
+    assert "contribute most are '·Wait'" in change.text
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.6}])
@@ -99,7 +103,7 @@ def test_a_temperature_that_the_trainer_was_not_told_of_is_a_gap():
 def test_findings_lead_with_breakdowns_and_go_on_with_the_latest_steps(long_run):
     table = tw.findings(long_run)
     assert table[["finding", "step"]].values[:2].tolist() == [["length_blew_up", 24], ["training", 0]]
-    assert table["text"][1].endswith("The findings below are of steps 30 to 39.")
+    assert table["text"][1].endswith("The findings below describe only steps 30 to 39.")
     assert table["text"][2:].tolist() == tw.findings(unstepped(long_run.where("step >= 30")))["text"].tolist()
 
 
@@ -111,7 +115,9 @@ def unstepped(run):
 def test_the_report_leads_with_the_breakdown(long_run, tmp_path, capsys):
     long_run.save(path := tmp_path / "run.parquet")
     lines = run_command(capsys, "report", path, "--output", tmp_path / "report.html").stdout.splitlines()
-    assert lines[lines.index("") + 1].startswith("problem  Length blew up at step 24: from 4")
+    assert lines[lines.index("") + 1].startswith(
+        "problem  Length blew up at step 24. The mean length went from 4"
+    )
     assert any(line.startswith("The latest model, in steps 30 to 39: 120 rollouts") for line in lines)
     page = (tmp_path / "report.html").read_text()
     example = tw.findings(long_run)["examples"][0][0]
@@ -145,7 +151,7 @@ def test_a_problem_that_two_steps_share_by_chance_does_not_decide_their_differen
 def test_beside_another_run_a_long_one_stands_for_its_latest_steps(long_run):
     with pytest.warns(tw.TokenwinWarning) as warned:
         table = tw.compare({"a": long_run.where("step == 0"), "b": long_run})
-    assert str(warned[0].message) == "The figures of b are those of its steps 30 to 39."
+    assert str(warned[0].message) == "The figures for b describe only its steps 30 to 39."
     latest = long_run.where("step >= 30").rollouts()["n_tokens"].mean()
     assert table.query("metric == 'length'")["value"].tolist()[1] == pytest.approx(latest)
 
@@ -171,7 +177,7 @@ def test_a_log_of_ids_alone(tmp_path):
         ("loops", "repetition", "In steps 12 to 15, 95% of tokens are repeats."),
         ("cut off", "length", "In steps 12 to 15, 100% of rollouts are cut off"),
         ("no reward", "reward", "Every problem's mean reward is 0, in every step."),
-        ("teacher gone", "signal", "Cannot tell for the signal: no values after step 11."),
+        ("teacher gone", "signal", "the teacher's signal broke down. There are no values after step 11."),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*shown as whole text")
@@ -200,5 +206,6 @@ def test_a_trainers_dumps_of_text_alone(tmp_path, capsys):
         jsonl(tmp_path / f"{step}.jsonl", *rows)
     for command in ("report", "compare"):
         text = " ".join(run_command(capsys, command, tmp_path).stdout.split())
-        assert "The reward fell at step 15: from 0.8 in steps 1 to 14 to 0 in steps 15 to 20." in text
-        assert "Not checked: length and repetition, without --tokenizer;" in text
+        assert "The reward fell at step 15. The mean reward went from 0.8 in steps 1 to 14" in text
+        assert "to 14 to 0 in steps 15 to 20." in text
+        assert "in length or repetition. That needs the student's tokenizer (--tokenizer)." in text

@@ -87,7 +87,7 @@ def test_each_data_set_has_its_rows():
 
 @pytest.mark.parametrize("pair", [("other", "context"), ("other", "hint")])
 def test_another_teacher_is_set_against_the_first(pair):
-    with pytest.warns(tw.TokenwinWarning, match="of run 1 is set against teacher / context of run 0"):
+    with pytest.warns(tw.TokenwinWarning, match="of run 1 is compared with teacher / context of run 0"):
         row = last_row(tw.compare([shifted(), shifted(2, pair=pair)]))
     assert [row.teacher, row.difference] == ["other", 1]
 
@@ -125,10 +125,10 @@ def test_a_real_change_is_marked_and_chance_seldom_is():
     ("ours", "theirs", "words"),
     [
         *(
-            ({name: 1}, {name: 2}, f"in {name}: 1 and 2")
+            ({name: 1}, {name: 2}, rf"of {name} \(1 and 2\)")
             for name in ("temperature", "top_p", "max_new_tokens", "top_logprobs")
         ),
-        *(({name: "a"}, {name: "b"}, f"in {name}: a and b") for name in ("answer_format", "reward")),
+        *(({name: "a"}, {name: "b"}, rf"of {name} \(a and b\)") for name in ("answer_format", "reward")),
         (*({"student": {"tokenizer_fingerprint": x}} for x in "ab"), "different tokenizers"),
         (*({"teachers": {"t": {"hint": {"context_template": x}}}} for x in "ab"), "hint has one template"),
     ],
@@ -159,7 +159,7 @@ def test_where_and_last_are_respected():
 def test_runs_with_no_teacher_or_no_rewards_say_what_is_absent():
     table = tw.compare([run(*(rollout(i, teachers={}) for i in range(10))), shifted()])
     assert last_row(table, "length").difference == -1
-    assert last_row(table).note == "the first run has no such figure"
+    assert last_row(table).note == "The first run has no such figure."
     assert "--reward" in last_row(table, "accuracy").note
 
 

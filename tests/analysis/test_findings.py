@@ -197,8 +197,8 @@ def test_the_first_token_is_told_apart_from_the_rest():
     spiked = run(*(rollout(i, student=[-1] * 100, teachers={PAIR: [-31] + [-1] * 99}) for i in range(10)))
     first = tw.findings(spiked).iloc[0]
     assert first.text == (
-        "The first token holds 100% [100%, 100%] of the signal: "
-        "the mean delta is -0.300 with it and +0.000 without."
+        "The first token holds 100% [100%, 100%] of the signal. "
+        "The mean delta is -0.300 with that token and +0.000 without it."
     )
     assert "first_token" not in tw.findings(spiked.last(99))["finding"].tolist()
 
@@ -218,7 +218,7 @@ def test_a_perfect_auroc_is_no_certainty():
     assert found_in(favouring(1), 10).empty
     [row] = found_in(favouring(1)).itertuples()
     assert (row.low, row.high) == pytest.approx((0.025 ** (1 / 20), 1))
-    assert "AUROC 1.00 [0.83, 1.00] (within a problem unknown" in row.text
+    assert "AUROC 1.00 [0.83, 1.00]. Within a problem the AUROC is unknown" in row.text
 
 
 def test_a_repeat_is_shown_inside_the_window():

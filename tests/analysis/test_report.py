@@ -15,7 +15,7 @@ def report(records):
     ("question", "option"),
     [
         ("whether the teacher is better", "--teacher-samples"),
-        ("whether it favours right answers", "--reward"),
+        ("whether the teacher favours right answers", "--reward"),
         ("overlap", "--top-logprobs"),
         ("top-k KL", "--top-logprobs"),
         ("any text", "--context same_as_student and --context wrong_answer"),
@@ -30,8 +30,8 @@ def test_an_absent_input_names_its_option(question, option):
     ("rewards", "words"),
     [
         ([0, 1, 0], "Cannot tell from 3 problems"),
-        ([1] * 12, "needs scored rollouts with right and wrong rewards."),
-        ([1] * 10 + [0] * 2, "needs right and wrong rollouts in 5 problems"),
+        ([1] * 12, "needs scored rollouts with both right and wrong answers."),
+        ([1] * 10 + [0] * 2, "needs right and wrong rollouts in at least 5 problems"),
         ([1, 0] * 6, "--n-samples-per-prompt"),
     ],
 )
@@ -71,7 +71,7 @@ def test_many_reasons_for_missing_scores_stay_one_short_line():
     [
         ("sampler", False, "or its top-p was below 1"),
         ("sampler", True, "renormalised them over the nucleus"),
-        ("pass", True, "Sampled with top-p below 1"),
+        ("pass", True, "were sampled with top-p below 1"),
     ],
 )
 def test_the_caution_on_a_samplers_values_names_top_p(source, truncated, words):

@@ -133,7 +133,7 @@ def test_rollouts_that_were_not_sampled_from_the_student_are_called_biased():
     toy = Toy({"t": HELPFUL})
     assert not isinstance(figure(toy.run(), "reward_slope").note, str)
     toy.chances = Toy({"t": HELPFUL}, temperature=0.3).chances
-    assert figure(toy.run(), "reward_slope").note.startswith("biased")
+    assert figure(toy.run(), "reward_slope").note.startswith("The slope is biased")
 
 
 def test_with_a_short_list_it_is_exact_for_the_step_that_moves_the_other_tokens_as_one():

@@ -110,7 +110,13 @@ def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
     surprised(first=-10, right=lambda i: i < 9).save("step_100.parquet")
     surprised(first=-30, right=lambda i: i < 3).save("step_20.parquet")
     text = " ".join(run_command(capsys, "compare", "step_100.parquet", "step_20.parquet").stdout.split())
-    parts = ["from step_20", "step_20 25%", "step_100 75%", "on 12 shared * +50%", "on 12 shared * +0.200"]
+    parts = [
+        "from step_20",
+        "step_20 25%",
+        "step_100 75%",
+        "problems * +50%",
+        "on 12 shared problems * +0.200",
+    ]
     assert sorted(parts, key=text.index) == parts
 
 
@@ -160,7 +166,7 @@ def test_compare_says_what_each_run_leaves_out(capsys):
     run(rollout(0), rollout(1, teachers={PAIR: None})).save("b.parquet")
     command = ("compare", "a.parquet", "b.parquet", "--json")
     shifted, missing = strict(run_command(capsys, *command).stdout)["cautions"]
-    assert shifted.startswith("a: 1 misaligned rollout left out")
+    assert shifted.startswith("a: The figures leave out 1 misaligned rollout")
     assert missing.startswith("b: Scores of teacher / context are missing")
     assert strict(run_command(capsys, *command, "--include-misaligned").stdout)["cautions"] == [missing]
 
@@ -198,8 +204,9 @@ def test_a_finding_of_several_pairs_gives_each_its_own_figure(capsys):
         "run.parquet"
     )
     text = " ".join(run_command(capsys, "report").stdout.split())
-    assert "a / full: The teacher resists stopping: EOS gets -2.00" in text
-    assert "Also under b / full (-3.000)" in text
+    assert "a / full: The teacher discourages stopping." in text
+    assert "other tokens by -2.00" in text
+    assert "This also holds for b / full (-3.000)" in text
 
 
 def test_too_few_problems_are_no_all_clear(capsys):

@@ -188,7 +188,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     scored.save("run.parquet")
     done = run_command(capsys, "branch", "--student", slipping.url, "--budget", 128)
     assert done.code == 0
-    assert f"Rollout 0, position {star(scored)}: success falls from 100% to 0%" in done.stdout
+    assert f"Rollout 0, position {star(scored)}: the chance of success falls from 100% to 0%" in done.stdout
     done = run_command(
         capsys, "branch", "--student", slipping.url, "--rollout", 0, "--position", star(scored)
     )

@@ -119,7 +119,7 @@ def test_the_page_is_offline_and_literal_and_an_example_opens_at_its_token(page,
     assert page.locator(".report h1").text_content() == "<b>run"
     assert page.locator(".report i").count() == 0
 
-    page.locator(".finding", has_text="resists stopping").locator("a").first.click()
+    page.locator(".finding", has_text="discourages stopping").locator("a").first.click()
     expect(page.locator(".tw-selected")).to_be_in_viewport()
     assert explorer.text(".tw-selected") == "<|end|>"
     assert "Rollout 7" in explorer.text(".tw-title")

@@ -99,7 +99,7 @@ def test_a_reports_example_can_be_left_and_linked_and_its_reader_keeps_the_keys(
     expect(page.locator(".tw-reader")).to_be_hidden()
     assert page.evaluate("scrollY") == 0
 
-    link = page.locator(".finding", has_text="resists stopping").locator("a").first
+    link = page.locator(".finding", has_text="discourages stopping").locator("a").first
     link.press("Enter")
     expect(page.locator(".tw-selected")).to_be_in_viewport()
     address, token = page.url, explorer.selected()

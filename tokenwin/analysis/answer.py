@@ -11,7 +11,7 @@ import numpy as np
 from tokenwin.analysis import caveats, outcome, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
 from tokenwin.analysis.branches import agreement, all_pivots
-from tokenwin.analysis.findings import Findings, is_null, is_students_model, step_of
+from tokenwin.analysis.findings import Findings, is_null, is_students_model, step_of, whole_step
 from tokenwin.analysis.sums import IMAGE_CONTROLS, NO_HINT
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
@@ -126,28 +126,35 @@ class Answer:
         ]
         rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
         alone = len(self.leads) == 1
-        net = f"Net of {control}, " if (control := self._sums.signal.control) else ""
+        net = f"Measured against {control}, " if (control := self._sums.signal.control) else ""
         yield f"{net}{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
         if best.context != NO_HINT:
             if np.isnan(of("reward_slope_answer").value):
-                yield "No final answer is marked among these tokens, so this may include copying one."
+                yield (
+                    "No final answer is marked among these tokens, so part of that gain may come from "
+                    "copying the answer out of the hint."
+                )
             else:
                 before = slope.per_step(of("reward_slope_reasoning"))
-                yield f"Of that, {before} comes before the final answer."
+                yield f"Of that, {before} comes from the tokens before the final answer."
         if rivals:
             yield f"It cannot be told apart from {_listed(rivals)}."
             if (fresh := self._picked_on_half([best, *rivals])) is not None:
-                yield f"Picked on half of the problems, the best gives {slope.per_step(fresh)} on the rest."
+                yield (
+                    "If the best is picked on half of the problems and measured on the other half, its gain "
+                    f"is {slope.per_step(fresh)}."
+                )
         elif others:
             lead = slope.per_step(self._lead(best, others[0]))
             hinted = any(pair.context != NO_HINT for pair in (best, others[0]))
-            aside = ", leaving out a final answer that a hint may give" if hinted else ""
+            aside = ", not counting any final answer that a hint may have given away" if hinted else ""
             yield f"It leads {others[0]} by {lead}{aside}."
         own, free = of("reward_alignment").value, self._of[STUDENT_PAIR]("sharpening_alignment").value
         if not np.isnan(own + free):
             yield (
-                f"Its alignment with reward is {own:+.2f}, {'but it is' if free > own + 0.01 else 'against'} "
-                f"{free:+.2f} for only making the student surer of itself, which needs no teacher."
+                f"Its alignment with reward, a correlation, is {own:+.2f}"
+                f"{', but' if free > own + 0.01 else '. For comparison,'} simply lowering the student's "
+                f"temperature gives {free:+.2f} and needs no teacher."
             )
 
     def _lead(self, pair: Pair, other: Pair) -> Estimate:
@@ -165,11 +172,11 @@ class Answer:
     def _without_slope(self) -> Iterator[str]:
         """Where no slope is positive, or none is known and only the weaker evidence is left."""
         if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
-            yield f"There is nothing to learn from {_listed(quiet)}: every token is a tie."
+            yield f"There is nothing to learn from {_listed(quiet)}, because every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
             if len(self.leads) > 1 and not self._ranked(Effect.WEAKER):
-                beyond = ", other than on the final answer" if self._ranked(Effect.COPIES) else ""
-                yield f"No teacher's push is shown to raise the reward{beyond}."
+                beyond = ", except through the final answer" if self._ranked(Effect.COPIES) else ""
+                yield f"No teacher is shown to raise the student's reward{beyond}."
             return
         measure, name, finding = (
             ("rank_correlation", "rank correlation", "favours_high_reward")
@@ -180,32 +187,36 @@ class Answer:
             best = max(favouring, key=lambda pair: self._of[pair](measure).value)
             own, student, length = (self._of[best](f"{measure}{n}") for n in ("", "_student", "_length"))
             yield (
-                f"{best} ranks the rollouts by their reward{' best' if len(unknown) > 1 else ''}: {name} "
-                f"{_bracketed(own)}, against {student.value:.2f} for the student's own log-prob and "
-                f"{length.value:.2f} for length. That is weaker evidence than a reward slope."
+                f"{best} {'is best at ranking' if len(unknown) > 1 else 'ranks'} the rollouts by their "
+                f"reward. Its {name} is {_bracketed(own)}, compared with {student.value:.2f} for the "
+                f"student's own log-prob and {length.value:.2f} for length. That is weaker evidence than a "
+                "reward slope."
             )
         elif any(not np.isnan(self._of[pair](measure).low) for pair in unknown):
-            yield "No teacher is shown to rank the rollouts better than their length or their log-prob do."
+            yield (
+                "No teacher is shown to rank the rollouts by reward better than their length or the "
+                "student's own log-prob does."
+            )
 
     def _better_model(self, *, leads: bool) -> Iterator[str]:
         for pair in sorted(self._better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)[:1]:
             is_best = leads and self.effects[pair] is not Effect.HARMS
             opening = (
-                f"{pair.teacher} looks best: with no hint it" if is_best else f"With no hint, {pair.teacher}"
+                f"{pair.teacher} looks best. With no hint, it" if is_best else f"With no hint, {pair.teacher}"
             )
-            yield f"{opening} answers better than the student, {self._accuracies(pair)}."
+            yield f"{opening} answers better than the student ({self._accuracies(pair)})."
 
     def _weaker(self) -> Iterator[str]:
         if weaker := self._ranked(Effect.WEAKER):
             yield (
-                f"{weaker[0]} points towards reward, but it answers worse than the student, "
-                f"{self._accuracies(weaker[0])}, so training towards it may well do harm."
+                f"{weaker[0]} points towards reward, but it answers worse than the student "
+                f"({self._accuracies(weaker[0])}), so training towards it may well do harm."
             )
             if weaker[1:]:
                 yield f"The same holds for {_listed(weaker[1:])}."
 
     def _accuracies(self, pair: Pair) -> str:
-        return "{:.0%} right against {:.0%}".format(
+        return "{:.0%} right, against the student's {:.0%}".format(
             *(self._of[pair](f"{n}accuracy").value for n in ("teacher_", ""))
         )
 
@@ -217,13 +228,13 @@ class Answer:
         yield (
             f"{pairs[0]} gains {'' if is_open else 'only '}on the final answer, which a teacher can copy "
             f"from its hint: {step_of(self._sums.signal, 'it')} changes expected reward by "
-            f"{slope.per_step(there)} there"
-            + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} in the reasoning.")
+            f"{slope.per_step(there)} through the answer's tokens"
+            + ("." if np.isnan(before.value) else f", and by {slope.per_step(before)} through the reasoning.")
         )
         if is_open:
-            yield "Whether its reasoning gains too cannot be told from so few rollouts."
+            yield "There are too few rollouts to tell whether the reasoning gains too."
         if pairs[1:]:
-            yield f"The only clear gain is on the answer for {_listed(pairs[1:])} as well."
+            yield f"For {_listed(pairs[1:])} as well, the only clear gain is on the final answer."
 
     def _harms(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.HARMS)[::-1]:
@@ -235,11 +246,11 @@ class Answer:
         """Of the most promising pair that has controls, and of the one whose hint tells the most."""
         for pair in self.leads:
             if gains := list(self._net_gains(pair, "net_reward_slope")):
-                yield f"In a 10% step, the hint of {pair} adds {', and '.join(gains)}."
+                yield f"For {pair}, the hint changes the gain from a 10% step by {', and by '.join(gains)}."
                 if not np.isnan(self._of[pair]("reward_slope_answer").value):
-                    clear = self._net_gains(pair, "net_reward_slope_reasoning", only_clear=True)
-                    before = ", and ".join(clear) or "nothing clear"
-                    yield f"Before the final answer, which can be copied, it adds {before}."
+                    clear = list(self._net_gains(pair, "net_reward_slope_reasoning", only_clear=True))
+                    before = f"the change is {', and '.join(clear)}" if clear else "there is no clear change"
+                    yield f"Without the final answer, which can be copied from the hint, {before}."
                 break
         aurocs = {
             (pair, rule.control): self._of[pair]("net_auroc", rule.control)
@@ -249,9 +260,10 @@ class Answer:
         if aurocs:
             pair, control = max(aurocs, key=lambda key: aurocs[key].value)
             yield (
-                f"The teacher reads its hint: {pair} minus {_CONTROL_WORDS[control]} tells right from wrong "
-                f"with AUROC {_bracketed(aurocs[pair, control])}, against "
-                f"{self._of[pair]('auroc_student').value:.2f} for the student's own log-prob."
+                f"For {pair}, the teacher does use what the hint says. Its log-probs with the hint, minus "
+                f"those with {_CONTROL_WORDS[control]}, separate right rollouts from wrong ones with AUROC "
+                f"{_bracketed(aurocs[pair, control])}. The student's own log-prob gives "
+                f"{self._of[pair]('auroc_student').value:.2f}."
             )
 
     def _seeing(self) -> Iterator[str]:
@@ -278,9 +290,9 @@ class Answer:
             # Against the student itself, all that was said of the pair is the hint's doing.
             is_student = is_null(Pair(pair.teacher, control), self._sums.run)
             if not (is_student or np.isnan((net := of(metric, control)).low)):
-                doubt = "" if of.is_clear(metric, 0, control) else " (may be chance)"
+                doubt = "" if of.is_clear(metric, 0, control) else " (which may be chance)"
                 if not (doubt and only_clear):
-                    yield f"{slope.per_step(net)} over {_CONTROL_WORDS[control]}{doubt}"
+                    yield f"{slope.per_step(net)} compared with {_CONTROL_WORDS[control]}{doubt}"
 
     def turning_points(self) -> Iterator[str]:
         contents = self._sums.run.contents
@@ -288,40 +300,42 @@ class Answer:
             return
         largest = max(found, key=lambda pivot: abs(pivot.change))
         yield (
-            f"Continuations confirm {count(len(found), 'turning point')}. In rollout {largest.rollout}, "
-            f"position {largest.position} takes the student's success from {largest.before.share:.0%} to "
-            f"{largest.after.share:.0%}."
+            f"Sampled continuations confirm {count(len(found), 'turning point')}, where one token changes "
+            f"the student's chance of success. The largest change is at position {largest.position} of "
+            f"rollout {largest.rollout}, from {largest.before.share:.0%} to {largest.after.share:.0%}."
         )
         each = {pair: agreement(contents, found, pair, self._sums.tie) for pair in self.leads}
         parts = [
-            f"{pair} at {own.right_way}{f' of {own.n}' if own.n < len(found) else ''} "
-            f"({own.by_chance:.1f} by chance)"
-            + (", which is more than chance" if own.p_value * len(each) <= 0.05 else "")
+            f"{own.right_way} of {own.n} for {pair} ({own.by_chance:.1f} by chance)"
+            + (", which is significantly more than chance" if own.p_value * len(each) <= 0.05 else "")
             for pair, own in each.items()
             if own.n
         ]
         if parts:
-            yield f"How often each teacher pushes the right way there: {'; '.join(parts)}."
+            yield (
+                "A teacher should lower such a token if it hurts, and raise it if it helps. That happens at "
+                f"{'; '.join(parts)}."
+            )
 
     def _undecided(self) -> Iterator[str]:
         if little := self._ranked(Effect.LITTLE):
             yield (
-                f"{little[0]} differs from the student in ways that hardly bear on reward: "
+                f"{little[0]} differs from the student in ways that hardly affect the reward: "
                 f"{self._change(little[0], 'it')}."
             )
             if little[1:]:
                 yield f"The same holds for {_listed(little[1:])}."
         if unclear := self._ranked(Effect.UNCLEAR):
-            yield f"Cannot tell whether {_listed(unclear, 'or')} points towards reward or away."
+            yield f"Cannot tell whether a step towards {_listed(unclear, 'or')} raises or lowers the reward."
             yield self._needed(unclear)
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
             whom = _listed(unknown, "or") if some else "a teacher"
-            why = caveats.why_no_slope(self._sums, unknown[0]) or "is unknown"
-            yield f"Cannot tell whether a step towards {whom} raises the reward: the reward slope {why}."
+            why = caveats.why_no_slope(self._sums, unknown[0]) or "The reward slope is unknown."
+            yield f"Cannot tell whether a step towards {whom} raises the reward. {why}"
 
     def _needed(self, pairs: Sequence[Pair]) -> str:
-        """For the one that is nearest to being told."""
+        """How much more data would decide, for the pair that needs the least."""
         times = {
             pair: slope.times_more_needed(found, self._of[pair].tests("reward_slope"))
             for pair in pairs
@@ -329,7 +343,10 @@ class Answer:
         }
         if not times:
             mixed = self._of[pairs[0]]("reward_slope").n_problems
-            return f"That needs {MIN_PROBLEMS} problems whose rollouts differ in reward, not {mixed}."
+            return (
+                f"That needs at least {MIN_PROBLEMS} problems whose rollouts differ in reward, and this run "
+                f"has {mixed}."
+            )
         pair = min(times, key=times.__getitem__)
         n, whose = (
             int(np.isfinite(self._sums.tables[pair]["step"]).sum()),
@@ -337,10 +354,12 @@ class Answer:
         )
         needed = float(f"{n * np.clip(times[pair], 1.5, _MOST_TIMES_MORE):.2g}")
         found = self._of[pair]("reward_slope")
-        among = ", which may be chance among so many figures" if found.low > 0 or found.high < 0 else ""
+        is_apart = found.low > 0 or found.high < 0
+        among = ", but with so many comparisons that may be chance" if is_apart else ""
         return (
-            f"As measured, {self._change(pair, whose)}{among}. To confirm an effect of that size would take "
-            f"{'over' if times[pair] > _MOST_TIMES_MORE else 'about'} {needed:,.0f} rollouts, not {n:,}."
+            f"In this sample, {self._change(pair, whose)}{among}. Confirming an effect of that size would "
+            f"take {'over' if times[pair] > _MOST_TIMES_MORE else 'about'} {needed:,.0f} rollouts, and this "
+            f"estimate has {n:,}."
         )
 
     def _limits(self) -> Iterator[str]:
@@ -348,15 +367,15 @@ class Answer:
         if not sloped:
             return
         yield (
-            "A slope holds where the student stands now, and is no forecast of training: in a small trial, "
-            "many teachers with a positive slope still did harm. Use it to choose what to try in a short run."
+            f"A 10% step moves the student's log-probs a tenth of {whole_step(self._sums.signal)}. Its "
+            "effect, the reward slope, describes the student as it is now and is no forecast of training. In "
+            "a small trial, many teachers with a positive slope still did harm, so use it to choose what to "
+            "try in a short training run."
         )
-        for i, caveat in enumerate(caveats.of_slope(self._sums, sloped[0])):
-            opening = "It is also" if i else "Here the slope is"
-            yield f"{opening} {caveat}." if ":" in caveat else f"{caveat.capitalize()}."
+        yield from caveats.of_slope(self._sums, sloped[0])
         n, enough = self._of[sloped[0]]("reward_slope").n_problems, caveats.ENOUGH_PROBLEMS
         if n < enough:
-            yield f"From {count(n, 'problem')} its interval can be too narrow: use {enough} or more."
+            yield f"With only {count(n, 'problem')}, its interval can be too narrow. Use {enough} or more."
 
 
 def _bracketed(e: Estimate) -> str:
@@ -366,5 +385,5 @@ def _bracketed(e: Estimate) -> str:
 def _listed(pairs: Sequence[Pair], word: str = "and") -> str:
     names = [str(pair) for pair in pairs]
     if len(names) > _NAMED:
-        names[_NAMED - 1 :] = [f"{'any of ' if word == 'or' else ''}{len(names) - _NAMED + 1} others"]
+        names[_NAMED - 1 :] = [f"{'any of ' if word == 'or' else ''}{len(names) - _NAMED + 1} other pairs"]
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

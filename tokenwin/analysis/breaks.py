@@ -25,7 +25,8 @@ class Break:
 # fmt: off
 BREAKS = (
     Break("length_blew_up", "length", 1, log(1.7), log(1.25), log(5), "Length blew up",
-          "Check that the teacher raises the stop token, and what reward and loss a cut-off rollout gets."),
+          "Check that the teacher raises the stop token. Also check what reward and loss a rollout gets when "
+          "it is cut off."),
     Break("length_collapsed", "length", -1, log(1.7), log(1.25), log(5), "Length collapsed",
           "Check whether short answers are still right. A loss that is summed over tokens, or a teacher that "
           "is given the answer, favours stopping early."),
@@ -36,8 +37,8 @@ BREAKS = (
     Break("repetition_rose", "repetition", 1, log(1.7), log(1.25), log(3), "Repetition set in",
           "A teacher tends to predict a loop too, and so does not correct it. Mask or penalise repeats."),
     Break("signal_vanished", "signal", -1, log(3), log(2), log(20), "The signal vanished",
-          "Check that the teacher has not become the student, and still gets its context. If the student has "
-          "caught up, it has no more to learn here."),
+          "Check that the teacher does not share the student's weights by mistake, and that it still gets "
+          "its context. If the student has caught up, it has nothing more to learn from this teacher."),
     Break("sampler_gap_opened", "sampler_gap", 1, log(1.8), log(1.35), log(3),
           "A gap opened between the sampler and the trainer",
           "Check that the sampler still gets the new weights, and how many steps old its rollouts are."),

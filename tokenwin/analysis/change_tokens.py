@@ -99,21 +99,21 @@ def what_tokens_show(before: Sample | None, after: Sample, curve: str, sign: int
     elif before is None:
         most = (after.tally["mean"] * after.tally["n"])[after.tally["n"] >= MIN_COUNT].nlargest(_NAMED)
         if named := [f"{quoted(text)} ({after.tally['mean'][text]:.2g})" for text in most.index]:
-            yield f"Most of it is at {', '.join(named)}."
+            yield f"The tokens that contribute most are {', '.join(named)}."
     elif curve != "repetition" and len(moved := _moved(before, after, sign)):
         named = [
             f"{quoted(text)} ({was:.2g} to {now:.2g})"
             for text, (was, now) in zip(moved.index, moved.values, strict=True)
         ]
-        yield f"It {'rose' if sign > 0 else 'fell'} most at {', '.join(named)}."
-    for word, direction in (("More", 1), ("Less", -1)) if before and curve != "repetition" else ():
+        yield f"It {'rose' if sign > 0 else 'fell'} most on the tokens {', '.join(named)}."
+    for word, direction in (("more", 1), ("less", -1)) if before and curve != "repetition" else ():
         assert before
         if len(shares := _shifted(before, after, direction)):
             named = [
                 f"{quoted(text)} ({was:.2%} to {now:.2%})"
                 for text, (was, now) in zip(shares.index, shares.values, strict=True)
             ]
-            yield f"{word} common now: {', '.join(named)}."
+            yield f"These tokens became {word} common: {', '.join(named)}."
 
 
 def examples_in(before: Sample | None, after: Sample, curve: str, sign: int) -> list[dict[str, Any]]:

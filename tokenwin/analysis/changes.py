@@ -11,7 +11,6 @@ from tokenwin.analysis.curves import CURVE_NAMED, Series, Span, StepSums
 from tokenwin.analysis.detection import ENOUGH_STEPS, Episode, Track, episodes_in, has_drifted, n_tests
 from tokenwin.analysis.standing import Standing, standing_in
 from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS
-from tokenwin.errors import count
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
@@ -23,20 +22,28 @@ _LEAST_DRIFT = 0.1  # as a share of the figure
 # What a sentence calls each curve, and what it needs.
 _WORDS = {
     "reward": ("the reward", "rewards"),
-    "length": ("length", "--tokenizer"),
+    "length": ("length", "the student's tokenizer (--tokenizer)"),
     "entropy": ("entropy", "the student's log-probs"),
-    "repetition": ("repetition", "--tokenizer"),
-    "signal": ("the signal", "a teacher's log-probs"),
-    "sampler_gap": ("the sampler's gap", "log-probs from both the sampler and the trainer"),
+    "repetition": ("repetition", "the student's tokenizer (--tokenizer)"),
+    "signal": ("the teacher's signal", "a teacher's log-probs"),
+    "sampler_gap": ("the sampler-trainer gap", "log-probs from both the sampler and the trainer"),
     "kl": ("the KL", ""),
+}
+_SUBJECTS = {
+    "reward": "The mean reward",
+    "length": "The mean length",
+    "entropy": "It",
+    "repetition": "Repeats",
+    "signal": "The mean size of the {delta}",
+    "sampler_gap": "The difference between their log-probs",
 }
 _MEASURES = {
     "reward": "",
     "length": " tokens",
-    "entropy": " nats a token",
+    "entropy": " nats per token",
     "repetition": " of tokens",
-    "signal": " a token",
-    "sampler_gap": " nats a token",
+    "signal": " per token",
+    "sampler_gap": " nats per token",
 }
 
 
@@ -123,16 +130,16 @@ class Training:
         was, now = series.pooled(episode.before), series.pooled(episode.after)
         when = f"at step {onset.step}"
         if onset.earliest < onset.latest:
-            when = f"from about step {onset.step} ({onset.earliest} to {onset.latest})"
+            when = f"from about step {onset.step} (between steps {onset.earliest} and {onset.latest})"
         sentences = [
-            f"{kind.says}{self._whose(series)} {when}: {self._measured(series)}"
+            f"{kind.says}{self._whose(series)} {when}. {self._measured(series)} went "
             f"from {_number(was.value, kind.curve)}{_MEASURES[kind.curve]} in {episode.before} "
             f"to {_number(now.value, kind.curve)} in {episode.after}."
         ]
         if episode.over_by is not None:
-            sentences.append(f"It was back by step {episode.over_by}.")
+            sentences.append(f"It had recovered by step {episode.over_by}.")
         if episode.times > 1:
-            sentences.append(f"That makes {episode.times} times.")
+            sentences.append(f"This happened {episode.times} times in all.")
         if kind.curve == "length":
             sentences += self._about_stopping(episode)
         sentences += what_tokens_show(before, after, kind.curve, kind.sign)
@@ -143,7 +150,7 @@ class Training:
         for series in (one for one in self._tested if one.curve in ("cut_share", "stop_push")):
             was, now = series.pooled(episode.before), series.pooled(episode.after)
             if series.curve == "cut_share" and abs(now.value - was.value) >= 0.1:
-                yield f"The share that is cut off went from {was.value:.0%} to {now.value:.0%}."
+                yield f"The share of rollouts that are cut off went from {was.value:.0%} to {now.value:.0%}."
             elif series.curve == "stop_push" and (now.low > was.high or now.high < was.low):
                 push = f"The {self.run.contents.signal.word} on the stop token{self._whose(series)}"
                 yield f"{push} went from {was.value:+.2g} to {now.value:+.2g}."
@@ -157,8 +164,8 @@ class Training:
                 continue
             if self._is_a_true_gap(sample := self._sample(series, span), span):
                 text = (
-                    f"{GAP_FROM_THE_START.says} from the start: their log-probs differ by "
-                    f"{gap.value:.2g} nats a token in {span}, where rounding would leave under {LARGE_GAP}."
+                    f"{GAP_FROM_THE_START.says} from the start. Their log-probs differ by {gap.value:.2g} "
+                    f"nats per token in {span}, and rounding would explain less than {LARGE_GAP}."
                 )
                 text = " ".join([text, *what_tokens_show(None, sample, series.curve, 1)])
                 examples = examples_in(None, sample, series.curve, 1)
@@ -172,8 +179,9 @@ class Training:
         if is_plain or sample.gap_goes_both_ways():
             return True
         self._doubts.append(
-            f"Cannot tell whether the sampler and the trainer agree: in {span} their log-probs differ, but "
-            "as a temperature or top-p alone makes them. If both were 1, give those to the logger."
+            f"Cannot tell whether the sampler and the trainer agree. In {span} their log-probs differ, but "
+            "in a way that a temperature or top-p alone would cause. If both were 1, give the logger "
+            "temperature=1 and top_p=1."
         )
         return False
 
@@ -186,26 +194,28 @@ class Training:
     def _verdict(self, unsound: set[str]) -> Iterator[str]:
         if len(self._steps) < ENOUGH_STEPS:
             what = "anything else" if self.changes else "training"
-            few = count(len(self._steps), "logged step")
-            yield f"Cannot tell whether {what} broke down from {few}: that needs {ENOUGH_STEPS}."
+            yield (
+                f"Cannot tell whether {what} broke down. That needs at least {ENOUGH_STEPS} logged steps, "
+                f"and this run has {len(self._steps)}."
+            )
             return
         broken = {change.kind.curve for change in self.changes} | ({"sampler_gap"} if self._doubts else set())
         tried = [one for one in self._tested if one.curve in {k.curve for k in BREAKS} - broken - unsound]
         obstacles = {one.curve: why for one in tried if (why := self._obstacle(one))}
         if names := dict.fromkeys(_WORDS[one.curve][0] for one in tried if one.curve not in obstacles):
-            yield f"No breakdown is clear of noise in {_listed([*names], 'or')}."
+            yield f"No breakdown stands out from the noise in {_listed([*names], 'or')}."
         for why in dict.fromkeys(obstacles.values()):
             curves = [_WORDS[curve][0] for curve, its in obstacles.items() if its == why]
-            yield f"Cannot tell for {_listed(curves, 'and')}: {why}."
+            yield f"Cannot tell whether {_listed(curves, 'or')} broke down. {why}"
 
     def _obstacle(self, series: Series) -> str | None:
         steps = series.by_step.step
         if steps[-1] < self.latest_span.first:
-            return f"no values{self._whose(series)} after step {steps[-1]}"
+            return f"There are no values{self._whose(series)} after step {steps[-1]}."
         if len(steps) < ENOUGH_STEPS:
-            return f"values{self._whose(series)} in fewer than {ENOUGH_STEPS} steps"
+            return f"There are values{self._whose(series)} for fewer than {ENOUGH_STEPS} steps."
         if Track(series).is_too_noisy(n_tests(self._tested)):
-            return "too noisy. Log more problems or steps"
+            return "The values are too noisy, so log more problems or steps."
         return None
 
     def _drifts(self) -> Iterator[str]:
@@ -228,9 +238,8 @@ class Training:
         for curve in dict.fromkeys(kind.curve for kind in BREAKS):
             if all(one.curve != curve for one in self._tested):
                 lacking.setdefault(_WORDS[curve][1], []).append(_WORDS[curve][0])
-        if lacking:
-            parts = [f"{_listed(names, 'and')}, without {needs}" for needs, names in lacking.items()]
-            yield f"Not checked: {'; '.join(parts)}."
+        for needs, names in lacking.items():
+            yield f"The run was not checked for a breakdown in {_listed(names, 'or')}. That needs {needs}."
 
     def _sample(self, series: Series, span: Span) -> Sample:
         return Sample(self.run.contents, span, series.curve, series.pair)
@@ -240,9 +249,8 @@ class Training:
         return f" under {series.pair}" if is_needed else ""
 
     def _measured(self, series: Series) -> str:
-        return (
-            f"the mean size of the {self.run.contents.signal.word} went " if series.curve == "signal" else ""
-        )
+        """The subject of the sentence that gives the curve's values."""
+        return _SUBJECTS[series.curve].format(delta=self.run.contents.signal.word)
 
 
 def within(contents: Contents, span: Span) -> Contents:

@@ -13,7 +13,7 @@ from tokenwin.analysis import caveats
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
 from tokenwin.analysis.changes import Training, enough_of, within
 from tokenwin.analysis.curves import Span
-from tokenwin.analysis.metrics import MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
+from tokenwin.analysis.metrics import CANNOT_TELL, MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
 from tokenwin.analysis.pairing import Pairing
 from tokenwin.analysis.sums import RunSums
 from tokenwin.errors import InputError, count, warn
@@ -110,7 +110,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> Comparison:
         named = (_stretches if long else _by_step)(*named.values())
     else:
         named |= {name: training.latest for name, training in long.items()}
-        narrowed = [f"The figures of {name} are those of its {t.latest_span}." for name, t in long.items()]
+        narrowed = [f"The figures for {name} describe only its {t.latest_span}." for name, t in long.items()]
     if len(named) < 2 or not usable:
         raise InputError(
             "A comparison needs two or more runs, each with some rollouts, or one run with several steps."
@@ -186,7 +186,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
     totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
         own, change = metric.estimate(totals), metric.difference(*both) if both else UNKNOWN
-        biases = "; ".join(caveats.of_slope(side.sums, pair)) if pair and name == "reward_slope" else ""
+        biases = " ".join(caveats.of_slope(side.sums, pair)) if pair and name == "reward_slope" else ""
         cells = [
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
@@ -225,8 +225,8 @@ def _n_paired(side: _Side, base: _Side) -> int:
 
 def _note_on(change: Estimate) -> str | None:
     if np.isnan(change.value):
-        return "the first run has no such figure"
-    too_few = f"cannot tell: the difference needs {MIN_PROBLEMS} problems in both runs"
+        return "The first run has no such figure."
+    too_few = f"{CANNOT_TELL} The difference needs at least {MIN_PROBLEMS} problems in both runs."
     return too_few if np.isnan(change.low) else None
 
 
@@ -261,15 +261,19 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
         runs, these = (base.sums.run, side.sums.run), f"{base.name} and {side.name}"
         ours, theirs = (run.contents.provenance.settings for run in runs)
         for name in ours.differing(theirs):
-            yield f"{these} are not comparable in {name}: {getattr(ours, name)} and {getattr(theirs, name)}."
+            values = f"{getattr(ours, name)} and {getattr(theirs, name)}"
+            yield f"{these} were made with different values of {name} ({values}), so they are not comparable."
         if otherwise := pairing.n_asked_otherwise(*runs):
             yield (
                 f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
-                "tools. They are paired all the same."
+                "tools. Such questions are still paired."
             )
         yield from _teacher_cautions(base, side)
         if len(labels := dict.fromkeys(run.contents.signal.label or "the plain delta" for run in runs)) > 1:
-            yield f"{these} show different things, {' and '.join(labels)}, so only the rollouts compare."
+            yield (
+                f"{these} show different quantities ({' and '.join(labels)}), so only the student's figures "
+                "are compared."
+            )
         if runs[0].contents.windows != runs[1].contents.windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({s.student and s.student.tokenizer_fingerprint for s in (ours, theirs)} - {None}) > 1:
@@ -283,7 +287,7 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
             )
             > 1
         ):
-            yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
+            yield f"Of {these}, only one uses the sampler's log-probs, which may be on a different scale."
     yield from _template_cautions(sides)
     yield from _verdict_cautions(sides)
 
@@ -294,7 +298,7 @@ def _teacher_cautions(base: _Side, side: _Side) -> Iterator[str]:
         if (other := _counterpart(pair, side, base)) is None:
             continue
         if other != pair:
-            yield f"{pair} of {side.name} is set against {other} of {base.name}, its nearest match by name."
+            yield f"{pair} of {side.name} is compared with {other} of {base.name}, its nearest match by name."
             continue
         own, its = (facts and facts.model for facts in (ours.of_pair(pair), theirs.of_pair(other)))
         is_student = (
@@ -312,7 +316,7 @@ def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:
             first.setdefault(verdicts.meaning or "undefined", side.name)
     if len(first) > 1:
         meanings = ", but ".join(f"{meaning} in {name}" for meaning, name in first.items())
-        yield f"Right is {meanings}, so accuracy, AUROC and mean reward may not be comparable."
+        yield f"A right answer is {meanings}, so accuracy, AUROC and mean reward may not be comparable."
 
 
 def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
@@ -325,20 +329,20 @@ def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
             apart.append(side.name)
         elif {len(np.unique(s.problems)) for s in (base, side)} != {shared}:
             partly[side.name] = shared
-    for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others, from {apart[0]} on,"]:
+    for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others (from {apart[0]} on)"]:
         yield (
             f"{base.name} and {name} share {'few problems or none' if is_log else 'no problem'}, so their "
-            "differences are unpaired and may be the problems'."
+            "differences are unpaired. A difference may only reflect that the problems are different."
         )
     if len(partly) > _NAMED:
         yield (
             f"{base.name} and each of {len(partly):,} others share only some problems, at least "
-            f"{min(partly.values()):,}. Their differences are over those."
+            f"{min(partly.values()):,}. Each difference is computed on the shared problems."
         )
         return
     for name, shared in partly.items():
         some = count(shared, "problem")
-        yield f"{base.name} and {name} share only {some}. Their differences are over those."
+        yield f"{base.name} and {name} share only {some}. Differences are computed on shared problems only."
 
 
 def _template_cautions(sides: list[_Side]) -> Iterator[str]:

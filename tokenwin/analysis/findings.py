@@ -46,7 +46,7 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
         ]
         for c in training.changes
     ]
-    text = " ".join([*training.remarks, f"The findings below are of {training.latest_span}."])
+    text = " ".join([*training.remarks, f"The findings below describe only {training.latest_span}."])
     rows.append(
         ["training", "note", *STUDENT_PAIR, None, *[np.nan] * 3, text, "", [], None, training.span.first]
     )
@@ -82,16 +82,16 @@ class PairFigures:
 
     def sentence(self, rule: Rule) -> str:
         step = step_of(self.signal, "this teacher")
-        words = {"delta": self.signal.word, "nats": "of push" if self.signal.loss else "nats"}
+        words = {"delta": self.signal.word, "nats": " nats" * (not self.signal.loss)}
         words |= {"step": step[0].upper() + step[1:], "step_": step}
         text = ""
-        for plain, name, form, _ in Formatter().parse(rule.says):
-            text += plain
+        for plain, name, spec, _ in Formatter().parse(rule.says):
+            text, form = text + plain, spec or ""
             if name == "figure":
                 text += self._figure(rule.metric, rule.control, rule.form, interval=True)
             elif name:
                 control = rule.control if name in against("") else None
-                text += words.get(name) or self._figure(name, control, form or "", interval=False)
+                text += words[name] if name in words else self._figure(name, control, form, interval=False)
         return text
 
     def _figure(self, name: str, control: str | None, form: str, *, interval: bool) -> str:
@@ -149,8 +149,15 @@ class Findings:
 def step_of(signal: Signal, teacher: str) -> str:
     """Under another loss, or from a control, the step does not lead to the teacher itself."""
     if signal.control or (signal.loss and not follows_delta(signal.loss)):
-        return f"a 10% step along the {signal.word} from {teacher}"
+        return f"a 10% step along the {signal.word} that {teacher} gives"
     return f"a 10% step towards {teacher}"
+
+
+def whole_step(signal: Signal) -> str:
+    """Completes "A 10% step moves the student's log-probs a tenth of ..."."""
+    if signal.loss and not follows_delta(signal.loss):
+        return "the way that the loss asks for"
+    return "the gap between the teacher and its control" if signal.control else "the way to the teacher's"
 
 
 def _family(metric: str) -> Family:

@@ -55,19 +55,21 @@ _COLUMNS = [
     "n_problems",
     "note",
 ]
-_SCORED = "no token has both log-probs"
-_REWARDS = caveats.NO_REWARDS
-_BOTH = "needs scored rollouts with right and wrong rewards"
-_VARIED = "needs scored rollouts whose rewards differ"
-_TEXTS = "needs the tokens' ids or texts: give --tokenizer"
-_TOP = "needs --top-logprobs"
-_NO_SIGNAL = "every delta is 0 or unknown"
-_NO_CALL = "no tool call was found"
-_WITHIN = " in one problem: raise --n-samples-per-prompt"
-_CHOSEN_IDS = "needs --top-logprobs, on a backend that can score chosen ids"
-_SAMPLES = "needs --teacher-samples"
-_GRADED_SAMPLES = f"{_SAMPLES}, and rewards"
-_TOO_FEW = f"cannot tell: an interval needs {MIN_PROBLEMS} problems"
+# The notes that explain a missing figure.
+CANNOT_TELL = "This run cannot tell."
+NO_THRESHOLD = f"No rollout counts as right or wrong, because {NOT_PASS_OR_FAIL}."
+NEEDS_REWARDS = f"This needs {caveats.REWARDS}."
+_SCORED = "No token has both the student's and the teacher's log-prob."
+_BOTH = "This needs scored rollouts with both right and wrong answers"
+_VARIED = "This needs scored rollouts whose rewards differ"
+_WITHIN = " within one problem. Raise --n-samples-per-prompt."
+_TEXTS = "This needs the tokens' ids or texts. Name the student's tokenizer with --tokenizer."
+_TOP = "This needs the models' top tokens. Score with --top-logprobs."
+_NO_SIGNAL = "Every delta is 0 or unknown."
+_NO_EOS = "No rollout has a scored EOS token."
+_CHOSEN_IDS = "This needs --top-logprobs, and a backend that can return the log-prob of any requested token."
+_SAMPLES = "This needs the teacher's own answers. Score with --teacher-samples."
+_GRADED_SAMPLES = "This needs the teacher's own answers (score with --teacher-samples), and rewards for them."
 
 
 class Unit(Enum):
@@ -115,21 +117,23 @@ class Metric:
         """Why the figure or its interval is absent."""
         verdicts, of_steps = sums.run.contents.verdicts, self.scores or self.question == REWARD
         if not np.isnan(estimate.value):
-            too_few = _TOO_FEW + (" whose rollouts differ in reward" if of_steps else "")
+            which = " whose rollouts differ in reward" if of_steps else ""
+            too_few = f"{CANNOT_TELL} An interval needs at least {MIN_PROBLEMS} problems{which}."
             return too_few if np.isnan(estimate.low) else None
         if of_steps:
             return caveats.why_no_slope(sums, pair) or self.without
         if self.unit is Unit.CORRELATION and verdicts.has_rewards and verdicts.pass_or_fail:
-            return "the rewards are pass or fail, for which AUROC answers this"
+            return "The rewards are pass or fail, so see the AUROC instead."
         unjudged = {"student": verdicts.rewards_only, "teacher": verdicts.teachers_rewards_only}
         if any(unjudged[who] for who in self.judges):
-            return NOT_PASS_OR_FAIL
+            return NO_THRESHOLD
         if self.without in (_TOP, _CHOSEN_IDS) and sums.run.contents.is_from_arrays:
-            return "needs both models' logits"
+            return "This needs both models' logits."
         if self.without == _GRADED_SAMPLES and verdicts.has_rewards:
-            return _SAMPLES if not sums.tables[pair]["own.n"].any() else "none of its own answers was graded"
+            has_answers = sums.tables[pair]["own.n"].any()
+            return "None of the teacher's own answers was graded." if has_answers else _SAMPLES
         if self.question == OUTCOME and not verdicts.has_rewards and not verdicts.has_column:
-            return _REWARDS
+            return NEEDS_REWARDS
         return (self.question == OUTCOME and caveats.why_no_signal(sums, pair)) or self.without
 
 
@@ -137,7 +141,7 @@ def _by_name(*metrics: Metric) -> dict[str, Metric]:
     return {metric.name: metric for metric in metrics}
 
 
-def _auroc(name: str, formula: formulas.Formula, without: str = _BOTH) -> Metric:
+def _auroc(name: str, formula: formulas.Formula, without: str = f"{_BOTH}.") -> Metric:
     return Metric(name, OUTCOME, Unit.AUROC, formula, without, bounds=SHARE, judges=("student",))
 
 
@@ -153,10 +157,10 @@ def _slope(
 
 # fmt: off
 OF_ROLLOUTS = _by_name(
-    Metric("accuracy", STUDENT, Unit.SHARE, per("right", "graded"), _REWARDS, None, SHARE, ("student",)),
-    Metric("mean_reward", STUDENT, Unit.REWARD, per("reward", "rewarded"), _REWARDS),
+    Metric("accuracy", STUDENT, Unit.SHARE, per("right", "graded"), NEEDS_REWARDS, None, SHARE, ("student",)),
+    Metric("mean_reward", STUDENT, Unit.REWARD, per("reward", "rewarded"), NEEDS_REWARDS),
     Metric("length", STUDENT, Unit.TOKENS, per("length", "length_known"), _TEXTS),
-    Metric("cut_share", STUDENT, Unit.SHARE, per("cut", "finish_known"), "the finish reasons are unknown",
+    Metric("cut_share", STUDENT, Unit.SHARE, per("cut", "finish_known"), "The finish reasons are unknown.",
            bounds=SHARE),
     _slope("sharpening_slope", lambda t: t.table["sharpening"]),
     Metric("sharpening_alignment", REWARD, Unit.CORRELATION,
@@ -166,7 +170,8 @@ OF_PAIRS = _by_name(
     _slope("reward_slope", lambda t: t.table["step"]),
     Metric("reward_alignment", REWARD, Unit.CORRELATION, formulas.alignment, _NO_SIGNAL),
     _slope("reward_slope_reasoning", step_in("think", "response")),
-    *(_slope(f"reward_slope_{part}", step_in(part), f"no rollout has the segment {part}") for part in PARTS),
+    *(_slope(f"reward_slope_{part}", step_in(part), f"No rollout has the segment {part!r}.")
+      for part in PARTS),
     Metric("mean_delta", SIGNAL, Unit.SIGNED, mean("all"), _SCORED),
     Metric("mean_abs_delta", SIGNAL, Unit.SIGNED, per("all.abs", "all.n"), _SCORED),
     Metric("k1", SIGNAL, Unit.NATS, per("delta.sum", "all.n", -1), _SCORED),
@@ -186,37 +191,38 @@ OF_PAIRS = _by_name(
     _auroc("auroc_within", lambda t: outcome.auroc_within(t, outcome.means(t)), _BOTH + _WITHIN),
     _auroc("auroc_length", lambda t: outcome.auroc(t, outcome.lengths(t))),
     _auroc("auroc_student", lambda t: outcome.auroc(t, outcome.confidences(t))),
-    Metric("auroc_gain", OUTCOME, Unit.AUROC, over_free(outcome.auroc, 0.5), _BOTH, judges=("student",)),
+    Metric("auroc_gain", OUTCOME, Unit.AUROC, over_free(outcome.auroc, 0.5), f"{_BOTH}.",
+           judges=("student",)),
     _auroc("auroc_finished", lambda t: outcome.auroc(t, formulas.finished(t))),
     _correlation("rank_correlation", lambda t: outcome.rank_correlation(t, outcome.means(t)),
-                 ", and whose mean deltas do"),
+                 ", and whose mean deltas differ too."),
     _correlation("rank_correlation_within",
                  lambda t: outcome.rank_correlation_within(t, outcome.means(t)), _WITHIN),
     _correlation("rank_correlation_length", lambda t: outcome.rank_correlation(t, outcome.lengths(t)),
-                 ", and whose lengths do"),
+                 ", and whose lengths differ too."),
     _correlation("rank_correlation_student", lambda t: outcome.rank_correlation(t, outcome.confidences(t)),
-                 ", and whose log-probs do"),
+                 ", and whose log-probs differ too."),
     Metric("rank_correlation_gain", OUTCOME, Unit.CORRELATION, over_free(outcome.rank_correlation, 0),
-           _VARIED),
-    Metric("first_token_delta", WHERE, Unit.SIGNED, mean("first token"), "no first token is scored"),
+           f"{_VARIED}."),
+    Metric("first_token_delta", WHERE, Unit.SIGNED, mean("first token"), "No first token was scored."),
     Metric("mean_delta_after_first", WHERE, Unit.NATS, formulas.mean_outside("first token"), _SCORED),
     Metric("first_token_signal", WHERE, Unit.SHARE, signal_of("first token"), _NO_SIGNAL),
     Metric("first_token_share", WHERE, Unit.SHARE, per("first token.n", "all.n"), _SCORED),
-    Metric("think_delta", WHERE, Unit.SIGNED, mean("segment think"), "no rollout thinks"),
-    Metric("answer_delta", WHERE, Unit.SIGNED, mean("final answer"), "no rollout marks its answer"),
+    Metric("think_delta", WHERE, Unit.SIGNED, mean("segment think"), "No rollout has a think block."),
+    Metric("answer_delta", WHERE, Unit.SIGNED, mean("final answer"), "No rollout marks a final answer."),
     Metric("stop_signal", WHERE, Unit.SHARE, signal_of("stop"), _NO_SIGNAL),
     Metric("top_percent_signal", WHERE, Unit.SHARE, formulas.top_percent, _NO_SIGNAL),
     Metric("fork_signal", WHERE, Unit.SHARE, signal_of("forks"), _TOP, "forks"),
     Metric("fork_delta", WHERE, Unit.SIGNED, mean("forks"), _TOP, "forks"),
-    Metric("stop_delta", WHAT, Unit.SIGNED, mean("stop"), "no rollout has a scored EOS"),
-    Metric("stop_excess", WHAT, Unit.SIGNED, excess_of("stop"), "no rollout has a scored EOS"),
-    Metric("think_end_delta", WHAT, Unit.SIGNED, mean("end of thinking"), "no rollout ends a think block"),
+    Metric("stop_delta", WHAT, Unit.SIGNED, mean("stop"), _NO_EOS),
+    Metric("stop_excess", WHAT, Unit.SIGNED, excess_of("stop"), _NO_EOS),
+    Metric("think_end_delta", WHAT, Unit.SIGNED, mean("end of thinking"), "No rollout ends a think block."),
     Metric("hesitation_excess", WHAT, Unit.SIGNED, formulas.hesitation,
-           "no hesitation word was found beside others of like probability"),
+           'No word such as "wait" was found, or no other token of similar probability to compare it with.'),
     Metric("leak_excess", WHAT, Unit.SIGNED, less(mean("hinted"), mean("unhinted")),
-           "no rollout repeats words that only the teacher's prompt holds"),
+           "No rollout repeats words that appear only in the teacher's prompt."),
     Metric("repeat_share", WHAT, Unit.SHARE, per("repeated.n", "identified.n"), _TEXTS),
-    Metric("repeat_excess", WHAT, Unit.SIGNED, excess_of("repeated"), "no repeat was found"),
+    Metric("repeat_excess", WHAT, Unit.SIGNED, excess_of("repeated"), "No repeated text was found."),
     Metric("entropy_gap", WHAT, Unit.SIGNED, mean("entropy_gap"), _TOP, "entropy_gap"),
     Metric("clipped_share", STABLE, Unit.SHARE, per("clip.n", "all.n"), _SCORED),
     Metric("clipped_signal", STABLE, Unit.SHARE, per("clip.abs", "unclipped"), _NO_SIGNAL),
@@ -231,17 +237,19 @@ OF_PAIRS = _by_name(
 # Only a run with several turns lists these.
 OF_TURNS = _by_name(*(
     Metric(name, AGENTS, unit, formula, without, "prose") for name, unit, formula, without in (
-        ("first_turn_delta", Unit.SIGNED, mean("turn 1st"), "no first turn is scored"),
-        ("later_turns_delta", Unit.SIGNED, mean("later turns"), "no later turn is scored"),
-        ("later_turns_excess", Unit.SIGNED, mean("later turns excess"), "no rollout has both scored"),
-        ("call_delta", Unit.SIGNED, mean("tool call"), _NO_CALL),
+        ("first_turn_delta", Unit.SIGNED, mean("turn 1st"), "No first turn was scored."),
+        ("later_turns_delta", Unit.SIGNED, mean("later turns"), "No later turn was scored."),
+        ("later_turns_excess", Unit.SIGNED, mean("later turns excess"),
+         "No rollout has scores for both its first turn and a later one."),
+        ("call_delta", Unit.SIGNED, mean("tool call"), "No tool call was found."),
         ("prose_delta", Unit.SIGNED, mean("prose"), _TEXTS),
-        ("call_excess", Unit.SIGNED, mean("tool call excess"), "no rollout has both a tool call and prose"),
-        ("call_signal", Unit.SHARE, formulas.call_signal, f"{_NO_CALL}, or {_NO_SIGNAL}"),
-        ("after_error_delta", Unit.SIGNED, mean("after error"), "no turn follows a tool's error"),
-        ("after_success_delta", Unit.SIGNED, mean("after success"), "no turn follows a tool's success"),
+        ("call_excess", Unit.SIGNED, mean("tool call excess"), "No rollout has both a tool call and prose."),
+        ("call_signal", Unit.SHARE, formulas.call_signal,
+         "No tool call was found, or every delta is 0 or unknown."),
+        ("after_error_delta", Unit.SIGNED, mean("after error"), "No turn follows a failed tool call."),
+        ("after_success_delta", Unit.SIGNED, mean("after success"), "No turn follows a successful call."),
         ("after_error_excess", Unit.SIGNED, mean("after error excess"),
-         "no rollout has turns after both an error and a success"),
+         "No rollout has turns after both a failed tool call and a successful one."),
     )
 ))
 # fmt: on
@@ -266,14 +274,15 @@ def of_pairs(signal: Signal, *, turns: bool = True) -> dict[str, Metric]:
             Metric("mean_delta", SIGNAL, Unit.SIGNED, per("delta.sum", "all.n"), _SCORED),
             Metric("mean_loss", SIGNAL, Unit.NATS, partial(outcome.mean_loss, loss=loss), _SCORED),
             Metric("approximate_share", SIGNAL, Unit.SHARE, per("left out.n", "all.n"), _SCORED),
-            Metric("left_out", SIGNAL, Unit.SHARE, mean("left out"), "every term is exact"),
+            Metric("left_out", SIGNAL, Unit.SHARE, mean("left out"), "The loss is exact on every token."),
         ]
     return _by_name(*kept)
 
 
 def against(control: str) -> dict[str, Metric]:
     """The metrics that set a context against a control, on the tokens that both have scored."""
-    group, without = f"against {control}", "the two share no scored token"
+    group, without = f"against {control}", "No token was scored under both contexts."
+    unmoved = "The hint changes none of the tokens that were scored under both contexts."
     moved, apart = (per(f"{group}.{name}", f"{group}.own") for name in ("theirs", "apart"))
     ranked = _auroc("net_auroc", lambda t: outcome.auroc(t, formulas.net_means(t, group)))
     net = _slope("net_reward_slope", lambda t: t.table[f"{group}.step"], without, HINT)
@@ -281,21 +290,22 @@ def against(control: str) -> dict[str, Metric]:
     return _by_name(
         replace(net, needs=group),
         replace(before, needs=group),
-        replace(ranked, question=HINT, needs=group, without=f"{_BOTH}, on which the two contexts differ"),
+        replace(ranked, question=HINT, needs=group, without=f"{_BOTH}, on which the contexts differ."),
         Metric("contrast", HINT, Unit.SIGNED, mean(group), without, group),
         Metric("abs_contrast", HINT, Unit.SIGNED, per(f"{group}.abs", f"{group}.n"), without, group),
-        Metric("control_ratio", HINT, Unit.SHARE, moved, "the hint moves no shared token", group),
-        Metric("control_gap", HINT, Unit.SHARE, apart, "the hint moves no shared token", group),
+        Metric("control_ratio", HINT, Unit.SHARE, moved, unmoved, group),
+        Metric("control_gap", HINT, Unit.SHARE, apart, unmoved, group),
     )
 
 
 def lead_over(steps: Floats) -> Metric:
     """A pair's reward slope less that of the pair with those steps, problem by problem."""
-    return _slope("reward_slope_difference", lambda t: t.table["step"] - steps, "the two share no rollout")
+    without = "No rollout was scored by both."
+    return _slope("reward_slope_difference", lambda t: t.table["step"] - steps, without)
 
 
 def pass_at(k: int) -> Metric:
-    formula, without = partial(formulas.pass_at, k=k), f"needs {k} rewards for a problem"
+    formula, without = partial(formulas.pass_at, k=k), f"This needs a problem with {k} graded rollouts."
     return Metric(f"pass@{k}", STUDENT, Unit.SHARE, formula, without, bounds=SHARE, judges=("student",))
 
 
@@ -326,7 +336,7 @@ def metrics_table(sums: RunSums) -> pd.DataFrame:
     rows: list[list[Any]] = []
     pairs = sums.run.contents.pairs
     biases = {pair: caveats.of_metrics(sums, pair) for pair in (STUDENT_PAIR, *pairs)}
-    of_slopes = {pair: "; ".join(caveats.of_slope(sums, pair)) or None for pair in biases}
+    of_slopes = {pair: " ".join(caveats.of_slope(sums, pair)) or None for pair in biases}
     sloped = [pair for pair in pairs if np.isfinite(sums.tables[pair]["step"]).any()]
 
     def add(pair: Pair, control: str | None, totals: Totals, chosen: dict[str, Metric]) -> None:
@@ -337,11 +347,11 @@ def metrics_table(sums: RunSums) -> pd.DataFrame:
 
     def add_plain(pair: Pair, question: str, name: str, value: float | None, without: str) -> None:
         value = np.nan if value is None else value
-        note = without if np.isnan(value) else "no interval"
+        note = without if np.isnan(value) else "No interval is computed for this figure."
         rows.append([*pair, question, name, None, value, np.nan, np.nan, 0, note])
 
     add(STUDENT_PAIR, None, sums.totals(None), OF_ROLLOUTS)
-    add_plain(STUDENT_PAIR, SIGNAL, "noise_floor", sums.noise_floor, "measured only by tokenwin score")
+    add_plain(STUDENT_PAIR, SIGNAL, "noise_floor", sums.noise_floor, "Only `tokenwin score` measures this.")
     for pair in pairs:
         totals = sums.totals(pair)
         add(pair, None, totals, of_pairs(sums.signal, turns=sums.has_turns))

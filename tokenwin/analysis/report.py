@@ -13,7 +13,7 @@ from tokenwin.analysis.branches import pivots
 from tokenwin.analysis.breakdown import WAYS, WAYS_OF_TURNS, breakdown_table
 from tokenwin.analysis.changes import Training
 from tokenwin.analysis.findings import Findings, PairFigures
-from tokenwin.analysis.metrics import metrics_table
+from tokenwin.analysis.metrics import CANNOT_TELL, NEEDS_REWARDS, metrics_table
 from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS, RunSums
 from tokenwin.analysis.vocabulary import pushed_table
@@ -27,16 +27,16 @@ from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 # The metric that answers each main question, by what the reader wanted to know.
 _MAIN = {
     "mean_delta": "how large the signal is",
-    "accuracy_gain": "whether the teacher is better",
-    "auroc": "whether it favours right answers",
-    "auroc_within": "whether it favours right answers within a problem",
-    "rank_correlation": "whether it favours high rewards",
-    "rank_correlation_within": "whether it favours high rewards within a problem",
-    "top_overlap": "how far their top tokens overlap",
-    "reverse_kl": "the top-k KL",
+    "accuracy_gain": "whether the teacher is better than the student",
+    "auroc": "whether the teacher favours right answers",
+    "auroc_within": "whether the teacher favours right answers within a problem",
+    "rank_correlation": "whether the teacher favours high rewards",
+    "rank_correlation_within": "whether the teacher favours high rewards within a problem",
+    "top_overlap": "how much the two models' top tokens overlap",
+    "reverse_kl": "how large the top-k KL is",
 }
 _NAMED = 3
-NO_ACCURACY = f"There is no accuracy or AUROC: {NOT_PASS_OR_FAIL}."
+NO_ACCURACY = f"There is no accuracy or AUROC, because {NOT_PASS_OR_FAIL}."
 
 
 @dataclass(frozen=True)
@@ -137,27 +137,36 @@ def cautions(run: Run) -> Iterator[str]:
     records, provenance = run.contents.index, run.contents.provenance
     settings = provenance.settings
     if shifted := sum(record.misaligned for record in records):
-        yield f"{count(shifted, 'misaligned rollout')} left out. --include-misaligned counts them."
+        yield (
+            f"The figures leave out {count(shifted, 'misaligned rollout')}, whose log-probs look shifted "
+            "against the tokens. To count such rollouts, give --include-misaligned."
+        )
     yield from _verdict_cautions(run)
     yield from _sampler_cautions(run)
     yield from _blind_teachers(run)
     temperature, top_p = (1 if value is None else value for value in (settings.temperature, settings.top_p))
     if (temperature, top_p) != (1, 1):
         yield (
-            f"Sampled at temperature {temperature} and top-p {top_p}, "
+            f"The rollouts were sampled at temperature {temperature} and top-p {top_p}, "
             "so the mean delta, k1, k2 and k3 are biased estimates of the KL."
         )
     if unsampled := sum(provenance.unsampled.values()):
         yield f"{count(unsampled, 'rollout')} could not be sampled."
     if text_only := sum(record.origin == "retokenised" for record in records):
-        yield f"{count(text_only, 'rollout')} re-tokenised from text, so the ids may not be those sampled."
+        yield (
+            f"The token ids of {count(text_only, 'rollout')} were re-tokenised from text, so they may differ "
+            "from those that were sampled."
+        )
     if provenance.imported.prompts == "question" and run.contents.pairs:
-        yield "The prompts were not in the file, so every model was asked the bare question."
+        yield "The prompts were not in the file, so every model was given only the question's text."
     for label in {s.teacher: None for r in records for s in r.scores if s.holds("span_ends")}:
-        yield f"{label} has another tokenizer: its figures are per span, and do not compare with others."
+        yield (
+            f"{label} has another tokenizer than the student. Its figures are per span of text and not per "
+            "token, so they cannot be compared with those of other teachers."
+        )
     yield from _missing_scores(run)
     if any(score.entropy_exact is False for record in records for score in record.scores):
-        yield "Entropies are estimates from the top tokens."
+        yield "Entropies are estimated from the stored top tokens."
 
 
 def _loss_cautions(sums: RunSums) -> Iterator[str]:
@@ -179,7 +188,7 @@ def _loss_cautions(sums: RunSums) -> Iterator[str]:
         yield (
             f"{name} is approximate on {approximate / n:.0%} of tokens, where the stored top tokens leave "
             f"out {left_out / approximate:.2%} of the probability on average."
-            + (f" To make it exact: {more}" if loss.top_k and loss.temperature == 1 else "")
+            + (f" To make it exact, run: {more}" if loss.top_k and loss.temperature == 1 else "")
         )
     elif n:
         yield f"{name} is exact on every token."
@@ -191,8 +200,8 @@ def _verdict_cautions(run: Run) -> Iterator[str]:
     blank = sum(record.reward is not None and record.correct is None for record in run.contents.index)
     if blank and run.contents.verdicts.has_column:
         yield (
-            f"The correctness column is empty for {count(blank, 'rollout')} with a reward, "
-            "which accuracy and AUROC leave out."
+            f"The correctness column is empty for {count(blank, 'rollout')} with a reward. "
+            "Accuracy and AUROC leave out such rollouts."
         )
 
 
@@ -200,7 +209,7 @@ def _blind_teachers(run: Run) -> Iterator[str]:
     settings = run.contents.provenance.settings
     blind = (pair.teacher for pair in run.contents.pairs if (its := settings.of_pair(pair)) and its.blind)
     for teacher in dict.fromkeys(blind):
-        yield f"The teacher {teacher} saw no image: it is a text model, and was given the text alone."
+        yield f"The teacher {teacher} saw no image. It is a text model, so it was given only the text."
 
 
 def _sampler_cautions(run: Run) -> Iterator[str]:
@@ -210,14 +219,20 @@ def _sampler_cautions(run: Run) -> Iterator[str]:
     ):
         why = (
             "It sampled with top-p below 1 and renormalised them over the nucleus, so they are too high and "
-            "deltas too low. A temperature other than 1 scales them too."
+            "the deltas are too low. A temperature other than 1 also scales them."
             if truncated
-            else "If its temperature was not 1, or its top-p was below 1, they may be on another scale than "
-            "the teacher's."
+            else "If its temperature was not 1, or its top-p was below 1, they may be on a different scale "
+            "from the teacher's."
         )
-        yield f"The student's values are the sampler's. {why} `tokenwin score --rollouts` scores them anew."
+        yield (
+            f"The student's log-probs are those that the sampler reported. {why} To recompute them, use "
+            "`tokenwin score --rollouts`."
+        )
     elif truncated:
-        yield "Sampled with top-p below 1, so the mean delta, k1, k2 and k3 are biased estimates of the KL."
+        yield (
+            "The rollouts were sampled with top-p below 1, so the mean delta, k1, k2 and k3 are biased "
+            "estimates of the KL."
+        )
 
 
 def _missing_scores(run: Run) -> Iterator[str]:
@@ -236,7 +251,10 @@ def _missing_scores(run: Run) -> Iterator[str]:
     kinds = ", ".join(f"{n} {kind}" for kind, n in commonest)
     if rest := len(missing) - sum(n for _, n in commonest):
         kinds += f", {rest} for other reasons"
-    yield f"Scores of {who} are missing ({kinds}). Contrasts use only shared rollouts."
+    yield (
+        f"Scores of {who} are missing ({kinds}). A comparison of two teachers or contexts uses only the "
+        "rollouts that both have scored."
+    )
 
 
 def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
@@ -256,7 +274,7 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
         return
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")
-        yield f"Cannot tell from {few}: intervals and findings need {MIN_PROBLEMS}."
+        yield f"Cannot tell from {few}, because intervals and findings need at least {MIN_PROBLEMS}."
     ranking = "rank_correlation" if run.contents.verdicts.rewards_only else "auroc"
     for name, what in _MAIN.items():
         if name.startswith(("auroc", "rank_correlation")) and not name.startswith(ranking):
@@ -267,16 +285,15 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             continue
         if name == f"{ranking}_within" and metrics[metrics["metric"] == ranking]["low"].isna().all():
             continue  # the line on the pooled figure has said why
-        note = str(rows["note"].iloc[0]).removeprefix("cannot tell: ")
+        note = str(rows["note"].iloc[0]).removeprefix(f"{CANNOT_TELL} ")
         if name in ("auroc", "accuracy_gain") and not counts["n_graded"]:
-            samples = ", and --teacher-samples" if name == "accuracy_gain" else ""
-            note = f"needs rewards, from answers in the data set or --reward{samples}"
+            note = NEEDS_REWARDS + (" It also needs --teacher-samples." if name == "accuracy_gain" else "")
         elif name.startswith("auroc") and has_value:
-            note = f"needs right and wrong rollouts in {MIN_PROBLEMS} problems"
+            note = f"This needs right and wrong rollouts in at least {MIN_PROBLEMS} problems."
         elif name == "accuracy_gain" and run.contents.verdicts.rewards_only:
             sampled = any(record.teacher_samples for record in run.contents.index)
-            note = f"needs {'' if sampled else '--teacher-samples and '}--right-above"
-        yield f"Cannot tell {what}: {note}."
+            note = f"This needs {'' if sampled else '--teacher-samples and '}--right-above."
+        yield f"Cannot tell {what}. {note}"
     contexts = {run.contents.signal.control, *(context for _, context in run.contents.pairs)} - {None}
     settings = run.contents.provenance.settings
     contexts -= {
@@ -285,4 +302,4 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
     contexts -= set(IMAGE_CONTROLS)
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]) and not run.contents.is_from_arrays:
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
-        yield f"Cannot tell whether any text would do as the hint: needs {wanted}."
+        yield f"Cannot tell whether any text would do as well as the hint. To find out, score with {wanted}."

@@ -84,153 +84,172 @@ def _control_rules(control: str, what: str) -> tuple[Rule, Rule]:
 
     return Rule(
         "control_matches", "problem", "control_ratio", 0.7, 0.8,
-        f"{what.capitalize()} moves tokens {{figure}} as far as the real hint does, and the same way: the "
-        "two differ by only {control_gap:.0%} of that.",
-        f"The teacher reacts to having any hint. --minus {control} shows what is left.",
+        f"{what.capitalize()} changes the teacher's log-probs {{figure}} as much as the real hint does, and "
+        "in the same direction. The two differ by only {control_gap:.0%} of the real hint's effect.",
+        f"The teacher reacts to having any hint. To see what the real one adds, use --minus {control}.",
         "control", control=control, only_if=does_the_same,
     ), Rule(
         "hint_informs", "note", "net_auroc", 0.5, 0.55,
-        f"The hint minus {what} tells right rollouts from wrong ones: AUROC {{figure}} (the student's own "
-        "log-prob {auroc_student:.2f}).",
-        f"The teacher reads what the hint says. --minus {control} shows that part alone.",
+        f"The teacher's log-probs with the hint, minus those with {what}, separate right rollouts from wrong "
+        "ones with AUROC {figure}. The student's own log-prob gives {auroc_student:.2f}.",
+        f"The teacher uses what the hint says. To see that effect alone, use --minus {control}.",
         "right raised", ".2f", direction=1, control=control,
     )  # fmt: skip
 
 
 _WRONG_MATCHES, _BEATS_WRONG = _control_rules("wrong_answer", "a wrong answer")
 _OTHER_MATCHES, _BEATS_OTHER = _control_rules("other_solution", "another problem's solution")
-_ACCURACIES = "{teacher_accuracy:.0%} right against {accuracy:.0%}, or {figure} problem by problem."
+_ACCURACIES = (
+    "It gets {teacher_accuracy:.0%} right and the student {accuracy:.0%}. Paired by problem, the difference "
+    "is {figure}."
+)
 _AUROCS = (
-    "AUROC {figure} (within a problem {auroc_within:.2f}, the student's own log-prob {auroc_student:.2f}, "
-    "length alone {auroc_length:.2f})."
+    "with AUROC {figure}. Within a problem the AUROC is {auroc_within:.2f}. For the student's own log-prob "
+    "it is {auroc_student:.2f}, and for length alone it is {auroc_length:.2f}."
 )
 _CORRELATIONS = (
-    "rank correlation {figure} (within a problem {rank_correlation_within:+.2f}, the student's own "
-    "log-prob {rank_correlation_student:+.2f}, length alone {rank_correlation_length:+.2f})."
+    "with a rank correlation of {figure}. Within a problem it is {rank_correlation_within:+.2f}. For the "
+    "student's own log-prob it is {rank_correlation_student:+.2f}, and for length alone it is "
+    "{rank_correlation_length:+.2f}."
 )
+_WITHIN_PROBLEMS = "Trust this only if it also holds within problems, where difficulty cannot explain it."
 
 # fmt: off
 RULES = (
     Rule("null_not_zero", "problem", "beyond_noise_share", 0.02, 0.05,
-         "The student, scored against itself, differs beyond the noise on {figure} of tokens.",
-         "Check that both servers hold the same weights and precision; other deltas are no better than "
-         "these.",
+         "Scored against itself, the student should show no difference, but {figure} of tokens differ by "
+         "more than the noise.",
+         "Check that both servers have the same weights and precision. The other teachers' figures are no "
+         "more precise than this.",
          "all", applies_to="null pairs", needs_signal=False),
     Rule("reward_falls", "problem", "reward_slope", 0, -_ANY,
          "{step} changes expected reward by {figure}.",
-         "See what it raises in rollouts that do worse than their siblings, or try another teacher.",
+         "Look at what it raises in the worse rollouts of each problem, or try another teacher.",
          "step down", direction=1),
     Rule("hint_hurts", "problem", "net_reward_slope", 0, -_ANY,
-         "The hint makes the teacher worse: it changes the gain from a 10% step by {figure}.",
+         "The hint makes the teacher worse. It changes the gain from a 10% step by {figure}.",
          "Read the teacher's prompt with --dry-run, or train without the hint.",
          "step down", direction=1, control=NO_HINT),
     Rule("first_token", "problem", "first_token_signal", 0.05, 0.1,
-         "The first token holds {figure} of the signal: the mean {delta} is {mean_delta:+.3f} "
-         "with it and {mean_delta_after_first:+.3f} without.",
+         "The first token holds {figure} of the signal. The mean {delta} is {mean_delta:+.3f} "
+         "with that token and {mean_delta_after_first:+.3f} without it.",
          "Check the thinking modes of student and teacher with --dry-run, or mask that token in training.",
          "first token",
          only_if=lambda of: of("first_token_signal").value >= 3 * of("first_token_share").value),
     Rule("no_signal", "problem", "beyond_noise_share", 0.02, 0.01,
-         "Only {figure} of tokens move by more than the tie and the noise floor.",
+         "The teacher changes only {figure} of tokens by more than the tie threshold and the noise floor.",
          "There is little to learn. Try a stronger teacher or a fuller hint.",
          "all", ".1%", applies_to="leads", needs_signal=False),
     Rule("favours_wrong", "problem", "auroc", 0.5, 0.45,
-         "The teacher favours wrong rollouts: " + _AUROCS,
-         "See what it raises in the wrong ones. Weighting by reward, or another context, may help.",
+         "The teacher favours wrong rollouts, " + _AUROCS,
+         "Look at what it raises in the wrong ones. Weighting by reward, or another context, may help.",
          "wrong raised", ".2f", direction=1, only_if=_against_reward("auroc", 0.5)),
     Rule("favours_low_reward", "problem", "rank_correlation", 0, -0.1,
-         "The teacher favours rollouts with a low reward: " + _CORRELATIONS,
-         "See what it raises in those. Weighting by reward, or another context, may help.",
+         "The teacher favours rollouts with a low reward, " + _CORRELATIONS,
+         "Look at what it raises in those rollouts. Weighting by reward, or another context, may help.",
          "low reward", "+.2f", direction=1, rewards_only=True,
          only_if=_against_reward("rank_correlation", 0)),
     Rule("teacher_worse", "problem", "accuracy_gain", 0, -0.05,
-         "The teacher answers worse than the student: " + _ACCURACIES,
-         "Read its prompt with --dry-run, and check that its answers are not cut or in another format.",
+         "The teacher answers worse than the student. " + _ACCURACIES,
+         "Read its prompt with --dry-run, and check that its answers are not cut off or in another format.",
          "teacher behind", "+.0%", needs_signal=False),
     _WRONG_MATCHES,
     _OTHER_MATCHES,
     Rule("copies_answer", "caution", "reward_slope_answer", 0, _ANY,
-         "Its clear gain is on the final answer: {step_} changes expected reward by {figure} there, and by "
-         "{reward_slope_reasoning} in the reasoning.",
-         "A teacher that is told the answer gets this by copying it, which the student cannot learn to do.",
+         "Its clear gain is on the final answer: {step_} changes expected reward by {figure} through the "
+         "answer's tokens, and by {reward_slope_reasoning} through the reasoning.",
+         "A teacher that is told the answer can get this gain by copying it, which the student cannot learn "
+         "to do.",
          "answer step", direction=1, only_if=_gains_only_on_the_answer),
     Rule("cut_off", "caution", "cut_share", 0.05, 0.1,
-         "{figure} of the rollouts were cut at the length limit.",
-         "They are graded as they stand, so mostly wrong, and count in every figure but auroc_finished. "
-         "Raise --max-new-tokens.",
+         "{figure} of the rollouts were cut off at the length limit.",
+         "They are graded unfinished, so most count as wrong. Every figure except auroc_finished includes "
+         "them. Raise --max-new-tokens.",
          "cut", needs_signal=False),
     Rule("repetition", "caution", "repeat_share", 0.1, 0.2,
-         "{figure} of tokens repeat earlier text, and their {delta} is {repeat_excess:+.3f} "
-         "against the rest.",
-         "A teacher rarely objects to a loop, so training can feed it. Mask repeats, or cut such rollouts.",
+         "{figure} of tokens repeat earlier text. Their mean {delta}, minus that of other tokens, is "
+         "{repeat_excess:+.3f}.",
+         "A teacher rarely objects to a loop, so training can reinforce it. Mask the repeats, or truncate "
+         "such rollouts.",
          "repeated"),
     Rule("leakage", "caution", "leak_excess", 0, 0.2,
-         "Words copied from the hint get {figure} {nats} against other tokens.",
-         "The student may learn to cite a hint that it will not have. Try hidden_think, or a shorter hint.",
+         "The teacher favours words copied from its hint. Their {delta} differs from that of other "
+         "tokens by {figure}{nats}.",
+         "The student may learn to cite a hint that it will not have. Try --context hidden_think, or a "
+         "shorter hint.",
          "leaked", "+.2f", direction=1),
     Rule("hesitation_lowered", "caution", "hesitation_excess", 0, -0.2,
-         "The teacher lowers words such as \"wait\": they get {figure} {nats} against tokens as likely.",
+         "The teacher lowers words such as \"wait\". Their {delta} differs from that of equally likely "
+         "tokens by {figure}{nats}.",
          "Training may remove self-checks. Watch accuracy on hard problems, or mask these words.",
          "hesitation", "+.2f", direction=-1),
     Rule("stop_lowered", "caution", "stop_excess", 0, -0.5,
-         "The teacher resists stopping: EOS gets {figure} {nats} against other tokens.",
+         "The teacher discourages stopping. The {delta} on EOS differs from that of other tokens by "
+         "{figure}{nats}.",
          "Responses may grow longer. Watch their length, or mask EOS.",
          "stop", "+.2f", direction=-1, if_another_model=" Check that both models have the same EOS."),
     Rule("stop_raised", "caution", "stop_excess", 0, 0.5,
-         "The teacher presses to stop: EOS gets {figure} {nats} against other tokens.",
+         "The teacher encourages stopping. The {delta} on EOS differs from that of other tokens by "
+         "{figure}{nats}.",
          "Responses may grow shorter. Watch their length, and accuracy on hard problems.",
          "stop", "+.2f", direction=1),
     Rule("calls_lowered", "caution", "call_excess", 0, -0.2,
-         "The teacher lowers tool calls: they get {figure} {nats} against the same rollout's prose.",
+         "The teacher lowers tool calls. Their {delta} differs from that of the same rollout's prose by "
+         "{figure}{nats}.",
          "Training would change how the student calls tools. Check that the teacher knows their syntax.",
          "tool call", "+.2f", direction=-1, only_if=lambda of: of("call_delta").high < 0),
     Rule("later_turns_lowered", "caution", "later_turns_excess", 0, -0.2,
-         "The teacher lowers later turns: they get {figure} {nats} against the same rollout's first.",
-         "See whether it objects to the student's steps, or only to the form of the history.",
+         "The teacher lowers later turns. Their {delta} differs from that of the same rollout's first turn "
+         "by {figure}{nats}.",
+         "Check whether it objects to the student's actions, or only to how the conversation is formatted.",
          "later turns", "+.2f", direction=-1, only_if=lambda of: of("later_turns_delta").high < 0),
     Rule("recovery_lowered", "caution", "after_error_excess", 0, -0.2,
-         "The teacher lowers what the student writes just after a tool's error: it gets {figure} {nats} "
-         "against what follows a success.",
+         "The teacher lowers what the student writes just after a tool's error. The {delta} there differs "
+         "from that after a successful call by {figure}{nats}.",
          "Training would change how the student recovers. Read what the teacher would write there.",
          "after error", "+.2f", direction=-1, only_if=lambda of: of("after_error_delta").high < 0),
     Rule("heavy_tails", "caution", "clipped_signal", 0.25, 0.4,
-         f"Deltas beyond {CLIP:g} nats are {{clipped_share:.1%}} of tokens but {{figure}} of the signal.",
-         "A few tokens would set the gradient. Clip the per-token loss.",
+         f"Only {{clipped_share:.1%}} of tokens have a delta beyond {CLIP:g} nats, but they hold {{figure}} "
+         "of the signal.",
+         "A few tokens would dominate the gradient. Clip the per-token loss.",
          "clip", only_if=lambda of: not of.signal.loss),
     Rule("clip_binds", "caution", "clipped_signal", 0.25, 0.4,
-         "The loss's clip binds on {clipped_share:.1%} of tokens, which hold {figure} of the unclipped loss.",
-         "The clip decides what is taught where the teacher disagrees most. Compare a loss without it.",
+         "The loss is clipped on {clipped_share:.1%} of tokens, which hold {figure} of the unclipped loss.",
+         "The clip decides what is taught where the teacher disagrees most. Compare with an unclipped loss.",
          "clip", only_if=lambda of: bool(of.signal.loss)),
     Rule("low_ess", "caution", "ess_fraction", 0.1, 0.05,
-         "Importance weights would leave an effective {figure} of the tokens.",
+         "With importance weights, the effective sample size would be only {figure} of the tokens.",
          "Truncate the weights, or use a loss over the top-k tokens.",
          "raised", ".1%", direction=1),
     Rule("low_overlap", "caution", "top_overlap", 0.55, 0.5,
          "Student and teacher share only {figure} of their top tokens.",
-         "They write differently. Try a closer teacher, or first fine-tune the student on its answers.",
+         "They write differently. Try a closer teacher, or first fine-tune the student on the teacher's "
+         "answers.",
          "overlap"),
     Rule("reward_rises", "note", "reward_slope", 0, _ANY,
          "{step} changes expected reward by {figure}.",
-         "This is the slope where the student stands now, not a forecast of training.",
+         "This describes the student as it is now, and is no forecast of training.",
          "step up", direction=1, only_if=lambda of: not _gains_only_on_the_answer(of)),
     Rule("hint_helps", "note", "net_reward_slope", 0, _ANY,
          "The hint adds {figure} to the gain in expected reward from a 10% step.",
-         f"--minus {NO_HINT} shows where. If that is the final answer, the teacher may only copy it.",
+         f"To see on which tokens, use --minus {NO_HINT}. If they are the final answer, the teacher may only "
+         "be copying it.",
          "step up", direction=1, control=NO_HINT),
     _BEATS_WRONG,
     _BEATS_OTHER,
     Rule("favours_right", "note", "auroc", 0.5, 0.55,
-         "The teacher favours right rollouts: " + _AUROCS,
-         "Trust it as far as it holds within problems.",
+         "The teacher favours right rollouts, " + _AUROCS,
+         _WITHIN_PROBLEMS,
          "right raised", ".2f", direction=1, only_if=lambda of: of("auroc_gain").low > 0),
     Rule("favours_high_reward", "note", "rank_correlation", 0, 0.1,
-         "The teacher favours rollouts with a high reward: " + _CORRELATIONS,
-         "Trust it as far as it holds within problems.",
+         "The teacher favours rollouts with a high reward, " + _CORRELATIONS,
+         _WITHIN_PROBLEMS,
          "high reward", "+.2f", direction=1, rewards_only=True,
          only_if=lambda of: of("rank_correlation_gain").low > 0),
     Rule("teacher_better", "note", "accuracy_gain", 0, 0.05,
-         "The teacher answers better than the student: " + _ACCURACIES,
-         "With no hint this is the best sign of a good teacher. One that sees the answer can copy it.",
+         "The teacher answers better than the student. " + _ACCURACIES,
+         "Without a hint, this is the best sign of a good teacher. A teacher that sees the answer can simply "
+         "copy it.",
          "teacher ahead", "+.0%", needs_signal=False),
 )
 # fmt: on

@@ -27,7 +27,7 @@ def standing_in(series: Sequence[Series], span: Span, *, is_delta: bool) -> Iter
         elif one.curve == "repetition" and least > _MOST:
             yield Standing(one.curve, one, f"In {span}, {level.value:.0%} of tokens are repeats.")
         elif one.curve == "signal" and is_delta and level.value < _NO_SIGNAL:
-            says = f"In {span} there is no signal{{whose}}: the teacher's log-probs are the student's."
+            says = f"In {span} there is no signal{{whose}}, as the teacher's log-probs match the student's."
             yield Standing(one.curve, one, says)
         elif one.curve == "reward" and len(rewards := {*(one.top / one.bottom).tolist()}) == 1:
             yield Standing(

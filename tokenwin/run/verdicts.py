@@ -9,7 +9,7 @@ from typing import Any
 from tokenwin.run.provenance import Provenance
 from tokenwin.run.records import Branch, Entry, TeacherSample
 
-NOT_PASS_OR_FAIL = "the rewards are not pass or fail, so say which are right with --right-above"
+NOT_PASS_OR_FAIL = "the rewards are not pass or fail. Set a threshold for right answers with --right-above"
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,12 @@ class Verdicts:
         if self.threshold is None or (self.has_rewards and self.by_threshold):
             return None
         if self.has_column:
-            why = "the run has a correctness column, which decides"
+            why = "the run has a correctness column, which takes precedence"
         else:
             why = (
-                "the rewards are pass or fail, and 1 is right" if self.has_rewards else "there are no rewards"
+                "the rewards are pass or fail, so 1 is right" if self.has_rewards else "there are no rewards"
             )
-        return f"--right-above {self.threshold:.12g} is not used for these rollouts: {why}."
+        return f"--right-above {self.threshold:.12g} is not used for these rollouts, because {why}."
 
 
 def kind_of(record: Entry) -> Hashable:

@@ -21,7 +21,7 @@ def print_branches(contents: Contents, position: int | None, path: Path) -> None
         print(*(literal(line.replace("\n", "\u21b5")) for line in lines), sep="\n")
     threshold = contents.verdicts.threshold
     flag = "" if threshold == contents.provenance.right_above else f" --right-above {threshold:.12g}"
-    print(literal(f"Saved in {path}. `tokenwin plot{flag}` shows them beside the text."))
+    print(literal(f"The continuations are in {path}. `tokenwin plot{flag}` shows them beside the text."))
 
 
 def _searched(entry: Entry, contents: Contents) -> list[str]:
@@ -29,12 +29,13 @@ def _searched(entry: Entry, contents: Contents) -> list[str]:
     for pivot in pivots_of(entry, contents.verdicts):
         low, high = pivot.interval
         lines += [
-            f"Rollout {entry.rollout}, position {pivot.position}: success "
+            f"Rollout {entry.rollout}, position {pivot.position}: the chance of success "
             f"{'rises' if pivot.change > 0 else 'falls'} from {pivot.before.share:.0%} to "
-            f"{pivot.after.share:.0%}, a change of {pivot.change:+.0%} [{low:+.0%}, {high:+.0%}]",
+            f"{pivot.after.share:.0%} at this token, a change of {pivot.change:+.0%} "
+            f"[{low:+.0%}, {high:+.0%}].",
             f"  {excerpt(record, pivot.position)}",
             *(
-                f"  {pair}: {contents.signal.word} {value:+.2f}"
+                f"  {pair} gives it a {contents.signal.word} of {value:+.2f}."
                 for pair in contents.pairs
                 if not pd.isna(value := contents.signal.values(record, pair)[pivot.position])
             ),
@@ -45,7 +46,7 @@ def _searched(entry: Entry, contents: Contents) -> list[str]:
     right, n = sum(each.right for each in curve), sum(each.n for each in curve)
     return [
         f"Rollout {entry.rollout}: no turning point is confirmed. {right:,} of {count(n, 'continuation')} "
-        "are right. A small or gradual change needs a larger --budget."
+        "are right. To find a small or gradual change, give a larger --budget."
     ]
 
 
@@ -58,11 +59,13 @@ def _at(entry: Entry, position: int, contents: Contents) -> list[str]:
     table = table[table["purpose"] != "teacher_sample"]
     for _, rows in table.groupby(["teacher", "context", "forced_id"], dropna=False, sort=False):
         first = rows.iloc[0]
-        who = "the student" if pd.isna(first["teacher"]) else f"{first['teacher']} / {first['context']}"
-        after = "" if pd.isna(first["forced_id"]) else f" after {first['forced_text']!r}"
+        who = "The student" if pd.isna(first["teacher"]) else f"{first['teacher']} / {first['context']}"
+        after = "" if pd.isna(first["forced_id"]) else f", starting with {first['forced_text']!r},"
         if n := rows["right"].count():
-            grade = f"{rows['right'].sum()} of {n} right"
+            grade = f"gets {rows['right'].sum()} of {n} right"
+        elif rows["reward"].count():
+            grade = f"gets a mean reward of {rows['reward'].mean():.3g}"
         else:
-            grade = f"mean reward {rows['reward'].mean():.3g}" if rows["reward"].count() else "not graded"
-        lines.append(f"  {who}{after}: {grade}, such as {first['text'][:_SHOWN]!r}")
+            grade = "was not graded"
+        lines.append(f"  {who}{after} {grade}. One continuation begins {first['text'][:_SHOWN]!r}.")
     return lines

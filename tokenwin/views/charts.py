@@ -12,7 +12,7 @@ from tokenwin.analysis.bins import axis_of
 from tokenwin.analysis.bootstrap import ratio
 from tokenwin.analysis.breakdown import breakdown
 from tokenwin.analysis.compare import ALL
-from tokenwin.analysis.metrics import metrics
+from tokenwin.analysis.metrics import NO_THRESHOLD, metrics
 from tokenwin.analysis.profile import profile
 from tokenwin.analysis.slope import STEP
 from tokenwin.analysis.summary import Table, tables_of
@@ -24,7 +24,7 @@ from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Detail, Pair, batched
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
-from tokenwin.run.verdicts import NOT_PASS_OR_FAIL, Verdicts
+from tokenwin.run.verdicts import Verdicts
 from tokenwin.views.style import X_TITLES, error_bars, plotly_text, series_colour, styled
 from tokenwin.views.theme import LIGHT
 
@@ -339,7 +339,7 @@ def compare_chart(comparison: pd.DataFrame, metric: str = "accuracy") -> go.Figu
         categoryarray=[plotly_text(name) for name in table["run"].unique()],
     )
     title = metric.replace("_", " ").capitalize().replace("Auroc", "AUROC").replace(" kl", " KL")
-    unjudged = (table["note"] == NOT_PASS_OR_FAIL).all()
+    unjudged = (table["note"] == NO_THRESHOLD).all()
     empty = "The rewards are not pass or fail.<br>Draw mean_reward, or use right_above." if unjudged else None
     return styled(figure, title, "step" if stepped else "", empty=empty)
 

@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from tokenwin.analysis.compare import ALL
-from tokenwin.analysis.metrics import MAIN
+from tokenwin.analysis.metrics import MAIN, NO_THRESHOLD
 from tokenwin.analysis.report import NO_ACCURACY
-from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
+from tokenwin.errors import count
 from tokenwin.views.wording import Cells, with_interval
 
 # Each is a main metric where the one beside it is missing.
@@ -21,13 +21,13 @@ _STAND_INS = {
 def legend(comparison: pd.DataFrame) -> str:
     return (
         f"Changes are from {comparison['run'].iloc[0]}. Brackets hold 95% intervals, and * marks a change "
-        "that is clear of chance, allowing for the number compared."
+        "that is significant after correcting for the number of comparisons."
     )
 
 
 def main_metrics(comparison: pd.DataFrame) -> set[str]:
     """Those that the terminal shows, and that the page draws."""
-    unjudged = set(comparison["metric"][comparison["note"] == NOT_PASS_OR_FAIL])
+    unjudged = set(comparison["metric"][comparison["note"] == NO_THRESHOLD])
     spare = {metric for metric, missing in _STAND_INS.items() if missing not in unjudged}
     spare |= {"mean_delta"} if "mean_push" in set(comparison["metric"]) else set()
     return {metric for metric in comparison["metric"] if metric in MAIN or metric.startswith("pass@")} - spare
@@ -35,7 +35,7 @@ def main_metrics(comparison: pd.DataFrame) -> set[str]:
 
 def notes(comparison: pd.DataFrame) -> list[str]:
     rows = comparison[comparison["metric"] == "accuracy"]
-    lacking = rows["run"][rows["note"] == NOT_PASS_OR_FAIL].unique()
+    lacking = rows["run"][rows["note"] == NO_THRESHOLD].unique()
     which = "" if len(lacking) == rows["run"].nunique() else f"{', '.join(lacking)}: "
     return [which + NO_ACCURACY] if len(lacking) else []
 
@@ -58,7 +58,8 @@ def tables(comparison: pd.DataFrame, wanted: set[str]) -> list[Cells]:
             cells.append([f"{run}{whose}{where}", *map(_value, chosen)])
             if set(changes := list(map(_change, chosen))) - {"-"}:
                 shared = group["n_shared"].iloc[0]
-                cells.append([f"  change, on {shared} shared" if shared else "  change, unpaired", *changes])
+                how = f" on {count(shared, 'shared problem')}" if shared else ", unpaired"
+                cells.append([f"  change{how}", *changes])
         found.append(cells)
     return found
 

@@ -55,7 +55,7 @@ def _by_reward(run: Run) -> dict[str, Any]:
     digits = next((n for n in range(2, 7) if _number(low, n) != _number(high, n)), 2)
     return {
         "groups": [["high", f"above {_number(middle)}"], ["low", f"up to {_number(middle)}"]],
-        "hint": f"No rollout is right or wrong: {NOT_PASS_OR_FAIL}",
+        "hint": f"No rollout is right or wrong, because {NOT_PASS_OR_FAIL}",
         "total": f"mean reward {_number(known.mean())}" if len(known) else None,
         "scale": {"title": "reward", "low": _number(low, digits), "high": _number(high, digits)},
         "group": ["unknown" if r is None else "high" if r > middle else "low" for r in rewards],

@@ -24,18 +24,22 @@ from tokenwin.views.explorer import Explorer
 _OPEN_PUSHED_CHARTS = 4
 _TERM = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, glossary.IN_PROSE))})(?![\w-])")
 _HOW_TO_READ = {
-    metrics.REWARD: "A dot to the right of 0 means that a small step raises the reward. The reasoning, the "
-    "final answer and the EOS add up to all tokens. Under All figures, a slope is per whole step.",
-    metrics.SIGNAL: "Tokens in the middle are ties. Training would act on those far out on either side.",
-    metrics.OUTCOME: "A teacher favours right answers if its right rollouts lie further to the right.",
-    metrics.HINT: "A teacher that believes what it is told moves tokens as far for a false hint as for the "
-    "true one, so 100% is no fault. What counts is whether it moves them another way: see the net figures.",
+    metrics.REWARD: "A dot to the right of 0 means that a small step raises the reward. The slopes of the "
+    "reasoning, the final answer and the EOS add up to that of all tokens. The table under All figures gives "
+    "each slope for a whole step, which is ten times the gain from a 10% step.",
+    metrics.SIGNAL: "Tokens near 0 are ties. Training would act on those that lie far out on either side.",
+    metrics.OUTCOME: "A teacher favours right answers if the correct rollouts lie further to the right than "
+    "the wrong ones.",
+    metrics.HINT: "A teacher that believes what it is told changes its log-probs as much for a false hint as "
+    "for the true one, so 100% is not a fault. What matters is whether it changes them in a different "
+    "direction, which the figures named net show.",
     metrics.WHERE: "Above 0 the teacher raises tokens, and below 0 it lowers them. Entropy is how unsure the "
     "student is at a position.",
-    metrics.AGENTS: f"After an error or a success means the first {JUST_AFTER} tokens of the next turn. "
-    "Late turns come only from long rollouts, so the figures named excess compare tokens within a rollout.",
-    metrics.WHAT: "The most pushed tokens are ranked by their sum over the run, so common ones lead. Leaked "
-    "tokens repeat words that only the teacher's prompt holds.",
+    metrics.AGENTS: f"The figures for after an error and after a success cover the first {JUST_AFTER} tokens "
+    "of the next turn. Only long rollouts have late turns, so the figures named excess compare tokens within "
+    "the same rollout.",
+    metrics.WHAT: "Tokens are ranked by their sum over the whole run, so common ones come first. Leaked "
+    "tokens repeat words that appear only in the teacher's prompt.",
 }
 _DRAW = f"{bundle.script('report')}tokenwin.report.start();"
 
@@ -51,8 +55,8 @@ def write_report(report: Report, title: str, path: Path) -> None:
         cited = {e["rollout"] for examples in (*report.findings["examples"], *of_changes) for e in examples}
         cited |= {*report.pushed_tokens["rollout"], first}
         notes = [
-            f"Only the {count(len(cited), 'rollout')} that the report cites are here. `plot --serve` shows "
-            "all."
+            f"This page holds only the {count(len(cited), 'rollout')} that the report cites. To see them "
+            "all, use `tokenwin plot --serve`."
         ]
         held = Run(run.contents.only(entry for entry in run.contents.index if entry.rollout in cited))
     explorer = Explorer(
@@ -97,7 +101,7 @@ def _report_parts(report: Report) -> Iterator[str]:
         pairs = report.training.run.contents.pairs  # as the explorer numbers them
         yield from _training_parts(report.training, linked=True)
         yield _tag("h2", wording.latest_steps(report.training))
-    legend = "Brackets, bars and \u00b1 are 95% intervals. Dotted words explain themselves on hover."
+    legend = "Brackets, bars and \u00b1 are 95% intervals. Hover over a dotted word for its meaning."
     yield _prose(f"{wording.headline(report)}. {legend}", "muted")
     if report.answer:
         yield f'<div class="answer">{"".join(map(_prose, report.answer))}</div>'
@@ -164,7 +168,7 @@ def _drawings(report: Report) -> dict[str, str]:
 def _finding(finding: wording.Finding, pairs: list[Pair]) -> str:
     first, *others = (_case(case, pairs) for case in finding.cases)
     also = ", ".join(f"{case.pair} ({case.figure})" for case in finding.cases[1:])
-    more = _folded(f"Also under {also}", "".join(others)) if others else ""
+    more = _folded(f"This also holds for {also}", "".join(others)) if others else ""
     body = _tag("b", finding.severity) + first + _prose(finding.advice, "muted") + more
     return f'<div class="finding {finding.severity}">{body}</div>'
 
@@ -199,7 +203,7 @@ def _metrics(rows: pd.DataFrame) -> str:
         ["", *columns],
         *([name, *(line.get(who, "") for who in columns)] for name, line in lines.items()),
     ]
-    remarks = (_prose(f"{', '.join(names)}: {note}.", "muted") for note, names in notes.items())
+    remarks = (_prose(f"{', '.join(names)}: {note}", "muted") for note, names in notes.items())
     return _table(cells if lines else []) + "".join(remarks)
 
 

@@ -33,6 +33,8 @@ def print_report(report: Report, title: str) -> None:
     for paragraph in report.answer:
         _say(console, paragraph)
     _print_table(console, wording.summary_cells(report))
+    if report.effects:
+        _say(console, wording.table_key(report))
     if baselines := wording.free_baselines(report):
         _say(console, baselines)
     _print_table(console, wording.turn_cells(report))
@@ -46,7 +48,7 @@ def print_report(report: Report, title: str) -> None:
             for verb, side in (("raises", "raised"), ("lowers", "lowered"))
             if (texts := rows[rows["direction"] == side]["text"].tolist())
         )
-        _say(console, f"{pair} {'; '.join(sides)}")
+        _say(console, f"{pair} most {', and most '.join(sides)}.")
 
     findings = [finding for finding in wording.grouped_findings(report) if finding.name not in _IN_THE_ANSWER]
     if findings:
@@ -54,7 +56,8 @@ def print_report(report: Report, title: str) -> None:
     for finding in findings[:_MAX_FINDINGS]:
         _print_finding(console, finding)
     if rest := [finding.name for finding in findings[_MAX_FINDINGS:]]:
-        _say(console, f"And {count(len(rest), 'more finding')}: {', '.join(rest)}. See --output report.html.")
+        names = f"{count(len(rest), 'more finding')} ({', '.join(rest)})"
+        _say(console, f"To see {names}, add --output report.html.")
     if last := [*wording.no_findings(report), *report.cautions, *report.unanswered]:
         console.print()
     for line in last:
@@ -66,7 +69,7 @@ def _print_finding(console: Console, finding: wording.Finding) -> None:
     _say(console, first.text if first.pair.is_student else f"{first.pair}: {first.text}", finding.severity)
     examples = ", ".join(str(example["rollout"]) for example in first.examples)
     also = ", ".join(f"{case.pair} ({case.figure})" for case in others)
-    more = (examples and f" See rollouts {examples}.") + (also and f" Also under {also}.")
+    more = (examples and f" See rollouts {examples}.") + (also and f" This also holds for {also}.")
     _say(console, finding.advice + more, " ", "dim")
 
 

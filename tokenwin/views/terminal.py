@@ -34,21 +34,25 @@ def print_saved_run(path: Path) -> None:
     ungraded = f", {len(outcomes) - len(graded)} not graded" if len(graded) < len(outcomes) else ""
     print(literal(f"{path}: {count(len(outcomes), 'rollout')} ({told}{ungraded})"))
     if verdicts.rewards_only:
-        print(f"There is no accuracy: {NOT_PASS_OR_FAIL}.")
+        print(f"There is no accuracy, because {NOT_PASS_OR_FAIL}.")
     if verdicts.unused_threshold:
         warn(verdicts.unused_threshold)
     if len(table):
         console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 200  # a log should cut no name
         console.print(_summary_table(table))
-        print(f"A token's delta is teacher minus student log-prob. Within {DEFAULT_TIE} of 0, it is a tie.")
+        print(
+            "A token's delta is the teacher's log-prob minus the student's. "
+            f"A delta within {DEFAULT_TIE} of 0 counts as a tie."
+        )
         if "coverage" in table:
             print(
-                "With another tokenizer, a span of tokens counts as one. Coverage is the share in such spans."
+                "For a teacher with another tokenizer, each span of matching text counts as one token. "
+                "Coverage is the share of tokens that lie in such spans."
             )
         if "n_shared" in table:
             shared = count(table.n_shared[0], "rollout")
-            print(f"Compare by the shared mean: it takes only the {shared} that all have scored.")
+            print(f"To compare rows, use the shared mean, which covers the {shared} that all have scored.")
 
 
 def _summary_table(summary: pd.DataFrame) -> Table:

@@ -88,14 +88,14 @@ def headline(report: Report) -> str:
     parts += _grades(report) or ["no rewards"]
     lengths = report.sums.rollouts["length"][report.sums.rollouts["length_known"]]
     parts += [f"{lengths.mean():,.0f} tokens on average" if len(lengths) else "no tokens yet"]
-    parts += filter(None, [report.sums.signal.label, f"tie {report.sums.tie:g}"])
+    parts += filter(None, [report.sums.signal.label, f"tie threshold {report.sums.tie:g}"])
     return ", ".join([*parts, *([] if floor is None else [f"noise floor {floor:.2g}"])])
 
 
 def extent(training: Training) -> str:
     logged = count(len(training.run.contents.by_step), "logged step")
     first, last = training.span
-    return f"{count(len(training.run), 'rollout')} in {logged}, from {first} to {last}"
+    return f"{count(len(training.run), 'rollout')} in {logged}, from step {first} to step {last}"
 
 
 def latest_steps(training: Training) -> str:
@@ -119,16 +119,16 @@ def summary_cells(report: Report) -> Cells:
     sloped = any(np.isfinite(e.value) for e in figures.estimates("reward_slope"))
     columns = {"teacher / context": list(map(str, report.effects))}
     columns |= _slope_columns(report, figures) if sloped else _ranking_columns(report, figures)
-    columns["own\nanswers"] = figures.plain("teacher_accuracy")
+    columns["teacher's\naccuracy"] = figures.plain("teacher_accuracy")
     if "teacher_reward" in table:
-        columns["own\nreward"] = figures.plain("teacher_reward")
+        columns["teacher's\nreward"] = figures.plain("teacher_reward")
     if (shared := report.sums.signal.named("shared_mean_delta")) in table:
         columns[f"on {table['n_shared'].iloc[0]} shared"] = [figure(value, shared) for value in table[shared]]
     if "coverage" in table:
         columns["coverage"] = ["-" if share != share else f"{share:.1%}" for share in table["coverage"]]
     left_out = table[["n_unscored", "n_zero", "n_misaligned"]].sum(axis=1) - table.get("n_joined", 0)
     if left_out.any():
-        columns["left out"] = [f"{n:,}" for n in left_out]
+        columns["tokens\nleft out"] = [f"{n:,}" for n in left_out]
     filled = [[heading, *cells] for heading, cells in columns.items() if set(cells) - {"-"}]
     return list(map(list, zip(*filled, strict=True)))
 
@@ -174,8 +174,8 @@ def _ranking_columns(report: Report, figures: _Figures) -> dict[str, list[str]]:
     return {
         "tokens": [f"{n:,}" for n in report.summary["n_tokens"]],
         f"mean {report.sums.signal.word}": figures.bracketed("mean_delta"),
-        "raises": figures.plain("teacher_share"),
-        "lowers": figures.plain("student_share"),
+        "tokens\nraised": figures.plain("teacher_share"),
+        "tokens\nlowered": figures.plain("student_share"),
         title: figures.bracketed(ranking),
         "within a\nproblem": figures.plain(f"{ranking}_within"),
         **{f"AUROC minus\n{_MINUS[c]}": figures.plain("net_auroc", c) for c in CONTROLS},
@@ -187,13 +187,33 @@ def _ranking(report: Report) -> tuple[str, str]:
     return ("reward\nrank correlation", "rank_correlation") if by_reward else ("AUROC", "auroc")
 
 
+def table_key(report: Report) -> str:
+    """For the terminal, where no heading can explain itself on hover."""
+    signal = report.sums.signal
+    if signal.loss:
+        beyond = f" more than it would under {signal.control}" if signal.control else ""
+        parts = [f"A token's push is positive if training with this loss favours it{beyond}."]
+    else:
+        baseline = f"its log-prob under {signal.control}" if signal.control else "the student's"
+        parts = [f"A token's delta is the teacher's log-prob minus {baseline}."]
+    if any(pair.teacher == "self" for pair in report.effects):
+        parts.append("The teacher self is the student's own model.")
+    figures = _Figures(report)
+    nets = (
+        e for c in CONTROLS for name in ("net_reward_slope", "net_auroc") for e in figures.estimates(name, c)
+    )
+    if any(np.isfinite(e.value) for e in nets):
+        parts.append("A column headed minus measures the hint against that control.")
+    return " ".join([*parts, "Brackets and \u00b1 give 95% intervals."])
+
+
 def free_baselines(report: Report) -> str | None:
     """What is known of a rollout with no teacher, which a teacher has to beat."""
     title, ranking = _ranking(report)
     parts = list(_free_rankings(report, title.replace("\n", " "), ranking))
     if not np.isnan((sharper := report.estimate(STUDENT_PAIR, "sharpening_slope")).value):
-        parts.append(f"lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}")
-    return f"With no teacher: {'; '.join(parts)}." if parts else None
+        parts.append(f"Lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}.")
+    return " ".join(["For comparison, here is what can be had without a teacher.", *parts]) if parts else None
 
 
 def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
@@ -202,8 +222,8 @@ def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
         own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
         if not np.isnan(own + length):
             yield (
-                f"the student's own log-prob gives {title} {figure(own, ranking)}, "
-                f"and length {figure(length, ranking)}"
+                f"Ranking the rollouts by the student's own log-prob gives {title} {figure(own, ranking)}, "
+                f"and ranking them by length gives {figure(length, ranking)}."
             )
             return
 
@@ -230,4 +250,4 @@ def grouped_findings(report: Report) -> list[Finding]:
 def no_findings(report: Report) -> Sequence[str]:
     """From too few problems nothing is tried, which another line says."""
     tried = report.counts["n_problems"] >= MIN_PROBLEMS and report.effects
-    return ["No finding is clear of chance in this run."] if tried and report.findings.empty else []
+    return ["No finding is statistically significant in this run."] if tried and report.findings.empty else []
