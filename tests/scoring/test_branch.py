@@ -208,7 +208,7 @@ def test_the_command_changes_nothing_but_continuations(session, slipping, capsys
     session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
     asking = "branch", path, "--student", slipping.url, "--rollout", 0, "--position", 0, "--samples", 2
     done = run_command(capsys, *asking, "--right-above", 0.75)
-    assert "self / answer_only: 2 of 2 right" in done.stdout  # and not the teacher's three own answers
+    assert "self / answer_only gets 2 of 2 right" in done.stdout  # and not its three own answers
     assert "`tokenwin plot --right-above 0.75`" in done.stdout
     assert tw.load(path).provenance["right_above"] == 0.25
 

@@ -21,7 +21,7 @@ _COLUMNS = ["rollout", "position", "before", "after", "low", "high", "text", "n_
 
 
 class Success(NamedTuple):
-    """Of some continuations."""
+    """How many of some continuations were right."""
 
     right: int
     n: int
@@ -41,7 +41,7 @@ class Success(NamedTuple):
 
 @dataclass(frozen=True)
 class Pivot:
-    """A token after which the student's chance of success is not what it was before."""
+    """A turning point: a token that changes the student's chance of success."""
 
     rollout: int
     position: int
@@ -72,7 +72,7 @@ class Agreement:
 
 
 def success_curve(entry: Entry, verdicts: Verdicts) -> dict[int, Success]:
-    """The student's, by how many of the rollout's own tokens were kept."""
+    """The student's success, by the number of the rollout's own tokens that its continuations kept."""
     if not entry.branches:
         return {}
     ids, outcomes = entry.read(Detail.LOGPROBS).ids, defaultdict[int, list[bool]](list)
@@ -105,11 +105,22 @@ def all_pivots(contents: Contents) -> list[Pivot]:
 
 
 def pivots(run: Run) -> pd.DataFrame:
-    """A row per confirmed turning point that `session.branch` has found.
+    """List the turning points: tokens that are confirmed to change the student's chance of success.
 
-    `before` and `after` are the student's chance of success without and with the token at `position`, and
-    `low` and `high` bound their difference at 95%. Then comes a column for each teacher and context, with
-    its delta on that token, or under a loss its push.
+    They are found by `session.branch` or `tokenwin branch`, which sample continuations of a rollout.
+
+    Args:
+        run: A run to which continuations have been added.
+
+    Returns:
+        A row for each turning point. `before` and `after` are the student's chance of success without and
+        with the token at `position`, and `low` and `high` bound the 95% interval of their difference. A
+        column for each teacher and context gives its delta on that token or, under a loss, its push.
+
+    Example:
+        >>> table = tw.pivots(tw.sample().where("rollout == 84"))
+        >>> table[["text", "before", "after"]].round(2).values.tolist()
+        [[' five', 0.58, 0.0]]
     """
     contents, rows = run.contents, []
     for pivot in all_pivots(contents):

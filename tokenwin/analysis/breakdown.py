@@ -30,17 +30,31 @@ _COLUMNS = [
 
 
 def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
-    """A row per pair and kind of token, by "segment", "class", "entropy", "answer" or "landmark".
+    """Show how each teacher treats different kinds of token, such as thinking, digits or the final answer.
 
-    A run with several turns can also be broken down by "turn" and by "tool".
-    `signal_share` is the share of the summed abs(delta). A kind with no scored token has no row.
+    Args:
+        run: The run to describe.
+        by: How to group the tokens. "segment" is the part of the response, "class" the type of text (such as
+            words or digits), and "entropy" how unsure the student was. "answer" picks out the final answer
+            and boxes, and "landmark" the first token, the stop token, repeats and the like. A run with
+            several turns can also be grouped by "turn" and by "tool".
+
+    Returns:
+        A row for each teacher, context and group that has a scored token. `low` and `high` bound the 95%
+        interval of `mean_delta`, and `signal_share` is the group's share of the sum of absolute deltas.
+
+    Example:
+        >>> table = tw.breakdown(tw.sample(), by="segment")
+        >>> table["group"].unique().tolist()
+        ['response', 'answer', 'stop']
     """
     if by not in _EVERY_WAY:
-        raise InputError(f"A breakdown is by one of {', '.join(_EVERY_WAY)}, not {by!r}.")
+        raise InputError(f"`by` must be one of {', '.join(_EVERY_WAY)}, not {by!r}.")
     sums = RunSums(run, DEFAULT_TIE, slopes=False)
     if by in WAYS_OF_TURNS and not sums.has_turns:
         raise InputError(
-            "No rollout of this run has a second turn. Use --environment, or import trajectories."
+            f"A breakdown by {by} needs rollouts with several turns, and no rollout of this run has a second "
+            "turn. Score with --environment, or import trajectories."
         )
     scored = [table for table in sums.tables.values() if table["all.n"].any()]
     if by == "entropy" and scored and not any("forks.n" in table for table in scored):

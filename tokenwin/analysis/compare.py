@@ -79,13 +79,29 @@ class _Side:
 
 
 def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
+    """Compare the metrics of several runs, such as those of two checkpoints, problem by problem.
 
-    `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
-    A single run that holds several steps of training is split by step or, beyond 12 steps, into five
-    stretches of them. Beside other runs, one with more than 12 stands for its latest steps.
-    The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
-    `changed` says whether a difference is clear of chance, allowing for their number; null if it cannot tell.
+    It warns if the runs differ in a way that makes them hard to compare, such as their temperature.
+
+    Args:
+        runs: A list of runs, or a dict from names to runs. Differences are taken from the first. Checkpoints
+            whose training steps are known are sorted by step. One run with several steps is split by step
+            or, if it has more than 12, into five ranges of steps. Beside other runs, a run with more than
+            12 steps is represented by its latest ones.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each run, data set, teacher, context and metric, with 95% intervals. `difference` is paired
+        over the `n_shared` problems that both runs have, or unpaired if there are none. `changed` says
+        whether it is significant after correcting for the number of comparisons, and is null if there is
+        too little data to tell.
+
+    Example:
+        >>> run = tw.sample()
+        >>> table = tw.compare({"first": run.where("sample < 2"), "second": run.where("sample >= 2")})
+        >>> table.query("run == 'second' and metric == 'accuracy'")[["n_shared", "changed"]].values.tolist()
+        [[64, False]]
     """
     found = comparison(runs, tie, include_misaligned)
     for caution in found.cautions:

@@ -120,9 +120,20 @@ class Series:
 
 
 def curves(run: Run) -> pd.DataFrame:
-    """A row per training step, curve and (teacher, context), with its 95% interval.
+    """Follow the reward, length, entropy, KL and other figures over the steps of training.
 
-    Rows with no teacher describe the student's rollouts. A figure that a step lacks has no row.
+    Args:
+        run: A run with training steps, such as the folder of a `tw.Logger`.
+
+    Returns:
+        A row for each step, curve, teacher and context, with the 95% interval in `low` and `high`. Rows with
+        no teacher describe the student's rollouts. If a step lacks a figure, there is no row for it.
+
+    Example:
+        >>> table = tw.curves(tw.sample("training"))
+        >>> kl = table.query("curve == 'kl'").set_index("step")["value"]
+        >>> len(kl)
+        20
     """
     if not run.contents.by_step:
         raise InputError(

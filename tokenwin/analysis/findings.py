@@ -30,11 +30,25 @@ Family = Literal["rollouts", "slopes", "others"]
 
 
 def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """What stands out, the most serious first: each with its figure, 95% interval, advice and examples.
+    """List what stands out in a run, such as a teacher that favours wrong answers, the most serious first.
 
-    A finding needs a minimum effect, and to stay clear of no effect after correcting for all tried.
-    For a run with several training steps, its breakdowns and a note on the rest come first, and the other
-    findings are of its latest steps. One more column, `step`, says where a breakdown or those steps begin.
+    A finding must reach a minimum effect, and stay significant after correcting for the number of tests.
+    docs/report.md lists the thresholds.
+
+    Args:
+        run: The run to check.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each finding, with its figure and 95% interval, a sentence, advice and example rollouts.
+        For a run with several training steps, any breakdowns of training come first, then a note on what was
+        checked, and then the findings of the latest steps. An extra column, `step`, says where each begins.
+
+    Example:
+        >>> table = tw.findings(tw.sample())
+        >>> table.query("severity == 'caution'")["finding"].unique().tolist()
+        ['copies_answer', 'leakage', 'stop_lowered']
     """
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     if not (training := Training.of(run)):
@@ -167,7 +181,7 @@ def _family(metric: str) -> Family:
 
 
 def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
-    """No one trains on a decoy, so what it does is no finding."""
+    """A false hint is only a control that no one trains on, so it gets no findings."""
     if sums.is_decoy(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
         return False
     if rule.rewards_only and not sums.run.contents.verdicts.rewards_only:

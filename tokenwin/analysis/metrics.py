@@ -265,7 +265,7 @@ _OF_PLAIN_DELTAS = ("k1", "k2", "k3", "ess_fraction")
 
 
 def of_pairs(signal: Signal, *, turns: bool = True) -> dict[str, Metric]:
-    """Under a loss, those of the delta are of the push, and are named so."""
+    """The metrics of a teacher and context. Under a loss, "push" replaces "delta" in their names."""
     kept = [m for m in OF_PAIRS.values() if signal.control is None or m.name not in _OF_PLAIN_DELTAS]
     kept += OF_TURNS.values() if turns else ()
     kept = [replace(metric, name=signal.named(metric.name)) for metric in kept]
@@ -311,7 +311,7 @@ def pass_at(k: int) -> Metric:
 
 @cache
 def metric_named(name: str) -> Metric | None:
-    """For any name in the tables of `metrics` and `compare`, but the noise floor and the percentiles."""
+    """Finds any metric that `metrics` or `compare` lists, except the noise floor and the percentiles."""
     if name.startswith("pass@"):
         return pass_at(1)
     every = METRICS | of_pairs(Signal(loss=Loss())) | against("") | _by_name(lead_over(np.zeros(0)))
@@ -323,11 +323,25 @@ def unit_of(name: str) -> Unit:
 
 
 def metrics(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """A row per metric and (teacher, context), with its 95% interval.
+    """Compute every metric of a run, such as the reward slope, the KL and AUROC, with 95% intervals.
 
-    `note` says why a figure or its interval is absent, or else what biases it.
-    `control` names the context, or the other pair, that a difference is from.
-    Rows with no teacher describe the rollouts.
+    docs/metrics.md defines each metric.
+
+    Args:
+        run: The run to describe.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each metric, teacher and context. Rows with no teacher describe the student's rollouts.
+        `low` and `high` bound the interval. `note` says why a value or its interval is missing, or what
+        biases it. For a difference, `control` names the context or the other pair that was subtracted.
+
+    Example:
+        >>> table = tw.metrics(tw.sample()).query("teacher == 'self' and context == 'answer_only'")
+        >>> slope = table.set_index("metric").loc["reward_slope"]
+        >>> print(f"{slope.value:.2f}, from {slope.low:.2f} to {slope.high:.2f}")
+        0.23, from 0.05 to 0.40
     """
     return metrics_table(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie))
 

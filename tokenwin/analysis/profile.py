@@ -25,10 +25,23 @@ _COLUMNS = [
 
 
 def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.DataFrame:
-    """A row per (teacher, context) and bin of positions that holds a scored token.
+    """Show how the delta changes from the start of a response to its end, pooled over all rollouts.
 
-    `align` is "relative" (`position` is then a percentage), "start" or "end". `ess_fraction` is over
-    rollouts, each weighted by exp of its summed delta up to that bin.
+    Args:
+        run: The run to describe.
+        n_bins: The number of bins that positions are divided into.
+        align: "start" or "end" counts positions from that end of each rollout. "relative" gives `position`
+            as a percentage of its length. The default is "relative", or the end kept by `first` or `last`.
+
+    Returns:
+        A row for each teacher, context and bin that has a scored token, with the mean and percentiles of
+        the delta. `ess_fraction` is the effective share of rollouts, if each is weighted by the exponential
+        of its summed delta up to that bin.
+
+    Example:
+        >>> table = tw.profile(tw.sample().last(3))
+        >>> table["position"].unique().tolist()
+        [-3, -2, -1]
     """
     axis = axis_of(run, n_bins, align)
     rows = [row for pair in run.contents.pairs for row in _rows(run, pair, axis)]

@@ -62,17 +62,35 @@ _BY_REWARD = (
 
 
 def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """A row per (teacher, context), pooled over the tokens that the model wrote.
+    """Give the main figures of each teacher and context, pooled over the tokens that the student wrote.
 
-    `n_tokens` counts the finite deltas of aligned rollouts, and the mean and the shares are theirs.
-    `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens. AUROC ranks rollouts
-    by mean delta, or by length. `_low` and `_high` bound 95% intervals. Where teachers were sampled,
-    `teacher_accuracy` and `teacher_length` are those of their own answers. Where a rollout has one
-    pair's scores and lacks another's, `shared_mean_delta` is over the `n_shared` that all have scored.
-    Across tokenizers a span counts once: `n_joined` of `n_unscored` are the other tokens of scored spans,
-    and `coverage` is the share of tokens in such spans. Where there are rewards but no rollout is right or
-    wrong, `rank_correlation` and `teacher_reward` stand in. `metrics` explains any NaN.
-    Under a loss, the shares and AUROC are those of the push, and `mean_push` and `mean_loss` come last.
+    A token's delta is the teacher's log-prob minus the student's. `tw.metrics` has many more figures, and
+    says why any is NaN.
+
+    Args:
+        run: The run to describe.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each teacher and context. Columns that end in `_low` and `_high` bound 95% intervals.
+
+        - `n_tokens` counts the tokens with a finite delta. `mean_delta` is their mean, and `teacher_share`,
+          `student_share` and `tie_share` are the shares that the teacher raises, lowers and ties on.
+        - `n_unscored`, `n_zero` (probability zero) and `n_misaligned` count the other tokens.
+        - `auroc` says how well a rollout's mean delta separates right answers from wrong ones.
+          `auroc_within` does so within each problem, and `auroc_length` uses length alone.
+        - If teachers were sampled, `teacher_accuracy` and `teacher_length` describe their own answers.
+        - If some scores are missing, `shared_mean_delta` covers the `n_shared` rollouts that all have scored.
+        - For a teacher with another tokenizer, each matched span of text counts as one token. `n_joined` of
+          `n_unscored` are the other tokens of those spans, and `coverage` is the share of tokens in them.
+        - If rewards are not pass or fail, `rank_correlation` and `teacher_reward` are added.
+        - Under a loss, the shares and AUROC describe the push, and `mean_push` and `mean_loss` are added.
+
+    Example:
+        >>> table = tw.summary(tw.sample()).set_index(["teacher", "context"])
+        >>> print(table.loc[("self", "answer_only"), "mean_delta"].round(2))
+        -0.12
     """
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     return summary_table(tables_of(run, tie)[1], run.contents)

@@ -92,9 +92,22 @@ class TokenTally:
 
 
 def pushed_tokens(run: Run, n: int = 15, *, min_count: int = MIN_COUNT) -> pd.DataFrame:
-    """For each (teacher, context), the `n` tokens with the highest summed delta and the `n` with the lowest.
+    """List the tokens that each teacher raises and lowers most, by their delta summed over the whole run.
 
-    `rollout`, `position` and `example` show where each was pushed most.
+    Args:
+        run: The run to describe.
+        n: How many raised tokens, and how many lowered ones, to list for each teacher and context.
+        min_count: Leave out tokens that occur fewer times than this.
+
+    Returns:
+        A row for each teacher, context and token. `direction` is "raised" or "lowered". `rollout`,
+        `position` and `example` show the place where the token was raised or lowered most.
+
+    Example:
+        >>> table = tw.pushed_tokens(tw.sample(), n=1)
+        >>> larger = table.query("teacher != 'self' and context == 'answer_only'")
+        >>> larger[["direction", "text"]].values.tolist()
+        [['raised', 'The'], ['lowered', '<|im_end|>']]
     """
     tallies = {pair: TokenTally() for pair in run.contents.pairs}
     for batch in batches(run, Detail.LOGPROBS):

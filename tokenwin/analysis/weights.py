@@ -29,20 +29,40 @@ def advantage_weights(
     robust: bool = True,
     negate_wrong: bool = False,
 ) -> pd.DataFrame:
-    """A row per scored token of the first (teacher, context) that fits: `z` and `weight`.
+    """Compute the weight that OPSD-weighted GRPO would give to each token's advantage.
 
-    The method is OPSD-weighted GRPO: `--opsd-advantage-weighting`, in ulab-uiuc's fork of slime. The weight
-    multiplies the task's own advantage. It is relative: a token that the teacher lowers gets a weight above 1
-    if its window is lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss`.
+    This is the method of `--opsd-advantage-weighting` in ulab-uiuc's fork of slime. Each token's delta is
+    averaged over a window, and standardised within its rollout to give z. The weight multiplies the task's
+    own advantage. It is relative: a token that the teacher lowers gets a weight above 1 if its window is
+    lowered less than the rest of its rollout. For a distillation loss, see `Run.with_loss` instead.
 
-    z is the mean delta in a centred window, standardised within its rollout by median and MAD or, if not
-    `robust`, by mean and deviation. The weight is exp(z), or 2 sigmoid(z), clipped to 1 +- `clip`.
+    Args:
+        run: The run to describe.
+        window: The number of tokens to average over, centred on each token.
+        teacher: The teacher whose deltas are used. By default it is the first.
+        context: That teacher's context. By default it is the first.
+        shape: "exp" makes the weight exp(z), and "sigmoid" makes it 2 sigmoid(z).
+        clip: The weight is kept between 1 - clip and 1 + clip.
+        robust: Standardise by the median and the median absolute deviation. If False, use the mean and the
+            standard deviation.
+        negate_wrong: Flip the sign of z in wrong rollouts.
+
+    Returns:
+        A row for each scored token, with its `rollout`, `position`, `z` and `weight`.
+
+    Example:
+        >>> weights = tw.advantage_weights(tw.sample(), window=4, context="answer_only")["weight"]
+        >>> print(weights.min(), weights.max())
+        0.8 1.2
     """
     if window < 1 or not clip >= 0 or shape not in _SHAPES:
-        raise InputError("Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'.")
+        raise InputError(
+            "Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'. You gave "
+            f"window={window!r}, clip={clip!r} and shape={shape!r}."
+        )
     pair = run.contents.matching(teacher, context)[0]
     if negate_wrong and run.contents.verdicts.rewards_only:
-        warn(f"negate_wrong finds no wrong rollout: {NOT_PASS_OR_FAIL}, or run.right_above(x).")
+        warn(f"negate_wrong finds no wrong rollout, because {NOT_PASS_OR_FAIL} or run.right_above(x).")
     parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for record in run.contents.records(Detail.LOGPROBS):
         deltas = Batch(run, [record]).deltas(pair)

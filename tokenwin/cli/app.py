@@ -57,7 +57,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (score, plot, report, compare, show, branch, convert, demo):
-    app.command(cls=_Command, short_help=command.__doc__)(command)
+    # The list of commands would otherwise cut each summary short.
+    app.command(cls=_Command, short_help=(command.__doc__ or "").partition("\n\n")[0])(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,7 +73,15 @@ def tokenwin(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """See, token by token, what a teacher model would teach a student."""
+    """See, token by token, what a teacher model would teach a student.
+
+    `score` samples responses (rollouts) from a student, and saves each model's log-probs of their tokens in
+    a file called a run. The other commands read a run. To try them without a model, use the bundled run:
+
+    \b
+      tokenwin report --sample
+      tokenwin plot --sample --open
+    """
 
 
 def main() -> None:
@@ -93,7 +102,7 @@ def main() -> None:
             print(f"Error: {literal(str(error))}", file=sys.stderr)
             sys.exit(2 if isinstance(error, InputError) else 1)
         except MemoryError:
-            print("Error: Ran out of memory. Free some, or raise this job's limit.", file=sys.stderr)
+            print("Error: tokenwin ran out of memory. Free some, or raise this job's limit.", file=sys.stderr)
             sys.exit(1)
 
 

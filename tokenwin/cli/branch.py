@@ -8,47 +8,73 @@ from typing import Annotated
 import typer
 
 from tokenwin.cli.options import DEFAULT_RUN, RightAbove, Tokenizer, viewed
-from tokenwin.cli.score import INCOMPLETE
+from tokenwin.cli.score import INCOMPLETE, STOPPED
 from tokenwin.errors import InputError
 
 
 def branch(
-    run_file: Annotated[Path, typer.Argument(metavar="RUN", help="A run that `score` wrote.")] = DEFAULT_RUN,
+    run_file: Annotated[
+        Path, typer.Argument(metavar="RUN", help="Name a run that `tokenwin score` wrote.")
+    ] = DEFAULT_RUN,
     student: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="The run's student: a server's URL, a name or a folder."),
+        typer.Option(
+            metavar="MODEL", help="Name the run's student, by a server's URL, a model's name or a folder."
+        ),
     ] = None,
     teacher: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="MODEL", help="A teacher of the run that should continue too. Repeat it for several."
+            metavar="MODEL",
+            help="Have this teacher of the run write continuations too. Repeat it for several.",
         ),
     ] = None,
     rollout: Annotated[
-        int | None, typer.Option(help="Default: wrong rollouts of problems that the student can solve.")
+        int | None,
+        typer.Option(
+            help="Continue the rollout with this number. By default, wrong rollouts are chosen from problems "
+            "that the student can solve."
+        ),
     ] = None,
     position: Annotated[
-        int | None, typer.Option(help="Keep this many tokens. Default: search for the turning points.")
+        int | None,
+        typer.Option(
+            help="Keep this many tokens of the rollout, and continue from there. By default, search for the "
+            "tokens that change the student's chance of success."
+        ),
     ] = None,
-    samples: Annotated[int, typer.Option(help="Continuations of each kind, with --position.")] = 16,
-    budget: Annotated[int, typer.Option(help="Continuations in all, for a search.")] = 512,
+    samples: Annotated[
+        int,
+        typer.Option(help="With --position, sample this many continuations for each model and first token."),
+    ] = 16,
+    budget: Annotated[
+        int, typer.Option(help="Without --position, spend at most this many continuations on the search.")
+    ] = 512,
     seed: Annotated[
-        int | None, typer.Option(help="Another seed adds more continuations. Default: 0.")
+        int | None, typer.Option(help="Give a different seed to add more continuations. Default: 0.")
     ] = None,
-    output: Annotated[Path | None, typer.Option(help="Default: add to the run in place.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Save the result in this file. By default, RUN itself is updated.")
+    ] = None,
     reward: Annotated[
-        str | None, typer.Option(metavar="MODULE:F", help="The reward function that the run was graded with.")
+        str | None, typer.Option(metavar="MODULE:F", help="Name the reward function that graded the run.")
     ] = None,
     environment: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The environment that the run was sampled with.")
+        str | None, typer.Option(metavar="NAME", help="Name the environment that the run was sampled in.")
     ] = None,
     right_above: RightAbove = None,
     tokenizer: Tokenizer = None,
     config: Annotated[
-        Path | None, typer.Option(help="A TOML file of `score`, for its other options.")
+        Path | None, typer.Option(help="Read other options of `tokenwin score` from this TOML file.")
     ] = None,
 ) -> None:
-    """Continue a rollout from one token, or find the tokens at which it went wrong."""
+    """Find the tokens at which a rollout went wrong, by sampling and grading continuations of it.
+
+    \b
+    Search rollout 7 for turning points, or continue it from its first 20 tokens:
+      tokenwin branch run.parquet --student localhost:30000 --rollout 7
+      tokenwin branch run.parquet --student localhost:30000 --rollout 7 --position 20
+    """
     from contextlib import ExitStack, closing
 
     from tokenwin import files
@@ -62,7 +88,7 @@ def branch(
 
     if files.is_database_address(run_file):
         raise InputError(
-            "A database holds no scores to branch from, and is never written to. Make a run first: "
+            "A database holds no scores to branch from, and tokenwin never writes to one. Make a run first: "
             "tokenwin score --rollouts ADDRESS --student MODEL --teacher MODEL"
         )
     request, path = Request(rollout, position, samples, budget), files.expanded(output or run_file)
@@ -79,7 +105,7 @@ def branch(
         try:
             grown = stack.enter_context(closing(Runner(lasting=False))).branch(run, request, options, path)
         except (KeyboardInterrupt, SystemExit):
-            print("Stopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
+            print(STOPPED, file=sys.stderr)
             raise
     asked = [entry for entry in grown.contents.index if entry is not run.contents.entry(entry.rollout)]
     print_branches(grown.contents.only(asked), position, path)
@@ -93,10 +119,10 @@ def _check_replaceable(output: Path, run_file: Path) -> None:
     if not output.exists():
         return
     if not (run_file.exists() and output.samefile(run_file)):
-        raise InputError(f"{output} exists. Choose another --output, or name it as the run to add to it.")
+        raise InputError(f"{output} exists. Choose another --output. To add to that file, give it as RUN.")
     try:
         next(store.read(output))
     except InputError as error:
         raise InputError(
-            f"{run_file} is another program's file, so it is left alone. Give --output."
+            f"{run_file} is another program's file, so tokenwin will not change it. Give --output."
         ) from error

@@ -27,18 +27,25 @@ class Layout(str, Enum):
 def convert(
     rollouts: Annotated[str, typer.Argument(metavar="IN", help=READABLE, show_default=False)],
     target: Annotated[
-        Path, typer.Argument(metavar="OUT", help="A .parquet or .jsonl file.", show_default=False)
+        Path,
+        typer.Argument(metavar="OUT", help="Name the .parquet or .jsonl file to write.", show_default=False),
     ],
     tokenizer: Tokenizer = None,
     response_key: ResponseKey = None,
     to: Annotated[
-        Layout, typer.Option(help="A run, or the eval JSONL that the research scripts and their viewer read.")
+        Layout,
+        typer.Option(help="Write a tokenwin run, or the eval JSONL format of slime's research scripts."),
     ] = Layout.RUN,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace OUT if it holds another run.")
     ] = False,
 ) -> None:
-    """Write a run or another tool's rollouts as Parquet, JSONL or eval JSONL."""
+    """Convert a run, or another tool's rollouts, to Parquet, JSONL or eval JSONL.
+
+    \b
+    For example:
+      tokenwin convert run.parquet run.jsonl
+    """
     from tokenwin.inputs.foreign import eval_export
     from tokenwin.inputs.load import load
 

@@ -13,10 +13,14 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def demo(
     # Not run.parquet, where it would stand in the way of the first real run.
-    output: Annotated[Path, typer.Option(help="Where the run goes.")] = Path("demo.parquet"),
+    output: Annotated[Path, typer.Option(help="Save the run in this file.")] = Path("demo.parquet"),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")] = False,
 ) -> None:
-    """Score the bundled problems with a small model, as its own hinted teacher, and plot the result."""
+    """Try tokenwin without a server: score the bundled problems with a small model, and plot the result.
+
+    The model, SmolLM2-135M-Instruct, is downloaded and runs in this process. It is both the student and,
+    once told the answer, the teacher.
+    """
     score_and_print(
         {
             "student": MODEL,

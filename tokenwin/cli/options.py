@@ -1,4 +1,4 @@
-"""What several commands take alike."""
+"""The options that several commands share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,28 +17,36 @@ if TYPE_CHECKING:
 DEFAULT_TIE = 0.05  # as run/delta.py's, which would cost `--help` the import of numpy
 
 Tie = Annotated[
-    float, typer.Option(min=0, help="Deltas within this many nats of 0 are ties. --loss scales it to pushes.")
+    float,
+    typer.Option(
+        min=0,
+        metavar="NATS",
+        help="Count a token as a tie if the teacher's log-prob is within this many nats of the student's. "
+        "With --loss, the threshold is scaled to match that loss's gradient.",
+    ),
 ]
 Tokenizer = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="The student's tokenizer, for a file that holds only text or only ids: a Hugging Face name, "
-        "a folder or a tokenizer.json.",
+        help="Name the student's tokenizer, for a file that holds only text or only token ids. Give a "
+        "Hugging Face name, a folder or a tokenizer.json.",
         show_default=False,
     ),
 ]
 ResponseKey = Annotated[
     str | None,
     typer.Option(
-        metavar="KEY", help="The response's column, where it is not found by itself.", show_default=False
+        metavar="KEY",
+        help="Name the column that holds the response, if tokenwin does not find it.",
+        show_default=False,
     ),
 ]
 RightAbove = Annotated[
     float | None,
     typer.Option(
         metavar="X",
-        help="Where rewards are not pass or fail, count those above X as right.",
+        help="If the rewards are not pass or fail, count a rollout as right when its reward is above X.",
         show_default=False,
     ),
 ]
@@ -56,7 +64,8 @@ LossName = Annotated[
     typer.Option(
         "--loss",
         metavar="NAME",
-        help=f"Show this trainer's push on each token, in place of the delta: {', '.join(PRESETS)}.",
+        help="Show how this trainer's loss would raise or lower each token (its push), in place of the "
+        f"difference in log-probs. Choose from {', '.join(PRESETS)}.",
         show_default=False,
         callback=_checked_loss,
     ),
@@ -66,12 +75,13 @@ Minus = Annotated[
     typer.Option(
         "--minus",
         metavar="CONTEXT",
-        help="Set each teacher against itself under this context, such as wrong_answer, not the student.",
+        help="Compare each teacher with itself under this context, instead of with the student. For "
+        "example, --minus wrong_answer shows what a true hint adds over a false one.",
         show_default=False,
     ),
 ]
 UseSample = Annotated[
-    bool, typer.Option("--sample", help="Use the real run that comes with tokenwin.", show_default=False)
+    bool, typer.Option("--sample", help="Use the sample run that comes with tokenwin.", show_default=False)
 ]
 
 

@@ -51,20 +51,31 @@ def plot(
         str | None,
         typer.Argument(metavar="RUN", help=f"{READABLE} Default: {DEFAULT_RUN}.", show_default=False),
     ] = None,
-    input: Annotated[str | None, _option("The same as RUN.", metavar="RUN")] = None,
+    input: Annotated[str | None, _option("This is another way to give RUN.", metavar="RUN")] = None,
     use_sample: UseSample = False,
     output: Annotated[
-        Path | None, _option(f"The page, or a .png, .svg or .pdf of the heatmap. Default: {DEFAULT_PAGE}.")
+        Path | None,
+        _option(
+            "Write the page to this .html file, or only the heatmap to a .png, .svg or .pdf file. "
+            f"Default: {DEFAULT_PAGE}."
+        ),
     ] = None,
     loss: LossName = None,
     minus: Minus = None,
-    n_bins: Annotated[int, typer.Option(min=1, help="Columns of the heatmap.")] = 200,
-    align: Annotated[str | None, _option("relative, start or end. Default: relative.", metavar="HOW")] = None,
+    n_bins: Annotated[int, typer.Option(min=1, help="Divide the heatmap into this many columns.")] = 200,
+    align: Annotated[
+        str | None,
+        _option(
+            "Line the rollouts up at their start or their end, or stretch them to one width (relative). "
+            "Default: relative.",
+            metavar="relative|start|end",
+        ),
+    ] = None,
     show_last_k_tokens: Annotated[
-        int | None, _option("Open on the last K tokens.", metavar="K", min=1)
+        int | None, _option("Open the page on each rollout's last K tokens.", metavar="K", min=1)
     ] = None,
     show_first_k_tokens: Annotated[
-        int | None, _option("Open on the first K tokens.", metavar="K", min=1)
+        int | None, _option("Open the page on each rollout's first K tokens.", metavar="K", min=1)
     ] = None,
     tie: Tie = DEFAULT_TIE,
     max_requests: Annotated[
@@ -73,33 +84,49 @@ def plot(
     tokenizer: Tokenizer = None,
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
-    serve: Annotated[bool | None, _option("Serve the page on 127.0.0.1, for runs of any size.")] = None,
+    serve: Annotated[
+        bool | None,
+        _option("Serve the page on 127.0.0.1 instead of writing it. This suits a run of any size."),
+    ] = None,
     follow: Annotated[
-        bool, _option("Serve the page, and take in new steps or a `score` job's new rollouts.", "--follow")
+        bool,
+        _option("Serve the page, and update it as training steps or scored rollouts arrive.", "--follow"),
     ] = False,
     port: Annotated[int | None, _option("Serve on this port. Default: a free one.", min=0, max=65535)] = None,
     open_browser: Annotated[bool, _option("Open the result in a browser.", "--open")] = False,
     student: Annotated[
         str | None,
-        _option("Serve a live page, where this model continues a rollout from any token.", metavar="MODEL"),
+        _option(
+            "Serve a live page, in which this student can continue a rollout from any token.", metavar="MODEL"
+        ),
     ] = None,
     teacher: Annotated[
         list[str] | None,
         _option(
-            "Serve a live page, where this model scores your hints. Repeat it for several.", metavar="MODEL"
+            "Serve a live page, in which this teacher scores hints that you type. Repeat it for several.",
+            metavar="MODEL",
         ),
     ] = None,
     reward: Annotated[
-        str | None, _option("For a live page: the function that the run was graded with.", metavar="MODULE:F")
+        str | None,
+        _option("For a live page, name the reward function that graded the run.", metavar="MODULE:F"),
     ] = None,
     environment: Annotated[
-        str | None, _option("For a live page: the environment that the run was sampled with.", metavar="NAME")
+        str | None,
+        _option("For a live page, name the environment that the run was sampled in.", metavar="NAME"),
     ] = None,
     config: Annotated[
-        Path | None, _option("For a live page: a TOML file of `score`, with its models and limits.")
+        Path | None, _option("For a live page, read the models and limits from this TOML file of `score`.")
     ] = None,
 ) -> None:
-    """Write the explorer: a heatmap of the run, and every rollout's coloured text."""
+    """Write or serve an interactive page with a heatmap of the run and every rollout's coloured text.
+
+    \b
+    For example:
+      tokenwin plot run.parquet --open
+      tokenwin plot run.parquet --output heatmap.pdf
+      tokenwin plot runs/training --follow
+    """
     from tokenwin.inputs.following import Follower
     from tokenwin.inputs.load import load
     from tokenwin.inputs.rows.columns import Keys
@@ -113,21 +140,24 @@ def plot(
     if sum(map(bool, (run_file, input, use_sample))) > 1:
         raise InputError("Name the run once: as an argument, with --input, or with --sample.")
     if show_last_k_tokens and show_first_k_tokens:
-        raise InputError("Give one of --show-last-k-tokens and --show-first-k-tokens. The page can switch.")
+        raise InputError(
+            "Give one of --show-last-k-tokens and --show-first-k-tokens, not both. You can switch between "
+            "them in the page."
+        )
     is_live = bool(student or teacher or config)
     if reward and not is_live:
-        raise InputError("--reward grades a live page's continuations. Name the --student too.")
+        raise InputError("--reward is used only by a live page. Give --student too, or leave it out.")
     if environment and not is_live:
-        raise InputError("--environment answers a live page's continuations. Name the --student too.")
+        raise InputError("--environment is used only by a live page. Give --student too, or leave it out.")
     if is_live and serve is False:
-        raise InputError("Only a served page can ask models. Leave out --no-serve, or the models.")
+        raise InputError("Only a served page can call models. Leave out --no-serve, or leave out the models.")
     if follow:
         at_odds: dict[str, object] = {"--no-serve": serve is False, "--sample": use_sample}
         at_odds |= {"--max-requests": max_requests, "--output": output}
         at_odds |= {"--student": student, "--teacher": teacher, "--config": config}
         if flag := next((flag for flag, given in at_odds.items() if given), None):
             raise InputError(
-                f"--follow serves a run as it grows, and does not go with {flag}. Leave one out."
+                f"--follow serves a run as it grows, and cannot be combined with {flag}. Leave one of them out."
             )
     serving = follow or is_live or (port is not None if serve is None else serve)
     source = source_of(run_file or input)
@@ -232,7 +262,7 @@ def _live(run: "Run", session: "Session", whole: "Run", source: Source | None) -
                 save(unsaved)
             except TokenwinError as error:
                 path = _copy_of(source)
-                warn(f"{error} So the run and your additions are saved to {save(unsaved)}.")
+                warn(f"{error} The run and your additions are saved to {save(unsaved)} instead.")
 
 
 def _can_add_to(path: Path) -> bool:
@@ -268,7 +298,10 @@ def _check_output(path: Path) -> None:
 def _serve(server: "Server", open_browser: bool) -> None:
     port = server.server_port
     print(server.url, flush=True)
-    print(f"Ctrl-C stops it. From another machine: ssh -L {port}:127.0.0.1:{port} THIS_HOST", file=sys.stderr)
+    tunnel = f"ssh -L {port}:127.0.0.1:{port} THIS_HOST"
+    print(
+        f"Press Ctrl-C to stop. To open the page from another machine, first run: {tunnel}", file=sys.stderr
+    )
     if open_browser:
         _open(server.url)
     with contextlib.suppress(KeyboardInterrupt):

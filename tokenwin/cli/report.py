@@ -26,13 +26,18 @@ from tokenwin.errors import InputError, warn
 from tokenwin.files import check_writable, expanded, replacing
 from tokenwin.text.literal import literal
 
-Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
+Json = Annotated[bool, typer.Option("--json", help="Print all the results as JSON, instead of text.")]
 Output = Annotated[
     Path | None,
-    typer.Option(help="Also write an .html page with charts, or a .json file.", show_default=False),
+    typer.Option(
+        help="Also write the results to an .html page with charts, or to a .json file.", show_default=False
+    ),
 ]
 Misaligned = Annotated[
-    bool, typer.Option("--include-misaligned", help="Count rollouts whose values are shifted.")
+    bool,
+    typer.Option(
+        "--include-misaligned", help="Also count rollouts whose log-probs look shifted against their tokens."
+    ),
 ]
 
 
@@ -41,7 +46,7 @@ def report(
         list[str] | None,
         typer.Argument(
             metavar="RUN",
-            help=f"{READABLE} Each gets a report. Default: {DEFAULT_RUN}.",
+            help=f"{READABLE} If you give several, each gets its own report. Default: {DEFAULT_RUN}.",
             show_default=False,
         ),
     ] = None,
@@ -56,7 +61,15 @@ def report(
     minus: Minus = None,
     sample: UseSample = False,
 ) -> None:
-    """Say which teacher points towards reward, what each would teach, and what looks wrong."""
+    """Say which teacher is likely to raise the student's reward, what each would teach, and what looks wrong.
+
+    Given a training log, it first says whether training broke down, and at which step.
+
+    \b
+    For example:
+      tokenwin report --sample
+      tokenwin report run.parquet --loss trl-gkd --output report.html
+    """
     from tokenwin.analysis.report import report_on
     from tokenwin.inputs.load import load
     from tokenwin.inputs.sample import sample_file
@@ -68,7 +81,7 @@ def report(
     page = output if output and output.suffix.lower() != ".json" else None
     if page and len(paths) > 1:
         raise InputError(
-            "A page reports on one run. Name one, or a folder of shards, or use `tokenwin compare`."
+            "An HTML report covers one run. Name one file or one folder of shards, or use `tokenwin compare`."
         )
     contents: list[dict[str, Any]] = []
     for path in paths:
@@ -99,7 +112,7 @@ def compare(
         list[str] | None,
         typer.Argument(
             metavar="RUN",
-            help="Two or more, or one folder, of runs or of a trainer's steps.",
+            help="Name two or more runs, a folder of runs, or one training log to compare its steps.",
             show_default=False,
         ),
     ] = None,
@@ -113,10 +126,18 @@ def compare(
     loss: LossName = None,
     minus: Minus = None,
     sample: Annotated[
-        bool, typer.Option("--sample", help="Compare the two real runs that come with tokenwin.")
+        bool, typer.Option("--sample", help="Compare the two sample runs that come with tokenwin.")
     ] = False,
 ) -> None:
-    """Set runs side by side, paired by problem: checkpoints, teachers, thinking on and off."""
+    """Compare runs problem by problem, such as those of two checkpoints or two teachers.
+
+    Each run's metrics are shown with their difference from the first run.
+
+    \b
+    For example:
+      tokenwin compare --sample
+      tokenwin compare step_100.parquet step_200.parquet --output compare.html
+    """
     from tokenwin.analysis.compare import comparison
     from tokenwin.analysis.report import cautions_of_runs
     from tokenwin.inputs.load import load_each, read_run
@@ -154,7 +175,8 @@ def compare(
         for entry in run.contents.index
     ):
         cautions.append(
-            "Rollouts that are only text have no length. Name the student's tokenizer with --tokenizer."
+            "Some rollouts hold only text, so their length in tokens is unknown. Name the student's "
+            "tokenizer with --tokenizer."
         )
     for caution in cautions:
         warn(caution)

@@ -11,16 +11,22 @@ from tokenwin.scoring.option_rules import Flag, Panel
 from tokenwin.scoring.options import DEFAULT_RUN, Options
 
 INCOMPLETE = 3  # the exit code of a run that was saved with gaps
+STOPPED = "Stopped. Finished work is kept. To continue, run the same command again."
 
 
 def score(**given: Any) -> None:
-    """Sample from a student, and have it and its teachers score the same tokens."""
+    """Sample responses from a student, score their tokens with it and its teachers, and save the run.
+
+    \b
+    For example, this makes the student its own teacher, by telling it the answer:
+      tokenwin score --student localhost:30000 --teacher self --context answer_only --max-problems 8
+    """
     if not score_and_print(given):
         raise typer.Exit(INCOMPLETE)
 
 
 def score_and_print(given: dict[str, Any]) -> bool:
-    """Returns whether nothing is missing."""
+    """Returns False if some samples, scores or grades are missing from the saved run."""
     from tokenwin.inputs.problem_sets.sources import Name
     from tokenwin.scoring.output.claim import output_path
     from tokenwin.scoring.session import score_to_file
@@ -30,7 +36,7 @@ def score_and_print(given: dict[str, Any]) -> bool:
     try:
         tally = score_to_file(options, path)
     except (KeyboardInterrupt, SystemExit):
-        print("Stopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
+        print(STOPPED, file=sys.stderr)
         raise
     if tally is not None:
         from tokenwin.views.terminal import print_saved_run

@@ -24,7 +24,7 @@ _NUMBER = operator.attrgetter("rollout")
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """The index is always in memory. A whole run's tokens may not fit, so keep none that `records` gives."""
+    """The index is always in memory. A run's tokens may not fit there, so drop each record after using it."""
 
     index: Sequence[Entry]  # in the order of the rollouts' numbers
     pairs: list[Pair]  # of the teachers
@@ -54,8 +54,9 @@ class Contents:
     def entry(self, rollout: int) -> Entry:
         if rollout in self._by_number:
             return self._by_number[rollout]
-        known = f"from {self.index[0].rollout} to {self.index[-1].rollout}" if self.index else "none"
-        raise InputError(f"This run has no rollout {rollout}. It has {known}.")
+        known = f"numbered from {self.index[0].rollout} to {self.index[-1].rollout}" if self.index else ""
+        advice = f"Its rollouts are {known}." if known else "It is empty."
+        raise InputError(f"This run has no rollout {rollout}. {advice}")
 
     def span(self, entry: Entry) -> slice:
         """The positions that `first` and `last` have left of a rollout."""
@@ -65,21 +66,23 @@ class Contents:
         return slice(kept.start, kept.stop)
 
     def matching(self, teacher: str | None, context: str | None) -> list[Pair]:
-        """The pairs that fit, at least one."""
+        """The pairs with that teacher and context, where None matches any. It raises if there is none."""
         if not self.pairs:
             raise InputError(no_teacher())
         found = [p for p in self.pairs if teacher in (None, p.teacher) and context in (None, p.context)]
         if not found:
             known = ", ".join(map(str, self.pairs))
             raise InputError(
-                f"This run has no scores of {teacher or 'any'} / {context or 'any'}. It has: {known}."
+                f"This run has no scores of {teacher or 'any teacher'} / {context or 'any context'}. "
+                f"It has: {known}."
             )
         return found
 
     def pair(self, teacher: str | None, context: str | None) -> Pair:
         found = self.matching(teacher, context)
         if len(found) > 1:
-            raise InputError(f"Name both teacher and context. These fit: {', '.join(map(str, found))}.")
+            fitting = ", ".join(map(str, found))
+            raise InputError(f"Name both the teacher and the context, because several match: {fitting}.")
         return found[0]
 
     def only(self, entries: Iterable[Entry]) -> Contents:
@@ -87,12 +90,12 @@ class Contents:
         return replace(self, index=list(entries))
 
     def with_rollouts(self, changed: Iterable[Entry]) -> Contents:
-        """Those in place of the ones of the same number."""
+        """A copy in which each changed rollout replaces the one with the same number."""
         new = {entry.rollout: entry for entry in changed}
         return self.only(new.get(entry.rollout, entry) for entry in self.index)
 
     def updated(self, added: Iterable[Entry], withdrawn: Iterable[int]) -> Contents:
-        """Without those numbers, and then with those rollouts. Only they are walked: the rest is copied."""
+        """A copy without the `withdrawn` numbers and with the `added` rollouts. No other rollout is read."""
         index, by_number, by_step = list(self.index), self._by_number.copy(), dict(self.by_step)
         added = sorted(map(self._under_threshold, added), key=_NUMBER)
         is_redone = any(entry.rollout in by_number for entry in added)
@@ -159,18 +162,21 @@ class Contents:
 
     def minus(self, context: str) -> Contents:
         if self.signal.control is not None:
-            raise InputError(f"This run is already minus {self.signal.control}. Start from the whole run.")
+            raise InputError(
+                f"This run is already minus {self.signal.control}, and only one control can be subtracted. "
+                "Start again from the original run."
+            )
         context = CONTEXT_ALIASES.get(context, context) if isinstance(context, str) else repr(context)
         others = [pair for pair in self.matching(None, None) if pair.context != context]
         kept = [pair for pair in others if Pair(pair.teacher, context) in self.pairs]
         if not kept:
             raise InputError(
                 f"No teacher here has scores under both {context} and another context. This run has: "
-                f"{', '.join(map(str, self.pairs))}. Add one: {rescoring()} --context "
+                f"{', '.join(map(str, self.pairs))}. To add the missing one, run: {rescoring()} --context "
                 f"{context if others else 'NAME'}"
             )
         if lacking := dict.fromkeys(str(pair.teacher) for pair in others if pair not in kept):
-            warn(f"Left out, for want of scores under {context}: {', '.join(lacking)}.")
+            warn(f"These teachers have no scores under {context}, and are left out: {', '.join(lacking)}.")
         return replace(self, pairs=kept).with_signal(context, self.signal.loss)
 
     def with_loss(self, loss: Loss) -> Contents:
@@ -187,7 +193,7 @@ class Contents:
             k = loss.top_k or 20
             if self.is_from_arrays:  # it has no prompts to score again
                 return f"needs both models' top tokens. Give from_arrays their logits, and top_logprobs={k}."
-            return f"needs both models' top tokens. Add them: {rescoring()} --top-logprobs {k}"
+            return f"needs both models' top tokens. To add them, run: {rescoring()} --top-logprobs {k}"
         return None
 
     @property
@@ -228,13 +234,14 @@ class Contents:
 
 def _window_size(k: int) -> int:
     if operator.index(k) < 1:
-        raise InputError(f"A window must hold at least 1 token, not {k}.")
+        raise InputError(f"first(k) and last(k) must keep at least 1 token, not {k}.")
     return int(k)
 
 
 def no_teacher(path: PathLike = "RUN") -> str:
-    return f"No teacher has scored this run. Add one: {rescoring(path)}"
+    return f"No teacher has scored this run. To add one, run: {rescoring(path)}"
 
 
 def rescoring(path: PathLike = "RUN") -> str:
+    """The command that scores a run's rollouts again, for a message to suggest."""
     return f"tokenwin score --rollouts {path} --student MODEL --teacher MODEL"

@@ -19,7 +19,7 @@ def delta(student: Floats, teacher: Floats) -> Floats:
 
 def check_tie(tie: float) -> float:
     if not 0 <= tie < np.inf:
-        raise InputError(f"The tie must be 0 or more nats, not {tie}.")
+        raise InputError(f"The tie threshold must be 0 or more nats, not {tie}.")
     return tie
 
 

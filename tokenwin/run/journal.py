@@ -165,7 +165,11 @@ class Journal:
         """What could not be read. The end of a journal that is being written is often cut."""
         if self._damaged:
             return f"{self.path} is damaged in {count(self._damaged, 'place')}, and the rest of it was read."
-        return f"The last entry of {self.path} is not whole." if self._cut_bytes and at_the_end else None
+        return (
+            f"The last entry of {self.path} is incomplete, and was skipped."
+            if self._cut_bytes and at_the_end
+            else None
+        )
 
     def start(self, provenance: str) -> None:
         """Begin an empty journal, in place of any that is there."""
@@ -287,7 +291,9 @@ class Journal:
         """From the end of the last whole frame on."""
         file.seek(0)
         if not MAGIC.startswith(file.read(len(MAGIC))):
-            raise InputError(f"{self.path} is not a journal of this tokenwin. Move it away, then run again.")
+            raise InputError(
+                f"{self.path} is not a journal that this tokenwin can read. Move it away, then run again."
+            )
         offset, found, self._cut_bytes = max(self._end, len(MAGIC)), set(), 0
         end = os.fstat(file.fileno()).st_size  # another process may be adding to it
         while offset < end:

@@ -18,19 +18,32 @@ _OF_DIVERGENCES = ("beta", "top_k", "top_of", "tail", "temperature", "entry_cap"
 
 @dataclass(frozen=True)
 class Loss:
-    """A distillation loss, for `run.with_loss`. This is the JSD with each position's term capped:
+    """A distillation loss for `Run.with_loss`, if none of the presets matches your trainer.
 
-        tw.Loss(beta=0.5, cap=0.05)
+    docs/losses.md gives the formulas.
 
-    kind: "divergence" between the two distributions, or an estimate from the sampled token's delta alone:
-        "k1" (minus delta, used as an advantage), or "k2" or "k3" (both differentiated).
-    beta: 0 is the forward KL, 1 the reverse KL, and between them the generalised JSD.
-    top_k, top_of: keep only the student's or the teacher's top k tokens. None keeps the whole vocabulary.
-    tail: the other tokens share one "bucket", or the kept ones are rescaled ("renorm") or not ("drop").
-    temperature: divides both models' logits.
-    cap, floor: bounds on a position's term. entry_cap bounds each vocabulary entry's part of it.
-    discount: for "k1", how much of the next position's advantage is added to each.
-    mean: the trainer reports the mean per "token", the mean of each "sequence"'s mean, or of its "sum".
+    Args:
+        kind: "divergence" compares the two models' next-token distributions. The other kinds estimate the KL
+            from the sampled token alone: "k1" uses its delta as an advantage, and "k2" and "k3" are
+            differentiated directly.
+        beta: For a divergence, 0 is the forward KL, 1 the reverse KL, and between them the generalised JSD.
+        top_k: Compute the divergence over only this many top tokens. None uses the whole vocabulary.
+        top_of: Whether those are the "student"'s or the "teacher"'s top tokens.
+        tail: What happens to the other tokens. "bucket" pools them as one, "renorm" drops them and rescales
+            the rest, and "drop" drops them without rescaling.
+        temperature: Both models' logits are divided by this.
+        cap: An upper bound on the loss at each position.
+        floor: A lower bound on the loss at each position.
+        entry_cap: An upper bound on what each token of the vocabulary adds to a position's loss.
+        discount: For "k1", the share of the next position's advantage that is added to each position's.
+        mean: How the trainer averages the loss: over all tokens ("token"), over each sequence's mean
+            ("sequence"), or over each sequence's sum ("sum").
+
+    Example:
+        >>> capped_jsd = tw.Loss(beta=0.5, cap=0.05)
+        >>> tokens = tw.sample().where("problem == 0").with_loss(capped_jsd).tokens()
+        >>> print(f"{tokens['loss'].max():.2f}")
+        0.05
     """
 
     kind: Literal["k1", "k2", "k3", "divergence"] = "divergence"

@@ -218,7 +218,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def out_of_memory(path: Path) -> TokenwinError:
-    return TokenwinError(f"Ran out of memory while reading {path}. Free some, or raise this job's limit.")
+    return TokenwinError(
+        f"tokenwin ran out of memory while reading {path}. Free some, or raise this job's limit."
+    )
 
 
 @lru_cache(1024)

@@ -23,10 +23,17 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """Rollouts, with the scores of the student and of each (teacher, context) pair.
+    """A student's responses (rollouts), with the log-probs that it and each teacher gave to their tokens.
 
-    Get one from `score` or `load`. Its methods return tables or narrower runs, and never change it.
-    A large run keeps its file open, and reads from it only what each table or chart needs.
+    Get one from `tw.score`, `tw.load` or `tw.sample`. A run never changes: each method returns a table or
+    a new run. A large run keeps its file open, and reads only what each table or chart needs.
+
+    Example:
+        >>> run = tw.sample()
+        >>> len(run)
+        256
+        >>> wrong_endings = run.where("not right").last(16)
+        >>> most_lowered = wrong_endings.tokens().nsmallest(5, "delta")
     """
 
     def __init__(self, held: Contents | Iterable[Entry]) -> None:
@@ -91,34 +98,68 @@ class Run:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """How the run was made: models, weight versions, settings, context templates, tokenizer."""
+        """How the run was made: its models, weight versions, settings, context templates and tokenizer."""
         return self.contents.provenance.as_dict()
 
     def rollouts(self) -> pd.DataFrame:
-        """A row per rollout."""
+        """Return a table with a row for each rollout: its question, response, reward, length and more.
+
+        Example:
+            >>> rollouts = tw.sample().rollouts()
+            >>> print(f"{rollouts['right'].mean():.0%} right")
+            25% right
+        """
         from tokenwin.run.tables import rollouts_table
 
         return rollouts_table(self.contents)
 
     def tokens(self, tie: float = DEFAULT_TIE) -> pd.DataFrame:
-        """A row per rollout, (teacher, context) and token, in that order."""
+        """Return a table of every token, with both models' log-probs and their difference, the delta.
+
+        Args:
+            tie: The column `winner` says "tie" where the delta is within this many nats of 0.
+
+        Returns:
+            A row for each rollout, teacher, context and token, sorted in that order. A value that is
+            unknown is null, and `reason` says why.
+
+        Example:
+            >>> tokens = tw.sample().where("rollout == 84").tokens()
+            >>> hinted = tokens.query("teacher == 'self' and context == 'answer_only'")
+            >>> hinted.nsmallest(1, "delta")["text"].tolist()
+            [' five']
+        """
         from tokenwin.run.tables import tokens_table
 
         return tokens_table(self.contents, list(self.contents.spans(Detail.AMOUNTS)), tie)
 
     def top_tokens(self) -> pd.DataFrame:
-        """A row per rollout, (teacher, context), position and token that either model has in its top k.
+        """Return a table of the likeliest tokens at each position, with both models' log-probs of them.
 
-        A full run has hundreds of millions, so narrow it first: `run.where("rollout == 3").top_tokens()`.
+        The run must have been scored with `top_logprobs`. A full-size run has hundreds of millions of
+        rows, so narrow it first.
+
+        Returns:
+            A row for each rollout, teacher, context, position and token that is in either model's top k.
+
+        Example:
+            >>> top = tw.sample().where("rollout == 84").top_tokens()
+            >>> teachers_choices = top.query("teacher_rank == 1")[["teacher", "context", "position", "text"]]
         """
         from tokenwin.run.tables import top_tokens_table
 
         return top_tokens_table(self.contents)
 
     def branches(self) -> pd.DataFrame:
-        """A row per continuation that `session.branch` has added. The student's have no teacher.
+        """Return a table of the continuations that `session.branch` has added, with their texts and grades.
 
-        The answers of `teacher_samples` are here too, at position 0 of their problem's first rollout.
+        Returns:
+            A row for each continuation. Those that the student wrote have no teacher. Teachers' own answers
+            (from `teacher_samples`) are here too, at position 0 of their problem's first rollout.
+
+        Example:
+            >>> branches = tw.sample().where("rollout == 84").branches()
+            >>> success = branches.groupby("position")["reward"].mean()
         """
         from tokenwin.run.tables import branches_table
 
@@ -127,7 +168,19 @@ class Run:
     def prompt_ids(
         self, rollout: int, teacher: str | None = None, context: str | None = None, turn: int = 0
     ) -> list[int]:
-        """A prompt exactly as it was sent: the student's, unless a teacher or context is named."""
+        """Return the token ids of a prompt, exactly as they were sent to the model.
+
+        Args:
+            rollout: The rollout's number.
+            teacher: The teacher whose prompt you want. With no teacher and no context, you get the student's.
+            context: That teacher's context. Either name may be left out if the other is unambiguous.
+            turn: For a rollout with several turns, the turn that the prompt precedes, counted from 0.
+
+        Example:
+            >>> run = tw.sample()
+            >>> len(run.prompt_ids(0, "self", "answer_only")) > len(run.prompt_ids(0))
+            True
+        """
         pair = STUDENT_PAIR if teacher is None and context is None else self.contents.pair(teacher, context)
         record = self.contents.entry(rollout).read(Detail.LOGPROBS)
         score = record.score(pair)
@@ -137,45 +190,110 @@ class Run:
         raise InputError(f"Rollout {rollout} holds no prompt ids for {pair}, turn {turn}{reason}.")
 
     def first(self, k: int) -> Run:
-        """Narrow tokens, statistics and charts to each rollout's first `k` tokens."""
+        """Return a run whose tokens, statistics and charts cover only the start of each rollout.
+
+        Args:
+            k: The number of tokens to keep from each rollout.
+
+        Example:
+            >>> tw.sample().first(2).tokens()["position"].unique().tolist()
+            [0, 1]
+        """
         return Run(self.contents.first(k))
 
     def last(self, k: int) -> Run:
-        """Narrow tokens, statistics and charts to each rollout's last `k` tokens."""
+        """Return a run whose tokens, statistics and charts cover only the end of each rollout.
+
+        Args:
+            k: The number of tokens to keep from each rollout.
+
+        Example:
+            >>> tw.sample().last(2).tokens()["from_end"].unique().tolist()
+            [-2, -1]
+        """
         return Run(self.contents.last(k))
 
     def without(self, *, teacher: str | None = None, context: str | None = None) -> Run:
-        """Drop a teacher, a context or one pair: its scores, its own answers and its branches.
+        """Return a run without the scores, own answers and continuations of a teacher or a context.
 
-        To replace a pair, score what is left: `tw.score(rollouts=run.without(context="mine"), ...)`.
+        To replace those scores, score what is left: `tw.score(rollouts=run.without(context="mine"), ...)`.
+
+        Args:
+            teacher: The teacher to drop. With no context, it is dropped under all its contexts.
+            context: The context to drop. With no teacher, it is dropped for all teachers.
+
+        Example:
+            >>> tw.summary(tw.sample().without(teacher="self"))["teacher"].unique().tolist()
+            ['SmolLM2-360M-Instruct']
         """
         if teacher is None and context is None:
             raise InputError("Name what to drop: teacher=, context= or both.")
         return Run(self.contents.without(self.contents.matching(teacher, context)))
 
     def minus(self, context: str) -> Run:
-        """Make each delta the teacher's log-prob minus the same teacher's under `context`, a control.
+        """Return a run that compares each teacher with itself under a control, instead of with the student.
 
-        `run.minus("wrong_answer")` shows what being told the right answer adds to being told a wrong one.
+        Each delta becomes the teacher's log-prob minus the same teacher's log-prob under that control.
+
+        Args:
+            context: The control, which must have been scored, such as "same_as_student" or "wrong_answer".
+
+        Example:
+            What does being told the right answer add, compared with being told a wrong one?
+
+            >>> table = tw.summary(tw.sample().minus("wrong_answer"))
+            >>> table.query("context == 'answer_only'")["auroc"].round(2).tolist()
+            [0.89, 0.85]
         """
         return Run(self.contents.minus(context))
 
     def with_loss(self, loss: str | Loss) -> Run:
-        """Show what a trainer's loss would do: a preset's name, such as "slime" or "trl-gkd", or a `Loss`.
+        """Return a run that shows what a trainer's loss would do to each token.
 
-        `tokens()` gains `loss` and `push`. Tables, charts and the explorer then show the push, not the delta.
+        `tokens()` gains the columns `loss` and `push`. The push is minus the loss's gradient on the token's
+        logit, so it is positive if training raises the token. Tables, charts and the explorer then show the
+        push in place of the delta.
+
+        Args:
+            loss: A `tw.Loss`, or the name of a preset: "slime", "tinker", "verl", "verl-topk",
+                "trl-distillation", "trl-gkd", "trl-sdft", "sdpo", "opsd" or "opsd-clipped".
+
+        Example:
+            >>> tokens = tw.sample().where("problem == 0").with_loss("trl-gkd").tokens()
+            >>> most_raised = tokens.nlargest(5, "push")[["text", "delta", "loss", "push"]]
         """
         return Run(self.contents.with_loss(loss_named(loss)))
 
     def right_above(self, threshold: float) -> Run:
-        """Count rewards above `threshold` as right, unless they are pass or fail or a column decides."""
+        """Return a run in which rollouts with a high enough reward count as right, for accuracy and AUROC.
+
+        It only warns if the rewards are already pass or fail, or if the run has a correctness column.
+
+        Args:
+            threshold: A rollout is right if its reward is above this number.
+
+        Example:
+            >>> run = tw.from_arrays([[7], [8]], [[-1.0], [-2.0]], [[-1.5], [-1.0]], rewards=[0.2, 0.9])
+            >>> run.right_above(0.5).rollouts()["right"].tolist()
+            [False, True]
+        """
         run = Run(self.contents.with_threshold(threshold))
         if unused := run.contents.verdicts.unused_threshold:
             warn(unused)
         return run
 
     def where(self, query: str) -> Run:
-        """Keep the rollouts that `DataFrame.query` selects from `rollouts()`. `@name` is your variable."""
+        """Return a run of only the rollouts that match a query. They keep their numbers.
+
+        Args:
+            query: A condition on the columns of `rollouts()`, as for pandas' `DataFrame.query`. Write
+                `@name` to use one of your own variables.
+
+        Example:
+            >>> wanted = [0, 1]
+            >>> len(tw.sample().where("problem in @wanted"))
+            8
+        """
         if not self:  # an empty table has lost the types that a query may need
             return self
         table = self.rollouts()
@@ -187,13 +305,27 @@ class Run:
             kept = table.index[keep.fillna(False)]  # type: ignore[union-attr, index]
         except Exception as error:  # pandas passes on whatever evaluating the query raises
             columns = ", ".join(table.columns)
-            raise InputError(f"Cannot select by {query!r}: {gist(error)}. The columns: {columns}.") from error
+            raise InputError(
+                f"Cannot select by {query!r}: {gist(error)}. The columns are: {columns}."
+            ) from error
         if undecided and "right" in query and self.contents.verdicts.rewards_only:
-            warn(f"No rollout is right or wrong: {NOT_PASS_OR_FAIL}, or run.right_above(x).")
+            warn(f"No rollout is right or wrong, because {NOT_PASS_OR_FAIL} or run.right_above(x).")
         return Run(self.contents.only(self.contents.index[i] for i in kept))
 
     def save(self, path: PathLike) -> None:
-        """Write the kept rollouts, whole, as .parquet or .jsonl."""
+        """Write the run to a file that `tw.load` and every command can read.
+
+        The rollouts that `where` selected are saved with all their tokens, even after `first` or `last`.
+        The effects of `with_loss` and `minus` are not saved.
+
+        Args:
+            path: A file name that ends in .parquet or .jsonl. An existing file is replaced.
+
+        Example:
+            >>> tw.sample().where("problem < 2").save("small.parquet")
+            >>> len(tw.load("small.parquet"))
+            8
+        """
         if not self:
             raise InputError(f"This run has no rollouts, so {path} was not written. Check your `where`.")
         store.write(self.contents.index, expanded(path))

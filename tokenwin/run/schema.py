@@ -173,7 +173,9 @@ def _converted(row: Any, where: str, kind: type[_E], picture_of: PictureOf) -> _
     found = row.get("format") if isinstance(row, dict) else None
     if found != FORMAT:
         if isinstance(found, str) and found.startswith("tokenwin/"):
-            raise InputError(f"{where} has the format {found}, and this reads {FORMAT}. Upgrade tokenwin.")
+            raise InputError(
+                f"{where} has the format {found}, but this version reads {FORMAT}. Upgrade tokenwin."
+            )
         raise InputError(f"{where} is not a rollout of a tokenwin run: its 'format' is not {FORMAT}.")
     try:
         row = _without_nulls(row)

@@ -54,7 +54,7 @@ def _days(parts: dict[Path, Run]) -> dict[Path, date | None]:
 
 
 def check(parts: dict[Path, Run]) -> list[str]:
-    """That they are shards of one run. Gives those that are absent, such as 2/4."""
+    """Raises unless they are shards of one run. Returns the shards that are absent, such as 2/4."""
     settings = {path: run.provenance.get("settings") or {} for path, run in parts.items()}
     shards = {path: str(its.get("shard") or "0/1").partition("/")[::2] for path, its in settings.items()}
     first, days = next(iter(parts)), _days(parts)
@@ -81,7 +81,7 @@ def check(parts: dict[Path, Run]) -> list[str]:
 
 
 def _check_models(parts: dict[Path, Provenance]) -> None:
-    """Each against the first shard that knows the model, as an older one has no fingerprints."""
+    """Compares each model with the first shard that describes it, since older shards have no fingerprints."""
     fingerprints: dict[str, tuple[Path, Fingerprint]] = {}
     dtypes: dict[str, tuple[Path, str]] = {}
     for path, part in parts.items():

@@ -52,7 +52,7 @@ def spooled(data: bytes) -> Callable[[], bytes]:
         return partial(file.read, file.append(data), len(data))
     except OSError as error:
         raise TokenwinError(
-            f"Images wait in a temporary file, which could not be written: {gist(error)}. "
+            f"Images are kept in a temporary file, which could not be written: {gist(error)}. "
             "Set TMPDIR to a folder with more room."
         ) from error
 

@@ -213,7 +213,7 @@ def top_tokens_table(contents: Contents) -> pd.DataFrame:
     """At each position come the student's top tokens, best first, then those that only the teacher lists."""
     pairs = contents.pairs or [STUDENT_PAIR]
     if contents.index and not any(s.holds("top_ids") for entry in contents.index for s in entry.scores):
-        raise InputError(f"This run holds no top tokens. Add them: {rescoring()} --top-logprobs 20")
+        raise InputError(f"This run holds no top tokens. To add them, run: {rescoring()} --top-logprobs 20")
     types = _TOP_COLUMNS | ({"push": np.float32} if contents.signal.loss else {})
     parts: dict[str, list[Any]] = {name: [np.empty(0, dtype)] for name, dtype in types.items()}
     texts: dict[int, str] = {}

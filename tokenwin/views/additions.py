@@ -48,7 +48,7 @@ def add_to_file(path: Path, worked: Sequence[Rollout], opened: Contents) -> None
 def _merged(entry: Entry, new: Rollout) -> Rollout:
     old = entry.read(Detail.TOP_TOKENS)
     if any(getattr(old, name) != getattr(new, name) for name in ("data", "n_tokens", "messages", "images")):
-        raise InputError(f"Rollout {new.rollout} is no longer the one that was opened.")
+        raise InputError(f"Rollout {new.rollout} has changed in the file since this page was opened.")
     scores = {score.pair: score for score in old.scores}
     scores |= {s.pair: s for s in new.scores if s.holds("logprob") and old.why_missing(s.pair)}
     known = {branch.key for branch in old.branches}
@@ -77,7 +77,7 @@ def _with_models(old: Provenance, new: Provenance) -> Provenance:
     mine, theirs = old.as_dict(), new.as_dict()
     for name, text in (theirs.get("typed_hints") or {}).items():
         if (mine.get("typed_hints") or {}).get(name, text) != text:
-            raise InputError(f"Another explorer has saved another hint as {name}.")
+            raise InputError(f"Another explorer has saved a different hint under the name {name}.")
     added = {name: theirs[name] for name in _OF_MODELS if theirs.get(name)}
     if teachers := (theirs.get("settings") or {}).get("teachers"):
         added["settings"] = {"teachers": teachers}

@@ -149,7 +149,7 @@ class Live:
         ):
             raise InputError("Not a question about this run: no such rollout or token")
         if isinstance(work, TryHint) and any("\ud800" <= character <= "\udfff" for character in work.text):
-            return "The hint holds half of a character. Remove it."
+            return "The hint holds half of a character, such as a broken emoji. Remove it."
         with self._starting:
             if self._job.stage in ("working", "saving"):
                 return "Other work is under way. Wait for it, or cancel it."
@@ -232,7 +232,8 @@ class Live:
             said = f"Rollout {after.rollout} is scored under {', '.join(map(str, scored))}."
             if hidden := [str(pair) for pair in scored if pair not in contents.pairs]:
                 said += (
-                    f" Not shown, for want of scores under {contents.signal.control}: {', '.join(hidden)}."
+                    f" Not all can be shown, because these teachers have no scores under "
+                    f"{contents.signal.control}: {', '.join(hidden)}."
                 )
             return said
         new = after.branches[len(before.branches) :]
@@ -242,7 +243,7 @@ class Live:
             said += f" {len(failed):,} more failed: {failed[0]}."
         if isinstance(work, FindPivots):
             found = sum(rollout == after.rollout for rollout, _ in self.places["pivots"])
-            none = "No turning point is confirmed; a larger budget finds smaller ones."
+            none = "No turning point is confirmed. A larger budget can find smaller changes."
             said += f" It has {count(found, 'turning point')}." if found else f" {none}"
         return said
 

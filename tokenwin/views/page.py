@@ -114,17 +114,17 @@ def _steps_that_fit(run: Run) -> Run:
     kept = {steps[-1], *(steps[i * (len(steps) - 1) // gaps] for i in range(gaps))}
     warn(
         f"The page has the curves of all {len(steps):,} steps, but the rollouts of only {len(kept):,}, "
-        "evenly spaced. --serve opens every step."
+        "evenly spaced. To open every step, use --serve."
     )
     return Run(run.contents.only(e for e in run.contents.index if e.step is None or e.step in kept))
 
 
 def _check_size(run: Run) -> None:
     size = foreseen_bytes(run)
-    advice = "Use --serve, which sends rollouts as they are opened, or --max-requests."
+    advice = "Use --serve, which sends rollouts as you open them, or keep fewer with --max-requests."
     if size > MAX_BYTES:
         raise InputError(
-            f"The page would be about {size / 1e9:.1f} GB, and a browser can take 1 GB. {advice}"
+            f"The page would be about {size / 1e9:.1f} GB, and a browser can open at most 1 GB. {advice}"
         )
     if size > SLOW_BYTES:
         warn(f"The page will be about {size / 1e6:.0f} MB, and slow to open. {advice}")
@@ -139,7 +139,9 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:
-                warn("The top alternatives are left out, as the page would pass 100 MB. --serve shows them.")
+                warn(
+                    "The top alternatives are left out to keep the page under 100 MB. To see them, use --serve."
+                )
                 return [b'<i id="tw-no-alternatives"></i>\n']
     return blocks
 
