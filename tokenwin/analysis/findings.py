@@ -30,11 +30,25 @@ Family = Literal["rollouts", "slopes", "others"]
 
 
 def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """What stands out, the most serious first: each with its figure, 95% interval, advice and examples.
+    """List what stands out in a run, such as a teacher that favours wrong answers, the most serious first.
 
-    A finding needs a minimum effect, and to stay clear of no effect after correcting for all tried.
-    For a run with several training steps, its breakdowns and a note on the rest come first, and the other
-    findings are of its latest steps. One more column, `step`, says where a breakdown or those steps begin.
+    A finding must reach a minimum effect, and stay significant after correcting for the number of tests.
+    docs/report.md lists the thresholds.
+
+    Args:
+        run: The run to check.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each finding, with its figure and 95% interval, a sentence, advice and example rollouts.
+        For a run with several training steps, any breakdowns of training come first, then a note on what was
+        checked, and then the findings of the latest steps. An extra column, `step`, says where each begins.
+
+    Example:
+        >>> table = tw.findings(tw.sample())
+        >>> table.query("severity == 'caution'")["finding"].unique().tolist()
+        ['copies_answer', 'leakage', 'stop_lowered']
     """
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     if not (training := Training.of(run)):
@@ -46,7 +60,7 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
         ]
         for c in training.changes
     ]
-    text = " ".join([*training.remarks, f"The findings below are of {training.latest_span}."])
+    text = " ".join([*training.remarks, f"The findings below describe only {training.latest_span}."])
     rows.append(
         ["training", "note", *STUDENT_PAIR, None, *[np.nan] * 3, text, "", [], None, training.span.first]
     )
@@ -82,16 +96,16 @@ class PairFigures:
 
     def sentence(self, rule: Rule) -> str:
         step = step_of(self.signal, "this teacher")
-        words = {"delta": self.signal.word, "nats": "of push" if self.signal.loss else "nats"}
+        words = {"delta": self.signal.word, "nats": " nats" * (not self.signal.loss)}
         words |= {"step": step[0].upper() + step[1:], "step_": step}
         text = ""
-        for plain, name, form, _ in Formatter().parse(rule.says):
-            text += plain
+        for plain, name, spec, _ in Formatter().parse(rule.says):
+            text, form = text + plain, spec or ""
             if name == "figure":
                 text += self._figure(rule.metric, rule.control, rule.form, interval=True)
             elif name:
                 control = rule.control if name in against("") else None
-                text += words.get(name) or self._figure(name, control, form or "", interval=False)
+                text += words[name] if name in words else self._figure(name, control, form, interval=False)
         return text
 
     def _figure(self, name: str, control: str | None, form: str, *, interval: bool) -> str:
@@ -149,8 +163,15 @@ class Findings:
 def step_of(signal: Signal, teacher: str) -> str:
     """Under another loss, or from a control, the step does not lead to the teacher itself."""
     if signal.control or (signal.loss and not follows_delta(signal.loss)):
-        return f"a 10% step along the {signal.word} from {teacher}"
+        return f"a 10% step along the {signal.word} that {teacher} gives"
     return f"a 10% step towards {teacher}"
+
+
+def whole_step(signal: Signal) -> str:
+    """Completes "A 10% step moves the student's log-probs a tenth of ..."."""
+    if signal.loss and not follows_delta(signal.loss):
+        return "the way that the loss asks for"
+    return "the gap between the teacher and its control" if signal.control else "the way to the teacher's"
 
 
 def _family(metric: str) -> Family:
@@ -160,7 +181,7 @@ def _family(metric: str) -> Family:
 
 
 def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
-    """No one trains on a decoy, so what it does is no finding."""
+    """A false hint is only a control that no one trains on, so it gets no findings."""
     if sums.is_decoy(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
         return False
     if rule.rewards_only and not sums.run.contents.verdicts.rewards_only:
