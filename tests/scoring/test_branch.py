@@ -188,7 +188,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     scored.save("run.parquet")
     done = run_command(capsys, "branch", "--student", slipping.url, "--budget", 128)
     assert done.code == 0
-    assert f"Rollout 0, position {star(scored)}: success falls from 100% to 0%" in done.stdout
+    assert f"Rollout 0, position {star(scored)}: the chance of success falls from 100% to 0%" in done.stdout
     done = run_command(
         capsys, "branch", "--student", slipping.url, "--rollout", 0, "--position", star(scored)
     )
@@ -208,7 +208,7 @@ def test_the_command_changes_nothing_but_continuations(session, slipping, capsys
     session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
     asking = "branch", path, "--student", slipping.url, "--rollout", 0, "--position", 0, "--samples", 2
     done = run_command(capsys, *asking, "--right-above", 0.75)
-    assert "self / answer_only: 2 of 2 right" in done.stdout  # and not the teacher's three own answers
+    assert "self / answer_only gets 2 of 2 right" in done.stdout  # and not its three own answers
     assert "`tokenwin plot --right-above 0.75`" in done.stdout
     assert tw.load(path).provenance["right_above"] == 0.25
 
