@@ -60,7 +60,9 @@ def test_the_turning_point():
     pivots, text = tw.pivots(tw.sample()).set_index("rollout"), guide("where-it-went-wrong")
     pivot = pivots.loc[80]
     assert (pivot.text, pivot.n_continuations) == ("2", 48)
-    assert f"{pivot.before * 24:.0f} of 24 continuations" in text and f"{pivot.after * 24:.0f} of 24 is" in text
+    assert (
+        f"{pivot.before * 24:.0f} of 24 continuations" in text and f"{pivot.after * 24:.0f} of 24 is" in text
+    )
     assert f"a fall of {-100 * pivot.high:.0f} to {-100 * pivot.low:.0f} points" in text
     told = {"nothing": "same_as_student", "the answer": "answer_only", "a wrong answer": "wrong_answer"}
     for words, context in told.items():
