@@ -78,7 +78,7 @@ def test_open_hands_the_page_to_a_browser_or_says_that_there_is_none(capsys, fol
         (["--n-bins", 5000], "from 1 to 2048"),
         (["--align", "middle"], "relative, start, end"),
         (["--tie", "nan"], "tie"),
-        (["--follow", "--max-requests", 2], "does not go with --max-requests"),
+        (["--follow", "--max-requests", 2], "cannot be combined with --max-requests"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(capsys, folder, arguments, message):

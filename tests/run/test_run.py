@@ -177,7 +177,7 @@ def test_where_sees_the_callers_variables(graded):
 
 @pytest.mark.parametrize("query", ["score > 0", "reward = 0", "n_tokens", "reward ==", ""])
 def test_a_bad_query_lists_the_columns(graded, query):
-    with pytest.raises(InputError, match="The columns: rollout, problem"):
+    with pytest.raises(InputError, match="The columns are: rollout, problem"):
         graded.where(query)
 
 
@@ -212,7 +212,7 @@ def test_prompt_ids_are_the_students_unless_a_pair_is_singled_out(prompted):
     ("options", "message"),
     [
         ({"rollout": 0}, "no rollout 0"),
-        ({"teacher": "self"}, "These fit: self / plain, self / hint"),
+        ({"teacher": "self"}, "several match: self / plain, self / hint"),
         ({"teacher": "small"}, "It has: self / plain, self / hint, big / hint"),
         ({"turn": 1}, "no prompt ids for the student, turn 1"),
     ],

@@ -158,7 +158,7 @@ def test_what_minus_lacks_is_named(hinted):
         hinted.minus("wrong_answer").minus("answer_only")
     with pytest.raises(tw.InputError, match="No teacher has scored"):
         run(rollout(teachers={})).minus("wrong_answer")
-    with pytest.warns(tw.TokenwinWarning, match="for want of scores under wrong_answer: teacher"):
+    with pytest.warns(tw.TokenwinWarning, match="no scores under wrong_answer, and are left out: teacher"):
         net = run(rollout(teachers=dict.fromkeys([HINT, WRONG, PAIR], (-1,)))).minus("wrong_answer")
     assert net.contents.pairs == [HINT]
 

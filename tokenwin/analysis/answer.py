@@ -28,7 +28,7 @@ _CONTROL_WORDS = {
 
 
 class Effect(Enum):
-    """Of a step towards one teacher and context on the reward."""
+    """What a step towards one teacher and context does to the reward. The values are the report's verdicts."""
 
     HELPS = "promising"
     WEAKER = "answers worse"
@@ -99,7 +99,7 @@ class Answer:
         return Effect.LITTLE if -little < found.low and found.high < little else Effect.UNCLEAR
 
     def _ranked(self, *effects: Effect) -> list[Pair]:
-        """Effect by effect. First those whose model is better with no hint, and then the steepest."""
+        """The pairs with each effect in turn: models that beat the student with no hint, then by slope."""
 
         def rank(pair: Pair) -> tuple[bool, float]:
             steepness = slope.estimate(self._of[pair].totals, self._learnable(pair)).value
@@ -161,7 +161,7 @@ class Answer:
         return slope.estimate(self._of[pair].totals, self._learnable(pair) - self._learnable(other))
 
     def _picked_on_half(self, pairs: Sequence[Pair]) -> Estimate | None:
-        """The highest of several figures is too high on average. None if both halves pick the first."""
+        """The best pair's slope on held-out problems, free of selection bias. None if the first always wins."""
         each = np.array([slope.per_problem(self._of[p].totals, self._learnable(p)) for p in pairs])
         each = each[:, ~np.isnan(each).any(0)]
         one, other = each[:, ::2], each[:, 1::2]
@@ -170,7 +170,7 @@ class Answer:
         return Estimate.of_mean(np.concatenate([other[picks[0]], one[picks[1]]]))
 
     def _without_slope(self) -> Iterator[str]:
-        """Where no slope is positive, or none is known and only the weaker evidence is left."""
+        """What can be said if no slope is positive, or if none is known and only weaker evidence is left."""
         if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
             yield f"There is nothing to learn from {_listed(quiet)}, because every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
@@ -243,7 +243,7 @@ class Answer:
                 yield f"The same holds for {_listed(pairs[1:])}."
 
     def _hint(self) -> Iterator[str]:
-        """Of the most promising pair that has controls, and of the one whose hint tells the most."""
+        """What the hint adds: for the most promising pair with controls, and for the most telling hint."""
         for pair in self.leads:
             if gains := list(self._net_gains(pair, "net_reward_slope")):
                 yield f"For {pair}, the hint changes the gain from a 10% step by {', and by '.join(gains)}."
@@ -267,7 +267,7 @@ class Answer:
             )
 
     def _seeing(self) -> Iterator[str]:
-        """What each teacher's log-probs owe to the problem's own image."""
+        """How much each teacher's log-probs change when the problem's image is replaced."""
         if not self._sums.signal.is_plain:
             return
         for pair in (pair for pair in self.effects if pair.context in IMAGE_CONTROLS):

@@ -83,7 +83,7 @@ def success_curve(entry: Entry, verdicts: Verdicts) -> dict[int, Success]:
 
 
 def pivots_of(entry: Entry, verdicts: Verdicts) -> list[Pivot]:
-    """From the fresh continuations alone, as those that picked a position overstate its change."""
+    """The confirmed turning points. Only fresh continuations count, as the search's overstate the change."""
     sides = defaultdict[int, tuple[list[bool], list[bool]]](lambda: ([], []))
     for branch, right in _graded(entry, verdicts):
         if branch.purpose == "confirm":

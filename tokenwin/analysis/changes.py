@@ -1,4 +1,4 @@
-"""What changed over the steps of a training run, in sentences, and which steps stand for the model now."""
+"""Say what changed over the steps of a training run, and choose the steps that describe the latest model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -116,7 +116,7 @@ class Training:
         }
 
     def _latest_span(self) -> Span:
-        """Few enough to be one model: at most a quarter of the steps, and none from before a breakdown."""
+        """The steps that describe the latest model: at most a quarter, and none from before a breakdown."""
         since = max((change.over_by or change.step for change in self.changes), default=0)
         steps = self._steps[-max(len(self._steps) // 4, 1) :]
         steps = [step for step in steps if step >= since] or steps[-1:]
@@ -271,7 +271,7 @@ def enough_of(contents: Contents, steps: Sequence[int], rollouts: int) -> Sequen
 
 
 def _is_control(pair: Pair, contents: Contents) -> bool:
-    """No one trains on it, where the same teacher has a real context."""
+    """Is it a control that no one trains on, because the same teacher also has a real context?"""
     real = (other for other in contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS))
     has_real = any(other.teacher == pair.teacher for other in real)
     return pair.context in IMAGE_CONTROLS or (pair.context in CONTROLS and has_real)

@@ -1,4 +1,4 @@
-"""Runs side by side, each set against the first: paired by problem where they share problems."""
+"""Compare each run's metrics with the first run's, paired by problem where they share problems."""
 
 import re
 from collections import Counter
@@ -159,7 +159,7 @@ def _in_order(sides: list[_Side]) -> list[_Side]:
 
 
 def _changed(rows: list[_Row]) -> Any:
-    """By Bonferroni's correction. The main metrics are counted apart, or the many others would drown them."""
+    """Which differences are significant. The main metrics get a Bonferroni correction of their own."""
     tests = Counter(row.is_main for row in rows if not np.isnan(row.change.low))
     clear = [
         None
@@ -181,7 +181,7 @@ def _by_step(run: Run) -> dict[str, Run]:
 
 
 def _stretches(run: Run) -> dict[str, Run]:
-    """From the first steps to the last, evenly. One step alone may have too few problems to compare."""
+    """Evenly spaced ranges of steps, since one step alone may have too few problems to compare."""
     steps, spans = list(run.contents.by_step), []
     width = max(len(steps) // (2 * _STRETCHES), 1)
     for start in np.linspace(0, len(steps) - width, _STRETCHES).round().astype(int):
@@ -232,7 +232,7 @@ def _matched(
 
 
 def _n_paired(side: _Side, base: _Side) -> int:
-    """Steps draw their problems from one data set. The few that two share by chance do not stand for them."""
+    """How many problems to pair by. It is 0 for training steps that only share a few by chance."""
     ours, theirs = np.unique(side.problems), np.unique(base.problems)
     n = len(np.intersect1d(ours, theirs))
     are_steps = any(one.sums.run.contents.by_step for one in (side, base))
@@ -247,7 +247,7 @@ def _note_on(change: Estimate) -> str | None:
 
 
 def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
-    """The first run's pair of that name, else its only one with that context, else its only one."""
+    """The first run's teacher and context to compare with: the one of that name, or an unambiguous match."""
     theirs = base.sums.run.contents.pairs
     if pair in theirs:
         return pair

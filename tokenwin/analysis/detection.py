@@ -142,7 +142,7 @@ class Track:
 
     @cached_property
     def _looks(self) -> tuple[_Window, _Window, Ints, Ints]:
-        """All earlier windows, all later ones, and which of the first is set against which of the second.
+        """All earlier windows, all later ones, and which of the first is compared with which of the second.
 
         The last third of the earlier ones are the run's first steps, which show a slow change.
         """
@@ -201,7 +201,7 @@ def has_drifted(series: Series, first: Span, latest: Span, tests: int) -> bool:
 
 
 def _share(look: Any) -> Any:
-    """Of the false alarms, for the look after that many steps. All the shares add up to under 1."""
+    """The share of the false-alarm rate spent on the test after that many steps. They sum to under 1."""
     return FALSE_ALARMS * np.log(10) / ((look + 10) * np.log(look + 10) ** 2)
 
 

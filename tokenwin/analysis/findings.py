@@ -86,7 +86,7 @@ class PairFigures:
         return self._known[name, control]
 
     def tests(self, name: str) -> int:
-        """Bonferroni's divisor. The slopes, as the main evidence, have half of the 5% to themselves."""
+        """The Bonferroni divisor. The reward slopes are the main evidence, so half of the 5% is theirs."""
         family = _family(name)
         shared = family != "rollouts" and self._tried["slopes"] > 0 and self._tried["others"] > 0
         return max(self._tried[family], 1) * (2 if shared else 1)
@@ -194,7 +194,7 @@ def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
 
 
 def is_null(pair: Pair, run: Run) -> bool:
-    """Is this the student's own model on the student's own prompts, set against the student?"""
+    """Is this the null experiment: the student's own model and prompts, compared with the student?"""
     settings = run.contents.provenance.settings
     student, teacher = settings.student, settings.of_pair(pair)
     if run.contents.signal.control or not (student and teacher and student.prompts_digest):

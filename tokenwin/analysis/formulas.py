@@ -55,14 +55,14 @@ def call_signal(t: Totals) -> Draws:
 
 
 def top_percent(t: Totals) -> Draws:
-    """Tokens at the very edge of the top 1% fill it up, so that equal deltas give 1%."""
+    """The largest 1% of deltas' share of the signal. Ties at the edge fill it, so equal deltas give 1%."""
     edge = ratio(t["top_percent_edge"], t["all.n"])
     signal = t["above top percent.abs"] + edge * (t["all.n"] / 100 - t["above top percent.n"])
     return np.minimum(ratio(signal, t["all.abs"]), 1), t.problems_with(t.table["all.abs"])
 
 
 def hesitation(t: Totals) -> Draws:
-    """Bin by bin of the student's probability, since unlikely tokens have larger deltas of any kind."""
+    """The excess on hesitation words, within bins of probability, since unlikely tokens have larger deltas."""
     excess: Any = 0
     n: Any = 0
     for i in range(len(LIKE_PROBABILITY) + 1):
@@ -73,7 +73,7 @@ def hesitation(t: Totals) -> Draws:
 
 
 def accuracy_gain(t: Totals) -> Draws:
-    """Problem by problem, where both have been graded."""
+    """The teacher's accuracy minus the student's, on the problems where both have been graded."""
     teachers, students = (
         ratio(*(t.per_problem(t.table[f"{who}{c}"]) for c in ("right", "graded"))) for who in ("own.", "")
     )
@@ -94,7 +94,7 @@ def net_means(t: Totals, group: str) -> Floats:
 
 
 def over_free(measure: Ranking, chance: float) -> Formula:
-    """Less the better of what needs no teacher: the student's own log-prob, and length either way."""
+    """A ranking's gain over the better baseline: the student's own log-prob, or length in either direction."""
 
     def draws(t: Totals) -> Draws:
         (own, n), (student, _), (length, _) = (
@@ -118,7 +118,7 @@ def step_in(*parts: str) -> Callable[[Totals], Floats]:
 
 
 def alignment(t: Totals) -> Draws:
-    """Unknown if all tokens are ties, as rounding would decide it."""
+    """The alignment with reward. It is unknown if all tokens are ties, as rounding would decide it."""
     return slope.alignment(t, t.table["step"] + (0 if outcome.has_signal(t) else np.nan))
 
 

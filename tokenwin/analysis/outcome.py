@@ -32,7 +32,7 @@ def confidences(totals: Totals) -> Floats:
 
 
 def mean_loss(totals: Totals, loss: Loss) -> Draws:
-    """As the trainer would report it."""
+    """The mean loss, averaged as the trainer would report it."""
     table, n_problems = totals.table, totals.problems_with(totals.table["all.n"])
     if loss.mean == "token":
         return ratio(totals["loss.sum"], totals["all.n"]), n_problems
@@ -42,7 +42,7 @@ def mean_loss(totals: Totals, loss: Loss) -> Draws:
 
 
 def lengths(totals: Totals) -> Floats:
-    """Of the rollouts that have a mean delta, so that both scores rank the same ones."""
+    """The lengths of the rollouts that have a mean delta, so that both scores rank the same ones."""
     return np.where(np.asarray(totals.table["all.n"]) > 0, totals.table["length"], np.nan)
 
 

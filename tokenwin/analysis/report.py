@@ -1,4 +1,4 @@
-"""All that `report` says about a run, from its sums."""
+"""Gather everything that `report` says about a run: its conclusion, tables, cautions and open questions."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -133,7 +133,7 @@ def report_on(run: Run, tie: float) -> Report:
 
 
 def cautions(run: Run) -> Iterator[str]:
-    """What is known of the data that bears on every figure."""
+    """Sentences about the data that affect every figure, such as missing scores or a biased sampler."""
     records, provenance = run.contents.index, run.contents.provenance
     settings = provenance.settings
     if shifted := sum(record.misaligned for record in records):
@@ -258,7 +258,7 @@ def _missing_scores(run: Run) -> Iterator[str]:
 
 
 def cautions_of_runs(runs: Mapping[str, Run]) -> list[str]:
-    """Each once, after the names of the runs that it applies to."""
+    """Each caution once, after the names of the runs that it applies to."""
     names: dict[str, list[str]] = {}
     for name, run in runs.items():
         for caution in cautions(run):

@@ -60,7 +60,7 @@ def alignment(totals: Totals, scores: Floats) -> Draws:
 
 
 def spread_of_rewards(totals: Totals) -> float:
-    """Their standard deviation within a problem, which is all that a step can work with."""
+    """The rewards' standard deviation within a problem, which is all that a step can work with."""
     moments = _moments(totals, totals.table["step"])
     return float(np.sqrt(moments.of_rewards[moments.usable].mean()))
 
@@ -76,7 +76,7 @@ def per_step(found: Estimate, digits: int | None = None) -> str:
 
 
 def digits_for(*found: Estimate) -> int:
-    """Two of the widest margin, or of the largest figure where none has a margin."""
+    """Enough decimals for two significant digits of the widest margin or, with none, of the largest figure."""
     for sizes in ([e.high - e.value for e in found], [abs(e.value) for e in found]):
         if (size := STEP * np.nan_to_num(sizes).max(initial=0)) > _ROUNDING:
             return max(1 - int(np.floor(np.log10(size))), 0)

@@ -1,4 +1,4 @@
-"""Curves whose level is itself the news, so that "no change" must not be read as "all is well"."""
+"""Find curves that are at a bad level, since "nothing changed" must not be read as "all is well"."""
 
 from collections.abc import Iterator, Sequence
 from math import isnan
@@ -11,9 +11,9 @@ _NO_SIGNAL = 1e-3  # nats a token
 
 
 class Standing(NamedTuple):
-    curve: str  # which can then not be called sound
+    curve: str  # the curve that the report must then not list as checked
     series: Series
-    says: str  # with a place for whose it is
+    says: str  # a sentence, in which {whose} stands for the teacher and context
 
 
 def standing_in(series: Sequence[Series], span: Span, *, is_delta: bool) -> Iterator[Standing]:

@@ -27,7 +27,7 @@ from tokenwin.text.segments import RESPONSE, SEGMENTS, THINK
 
 NO_HINT, DECOYS = "same_as_student", ("wrong_answer", "other_solution")
 CONTROLS = (NO_HINT, *DECOYS)
-# These say what seeing does. Against them a hint would get the credit for that too, so they stand apart.
+# These measure the effect of the image. They are no controls for a hint, which would get credit for that.
 IMAGE_CONTROLS = {"blank_image": "a blank image", "other_image": "another problem's image"}
 CLIP = 5.0  # nats
 K3_CLAMP = 10.0
@@ -137,13 +137,13 @@ class RunSums:
         return self._extents[pair].tails
 
     def controls_of(self, pair: Pair) -> list[str]:
-        """The same teacher's contexts that this one is set against. The others are set against no hint."""
+        """The same teacher's contexts that serve as controls for this one. A false hint has only no hint."""
         is_false = pair.context in (*DECOYS, *IMAGE_CONTROLS)
         wanted = () if pair.context == NO_HINT else (NO_HINT,) if is_false else CONTROLS
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
     def is_decoy(self, pair: Pair) -> bool:
-        """Is it only there to check a real context of the same teacher?
+        """Is it only there as a control for a real context of the same teacher?
 
         No hint minus a false hint is one too, as it shows only the harm that the false hint does.
         """

@@ -157,7 +157,7 @@ def plot(
         at_odds |= {"--student": student, "--teacher": teacher, "--config": config}
         if flag := next((flag for flag, given in at_odds.items() if given), None):
             raise InputError(
-                f"--follow serves a run as it grows, and cannot be combined with {flag}. Leave one of them out."
+                f"--follow serves a run as it grows, and cannot be combined with {flag}. Leave one out."
             )
     serving = follow or is_live or (port is not None if serve is None else serve)
     source = source_of(run_file or input)

@@ -199,7 +199,7 @@ def _refuse_both(run_files: list[str] | None, sample: bool) -> None:
 
 
 def _names(paths: list[Source]) -> list[str]:
-    """The shortest that tell the files apart."""
+    """The shortest names that tell the files apart."""
     for names in (
         [(p.stem if isinstance(p, Path) and not os.path.isdir(p) else p.name) or str(p) for p in paths],
         [str(path) for path in paths],

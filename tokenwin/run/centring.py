@@ -1,6 +1,6 @@
-"""A step's direction at each position, less its mean over the tokens that the student could have sampled.
+"""Centre a step's direction at each position, by subtracting its mean under the student's distribution.
 
-The tokens outside the student's top k move as one, so that this mean can be known exactly.
+All tokens outside the student's top k are treated as one token, so that this mean is known exactly.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Direction(NamedTuple):
 
 
 def towards(student_top: Floats, teacher: Floats, column: Ints, loss: Loss | None = None) -> Direction:
-    """The delta, or what a loss on the sampled token makes of it. That token is in `column`, or -1."""
+    """The direction of a step towards the teacher. `column` locates the sampled token, or is -1."""
     sampled, listed = np.empty(len(column)), np.empty(student_top.shape, np.float32)
     for rows in blocks(len(listed), student_top.shape[1]):
         known = ~np.isnan(student_top[rows] + teacher[rows])

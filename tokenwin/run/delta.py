@@ -1,4 +1,4 @@
-"""The two numbers that everything else is built on: a token's delta and its winner."""
+"""A token's delta (the teacher's log-prob minus the student's), and its winner (which model is higher)."""
 
 import numpy as np
 

@@ -32,7 +32,7 @@ PARTS = ("think", "response", "answer", "stop")
 
 @dataclass(frozen=True)
 class Sampling:
-    """Taken to be plain where the run does not say."""
+    """How the rollouts were sampled. Temperature and top-p are taken as 1 if the run does not say."""
 
     temperature: float
     top_p: float

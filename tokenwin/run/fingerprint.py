@@ -32,7 +32,7 @@ class Match(Enum):
 
 
 def gap(one: ArrayLike | Values, other: ArrayLike | Values) -> float:
-    """Over the tokens that both have."""
+    """How far two fingerprints differ, over the tokens that both have."""
     first, second = np.asarray(one, float), np.asarray(other, float)
     with np.errstate(invalid="ignore"):
         differences = np.abs(first[: len(second)] - second[: len(first)])
@@ -41,7 +41,7 @@ def gap(one: ArrayLike | Values, other: ArrayLike | Values) -> float:
 
 
 def compare(known: Fingerprint, passes: Sequence[ArrayLike | Values]) -> Match:
-    """Whether passes over the text, made one after another, come from the model that is known."""
+    """Whether successive passes over the fixed text come from the model with the known fingerprint."""
     nearest = min(gap(known.logprobs, values) for values in passes)
     if nearest <= FLOOR:
         return Match.SAME

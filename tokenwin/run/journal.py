@@ -96,7 +96,7 @@ class _Images:
         self._file: OpenFile | None = None
 
     def found(self, digest: str, offset: int, size: int) -> None:
-        """In the frame at `offset`, whose body has that size."""
+        """Records that an image is in the frame at `offset`, whose body has that size."""
         self._file = self._file or OpenFile(self._path.open("rb", buffering=0))
         head = len(_IMAGE_START) + _DIGEST_BYTES
         self._readers[digest] = partial(self._file.read, offset + _FRAME.size + head, size - head)
@@ -226,7 +226,7 @@ class Journal:
         return set(self._offsets)
 
     def frames_of(self, rollout: int) -> Sequence[int]:
-        """The offsets of all that it has so far."""
+        """The offsets of all the frames that this rollout has so far."""
         return tuple(self._offsets[rollout])
 
     def is_at(self, path: Path) -> bool:
@@ -331,8 +331,8 @@ class Journal:
             yield
         except OSError as error:
             raise TokenwinError(
-                f"Could not write {self.path}: {gist(error)}. Finished work is kept there: "
-                "fix that, and run the same command to go on."
+                f"Could not write {self.path}: {gist(error)}. Finished work is kept in it. "
+                "Fix the cause, and run the same command to continue."
             ) from error
 
 

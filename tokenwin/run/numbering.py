@@ -17,7 +17,7 @@ class Numbering:
         self._samples: dict[tuple[int | None, int], int] = {}  # by step and problem, a bit for each in use
 
     def give(self, entries: Iterable[Entry], file: Hashable) -> None:
-        """Changes the entries themselves."""
+        """Gives the entries their numbers in the whole run, changing them in place."""
         for entry in entries:
             entry.rollout, entry.problem = self.n_rollouts, self._problem(entry, file)
             used = self._samples.get((entry.step, entry.problem), 0)
@@ -27,7 +27,7 @@ class Numbering:
             self.n_rollouts += 1
 
     def take_back(self, entries: Iterable[Entry]) -> None:
-        """So that a step that is done again numbers its samples from 0."""
+        """Forgets these entries, so that a step that is done again numbers its samples from 0."""
         for entry in entries:
             self._samples[entry.step, entry.problem] &= ~(1 << entry.sample)
 

@@ -28,7 +28,7 @@ def sampled_terms(loss: Loss, record: Rollout, pair: Pair) -> Terms:
 
 
 def sampled_pushes(loss: Loss, record: Rollout, pair: Pair, ids: Ints, logprobs: Floats) -> Floats:
-    """On other tokens, given with the student's log-probs of them. They lose what the sampled one gains."""
+    """The pushes on other tokens, from the student's log-probs of them. They lose what the sample gains."""
     assert record.ids is not None
     with np.errstate(invalid="ignore"):
         pushes: Floats = _advantages(loss, record, pair)[2][:, None] * (
@@ -78,12 +78,12 @@ class Positions:
 
     @cached_property
     def sampled_column(self) -> Ints:
-        """In the student's list."""
+        """Where the sampled token is in the student's list."""
         assert self.record.ids is not None
         return self.crossed.student.column_of(self.record.ids)
 
     def terms(self, loss: Loss) -> tuple[Terms, Floats, Ints]:
-        """Also each token's step in log-prob, which is its push over its probability, and `_column`."""
+        """The terms, each token's step in log-prob (its push over its probability), and `_column`."""
         column, own = self._column(loss), self.record.logprob(STUDENT_PAIR)
         terms = unknown_terms(len(column))
         steps = np.empty((len(column), self._width + 1), np.float32, order="F")
@@ -147,7 +147,7 @@ class Positions:
         return _known(self.record.logprob(STUDENT_PAIR), self.record.logprob(self.pair))
 
     def _column(self, loss: Loss) -> Ints:
-        """Of the sampled token, or -1. A token in both lists counts in the one that the loss ranks by."""
+        """The sampled token's column, or -1. If both lists have it, the one that the loss ranks by wins."""
         assert self.record.ids is not None
         crossed, rows = self.crossed, np.arange(self.record.n_tokens)
         own, other = self.sampled_column, crossed.teacher.column_of(self.record.ids)

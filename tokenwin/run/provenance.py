@@ -72,7 +72,7 @@ class Settings(Struct, frozen=True):
     teachers: dict[str, dict[str, ScorerSettings]] = {}  # by label, then by context
 
     def differing(self, other: "Settings") -> list[str]:
-        """The names of those that make two runs' figures incomparable."""
+        """The names of the settings that differ in a way that makes two runs' figures incomparable."""
         sampling = ("temperature", "top_p", "max_new_tokens", "answer_format", "max_turns")
         names = [name for name in sampling if None not in (getattr(self, name), getattr(other, name))]
         if self != Settings() != other:  # where both were scored, None says that an option was left out
@@ -117,7 +117,7 @@ class Provenance(Struct, frozen=True):
         return msgspec.convert(known | {"text": text}, Provenance)
 
     def dtypes(self) -> dict[str, str]:
-        """Of the models that told their precision."""
+        """The precision of each model that reported one."""
         models = {f"teachers.{label}": facts for label, facts in self.teachers.items()}
         models["student"] = self.student or ModelFacts()
         return {name: facts.dtype for name, facts in models.items() if facts.dtype and facts.dtype != "auto"}
@@ -129,7 +129,7 @@ class Provenance(Struct, frozen=True):
         return Provenance.of(json_text(self.as_dict() | fields))
 
     def without(self, pairs: Collection[Pair], remaining: Collection[Pair]) -> "Provenance":
-        """A label that is left with no pair is free for another model."""
+        """A copy without those pairs. A teacher's label that is left with no pair can be used again."""
         fields = self.as_dict()
         settings = (fields.get("settings") or {}).get("teachers") or {}
         for teacher, context in pairs:

@@ -1,4 +1,4 @@
-"""Runs of tokens that come again."""
+"""Find sequences of tokens that a rollout repeats."""
 
 from typing import Any
 

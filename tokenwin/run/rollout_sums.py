@@ -52,7 +52,7 @@ def sums_to_store(record: Rollout) -> Sums:
 
 
 def sums_of(entry: Entry, contents: Contents) -> Sums:
-    """Under the view of `contents`, which holds this rollout alone."""
+    """The sums under the window, control and loss of `contents`, which holds this rollout alone."""
     record, directions = entry.read(Detail.AMOUNTS), Directions(contents)
     counted = np.zeros(record.n_tokens, bool)
     counted[contents.span(record)] = True
@@ -91,7 +91,7 @@ def sampler_gaps(record: Rollout) -> Floats:
 
 
 def token_numbers(record: Rollout) -> Ints | None:
-    """Equal for equal tokens of this rollout."""
+    """A number for each token of this rollout, which is the same for equal tokens."""
     if record.ids is not None or record.byte_len is None:
         return record.ids
     numbers: Ints = token_texts(record.data, record.byte_len).dictionary_encode().indices.to_numpy()

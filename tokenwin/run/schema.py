@@ -159,7 +159,7 @@ def from_row(row: Any, where: str, picture_of: PictureOf = _NO_FILE) -> Rollout:
 
 
 def entry_from_row(row: Row, where: str, place: Place, picture_of: PictureOf) -> StoredRollout:
-    """From the columns of the index alone."""
+    """A rollout's entry, built from the columns of the index alone."""
     for part in (row, *(row.get("scores") or ())):
         if all(value is None for value in (part.get("sums") or {}).values()):
             part["sums"] = None  # Arrow gives a null struct as one of nulls

@@ -116,7 +116,7 @@ def _differing(one: dict[str, Any], other: dict[str, Any], same_day: bool) -> li
 
 
 def _whole_provenance(parts: list[Provenance]) -> str:
-    """The joined run is no shard, and saved or scored again it must not pass for one."""
+    """The joined run's provenance. It must not pass for a shard if it is saved or scored again."""
     return (
         parts[0]
         .updated(

@@ -1,4 +1,4 @@
-"""Set two scores against each other. Across tokenizers, only their sums over a span compare."""
+"""Compare two models' log-probs. If their tokenizers differ, only sums over matching spans can be compared."""
 
 from typing import Any
 

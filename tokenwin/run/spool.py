@@ -1,4 +1,4 @@
-"""Images wait in a temporary file, since those of one run may be larger than memory."""
+"""Keep images in a temporary file, since those of one run may be larger than memory."""
 
 import os
 import tempfile
@@ -43,7 +43,7 @@ _PICTURES: weakref.WeakValueDictionary[str, Picture] = weakref.WeakValueDictiona
 
 
 def spooled(data: bytes) -> Callable[[], bytes]:
-    """What reads them back."""
+    """Writes the bytes to the temporary file, and returns a function that reads them back."""
     try:
         file = _FILES.get(os.getpid())
         if file is None or file.size > _FILE_BYTES:

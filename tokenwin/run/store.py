@@ -29,7 +29,7 @@ def check_output(path: Path) -> None:
 
 
 def write(entries: Iterable[Entry], path: Path, n_rollouts: int | None = None) -> None:
-    """Their number is stored, so that a JSONL that is cut at the end of a line can be told from a whole."""
+    """The number of rollouts is stored too, so that a JSONL file cut at the end of a line is noticed."""
     check_output(path)
     n_rollouts = len(entries) if isinstance(entries, Sized) else n_rollouts
     with files.replacing(path) as file:
@@ -54,7 +54,7 @@ def index(path: Path) -> list[Entry]:
 
 
 def first_entry(path: Path) -> Entry | None:
-    """To tell what a file holds. It cannot be read."""
+    """The file's first entry, to tell what the file holds. Its tokens cannot be read."""
     if not is_parquet(path):
         return next(jsonl.read(path), None)
     file = parquet.RunFile(path)

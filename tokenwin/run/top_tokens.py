@@ -1,4 +1,4 @@
-"""The student's and a teacher's top tokens, set against each other at every position.
+"""Match the student's top tokens with a teacher's, at every position.
 
 A token in both lists has both log-probs there already. A teacher's score stores only the rest:
 `teacher_at_student_top` and `student_at_teacher_top` hold, position by position and best first, one model's
@@ -156,7 +156,7 @@ def fields_against(
 
 
 def outdated_by(student: Score, record: Rollout) -> list[Score]:
-    """The teachers' scores that were set against other top lists than these, without what came of that."""
+    """Teachers' scores that were compared with other top lists than these, with that comparison removed."""
     before = record.score(STUDENT_PAIR)
     if before is not None and all(_same(getattr(before, n), getattr(student, n)) for n in _LISTS):
         return []

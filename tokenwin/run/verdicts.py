@@ -1,4 +1,4 @@
-"""Which rollouts are right. This is decided once, for a whole run, and every view of it keeps to that."""
+"""Decide which rollouts are right. The rule is chosen once for a whole run, and every view of it uses it."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -96,7 +96,7 @@ class Verdicts:
 
 
 def kind_of(record: Entry) -> Hashable:
-    """One rollout of each kind gives the same `Verdicts` as the whole run."""
+    """Groups rollouts so that one from each group gives the same `Verdicts` as the whole run."""
     own, *teachers = (
         reward if reward in (None, -1, 0, 1) else "other"
         for reward in (record.reward, *(sample.reward for sample in record.teacher_samples))

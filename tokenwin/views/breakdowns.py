@@ -1,4 +1,4 @@
-"""Where the report would say that training broke down, for the explorer to mark on its curves."""
+"""Find the steps at which training broke down, as `report` does, for the explorer to mark on its curves."""
 
 import threading
 import time

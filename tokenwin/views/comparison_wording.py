@@ -1,4 +1,4 @@
-"""A comparison as rows of text, which the terminal and the page both show."""
+"""Format a comparison's figures as table cells and lines of text, for both the terminal and the page."""
 
 from typing import Any
 

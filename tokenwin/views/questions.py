@@ -1,4 +1,4 @@
-"""What the page may ask of Python."""
+"""The requests that the explorer's page may send to Python."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""What tokenwin prints about a run."""
+"""The short summary that `score` prints when it has saved a run."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _LEFT_OUT = {"n_unscored": "unscored", "n_zero": "zero prob.", "n_misaligned": "
 
 
 def print_saved_run(path: Path) -> None:
-    """The short summary after scoring."""
+    """Prints how many rollouts are right, and a row for each teacher and context."""
     run = Run(store.index(path))
     table, verdicts = summary(run), run.contents.verdicts
     outcomes = [entry.reward if verdicts.rewards_only else verdicts.of(entry) for entry in run.contents.index]

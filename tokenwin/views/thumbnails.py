@@ -25,7 +25,7 @@ def side_for(n_images: int) -> int:
 
 
 def thumbnail(picture: Picture, side: int = SIDE) -> dict[str, str]:
-    """Its `url`, or why it is `lacking`."""
+    """The thumbnail as a `url`, or under `lacking` the reason why there is none."""
     try:
         if importlib.util.find_spec("PIL") is None:
             raise missing_extra("Showing images", "vision")

@@ -210,6 +210,6 @@ def _step_of(entry: Entry) -> int:
 
 
 def _coarse_last(steps: list[int]) -> list[int]:
-    """Taken from the end, these give a curve's whole shape first, and then its detail."""
+    """Orders the steps so that, taken from the end, they give a curve's shape first and then its detail."""
     ends = {0: len(steps), len(steps) - 1: len(steps) + 1}
     return [steps[i] for i in sorted(range(len(steps)), key=lambda i: ends.get(i, i & -i))]

@@ -1,4 +1,4 @@
-"""A report as rows of text, which the terminal and the page both show."""
+"""Format a report's figures as table cells and lines of text, for both the terminal and the page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -208,7 +208,7 @@ def table_key(report: Report) -> str:
 
 
 def free_baselines(report: Report) -> str | None:
-    """What is known of a rollout with no teacher, which a teacher has to beat."""
+    """The baselines that need no teacher, which a teacher has to beat."""
     title, ranking = _ranking(report)
     parts = list(_free_rankings(report, title.replace("\n", " "), ranking))
     if not np.isnan((sharper := report.estimate(STUDENT_PAIR, "sharpening_slope")).value):
@@ -217,7 +217,7 @@ def free_baselines(report: Report) -> str | None:
 
 
 def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
-    """From the pair that has scored the most rollouts."""
+    """The baseline rankings, on the rollouts of the pair that has scored the most."""
     for pair in sorted(report.effects, key=lambda pair: -np.count_nonzero(report.sums.tables[pair]["all.n"])):
         own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
         if not np.isnan(own + length):
@@ -248,6 +248,6 @@ def grouped_findings(report: Report) -> list[Finding]:
 
 
 def no_findings(report: Report) -> Sequence[str]:
-    """From too few problems nothing is tried, which another line says."""
+    """Says that there is no finding, unless there were too few problems to test, which another line says."""
     tried = report.counts["n_problems"] >= MIN_PROBLEMS and report.effects
     return ["No finding is statistically significant in this run."] if tried and report.findings.empty else []
