@@ -1,4 +1,4 @@
-"""Curves whose level is itself the news, so that "no change" must not be read as "all is well"."""
+"""Find curves that are at a bad level, since "nothing changed" must not be read as "all is well"."""
 
 from collections.abc import Iterator, Sequence
 from math import isnan
@@ -11,9 +11,9 @@ _NO_SIGNAL = 1e-3  # nats a token
 
 
 class Standing(NamedTuple):
-    curve: str  # which can then not be called sound
+    curve: str  # the curve that the report must then not list as checked
     series: Series
-    says: str  # with a place for whose it is
+    says: str  # a sentence, in which {whose} stands for the teacher and context
 
 
 def standing_in(series: Sequence[Series], span: Span, *, is_delta: bool) -> Iterator[Standing]:
@@ -27,7 +27,7 @@ def standing_in(series: Sequence[Series], span: Span, *, is_delta: bool) -> Iter
         elif one.curve == "repetition" and least > _MOST:
             yield Standing(one.curve, one, f"In {span}, {level.value:.0%} of tokens are repeats.")
         elif one.curve == "signal" and is_delta and level.value < _NO_SIGNAL:
-            says = f"In {span} there is no signal{{whose}}: the teacher's log-probs are the student's."
+            says = f"In {span} there is no signal{{whose}}, as the teacher's log-probs match the student's."
             yield Standing(one.curve, one, says)
         elif one.curve == "reward" and len(rewards := {*(one.top / one.bottom).tolist()}) == 1:
             yield Standing(

@@ -96,7 +96,7 @@ class _Images:
         self._file: OpenFile | None = None
 
     def found(self, digest: str, offset: int, size: int) -> None:
-        """In the frame at `offset`, whose body has that size."""
+        """Records that an image is in the frame at `offset`, whose body has that size."""
         self._file = self._file or OpenFile(self._path.open("rb", buffering=0))
         head = len(_IMAGE_START) + _DIGEST_BYTES
         self._readers[digest] = partial(self._file.read, offset + _FRAME.size + head, size - head)
@@ -165,7 +165,11 @@ class Journal:
         """What could not be read. The end of a journal that is being written is often cut."""
         if self._damaged:
             return f"{self.path} is damaged in {count(self._damaged, 'place')}, and the rest of it was read."
-        return f"The last entry of {self.path} is not whole." if self._cut_bytes and at_the_end else None
+        return (
+            f"The last entry of {self.path} is incomplete, and was skipped."
+            if self._cut_bytes and at_the_end
+            else None
+        )
 
     def start(self, provenance: str) -> None:
         """Begin an empty journal, in place of any that is there."""
@@ -222,7 +226,7 @@ class Journal:
         return set(self._offsets)
 
     def frames_of(self, rollout: int) -> Sequence[int]:
-        """The offsets of all that it has so far."""
+        """The offsets of all the frames that this rollout has so far."""
         return tuple(self._offsets[rollout])
 
     def is_at(self, path: Path) -> bool:
@@ -287,7 +291,9 @@ class Journal:
         """From the end of the last whole frame on."""
         file.seek(0)
         if not MAGIC.startswith(file.read(len(MAGIC))):
-            raise InputError(f"{self.path} is not a journal of this tokenwin. Move it away, then run again.")
+            raise InputError(
+                f"{self.path} is not a journal that this tokenwin can read. Move it away, then run again."
+            )
         offset, found, self._cut_bytes = max(self._end, len(MAGIC)), set(), 0
         end = os.fstat(file.fileno()).st_size  # another process may be adding to it
         while offset < end:
@@ -325,8 +331,8 @@ class Journal:
             yield
         except OSError as error:
             raise TokenwinError(
-                f"Could not write {self.path}: {gist(error)}. Finished work is kept there: "
-                "fix that, and run the same command to go on."
+                f"Could not write {self.path}: {gist(error)}. Finished work is kept in it. "
+                "Fix the cause, and run the same command to continue."
             ) from error
 
 

@@ -159,7 +159,7 @@ def from_row(row: Any, where: str, picture_of: PictureOf = _NO_FILE) -> Rollout:
 
 
 def entry_from_row(row: Row, where: str, place: Place, picture_of: PictureOf) -> StoredRollout:
-    """From the columns of the index alone."""
+    """A rollout's entry, built from the columns of the index alone."""
     for part in (row, *(row.get("scores") or ())):
         if all(value is None for value in (part.get("sums") or {}).values()):
             part["sums"] = None  # Arrow gives a null struct as one of nulls
@@ -173,7 +173,9 @@ def _converted(row: Any, where: str, kind: type[_E], picture_of: PictureOf) -> _
     found = row.get("format") if isinstance(row, dict) else None
     if found != FORMAT:
         if isinstance(found, str) and found.startswith("tokenwin/"):
-            raise InputError(f"{where} has the format {found}, and this reads {FORMAT}. Upgrade tokenwin.")
+            raise InputError(
+                f"{where} has the format {found}, but this version reads {FORMAT}. Upgrade tokenwin."
+            )
         raise InputError(f"{where} is not a rollout of a tokenwin run: its 'format' is not {FORMAT}.")
     try:
         row = _without_nulls(row)
