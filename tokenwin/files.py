@@ -196,7 +196,7 @@ def check_writable(path: Path) -> None:
     if os.path.isdir(path):
         raise InputError(f"The output {path} is a folder. Name a file inside it.")
     if os.path.exists(path) and not os.path.isfile(path):
-        raise InputError(f"The output {path} is not an ordinary file. Name another.")
+        raise InputError(f"The output {path} is not an ordinary file. Choose another output.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove_dead_drafts(followed(path))

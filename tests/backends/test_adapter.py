@@ -147,7 +147,7 @@ def test_an_adapter_from_the_hubs_cache_is_known_by_its_commit(tiny_model, adapt
         ({"task_type": "SEQ_CLS"}, "is for SEQ_CLS"),
         ({"alora_invocation_tokens": [3]}, "sets alora_invocation_tokens"),
         ({"target_modules": ["q_proj", "v_proj", "o_proj"]}, "does not fit .*lacks .*o_proj"),
-        ({"target_modules": ["q_proj"]}, "does not fit .*no place for .*v_proj"),
+        ({"target_modules": ["q_proj"]}, "does not fit .*no layer for .*v_proj"),
         ({"target_modules": ["absent"]}, "does not fit"),
         ({"r": 2}, "does not fit"),
     ],

@@ -61,7 +61,7 @@ def test_a_recorded_reply_without_the_values_is_not_trusted_and_with_them_is_rea
     asked = {"top_k": 2, "chosen_ids": [[28, 314], [260, 7042]]}
     values = np.array([[-1.13401, -1.26743], [-1.32519, -0.75648]], np.float32)
     with Replay("vllm/models", "vllm/token_route") as server:
-        with pytest.raises(RequestFailed, match="no log-probs of the chosen ids"):
+        with pytest.raises(RequestFailed, match="no log-probs of the requested tokens"):
             scored(server, CAPITAL[:4], [314, 21285], **asked)
         server.exchanges["/inference/v1/generate"].reply[FIELD] = as_npy(values)
         result = scored(server, CAPITAL[:4], [314, 21285], **asked)

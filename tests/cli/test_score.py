@@ -169,7 +169,7 @@ def test_a_missing_or_wrong_key(refused, teacher, monkeypatch):
     assert "needs an API key. Set TOKENWIN_API_KEY" in refused(code=1)
     monkeypatch.setenv("TOKENWIN_API_KEY_BIG", "wrong-secret")
     message = refused(code=1)
-    assert "refused the key in TOKENWIN_API_KEY_BIG" in message
+    assert "refused the API key in TOKENWIN_API_KEY_BIG" in message
     assert "secret" not in message
 
 
@@ -200,7 +200,7 @@ def test_an_empty_or_malformed_data_set(refused, content, said):
         ("--max-problems 0", "--max-problems must be"),
         ("--student-thinking yes", "on, off, auto"),
         ("--chat-template-kwargs [1]", "JSON object"),
-        ("--output ~no-such-user/run.parquet", "no known user"),
+        ("--output ~no-such-user/run.parquet", "a user who does not exist"),
         ("--output run.csv", ".parquet or .jsonl"),
         ("--output problems.jsonl/run.parquet", "Cannot write"),
         ("--output problems.jsonl --overwrite", "is the data set"),

@@ -69,7 +69,7 @@ def test_the_inputs_are_copied(tmp_path):
             {"teacher_logprobs": [[-1, -1], [-1] * 3]},
             "response 0, teacher_logprobs has 2 values for 3 tokens",
         ),
-        ({"student_logprobs": STUDENT[:1]}, "holds 1 response, and token_ids 2"),
+        ({"student_logprobs": STUDENT[:1]}, "holds 1 response, but token_ids holds 2"),
         ({"student_logprobs": np.zeros((2, 3, 5))}, "logits of the whole vocabulary"),
         ({"teacher_logprobs": {"big": -np.array(TEACHER)}}, r"\['big'\] is 2 at position 0"),
         ({"token_ids": [[5, 6, 7], [8, -100, -100]]}, "padded with the id -100"),

@@ -191,7 +191,7 @@ def test_a_template_builds_the_question_from_columns(tmp_path, holder):
 @pytest.mark.parametrize(
     ("template", "message"),
     [
-        ("{{ absent }}", "item 0: 'absent' is undefined. Its columns: question"),
+        ("{{ absent }}", "item 0: 'absent' is undefined. The row's columns are: question"),
         ("{question}", "double braces"),
         ("{{ question", "line 1, is not valid Jinja"),
         ("{{ question.__class__.__mro__ }}", "unsafe"),

@@ -124,7 +124,7 @@ def test_outputs_that_continue_no_chat_are_not_joined(tmp_path):
         jsonl(tmp_path / "4.jsonl", verl_row(uid="u_0_0"), verl_row("Sum up.", uid="u_0_1"))
     )
     assert len(records) == 2
-    assert "do not continue one chat" in said
+    assert "do not form one continuous chat" in said
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ def test_a_response_that_spells_json_is_only_text(text):
         ({"messages": [ASKED, assistant("Gold")], "response": "5"}, "from 'messages', not 'response'"),
         ({"prompt": "Why?", "output": "Gold", "model_output": "5"}, "from 'output', not 'model_output'"),
         ({"prompt": "Why?", "response": "No", "label": True}, "is read as a grade"),
-        ({"prompt": "Why?", "response": "No", "reward": {"style": 1}}, "has none of the keys"),
+        ({"prompt": "Why?", "response": "No", "reward": {"style": 1}}, "with none of the keys"),
     ],
 )
 def test_a_choice_between_columns_is_said(row, said):

@@ -210,7 +210,7 @@ def test_the_columns_taken_and_missing_answers_are_printed(load_rows, capsys):
     load_rows({"prompt": ASKED, "reward_model": {"ground_truth": "1"}}, {"question": "How?"})
     assert capsys.readouterr().err == (
         "problems.jsonl: 2 problems; input from 'prompt' or 'question', "
-        "answer from 'reward_model.ground_truth'. No answer in 1 of the 2 rows read.\n"
+        "answer from 'reward_model.ground_truth'. There is no answer in 1 of the 2 rows read.\n"
     )
 
 

@@ -198,7 +198,7 @@ def zipped(path, data, name="a/data.pkl"):
     ("make", "message"),
     [
         (lambda path: torch.save({"weight": torch.ones(1)}, path), "no list 'samples'"),
-        (lambda path: path.write_bytes(pickle.dumps({})), "bare pickle"),
+        (lambda path: path.write_bytes(pickle.dumps({})), "plain pickle"),
         (lambda path: path.write_bytes(slime_file(path, slime_sample()).read_bytes()[:200]), "copy it again"),
         (lambda path: zipped(path, b"", "sheet.xml"), "torch.save did not write"),
         (lambda path: zipped(path, b"\x80\x02]r\xff\xff\xff\x0f."), "LONG_BINPUT"),

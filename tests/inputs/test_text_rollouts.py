@@ -156,7 +156,7 @@ def test_mongoexports_types_are_unwrapped(path, layout):
 def test_a_chat_with_no_reply_among_others_is_reported(path):
     records, said = opened(jsonl(path, {"messages": [user("Hi")]}, chat_row()))
     assert len(records) == 1
-    assert "no message of the assistant are left out. See line 1." in said
+    assert "no assistant message are left out. See line 1." in said
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "json", "csv", "parquet"])

@@ -85,7 +85,7 @@ def test_flags_win_over_the_config(config):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("temprature = 1", r"'temprature' \(in run.toml\). Is it temperature"),
+        ("temprature = 1", r"'temprature' \(in run.toml\). Did you mean temperature"),
         ("seed = ", "run.toml is not valid TOML"),
         ("seed = true", "seed= must be a whole number"),
         ('shuffle = "no"', "shuffle= must be true or false"),

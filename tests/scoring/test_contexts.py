@@ -202,7 +202,7 @@ def test_ids_beyond_the_vocabulary_are_never_sent(score, student):
         (["a={{ question.__class__.__name__ }}"], "unsafe"),
         (["a=json:absent"], "json has no function absent"),
         ({"a": lambda problem: 1 / 0}, "problem 0.*ZeroDivisionError"),
-        ({"a": lambda problem: [1.5]}, "messages, a prefill or ids"),
+        ({"a": lambda problem: [1.5]}, "messages, text that .* or token ids"),
         ({"a": lambda problem: None}, "no hint"),
         ({"a": lambda problem: ""}, "no hint"),
     ],

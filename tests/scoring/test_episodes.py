@@ -288,7 +288,7 @@ def test_an_empty_reply_lets_the_turn_go_on(play, student):
         ([add, add], "Two tools are called add"),
         (type("E", (Counter,), {"step": lambda self, text: 3}), "`step` returned 3"),
         (type("E", (Counter,), {"stop": [""]}), "`stop` must be a list of strings"),
-        (3, "must be a name, a factory or a list"),
+        (3, "must be a built-in environment's name, a file"),
     ],
 )
 def test_a_wrong_environment_is_refused(play, environment, message):

@@ -124,7 +124,7 @@ def test_what_cannot_be_shown_is_refused_before_any_request(score, student, serv
         score(dataset=[problem(RED)], contexts=["privileged_image"])
     with pytest.raises(InputError, match="<image> 2 times for 1 image"):
         score(contexts={"hint": "See <image>."})
-    with pytest.raises(InputError, match=r"Problem 0 .* spells <\|image_pad\|>"):
+    with pytest.raises(InputError, match=r"problem 0 .* contains <\|image_pad\|>"):
         score(dataset=[problem(RED, "<image><|image_pad|>?")])
     with pytest.raises(InputError, match="must be same, blank"):
         score(contexts={"mine": {"images": 3}})

@@ -35,7 +35,7 @@ def test_a_template_that_fails_on_a_later_problem_is_found_out_first(refused, se
     template = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}"
     teacher = serve(write_tokenizer(tmp_path, template=template + CHAT_TEMPLATE))
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
-    refused("Problem 1 .*No system role", teachers=[teacher.url], dataset=["Why?", {"messages": messages}])
+    refused("problem 1 .*No system role", teachers=[teacher.url], dataset=["Why?", {"messages": messages}])
 
 
 def test_a_template_that_drops_the_hint_is_refused(refused, serve, tmp_path):

@@ -113,7 +113,7 @@ def test_what_a_probe_refuses(connect):
         ({"prompt": [{"role": "assistant", "content": "So"}]}, "Give that as response="),
         ({"response": ""}, "response= must be"),
         ({"output": "run.parquet"}, "takes no output="),
-        ({"sead": 1}, "Is it seed"),
+        ({"sead": 1}, "Did you mean seed"),
         ({"hints": {"a": "hint.j2"}}, "hint.j2 does not exist"),
     ]:
         with pytest.raises(tw.InputError, match=message):

@@ -211,7 +211,7 @@ def test_no_file_is_written_unless_an_output_is_named(score, tmp_path, monkeypat
 
 
 def test_a_misspelt_option_is_named(score):
-    with pytest.raises(tw.InputError, match="Is it max_new_tokens"):
+    with pytest.raises(tw.InputError, match="Did you mean max_new_tokens"):
         score(max_new_token=3)
 
 

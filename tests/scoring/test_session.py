@@ -96,7 +96,7 @@ def test_options_are_laid_over_those_of_the_config(student, tmp_path):
     with tw.connect(config=config, dataset=iter([{"question": "Why?", "answer": "it"}])) as session:
         config.unlink()
         runs = [session.score(), session.score(teacher="b=self", seed=None), session.score(seed=4)]
-        with pytest.raises(tw.InputError, match="Is it seed"):
+        with pytest.raises(tw.InputError, match="Did you mean seed"):
             session.score(sed=1)
     found = [(run.provenance["settings"]["seed"], *tw.summary(run).teacher) for run in runs]
     assert found == [(3, "a"), (0, "b"), (4, "a")]

@@ -48,7 +48,7 @@ def test_each_image_is_rendered_in_its_place(qwen):
 @pytest.mark.parametrize("spelt", ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>"])
 def test_text_cannot_spell_a_placeholder(qwen, spelt):
     ids = qwen.encode(qwen.render(as_parts(asking(f"<image>What is {spelt}?")), {}))
-    with pytest.raises(InputError, match="its text spells"):
+    with pytest.raises(InputError, match="its text contains"):
         qwen.check_placeholders(ids, 1)
 
 
@@ -56,7 +56,7 @@ def test_a_processors_template_that_takes_only_parts(tmp_path):
     smol = ChatTokenizer(str(write_smol_vlm(tmp_path / "model", weights=False)))
     assert smol.render(asking("Why?"), {}) == "<|im_start|>User: Why?<end_of_utterance>\nAssistant:"
     assert "User: <image>Why?<" in smol.render(as_parts(asking("<image>Why?")), {})
-    with pytest.raises(InputError, match="spells <image>"):  # in a problem that has none
+    with pytest.raises(InputError, match="contains <image>"):  # in a problem that has none
         smol.check_placeholders(smol.encode(smol.render(asking("What is <image> in HTML?"), {})), 0)
 
 

@@ -44,19 +44,19 @@ def test_a_byte_level_tokenizer_labelled_as_llamas_keeps_its_spaces(tmp_path):
 
 def test_a_tokenizer_that_was_saved_garbled_is_refused(tmp_path):
     folder = normalising(write_tokenizer(tmp_path / "model"), normalizers.Replace(" ", ""))
-    with pytest.raises(tw.InputError, match=r"Problem 0 .* ids that spell .*Whatis3\+4"):
+    with pytest.raises(tw.InputError, match=r"problem 0 .* ids that decode to .*Whatis3\+4"):
         scored(folder, dataset=[QUESTION])
     log = tmp_path / "log.jsonl"
     reply = {"role": "assistant", "content": "It is 7."}
     for row in ({"prompt": QUESTION, "response": "It is 7."}, {"messages": [*ASKED, reply]}):
         log.write_text(json.dumps(row))
-        with pytest.raises(tw.InputError, match=r"ids that spell .*Whatis3\+4"):
+        with pytest.raises(tw.InputError, match=r"ids that decode to .*Whatis3\+4"):
             tw.load(log, tokenizer=folder)
 
 
 def test_one_prompt_that_loses_a_character_is_named(tmp_path):
     folder = normalising(write_tokenizer(tmp_path / "model"), normalizers.Replace("√", ""))
-    with pytest.raises(tw.InputError, match=r"Problem 1 .* turns .*√9"):
+    with pytest.raises(tw.InputError, match=r"problem 1 .* turns .*√9"):
         scored(folder, dataset=[QUESTION, "What is √9?"])
 
 

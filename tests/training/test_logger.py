@@ -181,7 +181,7 @@ def train(folder, steps=range(4), given=None, **options):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"every": 0}, "every must be a whole number from 1 up"),
+        ({"every": 0}, "every must be a whole number, 1 or more"),
         ({"max_gb": "1"}, "max_gb must be"),
         ({"tokenizer": 5}, "tokenizer must be"),
         ({"steps": [-1, -2]}, "step must be"),

@@ -93,4 +93,4 @@ def apply_adapter(adapter: Adapter, model: Any) -> None:
     if report.missing_keys:
         raise InputError(f"{misfit}: it lacks {report.missing_keys[0]}. {advice}")
     if report.unexpected_keys:
-        raise InputError(f"{misfit}: the model has no place for {report.unexpected_keys[0]}. {advice}")
+        raise InputError(f"{misfit}: the model has no layer for {report.unexpected_keys[0]}. {advice}")

@@ -202,7 +202,7 @@ class Http:
 
     def _key_advice(self) -> str:
         if self._key:
-            return f"The server at {self.url} refused the key in {self._key_variable}. Set the right one."
+            return f"The server at {self.url} refused the API key in {self._key_variable}. Set the right one."
         return (
             f"The server at {self.url} needs an API key. Set TOKENWIN_API_KEY, or label the model as "
             "NAME=URL and set TOKENWIN_API_KEY_NAME."
@@ -257,7 +257,7 @@ def decode(content: bytes, kind: type[T], without_raw: type[T] | None = None) ->
     except msgspec.ValidationError as error:
         raise RequestFailed("wrong reply", f"{gist(error)}") from error
     except ValueError as error:
-        raise Transient("broken reply", "it is not whole JSON") from error
+        raise Transient("broken reply", "it is not complete JSON") from error
 
 
 def _retry_after(header: str) -> float:

@@ -44,7 +44,7 @@ def choose(listed: list[Served], name: str | None, http: Http) -> Served | None:
     others = [entry.id for entry in listed if taken and not entry.is_same_model(taken)]
     if taken and others:
         shown = ", ".join(others[:_MOST_NAMED]) + (", ..." if len(others) > _MOST_NAMED else "")
-        why = f"has no model called {name}" if name else "has several models and none was named"
+        why = f"has no model called {name}" if name else "has several models and you named none"
         warn(
             f"The server at {http.url} {why}, so {http.quoted(taken.id)} is used. It also has "
             f"{http.quoted(shown)}. Choose one as NAME={http.url}."

@@ -88,7 +88,9 @@ class SGLang:
 
     async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if (model := await _model_info(self._http)) is None:
-            raise TokenwinError(f"{self._http.url} no longer answers as an SGLang server.")
+            raise TokenwinError(
+                f"{self._http.url} no longer answers as an SGLang server. Check what runs on that port."
+            )
         # Only chosen fields are kept: older servers show their key here.
         server = await self._http.ask("/server_info") or await self._http.ask("/get_server_info") or {}
         version, max_tokens = server.get("version"), server.get("max_req_input_len")
@@ -283,7 +285,7 @@ def _at_chosen_ids(listed: Any, given: Ints, union: Ints | None) -> Floats:
     asked = given if union is None else union
     ids, logprob = _table(listed, len(given) + 1, asked.shape[-1])
     if np.any((ids != asked) & ~np.isnan(logprob)):
-        raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
+        raise RequestFailed("wrong reply", "the log-probs are for other ids than those requested")
     return logprob if union is None else np.take_along_axis(logprob, np.searchsorted(union, given), 1)
 
 

@@ -40,7 +40,9 @@ class VLLM:
 
     def __init__(self, http: Http, limits: Limits, model: Served | None) -> None:
         if model is None:
-            raise TokenwinError(f"{http.url} no longer answers as a vLLM server.")
+            raise TokenwinError(
+                f"{http.url} no longer answers as a vLLM server. Check what runs on that port."
+            )
         self._http, self._model = http, model
         self._warned_of_cap = False
         self._images = ServerImages(self._measure, self.tokenize)
@@ -55,7 +57,9 @@ class VLLM:
 
     async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if not (listed := await listed_at(self._http)):
-            raise TokenwinError(f"{self._http.url} no longer answers as a vLLM server.")
+            raise TokenwinError(
+                f"{self._http.url} no longer answers as a vLLM server. Check what runs on that port."
+            )
         model = still_listed(self._model, listed, self._http)
         base = (base_of(model, listed) if model.parent else None) or model
         info = ModelInfo(

@@ -117,15 +117,15 @@ def scored_from(rows: Lists, request: ScoreRequest) -> Scored:
 def at_chosen_ids(file: bytes | None, given: Ints, rows: Lists) -> Floats:
     """These values come without their ids, so they are held against each position's own list."""
     if file is None:
-        raise RequestFailed("wrong reply", "it holds no log-probs of the chosen ids")
+        raise RequestFailed("wrong reply", "it holds no log-probs of the requested tokens")
     try:
         values = np.lib.format.read_array(io.BytesIO(file), allow_pickle=False)
     except (ValueError, MemoryError) as error:
-        raise RequestFailed("wrong reply", "the log-probs of the chosen ids cannot be read") from error
+        raise RequestFailed("wrong reply", "the log-probs of the requested tokens cannot be read") from error
     if values.shape != given.shape or values.dtype.kind != "f" or np.any(values > 1e-3):
-        raise RequestFailed("wrong reply", f"it does not hold {given.size} log-probs of the chosen ids")
+        raise RequestFailed("wrong reply", f"it does not hold {given.size} log-probs of the requested tokens")
     if np.any(np.abs(np.maximum(values, _FLOOR) - np.maximum(rows.at(given), _FLOOR)) > _ROUNDING):
-        raise RequestFailed("wrong reply", "the log-probs are for other ids than those chosen")
+        raise RequestFailed("wrong reply", "the log-probs are for other ids than those requested")
     return values.astype(np.float32)
 
 

@@ -47,7 +47,7 @@ def _named(given: Mapping[str, Any], known: list[str], where: str) -> dict[str, 
     values = {plural(name): value for name, value in given.items() if value is not None}
     for name in values.keys() - set(known):
         close = difflib.get_close_matches(name, known, 1)
-        advice = f"Is it {close[0]}?" if close else f"Known: {', '.join(known)}."
+        advice = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(known)}."
         raise InputError(f"There is no option {name!r}{where}. {advice}")
     return values
 

@@ -114,14 +114,21 @@ def _environment(flag: str, value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     each = value if isinstance(value, list | tuple) else [value]
     fits = len(each) > 0 and all(isinstance(one, str) or callable(one) for one in each)
-    return _require(flag, value, fits, "a name, a factory or a list of functions")
+    return _require(
+        flag,
+        value,
+        fits,
+        "a built-in environment's name, a file, a list of functions, or a class that makes an environment",
+    )
 
 
 def _output(value: Any) -> Any:
     refuse_database_address(value)
     path = os.path.expanduser(value)
     if path.startswith("~") and os.sep in path:
-        raise InputError(f"The output {path} is in the home of no known user. Check its path.")
+        raise InputError(
+            f"The output {path} starts with the home folder of a user who does not exist. Check its path."
+        )
     return path
 
 
@@ -152,7 +159,7 @@ TOKENIZER = instance(_PATH, "text", keep=os.fspath)
 FILE = instance(_PATH, "text", Path)
 OUTPUT = instance(_PATH, "text", Path, _output)
 SWITCH = instance(bool, "true or false", bool)
-FUNCTION = instance((str, Callable), "module:function")
+FUNCTION = instance((str, Callable), "a function, or its name as module:function")
 SEVERAL = instance(_NAMES, "a name or a list", list[str], _several)
 DATASET = instance(_NAMES, "a name or a list", list[str], _reusable)
 MODELS = Rule(list[str], _models)

@@ -35,8 +35,8 @@ Environment = str | Path | Callable[[Problem], Any] | Sequence[str | Callable[..
 
 DEFAULT_RUN = Path("run.parquet")
 READABLE = (
-    "A run, a folder of shards or steps, or another tool's rollouts: slime, verl, TRL, Qwen2.5-Math, "
-    "eval JSONL, chats, or rows of prompt and response. Or a mongodb:// address."
+    "Give a run's file, a folder of shards or training steps, a mongodb:// address, or another tool's "
+    "rollouts: slime, verl, TRL, lm-eval, Qwen2.5-Math, eval JSONL, chats, or rows of prompt and response."
 )
 
 _MODELS, _PROBLEMS, _SAMPLING, _AGENTS, _PROMPTS, _OUTPUT, _SERVERS = Panel
@@ -56,116 +56,142 @@ def _option(default: Any, rule: Rule, flag: Flag | None = None) -> Any:
 @dataclass(kw_only=True)
 class Options:
     student: PathLike | None = _option(None, rules.TEXT_OR_PATH, Flag(
-        _MODELS, "A server's URL, a Hugging Face name or a folder. NAME= in front labels it.", "MODEL"))
+        _MODELS,
+        "The model that writes the responses: an SGLang or vLLM server's URL, or a Hugging Face name or a "
+        "folder to run in this process. Write NAME=MODEL to label it.", "MODEL"))
     teachers: Sequence[PathLike] = _option((), rules.MODELS, Flag(
-        _MODELS, "Like --student, or 'self'. Repeat it for several.", "MODEL", name="teacher"))
+        _MODELS,
+        "A model that scores the student's tokens, given like --student. Write 'self' for the student "
+        "itself. Repeat the flag for several teachers.", "MODEL", name="teacher"))
     contexts: Sequence[Any] | Mapping[str, Any] = _option((), rules.SEVERAL, Flag(
         _MODELS,
-        "What the teachers see: same_as_student, answer_only, full, masked_reasoning, hidden_think, "
-        "hidden_think_full, pi, conciseness, wrong_answer, other_solution, feedback, sibling_solution, "
-        "privileged_image (or privileged_image=COLUMN), blank_image, other_image, "
-        "or your own as NAME=TEXT, NAME=FILE.j2 or NAME=module:function. Repeat it for several.",
-        "NAME", default="same_as_student, and answer_only for self", name="context"))
+        "What the teachers see that the student did not. The built-in contexts are same_as_student, "
+        "answer_only, full, masked_reasoning, hidden_think, hidden_think_full, pi, conciseness, "
+        "wrong_answer, other_solution, feedback, sibling_solution, privileged_image (or "
+        "privileged_image=COLUMN), blank_image and other_image. Give your own as NAME=TEXT, NAME=FILE.j2 "
+        "or NAME=module:function. Repeat the flag for several contexts.",
+        "NAME", default="answer_only for self, else same_as_student", name="context"))
     templates: Mapping[str, Any] = _option(dict, rules.instance(Mapping, "a table of names and templates"))
     combinations: Sequence[Any] = _option((), rules.instance((list, tuple), "a list"))
     dataset: Dataset | None = _option(None, rules.DATASET, Flag(
         _PROBLEMS,
-        "A JSONL, JSON, Parquet or CSV file, a folder, or a Hugging Face data set as NAME:CONFIG@SPLIT. "
-        "Repeat it for several. With --rollouts, it supplies their prompts.",
-        "PATH", default="the bundled problems"))
+        "The problems to sample from: a JSONL, JSON, Parquet or CSV file, a folder, or a Hugging Face data "
+        "set as NAME:CONFIG@SPLIT. Repeat the flag for several. With --rollouts, those rollouts take their "
+        "prompts and answers from it.", "PATH", default="the bundled problems"))
     rollouts: Rollouts | Run | None = _option(None, rules.ROLLOUTS, Flag(
-        _PROBLEMS, f"Score these rollouts, keeping their scores, and sample none. {READABLE}", "PATH"))
+        _PROBLEMS,
+        "Score existing rollouts instead of sampling new ones. The scores that they have are kept. "
+        f"{READABLE}", "PATH"))
     output: PathLike | None = _option(None, rules.OUTPUT, Flag(
-        _OUTPUT, "A .parquet or .jsonl file. The same settings fill its gaps.",
-        default=str(DEFAULT_RUN), after="config"))
+        _OUTPUT,
+        "Save the run in this .parquet or .jsonl file. If it is unfinished or lacks scores, the same "
+        "command resumes it.", default=str(DEFAULT_RUN), after="config"))
     overwrite: bool = _option(False, rules.SWITCH, Flag(
-        _OUTPUT, "Replace an existing output.", after="output"))
+        _OUTPUT, "Replace the output if it exists.", after="output"))
     max_problems: int | None = _option(None, whole(1), Flag(
-        _PROBLEMS, "Take the first N, shared evenly among the data sets.", "N"))
+        _PROBLEMS, "Use only the first N problems, shared evenly among the data sets.", "N"))
     shuffle: bool = _option(False, rules.SWITCH, Flag(
-        _PROBLEMS, "Make --max-problems a seeded draw."))
+        _PROBLEMS, "Pick the --max-problems at random, by --seed, instead of taking the first."))
     n_samples_per_prompt: int = _option(1, whole(1), Flag(
-        _SAMPLING, "Rollouts per problem."))
+        _SAMPLING, "Sample this many rollouts of each problem."))
     max_new_tokens: int = _option(8192, whole(1), Flag(
-        _SAMPLING, "Lowered to what the model can hold."))
+        _SAMPLING, "Cut a response after this many tokens, or sooner if the model's context is full."))
     temperature: float = _option(1.0, real("0 or more", lambda x: 0 <= x < math.inf), Flag(
-        _SAMPLING, "For sampling only; scores are always raw."))
+        _SAMPLING, "Sample at this temperature. The stored log-probs are never scaled by it."))
     top_p: float = _option(1.0, real("above 0 and at most 1", lambda x: 0 < x <= 1), Flag(
-        _SAMPLING, "For sampling only."))
+        _SAMPLING, "Sample with this top-p. It does not change the stored log-probs."))
     seed: int = _option(0, whole(0), Flag(
-        _SAMPLING, "Seeds the sampling and the draw."))
+        _SAMPLING, "Seed the sampling, --shuffle, and the random parts of hints."))
     student_thinking: str = _option("auto", rules.THINKING_MODE, Flag(
-        _PROMPTS, "on, off or auto, which leaves it to the chat template.", "MODE"))
+        _PROMPTS, "Turn the student's thinking on or off. With auto, its chat template decides.", "MODE"))
     teacher_thinking: str | None = _option(None, rules.THINKING_MODE, Flag(
-        _PROMPTS, "on, off or auto.", "MODE", default="as the student"))
+        _PROMPTS, "Set the teachers' thinking: on, off or auto.", "MODE", default="the same as the student"))
     chat_template_kwargs: Mapping[str, Any] = _option(dict, rules.TEMPLATE_KWARGS, Flag(
-        _PROMPTS, "More variables for the chat template.", "JSON"))
+        _PROMPTS, "Pass these variables to the chat templates, as a JSON object.", "JSON"))
     answer_format: str = _option("auto", rules.one_of("boxed", "answer", "auto"), Flag(
-        _PROMPTS, "boxed, answer or auto: what is asked for and graded.", "FORMAT"))
+        _PROMPTS,
+        "Ask for the final answer in a box (boxed) or on a line 'Answer: ...' (answer), and grade only "
+        "that. With auto, a box is asked for and any usual format is graded.", "FORMAT"))
     tokenizer: str | None = _option(None, rules.TOKENIZER, Flag(
-        _MODELS, "The student's tokenizer, if its path exists only on the server.", "NAME"))
+        _MODELS,
+        "Load the student's tokenizer from this Hugging Face name or folder. Give it if the model's path "
+        "exists only on its server.", "NAME"))
     teacher_tokenizer: str | None = _option(None, rules.TOKENIZER, Flag(
-        _MODELS, "The same for the teachers.", "NAME"))
+        _MODELS, "Load the teachers' tokenizer from this Hugging Face name or folder.", "NAME"))
     top_logprobs: int = _option(0, whole(0, 128), Flag(
-        _OUTPUT, "Keep each model's top K tokens, entropy, KL and JSD.", "K", default=""))
+        _OUTPUT,
+        "Also store each model's K likeliest tokens at every position, which give the entropy, KL and JSD, "
+        "and which most losses need.", "K", default=""))
     teacher_samples: int = _option(0, whole(0), Flag(
-        _OUTPUT, "Have each teacher answer each problem N times.", "N", default=""))
+        _OUTPUT,
+        "Have each teacher also answer each problem N times, to measure its own accuracy.", "N", default=""))
     mask_ratio: float = _option(0.5, real("from 0 to 1", lambda x: 0 <= x <= 1), Flag(
-        _PROMPTS, "The share of tokens that masked_reasoning hides."))
+        _PROMPTS, "Hide this share of the solution's tokens in the context masked_reasoning."))
     reward: Reward | None = _option(None, rules.FUNCTION, Flag(
-        _PROMPTS, "Grade with your own f(response, problem), which may add feedback to its score.",
-        "MODULE:F"))
+        _PROMPTS,
+        "Grade with your own function(response, problem), named as file.py:function or module:function. It "
+        "returns a score, or (score, feedback).", "MODULE:F"))
     shard: str | None = _option(None, rules.SHARD, Flag(
-        _PROBLEMS, "Do part I of N, from 0, into the folder --output.", "I/N", after="rollouts"))
+        _PROBLEMS,
+        "Split the problems into N parts and do only part I, counting from 0. --output is then a folder "
+        "that all parts share.", "I/N", after="rollouts"))
     concurrency: int = _option(256, whole(1), Flag(
-        _SERVERS, "Sampling requests in flight."))
+        _SERVERS, "Send at most this many sampling requests to a server at once."))
     score_concurrency: int | None = _option(None, whole(1), Flag(
-        _SERVERS, "Scoring requests in flight, per server.", default="--concurrency"))
+        _SERVERS, "Send at most this many scoring requests to a server at once.", default="--concurrency"))
     score_chunk_tokens: int | None = _option(None, whole(1), Flag(
-        _SERVERS, "Score this many tokens per request.", default="all"))
+        _SERVERS,
+        "Score at most this many tokens in one request. Lower it if an SGLang server runs out of memory.",
+        default="all"))
     retries: int = _option(5, whole(0), Flag(
-        _SERVERS, "More tries for a failed request."))
+        _SERVERS, "Retry a failed request this many times."))
     timeout: float = _option(3600.0, _SECONDS, Flag(
-        _SERVERS, "Seconds to wait for one reply."))
+        _SERVERS, "Wait this many seconds for a server's reply."))
     input_key: str | None = _option(None, rules.TEXT, Flag(
-        _PROBLEMS, "The prompt's column, or fall-backs: problem,question.", "KEY", default="detected"))
+        _PROBLEMS,
+        "Read the prompt from this column. If you list several, as in problem,question, the first that has "
+        "a value is used.", "KEY", default="found by its name"))
     answer_key: str | None = _option(None, rules.TEXT, Flag(
-        _PROBLEMS, "The answer's column, such as reward_model.ground_truth.", "KEY", default="detected"))
+        _PROBLEMS,
+        "Read the correct answer from this column, which may be nested, as in reward_model.ground_truth.",
+        "KEY", default="found by its name"))
     solution_key: str | None = _option(None, rules.TEXT, Flag(
-        _PROBLEMS, "The solution's column.", "KEY", default="detected"))
+        _PROBLEMS, "Read the reference solution from this column.", "KEY", default="found by its name"))
     trust_remote_code: bool = _option(False, rules.SWITCH, Flag(
-        _MODELS, "Let a model run code of its own."))
+        _MODELS, "Run the Python code that comes with a model or its tokenizer."))
     config: PathLike | None = _option(None, rules.FILE, Flag(
-        _OUTPUT, "A TOML file with any of these options. Flags win."))
+        _OUTPUT, "Read any of these options from a TOML file. Flags override it."))
     dry_run: bool = _option(False, rules.SWITCH, Flag(
-        _OUTPUT, "Check everything, print the first problem's prompts and the job's cost, and stop."))
+        _OUTPUT, "Check the settings, print the first problem's prompts and the estimated cost, and stop."))
     prompt_template: PathLike | None = _option(None, rules.TEXT_OR_PATH, Flag(
         _PROBLEMS,
-        "Build the question from a row's columns with Jinja, given as text or as a file: "
-        "'{{ context }} {{ question }}'.",
-        "TEMPLATE", after="response_key"))
+        "Build the question from a row's columns with a Jinja template, given as a file or as text such as "
+        "'{{ context }} {{ question }}'.", "TEMPLATE", after="response_key"))
     response_key: str | None = _option(None, rules.TEXT, Flag(
-        _PROBLEMS, "The response's column in --rollouts.", "KEY", default="detected"))
+        _PROBLEMS, "Read the responses of --rollouts from this column.", "KEY", default="found by its name"))
     grade_timeout: float = _option(10.0, _SECONDS, Flag(
-        _PROMPTS, "Seconds to grade one response."))
+        _PROMPTS, "Give up grading a response after this many seconds."))
     right_above: float | None = _option(None, real("a number", math.isfinite), Flag(
-        _PROMPTS, "Where rewards are not pass or fail, count those above X as right.", "X"))
+        _PROMPTS, "Count a reward above X as right. Give it if the rewards are not pass or fail.", "X"))
     min_pixels: int | None = _option(None, whole(1), Flag(
         _PROBLEMS, "Enlarge smaller images to this many pixels.", "N"))
     max_pixels: int | None = _option(None, whole(1), Flag(
         _PROBLEMS, "Shrink larger images to this many pixels.", "N"))
     image_folder: PathLike | None = _option(None, rules.FILE, Flag(
-        _PROBLEMS, "Where images' paths may lead, besides the data set's own folder.", "FOLDER"))
+        _PROBLEMS,
+        "Also read images from this folder. Otherwise, they must be under the data set's own.", "FOLDER"))
     fetch_images: bool = _option(False, rules.SWITCH, Flag(
         _PROBLEMS, "Download the images that rows give as URLs."))
     environment: Environment | None = _option(None, rules.ENVIRONMENT, Flag(
-        _AGENTS, "Sample with tools: python, a FILE.py of functions, or your own FILE.py:FACTORY.", "NAME"))
+        _AGENTS,
+        "Let the model call tools while it is sampled. Give python for the built-in Python tool, FILE.py "
+        "to use its functions as tools, or FILE.py:NAME for your own environment.", "NAME"))
     max_turns: int = _option(16, whole(1), Flag(
-        _AGENTS, "The model's turns in one rollout."))
+        _AGENTS, "End a rollout after this many turns of the model."))
     max_observation_tokens: int = _option(4096, whole(1), Flag(
-        _AGENTS, "A longer output of a tool ends its rollout."))
+        _AGENTS, "End a rollout if a tool's output has more tokens than this."))
     environment_timeout: float = _option(600.0, _SECONDS, Flag(
-        _AGENTS, "Seconds that the environment may take over one rollout."))
+        _AGENTS, "End a rollout once its tools have taken this many seconds in all."))
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -187,7 +213,8 @@ class Options:
         """A session may leave this open until its call."""
         if self.student is None and self.rollouts is None:
             raise InputError(
-                "Name the model to sample from with --student: a server's URL, a name or a folder."
+                "Name the model to sample from with --student: a server's URL, a Hugging Face name or a "
+                "folder."
             )
 
     def overridden(self, given: Mapping[str, Any]) -> Options:

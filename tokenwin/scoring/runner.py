@@ -123,7 +123,10 @@ class Runner:
 
     def _refuse_own_thread(self) -> None:
         if self._loop.is_current:
-            raise InputError("A context's function cannot use the session that calls it. Open another.")
+            raise InputError(
+                "A context's function cannot use the session that calls it. Open a second session for it "
+                "with tw.connect."
+            )
 
 
 class _Worker:

@@ -142,7 +142,7 @@ class ChatTokenizer:
             if (found := int(np.count_nonzero(ids == token))) != n:
                 spelt = self.vocabulary.piece(token).decode(errors="replace")
                 raise InputError(
-                    f"its text spells {spelt}, which {self.name} keeps for images"
+                    f"its text contains {spelt}, which {self.name} reserves for images"
                     if found > n
                     else f"the chat template of {self.name} drops an image"
                 )

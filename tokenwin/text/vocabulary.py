@@ -69,7 +69,7 @@ class Vocabulary:
             return None
         differing = (i for i, (one, other) in enumerate(zip_longest(wanted, got)) if one != other)
         at = max(next(differing) - 15, 0)
-        return f"turns {wanted[at : at + 40]!r} into ids that spell {got[at : at + 40]!r}"
+        return f"turns {wanted[at : at + 40]!r} into ids that decode to {got[at : at + 40]!r}"
 
     def first_difference(self, other: "Vocabulary") -> int | None:
         """The first id that both tables hold and spell differently."""

@@ -57,7 +57,9 @@ def _gathered(args: Any, data: dict[str, Any]) -> dict[str, Any]:
     from slime.backends.megatron_utils.cp_utils import all_gather_with_cp
 
     if getattr(args, "qkv_format", "thd") != "thd":
-        raise InputError("With context parallelism, only --qkv-format thd is logged.")
+        raise InputError(
+            "With context parallelism, only --qkv-format thd can be logged. Start slime with that."
+        )
     whole = dict(data)
     with torch.no_grad():
         for name in (*LOGPROBS, *VALUES):
@@ -85,7 +87,10 @@ def _add(logger: Logger, step: int, samples: list[dict[str, Any]]) -> None:
 
     student = column("log_probs") or column("rollout_log_probs")
     if student is None:
-        raise InputError("slime's data holds neither log_probs nor rollout_log_probs.")
+        raise InputError(
+            "slime's data holds neither log_probs nor rollout_log_probs, so the student's log-probs are "
+            "unknown."
+        )
     truncated = column("truncated")
     logger.add(
         step,
@@ -110,7 +115,7 @@ def _settings() -> _Settings:
 def _number(name: str, default: int) -> int:
     text = os.environ.get(name) or str(default)
     if not text.isdecimal() or int(text) < 1:
-        raise InputError(f"{name} must be a whole number from 1 up, not {text!r}.")
+        raise InputError(f"{name} must be a whole number, 1 or more, not {text!r}.")
     return int(text)
 
 

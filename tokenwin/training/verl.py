@@ -77,7 +77,8 @@ def _teachers_logprobs(prompt: Ints, response: Ints, ids: Ints, logprobs: Floats
     """
     if len(ids) != len(prompt) + len(response):
         raise InputError(
-            f"verl's teacher has {count(len(ids), 'row')} for {count(len(prompt) + len(response), 'token')}."
+            f"verl's teacher returned {count(len(ids), 'row')} for "
+            f"{count(len(prompt) + len(response), 'token')}."
         )
     rows = slice(len(prompt) - 1, -1)
     ids, logprobs = ids.reshape(len(ids), -1)[rows], logprobs.reshape(len(ids), -1)[rows]

@@ -108,7 +108,7 @@ class Batch:
             )
         self._ids = ids = shapes.token_rows(token_ids, "token_ids")
         if not ids:
-            raise InputError("token_ids holds no responses.")
+            raise InputError("token_ids holds no responses. Give at least one list of token ids.")
         models = {STUDENT_PAIR: student_logprobs, **_teachers(teacher_logprobs)}
         self._models = {pair: shapes.model_rows(its, _argument(pair), ids) for pair, its in models.items()}
         if mask is None:

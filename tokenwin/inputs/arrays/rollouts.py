@@ -102,7 +102,7 @@ class Settings:
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if not isinstance(number, Integral) or not least <= int(number) < 2**63:
-        raise InputError(f"{name} must be a whole number from {least} up, not {value!r:.40}.")
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
     return int(number)
 
 

@@ -74,7 +74,10 @@ def model_rows(values: Any, name: str, ids: list[Any]) -> list[Any]:
 
 def fitting(rows: list[Any], name: str, ids: list[Any]) -> list[Any]:
     if len(rows) != len(ids):
-        raise InputError(f"{name} holds {count(len(rows), 'response')}, and token_ids {len(ids):,}.")
+        raise InputError(
+            f"{name} holds {count(len(rows), 'response')}, but token_ids holds {len(ids):,}. Give the same "
+            "responses in both."
+        )
     for i, (row, tokens) in enumerate(zip(rows, ids, strict=True)):
         if len(row) != len(tokens):
             raise InputError(
@@ -90,7 +93,9 @@ def one_each(values: Any, name: str, n: int, *, scalars: bool = True) -> list[An
         return [None] * n
     items = _items(values, name) if np.iterable(untensored(values)) else [untensored(values)]
     if len(items) != n:
-        raise InputError(f"{name} has {count(len(items), 'value')} for {count(n, 'response')}.")
+        raise InputError(
+            f"{name} has {count(len(items), 'value')} for {count(n, 'response')}. Give one for each response."
+        )
     return [
         item.item() if scalars and isinstance(item, np.ndarray | np.generic) and item.size == 1 else item
         for item in items

@@ -24,7 +24,9 @@ def read(rows: Iterable[Row], importer: Importer) -> None:
         if not row.has("resps"):
             _add_qwen(row, importer)
         elif (key := repr([row.path, *map(row.values.get, ("doc_id", "arguments", "resps"))])) in seen:
-            row.note("Each response is logged once for each filter. The first filter's grade is kept.")
+            row.note(
+                "lm-eval logs each response once for each of its filters. The first filter's grade is kept."
+            )
         else:
             seen.add(key)
             _add_lm_eval(row, importer)

@@ -80,7 +80,8 @@ def recognise(path: Path, keys: Keys) -> Log:
         return Log(path, slime.NAME)
     if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
         raise InputError(
-            f"{path} is a bare pickle, which is not read. Write it with torch.save, in its default layout."
+            f"{path} is a plain pickle, which tokenwin does not open. Write it with torch.save, in its "
+            "default layout."
         )
     if start == parquet.MAGIC and _is_run_parquet(path):
         return Log(path, RUN)

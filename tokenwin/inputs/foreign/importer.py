@@ -138,7 +138,10 @@ class Importer:
         if self._thinking_off == len(self.records):
             self.facts.setdefault("chat_template_kwargs", {"enable_thinking": False})
         elif self._thinking_off:
-            self.notes.add("Only some prompts turn thinking off, so that setting is not kept.")
+            self.notes.add(
+                "Only some prompts turn thinking off, so new scores use the chat template's default. To "
+                "change that, give --student-thinking."
+            )
         provenance = provenance_of(imported | self.facts)
         has_rewards = any(record.reward is not None for record in self.records)
         for record in self.records:

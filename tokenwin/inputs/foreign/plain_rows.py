@@ -138,9 +138,9 @@ def _add_chat(row: Row, cell: Cell, importer: Importer) -> None:
     roles = [message.role for message in messages]
     replies = [i for i, role in enumerate(roles) if role == "assistant"]
     if not replies:
-        return row.note("Chats with no message of the assistant are left out.")
+        return row.note("Chats with no assistant message are left out.")
     if replies[1:] and "user" not in roles[: replies[0]] and roles[replies[0] + 1] == "user":
-        row.note("An assistant's greeting before the user's first message is part of the prompt.")
+        row.note("An assistant's greeting before the user's first message is read as part of the prompt.")
         replies = replies[1:]
     if not replies[0]:
         return row.note("Chats with nothing before the assistant's reply are left out.")

@@ -53,7 +53,11 @@ def _read_file(path: Path, importer: Importer, seen: set[tuple[int, int]], *, is
             samples = dump.outer(content.get("samples"))
             if of_rank := isinstance(data := dump.outer(content.get("rollout_data")), dict):
                 if not is_alone and data.get("advantages") is None and data.get("log_probs") is None:
-                    importer.notes.add("Files of earlier pipeline stages are left out.", str(path))
+                    importer.notes.add(
+                        "Files of earlier pipeline stages are left out, since only the last stage has "
+                        "log-probs.",
+                        str(path),
+                    )
                     return
                 columns = {name: dump.outer(data.get(name)) for name in slime_training.COLUMNS}
                 of_batch = {name: dump.plain(data.get(name)) for name in slime_training.OF_BATCH}

@@ -32,7 +32,8 @@ def read(logged: Iterable[Row], importer: Importer) -> None:
     for path, of_file in groupby(rows, lambda row: row.path):
         if (texts := [(r.values.get("prompt"), r.values.get("completion")) for r in of_file]) == previous:
             importer.notes.add(
-                "Steps that shared a batch of completions repeat its rows. All are kept.", str(path)
+                "Several steps shared a batch of completions, so its rows are repeated. All are kept.",
+                str(path),
             )
         previous = texts
     for row in rows:

@@ -32,7 +32,10 @@ def read(rows: Iterable[Row], importer: Importer) -> None:
                 continue
             for row in outputs:
                 if outputs[1:]:
-                    row.note("Outputs of one episode that do not continue one chat are separate rollouts.")
+                    row.note(
+                        "Where an episode's outputs do not form one continuous chat, they are read as "
+                        "separate rollouts."
+                    )
                 _add(row, _asked(row), None, importer)
 
 

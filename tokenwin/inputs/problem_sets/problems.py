@@ -86,7 +86,9 @@ class ProblemSet:
         if self._n_unanswered == self._n_read:
             lacking = f" No answers were found among the columns: {', '.join(self.columns.seen)[:300]}."
         elif self._n_unanswered:
-            lacking = f" No answer in {self._n_unanswered:,} of the {count(self._n_read, 'row')} read."
+            lacking = (
+                f" There is no answer in {self._n_unanswered:,} of the {count(self._n_read, 'row')} read."
+            )
         return f"{self.name}: {amount}; {', '.join(taken)}.{lacking}"
 
     def _problem(self, where: str, values: Any) -> Problem:

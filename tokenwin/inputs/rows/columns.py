@@ -199,7 +199,9 @@ class Columns:
         listed = row.parsed(cell)
         tools = [parsed_cell(tool, row.where) for tool in listed] if isinstance(listed, list) else [listed]
         if not all(isinstance(tool, Mapping) for tool in tools):
-            row.note(f"The column {cell.name!r} holds no definitions of tools, so no model is shown it.")
+            row.note(
+                f"The column {cell.name!r} holds no definitions of tools, so it is not put into any prompt."
+            )
             return None
         row.drop(self._took("tools", cell).name)
         return tools

@@ -49,7 +49,7 @@ def _message(given: Any, where: str) -> Message:
     fields = {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else {}
     named = str(fields.get("role", fields.get("from"))).strip().lower()
     if (role := _ROLES.get(named)) is None:
-        raise InputError(f"{where} has the role {named!r}, which is none of {', '.join(_ROLES)}. Fix it.")
+        raise InputError(f"{where} has the role {named!r}, which is not one of {', '.join(_ROLES)}. Fix it.")
     if fields.get("audio"):
         raise not_text("audio", where)
     content = fields.get("content", fields.get("value", fields.get("refusal", "")))

@@ -38,7 +38,10 @@ def reward(cell: Cell | None, row: Row) -> float | None:
     if cell and isinstance(row.parsed(cell), Mapping):
         has_numbers = any(isinstance(value, int | float) for value in row.parsed(cell).values())
         if (cell := row.find(*(f"{cell.name}.{part}" for part in REWARD_PARTS))) is None and has_numbers:
-            row.note(f"A reward that has none of the keys {', '.join(REWARD_PARTS)} is unknown.")
+            row.note(
+                f"A reward is an object with none of the keys {', '.join(REWARD_PARTS)}, so it is read as "
+                "unknown."
+            )
     try:
         return number(cell.value) if cell else None
     except (TypeError, ValueError, OverflowError) as error:
@@ -72,7 +75,7 @@ def feedback(row: Row) -> str | None:
 def finish(value: Any, row: Row) -> str | None:
     named = str(value.get("type") if isinstance(value, Mapping) else value).strip()
     if value and named.lower() not in ENDINGS:
-        row.note(f"The finish {named!r:.40} is neither a stop nor the length limit, so it is unknown.")
+        row.note(f"The finish reason {named!r:.40} is neither a stop nor the length limit, so it is unknown.")
     return ENDINGS.get(named.lower())
 
 
@@ -82,7 +85,7 @@ def step(row: Row) -> int | None:
     digits = str(cell.value).strip().removesuffix(".0")
     if not digits.isdecimal() or len(digits) > 18:
         raise InputError(
-            f"{row.where} has the step {cell.value!r:.60}, which is not a whole number from 0. Fix it."
+            f"{row.where} has the step {cell.value!r:.60}, which is not a whole number, 0 or more. Fix it."
         )
     return int(digits)
 

@@ -41,7 +41,8 @@ class PromptTemplate:
             return self._template.render({"row": values} | values)
         except Exception as error:  # a template can raise anything
             raise InputError(
-                f"--prompt-template fails on {row.where}: {gist(error)}. Its columns: {', '.join(values)}."
+                f"--prompt-template fails on {row.where}: {gist(error)}. The row's columns are: "
+                f"{', '.join(values)}."
             ) from error
 
 

@@ -28,7 +28,10 @@ def rows(numbered: files.Lines, path: Path, columns: Collection[str]) -> Iterato
     if title := [
         line for line in head[:at] if line.strip(f'{_DELIMITERS}" \n') and not line.startswith("sep=")
     ]:
-        warn(f"{path}: the header is line {at + 1}. Left out above it: {count(len(title), 'line')}.")
+        warn(
+            f"{path}: the header is line {at + 1}, so the text above it ({count(len(title), 'line')}) is "
+            "left out."
+        )
     records = _records(chain(head[at:], lines), delimiter, at, path)
     header = [name.strip() for name in next(records, (0, []))[1]]
     if twice := [name for name, n in Counter(map(str.lower, header)).items() if name and n > 1]:

@@ -16,8 +16,12 @@ from tokenwin.json_lines import MAX_DEPTH, too_deep
 
 _UNREADABLE = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a zip archive. Save it as CSV, or unpack it",
-    (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", files.GZIP_MAGIC): "compressed, other than by one gzip. "
-    "Unpack it",
+    (
+        b"\x28\xb5\x2f\xfd",
+        b"\xfd7zXZ",
+        b"BZh9",
+        files.GZIP_MAGIC,
+    ): "compressed, and only a single layer of gzip can be read. Unpack it",
     (b"version https://git-lfs",): "a Git LFS pointer. Fetch the data with: git lfs pull",
 }
 

@@ -12,7 +12,9 @@ from tokenwin.run.records import Entry
 def check_output(path: Path, contents: Contents, *, with_branches: bool) -> None:
     """Continuations are compared only after the work, since the same call makes the same ones again."""
     if journal_path(path).exists():  # `score` will write it anew from there
-        raise InputError(f"{path} is unfinished. Let `score` finish it, or give another --output.")
+        raise InputError(
+            f"{path} is unfinished. Repeat its `score` command to finish it, or give another --output."
+        )
     if not (path.exists() and path.stat().st_size):
         return
     try:

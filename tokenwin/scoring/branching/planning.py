@@ -111,4 +111,6 @@ async def _check_weights(plan: Plan) -> None:
         stored = settings.student if scorer is plan.student else settings.of_pair(scorer.pair)
         info = scorer.model.info
         if key_of(scorer.pair.teacher) not in known and stored and stored.model not in (None, info.name):
-            raise InputError(f"The {scorer} of this run is {stored.model}, not {info.name}. Name that model.")
+            raise InputError(
+                f"The {scorer} of this run is {stored.model}, not {info.name}. Name the run's own model."
+            )

@@ -86,7 +86,7 @@ class Graders:
         assert worker.stdin and worker.stdout
         worker.stdin.write(self.pickled_reward)
         if not (ready := await worker.stdout.readline()):
-            raise TokenwinError("The grading process did not start. Its error is above.")
+            raise TokenwinError("The grading process did not start. Its error is printed above, on stderr.")
         if refusal := json.loads(ready):
             raise InputError(refusal)
         return worker

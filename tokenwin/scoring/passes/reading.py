@@ -79,7 +79,9 @@ def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
     if record.image_reason:
         raise RequestFailed("bad image", record.image_reason.rstrip("."))
     if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
-        raise RequestFailed("no grade", f"the context {scorer.context.name} waits for one")
+        raise RequestFailed(
+            "no grade", f"the context {scorer.context.name} needs the rollout's grade, and grading failed"
+        )
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
     return (stored_prompt(record) if reuses else None) or scorer.about(record).prompt(record.problem)
 
@@ -96,7 +98,7 @@ def _reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     if record.ids is None and record.transcript:
         raise RequestFailed("cannot be rendered", "the student's chat template rejects this chat")
     if record.ids is None:
-        raise RequestFailed("no token ids", "the text of this rollout does not give back its tokens")
+        raise RequestFailed("no token ids", "tokenising this rollout's text does not reproduce its tokens")
     tokenizer, turns = scorer.model.tokenizer, turn_spans(record.segment)
     # A token that only the student has may fall in a teacher's padding, where it means nothing.
     with_text = record.ids[:0] if record.byte_len is None else record.ids[record.byte_len > 0]
@@ -138,7 +140,9 @@ def stored_reading(record: Rollout, score: Score) -> Reading | None:
 
 def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:
     if record.byte_len is None:
-        raise RequestFailed("no token texts", "another tokenizer needs them. Name the student's --tokenizer")
+        raise RequestFailed(
+            "no token texts", "a teacher with another tokenizer needs them. Name the student's --tokenizer"
+        )
     data, at = record.data, byte_offsets(record.byte_len)
     parts, replies, done = [], [], 0
     for turn in turns:

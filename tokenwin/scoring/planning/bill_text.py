@@ -62,7 +62,7 @@ def _longest_prompt(plan: Plan) -> str:
     pair, row = max(sizes, key=sizes.__getitem__)
     later = any(scorer.context.sees_rollout for scorer in plan.scorers)
     return f"{count(sizes[pair, row], 'token')}, for the {scorers[pair]} on problem {row}" + (
-        ". Hints about the rollout may be longer" if later else ""
+        ". Prompts with a hint from the rollout may be longer" if later else ""
     )
 
 

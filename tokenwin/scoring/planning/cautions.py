@@ -32,7 +32,10 @@ def warn_of(plan: Plan) -> None:
         s.model.label: s.model for s in plan.scorers if "enable_thinking" in s.template_kwargs
     }.items():
         if "enable_thinking" not in str(model.tokenizer.template):
-            warn(f"The chat template of {label} has no thinking switch, so that setting does nothing.")
+            warn(
+                f"The chat template of {label} has no thinking switch, so turning thinking on or off has no "
+                "effect on that model."
+            )
     _thinking_modes(plan)
     if plan.student and plan.given is None and not plan.student.model.info.takes_seeds:
         warn(
@@ -41,7 +44,10 @@ def warn_of(plan: Plan) -> None:
         )
     if options.top_logprobs and plan.teachers:
         if plan.student is None:
-            warn("No --student is given, so forward KL and JSD are left out.")
+            warn(
+                "No --student is given, so forward KL and JSD are left out. They need the student's "
+                "log-probs of each teacher's top tokens."
+            )
         elif not plan.student.model.info.scores_chosen_ids:
             _warn_of_no_chosen_ids("The student's server", "forward", plan.student)
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
@@ -155,7 +161,7 @@ def _compare_with_logged(records: list[Entry], student: Scorer, has_dataset: boo
         record, logged, text = differing[0]
         who = "Every model gets"
         if record.origin == "ids":
-            who = "Teachers under a context get"
+            who = "Teachers that are given a hint get"
         elif not record.why_missing(STUDENT_PAIR):
             who = "The student's scores are kept, and new teachers get"
         advice = "Check --dataset and the template's settings with --dry-run." if has_dataset else _ADVICE

@@ -38,13 +38,13 @@ class Model:
         length, limit = len(prompt) + len(response), self.info.max_tokens
         if limit is not None and length > limit:
             raise RequestFailed(
-                "too long", f"{length} tokens with the prompt, and {self.label} holds {limit}"
+                "too long", f"{length} tokens with the prompt, and {self.label} takes at most {limit}"
             )
 
     def check_weights(self, version: str | None) -> None:
         if None not in (version, self.info.weight_version) and version != self.info.weight_version:
             raise RequestFailed(
-                "weights changed", f"{self.label} went from {self.info.weight_version} to {version}"
+                "weights changed", f"{self.label} went from version {self.info.weight_version} to {version}"
             )
 
 

@@ -95,7 +95,11 @@ def first_prompts(plan: Plan) -> Iterator[str]:
         try:
             prompt = next(own for its, own in _each_asked(scorer, plan) if its == row).prompt(row)
         except Lacking as reason:
-            outcome = "has no prompt so far" if scorer.context.sees_rollout else "would not be scored"
+            outcome = (
+                "has no prompt until its rollouts exist"
+                if scorer.context.sees_rollout
+                else "would not be scored"
+            )
             yield f"--- {scorer}: problem {row} {outcome} ({reason}) ---"
         else:
             assert prompt.ids is not None

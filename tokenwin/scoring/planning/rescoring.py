@@ -125,7 +125,10 @@ def check_given(plan: Plan) -> None:
                     "NAME=MODEL. Or drop them first, with run.without in Python."
                 )
         if plan.options.reward and scorer.context.sees_rollout and scorer.pair in scored:
-            warn(f"The stored scores of {scorer.pair} are kept, with hints from the earlier grades.")
+            warn(
+                f"The stored scores of {scorer.pair} are kept, although their hints were built from the "
+                "earlier grades."
+            )
         if (rollout := _first_with_another_prompt(scorer, plan)) is not None:
             warn(
                 f"The stored scores of {scorer.pair} are kept, but rollout {rollout} was scored with a "

@@ -123,17 +123,17 @@ class TemplateContext:
             _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
-                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}. "
-                "Write a brace that touches a variable as in \\boxed{ {{- answer -}} }."
+                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}. If a "
+                "LaTeX brace touches a variable, write it as in \\boxed{ {{- answer -}} }."
             ) from error
         if unknown:
             raise InputError(
-                f"The context {self.name} uses {min(unknown)!r}. A template gets: {', '.join(VARIABLES)}."
+                f"The context {self.name} uses {min(unknown)!r}. A template can use: {', '.join(VARIABLES)}."
             )
         if not self.needs:
             raise InputError(
                 f"The context {self.name} has no variable, so every problem would get the same prompt. "
-                "Write them in double braces: {{ question }}."
+                "Write variables in double braces, as in {{ question }}."
             )
         if not self.needs & {"question", "metadata"}:
             warn(
@@ -199,7 +199,9 @@ class FunctionContext:
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
-            raise Lacking("no rollout yet", f"the context {self.name} is called once there is one")
+            raise Lacking(
+                "no rollout yet", f"the context {self.name} is called only after the rollout is sampled"
+            )
         problem = _readable(hints.problem(row))
         arguments = [problem, hints.attempt][: 1 + self.sees_rollout]
         try:
@@ -233,7 +235,8 @@ class FunctionContext:
         except ValueError:
             pass
         raise InputError(
-            f"the context {self.name} must return messages, a prefill or ids, not {result!r:.80}"
+            f"the context {self.name} must return messages, text that starts the reply, or token ids, not "
+            f"{result!r:.80}"
         )
 
 
@@ -313,5 +316,5 @@ def _is_message(value: Any) -> bool:
 def _with_last_user_message(problem: Problem, content: str) -> list[MessageDict]:
     last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
     if last is None:
-        raise Lacking("no question", "these rollouts hold no message of a user")
+        raise Lacking("no question", "these rollouts hold no user message")
     return [{**m, "content": content} if i == last else m for i, m in enumerate(problem.messages)]

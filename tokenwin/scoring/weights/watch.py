@@ -120,7 +120,9 @@ class _Watch:
             await self._check()
             if self._swaps == swaps:
                 return reply
-        raise RequestFailed("weights changed", f"{self._model.label} answers as several models in turn")
+        raise RequestFailed(
+            "weights changed", f"{self._model.label} keeps switching between different weights"
+        )
 
     @property
     def _is_stale(self) -> bool:
@@ -148,7 +150,7 @@ class _Watch:
             self._next_check = None
             try:
                 if not self._lost and (moved := await self._moved()) is not None:
-                    detail = f"{self._model.label} now differs by {moved:.2g} nats a token on a fixed text"
+                    detail = f"{self._model.label} now differs by {moved:.2g} nats per token on a fixed text"
                     self._lost = Failure("weights changed", detail)
             except RequestFailed as error:  # no sign of a change, but nothing is vouched for either
                 return Failure(error.failure.kind, f"{error.failure.detail} (in a check of the weights)")
