@@ -12,7 +12,7 @@ _SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&]*", re.I)
 
 
 class TokenwinError(Exception):
-    """The work failed: a server, a model or the disk let it down."""
+    """A server, a model or the disk failed. It is also the base class of `InputError`."""
 
     def __init__(self, message: str = "") -> None:
         super().__init__(for_caller(without_secrets(message)))
@@ -23,11 +23,11 @@ class Cancelled(TokenwinError):
 
 
 class InputError(TokenwinError, ValueError):
-    """An option or an input file is wrong."""
+    """An option or an input file is wrong. The message says where, and what to do."""
 
 
 class TokenwinWarning(UserWarning):
-    """The work goes on, but the result needs care."""
+    """The work continues, but its result may not be what you expect."""
 
 
 @dataclass(frozen=True)

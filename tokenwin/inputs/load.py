@@ -29,14 +29,21 @@ Rollouts = files.PathLike | Address | Iterable[Any]  # where they are; or a Data
 
 
 def load(path: Rollouts, tokenizer: files.PathLike | None = None, *, response_key: str | None = None) -> Run:
-    """Open a run, a folder of its shards, the finished part of one being scored, or another tool's rollouts.
+    """Open a saved run, or read another tool's rollouts as a run.
 
-    Those may be an eval JSONL, a log of slime, verl, TRL, lm-eval or Qwen2.5-Math, chats, rows of prompt and
-    response, or a folder with such a file for each step, as a `Logger` writes. Rows may also be a DataFrame
-    or a list of dicts. A `mongodb://` address names AgentCPM's database, or a collection of such rows.
+    Args:
+        path: A run's file, even one that is still being scored, or a folder of its shards or of training
+            steps, as `tw.Logger` writes. It may also be an eval JSONL; a log of slime, verl, TRL, lm-eval or
+            Qwen2.5-Math; or a file, DataFrame or list of chats or of rows with a prompt and a response.
+            A `mongodb://` address names AgentCPM's database, or a collection of such rows.
+        tokenizer: The student's tokenizer, as a Hugging Face name, a folder or a tokenizer.json. It is
+            needed only if the file lacks the tokens' text.
+        response_key: The column that holds the responses, if its name is unusual.
 
-    `tokenizer` is the student's: a Hugging Face name, a folder or a tokenizer.json. Only a file that
-    does not hold its tokens' text needs it. `response_key` names the column of responses.
+    Example:
+        >>> tw.sample().where("problem == 0").save("first.parquet")
+        >>> tw.load("first.parquet").rollouts().problem.unique().tolist()
+        [0]
     """
     path = address_in(path) or path
     run = read_run(path, tokenizer, Keys(response=response_key))

@@ -9,10 +9,18 @@ from tokenwin.run.run import Run
 
 
 def sample(name: Literal["run", "training", "images"] = "run") -> Run:
-    """SmolLM2-135M-Instruct on easy problems, scored by itself and the 360M model under four contexts.
+    """Open one of the real runs that come with tokenwin. It needs no model and no download.
 
-    "training" is the log of 20 steps in which the 360M model is distilled into it. "images" is
-    SmolVLM-256M-Instruct describing drawn shapes, scored again with a blank image and with other ones.
+    Args:
+        name: "run" is SmolLM2-135M-Instruct on easy problems, scored by itself and by the 360M model under
+            four contexts. "training" is the log of 20 steps in which the 360M model is distilled into it.
+            "images" is SmolVLM-256M-Instruct describing drawn shapes, scored again with a blank image and
+            with other images.
+
+    Example:
+        >>> run = tw.sample()
+        >>> most_raised = run.tokens().nlargest(5, "delta")
+        >>> curves = tw.curves(tw.sample("training"))
     """
     if name not in ("run", "training", "images"):
         raise InputError(f'The bundled runs are "run", "training" and "images", not {name!r}.')

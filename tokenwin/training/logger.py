@@ -27,17 +27,29 @@ _SETTINGS = ("tokenizer", "top_logprobs", "temperature", "top_p")
 
 
 class Logger:
-    """Saves a sample of each `every`th step's rollouts in `folder`, which `load` and `plot --follow` open.
+    """Save a sample of rollouts during training, in a folder that `tw.load` and `plot --follow` open.
 
-        with tw.Logger("runs/a", tokenizer=tokenizer) as log:
-            for step in range(1000):
-                ...
-                wandb.log(log.add(step, ids, student_logits, teacher_logits, rewards=rewards, mask=mask))
+    An error in the logger gives one warning, and training continues.
 
-    It keeps about `rollouts` per step and rank, in whole problems that `seed` picks, or all if that is None.
-    `tokenizer`, `top_logprobs`, `temperature` and `top_p` are those of `from_arrays`. `rank` defaults to this
-    process's. Saving stops when the folder holds `max_gb`. A fault gives one warning, and training goes on;
-    with `strict` it raises.
+    Args:
+        folder: Where to save. Give each experiment its own.
+        tokenizer: A Hugging Face name, a path or a transformers tokenizer, which gives tokens their text.
+        every: Log the steps that are multiples of this.
+        rollouts: About how many rollouts to keep of each step on each rank, or None for all. The samples
+            of one problem are kept together.
+        top_logprobs: How many of each model's likeliest tokens to keep, if you give logits.
+        temperature, top_p: How the responses were sampled, if these were not 1.
+        seed: Picks the problems that are kept.
+        rank: This process's rank. By default, it is found from torch.distributed or the environment.
+        max_gb: Stop saving when the folder holds this many gigabytes.
+        strict: Raise errors instead of warning.
+
+    Example:
+        >>> with tw.Logger("runs/a", every=10) as log:
+        ...     for step in range(30):
+        ...         scalars = log.add(step, [[5, 9]], [[-1.0, -0.5]], [[-0.5, -0.5]], rewards=[1])
+        >>> tw.load("runs/a").rollouts().step.tolist()
+        [0, 10, 20]
     """
 
     def __init__(
@@ -85,7 +97,16 @@ class Logger:
         self.close()
 
     def wants(self, step: int) -> bool:
-        """Whether `add` would log this step, the current one. Ask before you compute only for the log."""
+        """Tell whether `add` would log this step, so that you can skip work that only the log needs.
+
+        Args:
+            step: The current training step. A lower one than before counts as a restart.
+
+        Example:
+            >>> with tw.Logger("runs/a", every=10) as log:
+            ...     log.wants(10), log.wants(11)
+            (True, False)
+        """
         with self.guarded(), self._lock:
             return self._is_usable and self._arrive_at(step) % self._every == 0
         return False
@@ -93,9 +114,23 @@ class Logger:
     def add(
         self, step: int, token_ids: Any, student_logprobs: Any, teacher_logprobs: Any = None, **more: Any
     ) -> dict[str, float]:
-        """Log a batch, or one of a step's micro-batches. The arguments are those of `from_arrays`.
+        """Log a step's batch. If the step has several micro-batches, call it for each.
 
-        Returns means over what this rank has kept of the step, or an empty dict if the step is not logged.
+        Args:
+            step: The global training step.
+            token_ids: The ids that the student sampled, without the prompts'.
+            student_logprobs, teacher_logprobs: Each model's log-probs of those tokens, or its whole logits.
+            **more: Any other argument of `tw.from_arrays`, such as `rewards`, `mask` and `prompts`.
+
+        Returns:
+            Figures for a dashboard, as in `wandb.log(log.add(...))`. They are means over the rollouts that
+            this rank has kept of the step. The dict is empty if the step is not logged.
+
+        Example:
+            >>> with tw.Logger("runs/a") as log:
+            ...     scalars = log.add(0, [[5, 9]], [[-1.0, -0.5]], [[-0.5, -0.5]])
+            >>> scalars["tokenwin/teacher/mean_abs_delta"]
+            0.25
         """
         if not self.wants(step):
             return {}
@@ -123,7 +158,18 @@ class Logger:
         return {}
 
     def attach(self, trainer: Any) -> "Logger":
-        """Log one of TRL's distillation trainers, or verl's: `tw.Logger("runs/a").attach(trainer)`."""
+        """Log a trainer's batches, with no other change to your script.
+
+        Args:
+            trainer: One of TRL's distillation trainers, or verl's PPOTrainer, before training starts.
+
+        Returns:
+            This logger.
+
+        Example:
+            >>> tw.Logger("runs/a").attach(trainer)  # doctest: +SKIP
+            >>> trainer.train()  # doctest: +SKIP
+        """
         with self.guarded("Nothing will be logged."):
             from tokenwin.training import trl, verl
 
@@ -131,9 +177,12 @@ class Logger:
         return self
 
     def defaults(self, micro_batches: int = 1, **settings: Any) -> None:
-        """For a trainer's hook: the tokenizer, temperature and top_p, where the user gave none.
+        """Fill in the settings that the user left out. The trainers' hooks call this.
 
-        The first step's sample is spread over `micro_batches`. Later steps go by the one before.
+        Args:
+            micro_batches: How many micro-batches the first step's sample is spread over. Each later step
+                expects as many as the step before it had.
+            **settings: The trainer's `tokenizer`, `temperature` and `top_p`.
         """
         self._micro_batches = micro_batches
         with self.guarded():
@@ -141,10 +190,11 @@ class Logger:
                 self._use(**{k: v for k, v in settings.items() if getattr(self._settings, k) is None})
 
     def close(self) -> None:
-        """Wait until all that was added is saved. Python also waits for that before it exits."""
+        """Wait until everything that was added is saved. Python also waits for that before it exits."""
         self.flush()
 
     def flush(self) -> None:
+        """Wait until everything that was added so far is saved, as before you open the folder."""
         if self._writer:
             self._writer.wait()
         self._tell_late_errors()
@@ -180,7 +230,11 @@ class Logger:
 
     @contextmanager
     def guarded(self, consequence: str = "") -> Iterator[None]:
-        """For a trainer's hook: a fault inside is one warning, unless the logger is strict."""
+        """Turn an error inside the block into one warning, unless `strict`. The trainers' hooks use this.
+
+        Args:
+            consequence: A sentence for the warning, which says what is lost.
+        """
         try:
             yield
         except Exception as error:

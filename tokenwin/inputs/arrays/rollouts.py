@@ -39,21 +39,38 @@ def from_arrays(
     sampler_logprobs: Any = None,
     values: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Make a run from responses' ids and log-probs, without their prompts' tokens. The values are copied.
+    """Make a run from the token ids and log-probs that a training loop holds.
 
-    Each argument is a list of sequences, a 2-D array or tensor, or one flat sequence. `teacher_logprobs`
-    may map teachers' names, or (teacher, context) tuples, to such values. In `mask`, zeros at either end are
-    padding, and those between are a tool's tokens. `tokenizer` gives the tokens their text: a name, a path or
-    a transformers tokenizer.
+    Give only the responses' tokens, not the prompts'. An argument with a value for each token may be a list
+    of sequences, a padded 2-D array or tensor, or one flat sequence. All values are copied.
 
-    `rewards`, `problems`, `prompts` and `finish` have a value per response. Equal `problems`, or else equal
-    `prompts`, are samples of one problem. A prompt is a text, chat messages or ids, and a finish is "stop" or
-    "length". `step` is the training step, `sampler_logprobs` are those that the inference engine reported,
-    and `values` maps names to the trainer's own numbers for each token, such as its advantages.
+    Args:
+        token_ids: The ids that the student sampled.
+        student_logprobs: The student's log-prob of each of those tokens. With one more axis, they are its
+            logits or log-probs over the whole vocabulary, where row i is the distribution that token i came
+            from. Do not divide logits by the temperature.
+        teacher_logprobs: The same for the teacher. For several, give a dict whose keys are names or
+            (teacher, context) tuples.
+        tokenizer: A Hugging Face name, a path or a transformers tokenizer, which gives tokens their text.
+        rewards: Each response's reward.
+        mask: 1 for each token that the student wrote. Zeros at either end of a row are padding, and zeros
+            in between are a tool's output.
+        problems: A number or name for each response's problem. Without it, responses with equal `prompts`
+            count as samples of one problem.
+        top_logprobs: How many of each model's likeliest tokens to keep from logits, for losses and the
+            reward slope.
+        temperature, top_p: How the responses were sampled, if these were not 1.
+        step: The training step.
+        prompts: Each response's prompt, as text, chat messages or token ids.
+        finish: How each response ended: "stop" or "length".
+        sampler_logprobs: The log-probs that the inference engine reported while sampling.
+        values: A dict from names to the trainer's own numbers for each token or each response, such as
+            {"advantage": advantages}.
 
-    A model's values may have one more axis: its logits or log-probs over the vocabulary, where row i is the
-    distribution that token i came from. The `top_logprobs` likeliest tokens are then kept, for losses and the
-    reward slope. Give the logits unscaled, and the `temperature` and `top_p` of sampling if they were not 1.
+    Example:
+        >>> run = tw.from_arrays([[5, 9, 2]], [[-1.0, -0.5, -2.0]], [[-0.25, -0.5, -3.0]], rewards=[1])
+        >>> run.tokens().delta.tolist()
+        [0.75, 0.0, -1.0]
     """
     settings = Settings(tokenizer_of(tokenizer), top_logprobs, temperature, top_p)
     batch = Batch(

@@ -30,10 +30,24 @@ def load_problems(
     solution_key: str | None = None,
     prompt_template: PathLike | None = None,
 ) -> list[Problem]:
-    """Read a file, a folder, a Hub data set as "name:config@split", a table, or a list of any of those.
+    """Read a problem set as `tw.score` would, to check it or to pick problems from it.
 
-    A key may list fall-backs and dotted paths, as in "label,extra.answer". `prompt_template` is Jinja, or
-    a file of it, that builds the question from a row's columns: "{{ passage }} {{ question }}".
+    Args:
+        dataset: A file, a folder, a Hugging Face data set as "name:config@split", a DataFrame, or a list of
+            any of those. It may also be a list of questions or of dicts.
+        input_key, answer_key, solution_key: The columns of the prompt, the correct answer and the reference
+            solution, if their names are unusual. A key may be a dotted path, or list several columns to try
+            in turn, as in "label,extra.answer".
+        prompt_template: A Jinja template, or its file, that builds the question from a row's columns, such
+            as "{{ passage }} {{ question }}".
+
+    Returns:
+        A `tw.Problem` for each row.
+
+    Example:
+        >>> (problem,) = tw.load_problems([{"question": "What is 7 * 8?", "gold": 56}], answer_key="gold")
+        >>> problem.question, problem.answer
+        ('What is 7 * 8?', '56')
     """
     sets = problem_sets(dataset, Keys(input_key, answer_key, solution_key, template=prompt_template))
     problems = [problem for found in sets for _, problem in found.read()]
