@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.fakes.background import BackgroundServer
 from tests.fakes.recorded import recorded
-from tokenwin.backends.address import connect, parse_address
+from tokenwin.backends.address import Backends, parse_address
 from tokenwin.backends.protocol import Limits, ModelInput, SampleRequest, ScoreRequest
 
 VOCAB_SIZE = 49152
@@ -35,15 +35,13 @@ class Replay(BackgroundServer):
 
 def call(server, work, chunk=None, retries=0, name=None):
     async def connected():
-        limits = Limits(8, 8, chunk, retries, 30)
-        backend = await connect(
-            replace(parse_address(server.url), label=name), limits, trust_remote_code=False
-        )
+        backends = Backends(Limits(8, 8, chunk, retries, 30), trust_remote_code=False)
         try:
+            backend = await backends.connect(replace(parse_address(server.url), label=name))
             await backend.describe()
             return await work(backend)
         finally:
-            await backend.close()
+            await backends.close()
 
     return asyncio.run(connected())
 

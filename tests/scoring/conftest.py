@@ -28,7 +28,7 @@ def no_probes(monkeypatch, no_fingerprints):
     async def nothing(plan):
         return {}
 
-    monkeypatch.setattr("tokenwin.scoring.output.files.probe", nothing)
+    monkeypatch.setattr("tokenwin.scoring.output.completing.run_trial_passes", nothing)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.grading.comparing import is_right
-from tokenwin.scoring.grading.finding import find_answer
+from tokenwin.scoring.grading.extracting import find_answer
 from tokenwin.scoring.grading.labels import read_label
 from tokenwin.text.formats import thinking
 

@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.fakes.models import write_tokenizer
-from tests.fakes.tiny import EOS, encode
+from tests.fakes.tiny import EOS
 from tokenwin.errors import InputError
 from tokenwin.text.tokenizer import TextTokenizer
 
@@ -12,7 +12,7 @@ from tokenwin.text.tokenizer import TextTokenizer
 @pytest.mark.parametrize("inside", ["", "tokenizer.json"])
 def test_the_config_names_the_eos(tmp_path, inside):
     folder = write_tokenizer(tmp_path / "model", eos="<|endoftext|>")
-    assert [TextTokenizer(folder / inside).eos_id] == encode(folder, "<|endoftext|>")
+    assert TextTokenizer(folder / inside).eos == "<|endoftext|>"
 
 
 def test_a_lone_file_has_the_usual_eos_and_never_cuts_or_pads(tmp_path, tiny_tokenizer):
@@ -21,7 +21,7 @@ def test_a_lone_file_has_the_usual_eos_and_never_cuts_or_pads(tmp_path, tiny_tok
     saved.enable_padding()
     saved.save(str(tmp_path / "mine.json"))
     tokenizer = TextTokenizer(tmp_path / "mine.json")
-    assert [tokenizer.eos_id] == encode(tiny_tokenizer, EOS)
+    assert tokenizer.eos == EOS
     assert [len(ids) for ids in tokenizer.encode(["x", "x y z"])] == [1, 5]
 
 

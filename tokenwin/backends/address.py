@@ -83,16 +83,6 @@ class Backends:
         raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")
 
 
-async def connect(address: Address, limits: Limits, *, trust_remote_code: bool) -> Backend:
-    """A single model. Closing it closes its connection."""
-    backends = Backends(limits, trust_remote_code=trust_remote_code)
-    try:
-        return await backends.connect(address)
-    except BaseException:
-        await backends.close()
-        raise
-
-
 def _is_url(text: str) -> bool:
     has_port = re.match(r"(\S+@)?([\w.-]+|\[[\da-fA-F:]+\]):\d", text)
     return "://" in text or bool(has_port and not os.path.isdir(text))

@@ -87,14 +87,14 @@ def _listed(ids: Ints) -> Any:
         return ids.tolist()
     rows = np.atleast_2d(ids)
     words = np.empty((len(rows), rows.shape[1] + 2), np.uint64)
-    words[:, 0], words[:, 1:-1], words[:, -1] = _OPEN, _spelled(max(bits, 16)).take(rows), _CLOSE
+    words[:, 0], words[:, 1:-1], words[:, -1] = _OPEN, _digits(max(bits, 16)).take(rows), _CLOSE
     words.view(np.uint8)[:, -9] = ord(" ")  # a row's last id has no comma
     text = words.tobytes().translate(None, b" ")[:-1]
     return msgspec.Raw(text if ids.ndim == 1 else b"[%b]" % text)
 
 
 @cache
-def _spelled(bits: int) -> Any:
+def _digits(bits: int) -> Any:
     """Each id as 8 bytes: spaces, its digits and a comma."""
     ids = np.arange(1 << bits, dtype=np.int32)
     text = np.full((len(ids), 8), ord(","), np.uint8)

@@ -12,13 +12,13 @@ import msgspec
 from tokenwin.errors import InputError, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs import step_folders
+from tokenwin.inputs.folder_watch import FolderWatch
 from tokenwin.inputs.foreign import formats, slime, steps
 from tokenwin.inputs.foreign.importer import Importer
 from tokenwin.inputs.foreign.tokenise import with_tokens
 from tokenwin.inputs.load import TRAINERS_FOLDERS, read_run
 from tokenwin.inputs.rows.columns import Keys
 from tokenwin.inputs.step_folders import Changes, StepFolder
-from tokenwin.inputs.watching import FolderWatch
 from tokenwin.run import shards, store, stored
 from tokenwin.run.journal import Journal, journal_path
 from tokenwin.run.numbering import Numbering

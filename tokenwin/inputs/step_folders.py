@@ -11,7 +11,7 @@ import msgspec
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign import steps
-from tokenwin.inputs.foreign.tokenise import lacks_tokens, speller, with_tokens
+from tokenwin.inputs.foreign.tokenise import lacks_tokens, text_adder, with_tokens
 from tokenwin.run import store
 from tokenwin.run.numbering import Numbering
 from tokenwin.run.provenance import Provenance
@@ -155,7 +155,7 @@ class StepFolder:
             return list(part.entries)
         if not all(entry.outline.has_ids for entry in lacking):
             return list(with_tokens([e.read(Detail.TOP_TOKENS) for e in part.entries], self._tokenizer))
-        part.finish = self._speller
+        part.finish = self._text_adder
         for entry in lacking:
             entry.sizes = msgspec.structs.replace(entry.sizes, has_texts=True)
             entry.sums = None  # they were made before any token was known to be the stop token
@@ -164,9 +164,9 @@ class StepFolder:
         return list(part.entries)
 
     @cached_property
-    def _speller(self) -> Callable[[list[Rollout]], list[Rollout]]:
+    def _text_adder(self) -> Callable[[list[Rollout]], list[Rollout]]:
         assert self._tokenizer is not None
-        return speller(self._tokenizer)
+        return text_adder(self._tokenizer)
 
 
 def _may_be_run(name: str) -> bool:

@@ -26,8 +26,8 @@ from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.loop import LoopThread
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.claim import claimed, output_path
+from tokenwin.scoring.output.completing import complete
 from tokenwin.scoring.output.earlier import earlier_work
-from tokenwin.scoring.output.files import complete
 from tokenwin.scoring.output.settings import check_settings
 from tokenwin.scoring.output.tally import Tally, warn_of_gaps
 from tokenwin.scoring.planning.bill import bill_of, warn_of_disk

@@ -57,9 +57,8 @@ class Message:
     role: str  # system, user, assistant or tool
     parts: tuple[Part, ...] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)  # such as a tool's name or call id
-    key_order: tuple[str, ...] = field(
-        default=(), compare=False
-    )  # as it was read, since runs digest the dict
+    # As it was read, since runs digest the dict.
+    key_order: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def saying(cls, role: str, text: str) -> "Message":

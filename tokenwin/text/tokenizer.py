@@ -54,8 +54,8 @@ class TextTokenizer:
         # For a tokenizer.json with no config beside it, the ends of a chat turn come first.
         usual = (family.ends[0] for family in formats.FORMATS if family.ends)
         candidates = (self._named["eos_token"], *usual, *formats.ENDS)
-        self._eos = next((text for text in candidates if self.id_of(text) is not None), "")
-        self.eos_id, self.pad_id = self.id_of(self._eos), self.id_of(self._named["pad_token"])
+        self.eos = next((text for text in candidates if self.id_of(text) is not None), "")
+        self.pad_id = self.id_of(self._named["pad_token"])
 
     def encode(self, texts: list[str]) -> list[Ints]:
         """Uses every core, and lets other Python threads run meanwhile."""
@@ -70,19 +70,19 @@ class TextTokenizer:
         """The token with which the model ends a reply: the one that its template puts there, else its EOS."""
         after = _after_a_reply(self.template, self._named) if self.template else ""
         found = [text for text in self.added if text.strip() and after.startswith(text)]
-        return max(found, key=len, default=self._eos)
+        return max(found, key=len, default=self.eos)
 
     @cached_property
     def stop_ids(self) -> frozenset[int]:
         """Tokens that, as the last of a reply, say that the model stopped there."""
         inside = self.marks.block("") + self.marks.header if self.marks else ""
         special = (text for text, token in self.added.items() if token.special and text not in inside)
-        texts = (*special, self._eos, self.end_of_turn, formats.format_of(self.template).end_of_call)
+        texts = (*special, self.eos, self.end_of_turn, formats.format_of(self.template).end_of_call)
         return frozenset(i for i in map(self.id_of, texts) if i is not None)
 
     def without_padding(self, response: str, stopped: bool) -> str:
         """A pad token that can also end a text, as Qwen's can, stays only where the model stopped."""
-        pad, ends = self._named["pad_token"], (self._eos, self.end_of_turn)
+        pad, ends = self._named["pad_token"], (self.eos, self.end_of_turn)
         text = formats.without_padding(response, [pad], ends)
         return text if stopped or pad in ends else text.removesuffix(pad)
 

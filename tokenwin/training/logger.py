@@ -18,9 +18,9 @@ from tokenwin.inputs.arrays.batch import Batch
 from tokenwin.inputs.arrays.rollouts import Settings, tokenizer_of, whole_number
 from tokenwin.run.step_files import SUPERSEDED
 from tokenwin.training.folder import Folder, NotSaved, saving_in
-from tokenwin.training.sampling import Sample
 from tokenwin.training.scalars import Scalars
-from tokenwin.training.writer import Failure, Job, Writer
+from tokenwin.training.subsample import Subsample
+from tokenwin.training.writer import Job, LateError, Writer
 
 _MOST_WARNINGS = 10
 _SETTINGS = ("tokenizer", "top_logprobs", "temperature", "top_p")
@@ -69,10 +69,10 @@ class Logger:
     ) -> None:
         self._strict, self._lock = strict, threading.RLock()
         self._warned: set[str] = set()
-        self._late_errors: deque[Failure] = deque(maxlen=_MOST_WARNINGS)  # the background thread's
+        self._late_errors: deque[LateError] = deque(maxlen=_MOST_WARNINGS)  # the background thread's
         self._writer: Writer | None = None
         self._step: int | None = None  # the latest that was seen, whether or not it was logged
-        self._sample: Sample | None = None
+        self._sample: Subsample | None = None
         self._micro_batches = 1
         self._scalars, self._given_tokenizer = Scalars(), None
         self._is_usable, self._settings = False, Settings(None, 0, None, None)
@@ -146,7 +146,7 @@ class Logger:
             batch = Batch(token_ids, student_logprobs, teacher_logprobs, self._settings.pad_id, **more)
             if self._sample is None or self._sample.step != self._step:
                 n_batches = max(self._sample.n_batches, 1) if self._sample else self._micro_batches
-                self._sample = Sample(self._rollouts, self._seed, self._step, n_batches)
+                self._sample = Subsample(self._rollouts, self._seed, self._step, n_batches)
                 self._scalars = Scalars()
             kept = self._sample.take([problem.key for problem in batch.problems])
             responses = [batch.response(i, self._settings.top_logprobs) for i in kept]
@@ -257,6 +257,14 @@ class Logger:
         if kind not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(kind)
             warn(f"tokenwin's logger: {message} Training goes on.")
+
+
+def warn_of_temperature(trainer: str, temperature: float) -> None:
+    if temperature != 1:
+        warn(
+            f"{trainer} divides the student's logits by its temperature, {temperature}. The logged log-probs "
+            "are those that its loss uses, and not the raw ones that `tokenwin score` gives."
+        )
 
 
 def described(error: Exception) -> str:

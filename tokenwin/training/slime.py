@@ -9,7 +9,7 @@ import numpy as np
 from tokenwin.errors import InputError, warn
 from tokenwin.inputs.arrays.shapes import untensored
 from tokenwin.inputs.foreign.slime_training import LOGPROBS, VALUES, samples_of
-from tokenwin.training.logger import Logger, described
+from tokenwin.training.logger import Logger, described, warn_of_temperature
 
 
 class _Settings(NamedTuple):
@@ -121,11 +121,7 @@ def _number(name: str, default: int) -> int:
 
 @cache
 def _logger(settings: _Settings, rank: int, tokenizer: str, temperature: float, top_p: float) -> Logger:
-    if temperature != 1:
-        warn(
-            f"slime divides the student's logits by its temperature, {temperature}. The logged log-probs are "
-            "those that its loss uses, and not the raw ones that `tokenwin score` gives."
-        )
+    warn_of_temperature("slime", temperature)
     return Logger(
         settings.folder,
         every=settings.every,

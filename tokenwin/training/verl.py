@@ -2,33 +2,27 @@
 
 # ruff: noqa: SLF001
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tokenwin.errors import InputError, count, warn
+from tokenwin.errors import InputError, count
 from tokenwin.inputs.arrays.shapes import untensored
 from tokenwin.text.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from tokenwin.training.logger import Logger
+from tokenwin.training.logger import Logger, warn_of_temperature
 
 
 def owns(trainer: Any) -> bool:
     return any(kind.__module__.startswith("verl.") for kind in type(trainer).__mro__)
 
 
-def attach(logger: "Logger", trainer: Any) -> None:
+def attach(logger: Logger, trainer: Any) -> None:
     if not any(kind.__module__.startswith("verl.trainer.ppo.v1.") for kind in type(trainer).__mro__):
         raise InputError("Only verl's v1 PPOTrainer can be logged. Set trainer.use_v1=True.")
     compute_metrics, fit = trainer._compute_metrics, trainer.fit
     sampling = trainer.config.actor_rollout_ref.rollout
     logger.defaults(tokenizer=trainer.tokenizer, temperature=sampling.temperature, top_p=sampling.top_p)
-    if sampling.temperature != 1:
-        warn(
-            f"verl divides the student's logits by its temperature, {sampling.temperature}. The logged "
-            "log-probs are those that its loss uses, and not the raw ones that `tokenwin score` gives."
-        )
+    warn_of_temperature("verl", sampling.temperature)
 
     def logged_metrics(batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if logger.wants(trainer.global_steps):
@@ -43,7 +37,7 @@ def attach(logger: "Logger", trainer: Any) -> None:
     trainer._compute_metrics, trainer.fit = logged_metrics, logged_fit
 
 
-def _add(logger: "Logger", trainer: Any, batch: Any) -> dict[str, float]:
+def _add(logger: Logger, trainer: Any, batch: Any) -> dict[str, float]:
     import transfer_queue
 
     # The queue raises for a field that it lacks.

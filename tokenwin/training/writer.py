@@ -28,7 +28,7 @@ class Job:
         return sum(response.n_bytes for response in self.responses)
 
 
-class Failure(NamedTuple):
+class LateError(NamedTuple):
     error: Exception
     step: int
 
@@ -36,7 +36,7 @@ class Failure(NamedTuple):
 class Writer:
     """Its thread runs only while there is work, and is no daemon, so Python waits for it before it exits."""
 
-    def __init__(self, folder: Folder, on_error: Callable[[Failure], None]) -> None:
+    def __init__(self, folder: Folder, on_error: Callable[[LateError], None]) -> None:
         self._folder, self._on_error = folder, on_error
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
@@ -79,7 +79,7 @@ class Writer:
             try:
                 self._do(job)
             except Exception as error:
-                self._on_error(Failure(error, job.step))
+                self._on_error(LateError(error, job.step))
             with self._changed:
                 self._queued_bytes -= n_bytes
 

@@ -108,7 +108,7 @@ def with_tokens(records: list[Rollout], tokenizer: PathLike) -> list[Rollout]:
     return as_student_wrote(records, chat, on_day(options, day_of(records[0]) or date.today()))
 
 
-def speller(tokenizer: PathLike) -> Callable[[list[Rollout]], list[Rollout]]:
+def text_adder(tokenizer: PathLike) -> Callable[[list[Rollout]], list[Rollout]]:
     """`with_tokens` for rollouts that have ids and come a few at a time. The tokenizer is loaded once."""
     return partial(with_texts, tokenizer=TextTokenizer(tokenizer))
 

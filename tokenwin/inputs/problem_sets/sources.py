@@ -17,7 +17,7 @@ from tokenwin.run.problem import Problem
 
 Dataset = files.PathLike | Iterable[files.PathLike | Problem | Mapping[str, Any]]
 
-_SPELLING = re.compile(r"(.+?)(?::([^:@/\\]+))?(?:@([^:@/\\]+))?", re.DOTALL)
+_NAME_CONFIG_SPLIT = re.compile(r"(.+?)(?::([^:@/\\]+))?(?:@([^:@/\\]+))?", re.DOTALL)
 _HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*")
 _SUFFIX = re.compile(r"\.[A-Za-z]{2,8}$")
 _PATH_LIKE = re.compile(r"(?=.*[A-Za-z]{2})(?=.*(?:[/\\_@]|\.\w))[\w.~/\\:@*-]+")
@@ -87,7 +87,7 @@ def _is_name(item: Any) -> bool:
 
 def _parts(name: files.PathLike) -> tuple[Path, str | None, str | None]:
     """Of `name:config@split`. A file that is really named so wins."""
-    parts = _SPELLING.fullmatch(os.fspath(name))
+    parts = _NAME_CONFIG_SPLIT.fullmatch(os.fspath(name))
     if parts is None or os.path.exists(files.expanded(name)):
         return files.expanded(name), None, None
     return files.expanded(parts[1]), parts[2], parts[3]

@@ -20,9 +20,8 @@ class Asked:
     known: str = "exact"  # the messages were in the file; else "rebuilt" from text, or only the "question"
     logged: str | None = None
     opening: str = ""  # what the prompt put in the model's own turn
-    images: Sequence[
-        Any
-    ] = ()  # for each marker, what the chat holds there or None. Empty if it shows no image
+    # For each marker, what the chat holds there or None. Empty if it shows no image.
+    images: Sequence[Any] = ()
 
     @property
     def thinking_off(self) -> bool:

@@ -19,7 +19,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
 _READ = ("role", "from", "content", "value", "tool_calls", "function_call", "images", *REASONING_KEYS)
-_SPELLED = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
+_STARTS_AS_CHAT = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
 _MEDIA = ("audio", "video", "file", "document")
 
 
@@ -34,7 +34,7 @@ def as_messages(value: Any, where: str) -> Any:
 def chat_in(value: Any, where: str) -> list[Message] | None:
     """None if the value is no list of messages, and spells none."""
     listed = as_messages(value, where)
-    if isinstance(listed, str) and _SPELLED.match(listed):
+    if isinstance(listed, str) and _STARTS_AS_CHAT.match(listed):
         raise InputError(
             f"{where} has text that starts as a list of messages but cannot be parsed. "
             "Write it as JSON, and check that a spreadsheet has not cut it short."

@@ -13,7 +13,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.environments import environment_for
 from tokenwin.scoring.planning.images import check_student_sees
-from tokenwin.scoring.planning.models import Model, decodes_differently
+from tokenwin.scoring.planning.models import Model, check_student_wrote
 from tokenwin.scoring.planning.plan import EPISODE_LIMITS, Plan
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.prompts.hints import Hints, Pool
@@ -68,11 +68,7 @@ async def plan_for(
     environment = environment_for(options, contents.provenance.settings)
     student, named = await connections.models(Cast.of(options), options)
     assert student is not None
-    if wrong := next((record for record in records if decodes_differently(record, student.tokenizer)), None):
-        raise InputError(
-            f"The ids of rollout {wrong.rollout} decode to a different text with the tokenizer of "
-            f"{student.label}. Correct --student or --tokenizer."
-        )
+    check_student_wrote(student, records)
     problems, earlier = {record.problem: record.as_problem() for record in records}, contents.provenance
     hints = Hints(Pool(problems, problems.values()), None, options.seed, options.mask_ratio)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tokenwin.scoring.grading.spelling import undressed, words_of
+from tokenwin.scoring.grading.normalising import normalised, words_of
 
 Options = dict[str, str]
 """Each option's text, by its capital letter."""
@@ -43,7 +43,7 @@ def read_options(question: str) -> Options:
     """The last list whose letters run in order, on lines of their own or on one."""
     if not re.search(r"[B-Jb-j][.):]", question):
         return {}
-    text = "\n".join(map(undressed, question.splitlines()))
+    text = "\n".join(map(normalised, question.splitlines()))
     lists: list[list[re.Match[str]]] = []
     for mark in _OPTION.finditer(text):
         if lists and ord(_letter(mark)) == ord(_letter(lists[-1][-1])) + 1:
@@ -80,7 +80,7 @@ def split_letter(text: str) -> tuple[str | None, str]:
 
 
 def picked(text: str, options: Options) -> set[str]:
-    """The letters of every option that undressed `text` picks. More than one is a hedge."""
+    """The letters of every option that normalised `text` picks. More than one is a hedge."""
     letter, rest = split_letter(text)
     if letter and not rest and (letter in options or not options):
         return {letter}

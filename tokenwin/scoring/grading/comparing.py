@@ -6,8 +6,8 @@ from fractions import Fraction
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.grading.choices import picked, split_letter
 from tokenwin.scoring.grading.labels import Kind, Label, label_of, read_label
+from tokenwin.scoring.grading.normalising import normalised, squeezed, words_of
 from tokenwin.scoring.grading.quantities import SCALES, Number, read_number, split_unit, unit_ratio
-from tokenwin.scoring.grading.spelling import squeezed, undressed, words_of
 
 _LONGEST_EXPRESSION = 1000  # characters beyond the label's; the parser takes seconds over more
 _ROUNDED_DIGITS = 6  # 0.333333 is a third, and 0.333 is not
@@ -25,7 +25,7 @@ _SEPARATOR = re.compile(r"[,;](?!\d{3}(?!\d))|\b(?:and|or)\b")
 def is_right(answer: str, problem: Problem) -> bool:
     label = read_label(problem)
     assert label is not None
-    stated = undressed(answer)
+    stated = normalised(answer)
     if label.kind is Kind.CHOICE:
         return _picks(stated, label)
     letter, rest = split_letter(stated)

@@ -7,8 +7,8 @@ from enum import Enum
 
 from tokenwin.run.problem import Problem
 from tokenwin.scoring.grading.choices import Options, letter_of_label, read_options, with_text
+from tokenwin.scoring.grading.normalising import normalised, words_of
 from tokenwin.scoring.grading.quantities import read_number, split_unit
-from tokenwin.scoring.grading.spelling import undressed, words_of
 
 
 class Kind(Enum):
@@ -28,7 +28,7 @@ class Kind(Enum):
 @dataclass(frozen=True)
 class Label:
     kind: Kind
-    text: str  # undressed; for a choice, its letter
+    text: str  # normalised; for a choice, its letter
     question: str = ""
     options: Options = field(default_factory=dict)
 
@@ -54,7 +54,7 @@ def read_label(problem: Problem) -> Label | None:
         return None
     question = problem.question if isinstance(problem.question, str) else ""
     options = read_options(question)
-    if letter := letter_of_label(undressed(problem.answer), options):
+    if letter := letter_of_label(normalised(problem.answer), options):
         return Label(Kind.CHOICE, letter, question, options)
     label = label_of(problem.answer, question)
     if (
@@ -67,7 +67,7 @@ def read_label(problem: Problem) -> Label | None:
 
 def label_of(text: str, question: str) -> Label:
     """For text that is known not to be a choice's letter."""
-    return Label(_kind(text.strip(), undressed(text), question), undressed(text), question)
+    return Label(_kind(text.strip(), normalised(text), question), normalised(text), question)
 
 
 def _kind(raw: str, text: str, question: str) -> Kind:

@@ -10,7 +10,7 @@ from tokenwin.run.problem import Problem
 from tokenwin.run.records import STUDENT_PAIR, Branch, Entry, Prompt, Rollout
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.grading.answer_format import demanded_markers
-from tokenwin.scoring.grading.finding import find_answer
+from tokenwin.scoring.grading.extracting import find_answer
 from tokenwin.scoring.grading.labels import read_label
 from tokenwin.scoring.grading.pool import Graders
 from tokenwin.scoring.grading.reasons import Unknown, is_gap, with_earlier_reward

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 
 from tokenwin.scoring.grading.choices import mentions, picked, split_letter
 from tokenwin.scoring.grading.labels import Kind, Label
+from tokenwin.scoring.grading.normalising import normalised, squeezed, words_of
 from tokenwin.scoring.grading.quantities import NUMBER_NAME, SCALES, Number, is_known_unit, read_number
-from tokenwin.scoring.grading.spelling import squeezed, undressed, words_of
 from tokenwin.text.formats import Span
 
 _SENTENCE_END = re.compile(
@@ -64,14 +64,14 @@ _PREPOSITION = re.compile(
 
 def core_of_marked(text: str, label: Label) -> Span | None:
     """The part of a marked answer that is the answer, without the sentence or explanation around it."""
-    if r"\boxed" in text or (label.kind is Kind.CHOICE and undressed(text) in label.options.values()):
+    if r"\boxed" in text or (label.kind is Kind.CHOICE and normalised(text) in label.options.values()):
         return None
     start, end = _without_explanation(text, label)
     statement = text[start:end]
     if label.kind is Kind.WORDS:
         return _words(text, (start, end), label)
     is_prose = re.search(r"(?<![\\a-zA-Z{])[a-zA-Z]{2,} ", re.sub(r"\b(?:and|or) ", "", statement) + " ")
-    if label.kind is Kind.CHOICE or not is_prose or split_letter(undressed(statement))[0] in label.options:
+    if label.kind is Kind.CHOICE or not is_prose or split_letter(normalised(statement))[0] in label.options:
         return start, end
     values = _values(text, (start, end), label) or _named_numbers(text, (start, end))
     if len(values) == 1 and re.fullmatch(r"\W*", text[start : values[0][0]]):
@@ -93,7 +93,7 @@ def unmarked(text: str, label: Label) -> Span | None:
         return opening.span(1) if opening and not _YES_OR_NO.match(text[slice(*last)]) else last
     if label.kind is Kind.CHOICE:
         return _choice(text, sentences, label)
-    if split_letter(undressed(text[slice(*sentences[-1])]))[0] in label.options:
+    if split_letter(normalised(text[slice(*sentences[-1])]))[0] in label.options:
         return sentences[-1]
     for read in (partial(_values, text, label=label), partial(_named_numbers, text)):
         for sentence in reversed(sentences):
@@ -221,11 +221,11 @@ def _follows_copula(text: str, value: Span) -> bool:
 
 def _choice(text: str, sentences: list[Span], label: Label) -> Span | None:
     """A line that is an option, unless the response lists several; else the last that it names."""
-    listed = [span for span in sentences if split_letter(undressed(text[slice(*span)]))[0]]
-    picks = {frozenset(picked(undressed(text[slice(*span)]), label.options)) for span in listed}
+    listed = [span for span in sentences if split_letter(normalised(text[slice(*span)]))[0]]
+    picks = {frozenset(picked(normalised(text[slice(*span)]), label.options)) for span in listed}
     if sentences[-1] in listed:
         is_alone = (
-            not split_letter(undressed(text[slice(*sentences[-1])]))[1] and sentences[-2:-1] != listed[-2:-1]
+            not split_letter(normalised(text[slice(*sentences[-1])]))[1] and sentences[-2:-1] != listed[-2:-1]
         )
         return sentences[-1] if len(picks - {frozenset()}) < 2 or is_alone else (listed[0][0], listed[-1][1])
     if len(picks) == 1 and listed[0] == sentences[0] and frozenset() not in picks:
@@ -260,7 +260,7 @@ def _words(text: str, sentence: Span, label: Label) -> Span:
         start = links.pop(0).end()
     before, after = (start, links[0].start()), (links[-1].end(), end)
     asked = {*words_of(label.question), "it", "this", "the", "answer"}
-    is_new = [not set(words_of(undressed(text[slice(*side)]))) <= asked for side in (before, after)]
+    is_new = [not set(words_of(normalised(text[slice(*side)]))) <= asked for side in (before, after)]
     is_description = len(text[slice(*after)].split()) > len(label.text.split()) + 1
     return before if is_new == [True, False] and is_description else after
 

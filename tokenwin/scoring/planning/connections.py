@@ -12,7 +12,7 @@ from tokenwin.backends.address import Address, Backends, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo, ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, TokenwinError
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.planning.models import Model, Probed, Tokenizers, label_of
+from tokenwin.scoring.planning.models import Model, Tokenizers, Trials, label_of
 from tokenwin.scoring.planning.teachers import SELF, Combination, combinations
 
 _LOW_IDS = np.arange(40, 56, dtype=np.int32)  # whatever model a server has by now, it knows these
@@ -60,7 +60,7 @@ class Connections:
         self._lasting = lasting
         self._hosts: dict[str, _Host] = {}
         self._tokenizers = Tokenizers()
-        self.probed = Probed()
+        self.trials = Trials()
 
     async def models(self, cast: Cast, options: Options) -> tuple[Model | None, dict[Address, Model]]:
         """The student, and the teachers by address."""
@@ -92,7 +92,7 @@ class Connections:
         return own, models
 
     async def close(self) -> None:
-        self._tokenizers, self.probed = Tokenizers(), Probed()
+        self._tokenizers, self.trials = Tokenizers(), Trials()
         while self._hosts:
             await self._hosts.popitem()[1].backends.close()
 

@@ -18,9 +18,8 @@ def day_of_run(plan: Plan, models: Iterable[Model], output: Path) -> date:
     if any(model.tokenizer.prints_date for model in models):
         for record in _first_rollouts(plan, output):
             provenance = Provenance.of(record.provenance)
-            if day := provenance.template_date or day_of(
-                record
-            ):  # an import or an older run has only prompts
+            # An imported or older run shows its day only in its prompts.
+            if day := provenance.template_date or day_of(record):
                 return day
             if provenance.created:  # in UTC, where a template's clock is local
                 return datetime.fromisoformat(provenance.created).astimezone().date()

@@ -15,7 +15,7 @@ from tokenwin.text.arrays import Ints
 from tokenwin.text.chat import ChatTokenizer
 from tokenwin.text.hub import model_json
 
-_PROBE = "Is 12345 + 6.5 = x\u00b2? na\u00efve \u4f60\u597d\n\n  def f(): return \\boxed{42}"
+_TEST_TEXT = "Is 12345 + 6.5 = x\u00b2? na\u00efve \u4f60\u597d\n\n  def f(): return \\boxed{42}"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Model:
 
 
 @dataclass
-class Probed:
+class Trials:
     """What a session's probes have found, so that none is sent twice."""
 
     floors: dict[tuple[Backend, int], float] = field(default_factory=dict)  # by --top-logprobs too
@@ -146,6 +146,14 @@ def decodes_differently(entry: Entry, tokenizer: ChatTokenizer) -> bool:
     return tokenizer.vocabulary.spell(record.ids[known])[0] != stored.tobytes()
 
 
+def check_student_wrote(student: Model, entries: Iterable[Entry]) -> None:
+    if wrong := next((entry for entry in entries if decodes_differently(entry, student.tokenizer)), None):
+        raise InputError(
+            f"The ids of rollout {wrong.rollout} decode to a different text with the tokenizer of "
+            f"{student.label}. Correct --student or --tokenizer."
+        )
+
+
 def _warn_of_alignment(teacher: Model, why: str) -> None:
     warn(
         f"{teacher.label} and the student have different tokenizers: {why}. Their tokens are aligned by "
@@ -155,7 +163,7 @@ def _warn_of_alignment(teacher: Model, why: str) -> None:
 
 
 async def _check_against_server(tokenizer: ChatTokenizer, backend: Backend, label: str, flag: str) -> None:
-    theirs, mine = await backend.tokenize(_PROBE), tokenizer.encode(_PROBE).tolist()
+    theirs, mine = await backend.tokenize(_TEST_TEXT), tokenizer.encode(_TEST_TEXT).tolist()
     if theirs is not None and mine not in (theirs, theirs[1:]):  # a server may add BOS
         raise InputError(
             f"{tokenizer.name} is not the tokenizer that the server of {label} uses. Correct {flag}."

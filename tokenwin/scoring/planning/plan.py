@@ -18,7 +18,7 @@ from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.planning.models import Probed
+from tokenwin.scoring.planning.models import Trials
 from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.pictures import Picture
@@ -66,7 +66,7 @@ class Plan:
     sources: Mapping[int, str | None] = field(default_factory=dict)  # each problem's data set
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
     prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
-    probed: Probed = field(default_factory=Probed)
+    trials: Trials = field(default_factory=Trials)
     environment: Source | None = None  # only where something is to be sampled in it
     left_out: Counter[str] = field(default_factory=Counter)  # rollouts of problems that failed, by reason
 

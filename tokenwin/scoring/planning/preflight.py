@@ -36,7 +36,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
         check_needs(context, plan, hints, columns)
 
     student_model, teachers = await connections.models(cast, options)
-    plan.probed = connections.probed
+    plan.trials = connections.trials
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
     earlier = plan.earlier.settings.student or plan.earlier.imported
     stored = earlier.chat_template_kwargs or {}

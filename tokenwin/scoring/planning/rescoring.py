@@ -18,7 +18,7 @@ from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair
 from tokenwin.run.run import Run
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.passes.reading import first_prompt
-from tokenwin.scoring.planning.models import decodes_differently
+from tokenwin.scoring.planning.models import check_student_wrote
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.scoring.planning.prompt_checks import given_attempts
 from tokenwin.scoring.prompts.scorer import Scorer
@@ -94,12 +94,8 @@ def check_given(plan: Plan) -> None:
                 f"These rollouts come from {was}, not from {now}. To score with the new model, give it with "
                 "--teacher. You can leave --student out, since its scores are stored."
             )
-    for record in plan.given if plan.student else ():
-        if plan.student and decodes_differently(record, plan.student.model.tokenizer):
-            raise InputError(
-                f"The ids of rollout {record.rollout} decode to a different text with the tokenizer of "
-                f"{plan.student.model.label}. Correct --student or --tokenizer."
-            )
+    if plan.student:
+        check_student_wrote(plan.student.model, plan.given)
     if settings.reward_digest and plan.reward_digest not in (None, settings.reward_digest):
         _warn_of_earlier_grades(plan)
     if plan.has_other_reward and any(b.reward is not None for record in plan.given for b in record.branches):

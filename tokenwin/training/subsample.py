@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _OVERSHOOT = 8  # times the wanted number, at which even a kept problem's further samples are left out
 
 
-class Sample:
+class Subsample:
     """Whole problems, in the order of a hash, so that one that was kept tends to be kept when it returns.
 
     A step may arrive in micro-batches, which trainers often sort by length. So the wanted number is spread

@@ -16,7 +16,7 @@ from tokenwin.scoring.output.publishing import publish
 from tokenwin.scoring.output.tally import Tally
 from tokenwin.scoring.pipeline import Pipeline
 from tokenwin.scoring.planning.plan import Plan
-from tokenwin.scoring.planning.probes import probe
+from tokenwin.scoring.planning.trial_passes import run_trial_passes
 from tokenwin.scoring.weights.watch import watching
 
 
@@ -33,7 +33,7 @@ async def complete(path: Path, journal: Journal, plan: Plan, earlier: Earlier, g
     else:
         dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
         day = {"template_date": dated[0].day} if dated else {}
-        provenance = Provenance.of(json_text(plan.provenance() | day | await probe(plan)))
+        provenance = Provenance.of(json_text(plan.provenance() | day | await run_trial_passes(plan)))
     _begin(path, journal, plan, provenance.updated(fingerprints=fingerprints), unfinished, stored)
     samples = plan.n_rollouts + len(plan.rows) * len(plan.teachers) * plan.options.teacher_samples
     async with watching(plan, {key: fingerprints[key] for key in models if key in fingerprints}) as watched:

@@ -43,7 +43,7 @@ _WRAPPER = re.compile(
 _BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
 
 
-def undressed(text: str) -> str:
+def normalised(text: str) -> str:
     r"""A \text{} leaves a space, which tells the unit in 5\text{m} from the variable in 5m."""
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(_LOWERED)}}}", text)
     text = re.sub("[\u2080-\u2089]+", lambda index: f"_{{{unicodedata.normalize('NFKC', index[0])}}}", text)

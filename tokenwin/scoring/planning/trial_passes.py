@@ -20,22 +20,22 @@ _OPENING = (
     "To solve this problem, we need to work through it step by step. First, let's write down what we know "
     "and what we are asked to find. Then we can set up an equation, solve it, and check the result."
 )
-_NEIGHBOURS = (0.3, 0.6)  # the lengths of the other requests in the batch, as shares of the probe's
+_NEIGHBOURS = (0.3, 0.6)  # the lengths of the other requests in the batch, as shares of this one's
 _SURPRISE = -10.0  # nats
 
 
-async def probe(plan: Plan) -> dict[str, Any]:
+async def run_trial_passes(plan: Plan) -> dict[str, Any]:
     """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
     by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
     models = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
-    probed, k = plan.probed, plan.options.top_logprobs
+    trials, k = plan.trials, plan.options.top_logprobs
     untried = [
-        t for t in plan.teachers if plan.student and _asked(plan.student, t) not in probed.first_tokens
+        t for t in plan.teachers if plan.student and _asked(plan.student, t) not in trials.first_tokens
     ]
-    scorers = [s for s in models if (s.model.backend, k) not in probed.floors]
+    scorers = [s for s in models if (s.model.backend, k) not in trials.floors]
     alone = await _each_alone(scorers, plan)
     student = alone[0] if scorers and scorers[0] is plan.student else None
-    if plan.student and untried and (plan.student.model.backend, k) in probed.floors:
+    if plan.student and untried and (plan.student.model.backend, k) in trials.floors:
         student = await _try(_alone(plan.student, plan.rows, 1))
     floors, _ = await asyncio.gather(
         asyncio.gather(*(_noise(s, plan.rows, first) for s, first in zip(scorers, alone, strict=True))),
@@ -43,7 +43,7 @@ async def probe(plan: Plan) -> dict[str, Any]:
     )
     for scorer, floor in zip(scorers, floors, strict=True):
         if floor is not None:
-            probed.floors[scorer.model.backend, k] = floor
+            trials.floors[scorer.model.backend, k] = floor
         if floor is not None and floor > DEFAULT_TIE:
             warn(
                 f"Two passes of {scorer.model.label} over the same tokens differ by up to {floor:.2f} nats, "
@@ -51,7 +51,7 @@ async def probe(plan: Plan) -> dict[str, Any]:
                 "noise: raise --tie when you view the run, or serve the model in "
                 f"float32.{_leak_advice(scorer, models)}"
             )
-    floors = [probed.floors.get((scorer.model.backend, k)) for scorer in models]
+    floors = [trials.floors.get((scorer.model.backend, k)) for scorer in models]
     known = [floor for floor in (*floors, plan.earlier.noise_floor) if floor is not None]
     return {"noise_floor": max(known, default=None)}
 
@@ -134,7 +134,7 @@ async def _first_tokens(plan: Plan, untried: list[Scorer], student: Scored | Non
     if student is None or student.top_ids is None or student.top_logprob is None:
         return
     token = student.top_ids[0, :1]
-    plan.probed.first_tokens.update(_asked(plan.student, t) for t in untried if plan.student)
+    plan.trials.first_tokens.update(_asked(plan.student, t) for t in untried if plan.student)
     teachers = [t for t in untried if t.shares_ids and token[0] < t.model.tokenizer.vocabulary.size]
     teachers = [t for t in teachers if not t.context.shows_other_images]  # which may well surprise it
     scores = await asyncio.gather(*(_try(_score(teacher, plan.rows, token)) for teacher in teachers))
