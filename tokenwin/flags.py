@@ -1,4 +1,4 @@
-"""Messages are written once, with the shell's flags. For a Python caller, these become its arguments."""
+"""Messages are written once, with the shell's flags. For a Python caller, this turns them into arguments."""
 
 import re
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""Models behind one protocol: describe, generate, score. Ids in, ids out."""
+"""SGLang, vLLM and in-process models behind one protocol, which takes and returns token ids."""

@@ -1,4 +1,4 @@
-"""From what a user types for a model, `[NAME=]URL`, name or folder, to a backend."""
+"""Parse what a user types for a model (`[NAME=]URL`, a name or a folder), and connect to it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A request's body as JSON. Its ids, of which there may be millions, never become Python objects."""
+"""Encode a request as JSON, without turning its ids, which may be millions, into Python objects."""
 
 import asyncio
 import base64

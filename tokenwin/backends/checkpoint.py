@@ -1,4 +1,4 @@
-"""What the name of an in-process model stands for: whole weights, or an adapter on its base model."""
+"""Find the files of an in-process model: its full weights, or an adapter and its base model."""
 
 import hashlib
 import os

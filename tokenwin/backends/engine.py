@@ -27,7 +27,7 @@ _CACHE_NAMES = ("cache", "cache_params", "state")  # in transformers 5, and of r
 
 
 class _Row:
-    """A sample in the making."""
+    """A response that is being sampled."""
 
     def __init__(self, number: int, request: SampleRequest) -> None:
         self.number, self.prompt, self._request = number, request.prompt, request
@@ -50,7 +50,7 @@ class _Row:
 
 
 class _States:
-    """The last hidden states of recent responses. The student is asked about each teacher's top tokens."""
+    """The last hidden states of recent responses, since the student scores each teacher's top tokens too."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
@@ -65,7 +65,7 @@ class _States:
                 self._size -= self._kept.popitem(last=False)[1].nbytes
 
     def find(self, request: ScoreRequest) -> Any:
-        """Never for a score, so that a model against itself still takes two real passes."""
+        """Only for chosen ids, so that a model scored against itself still takes two real passes."""
         only_chosen = request.chosen_ids is not None and not request.top_k
         return self._kept.get(self._key(request)) if only_chosen else None
 
@@ -285,7 +285,7 @@ def dtype_of(config: dict[str, Any]) -> str | None:
 
 
 def _wanted_ids(requests: Sequence[ScoreRequest]) -> Any:
-    """A row per scored token: its own id, then the given ones, padded to one width."""
+    """A row per scored token: its own id, then the chosen ids, padded to one width."""
     rows = [
         r.response[:, None] if r.chosen_ids is None else np.column_stack([r.response, r.chosen_ids])
         for r in requests

@@ -1,4 +1,4 @@
-"""Admit requests to a server in order, within a count and a token budget that adapts to its memory."""
+"""Limit the requests in flight to a server, by count and by a token budget that adapts to its memory."""
 
 import asyncio
 import math

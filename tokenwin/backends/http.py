@@ -58,7 +58,7 @@ class Gone(TokenwinError):
 
 
 class Http:
-    """One for a server, whose models share its limits."""
+    """The connection to one server. All the models on that server share it, and its limits."""
 
     def __init__(self, url: str, key_variable: str, limits: Limits) -> None:
         self.url = url

@@ -29,6 +29,8 @@ _THREAD = ThreadPoolExecutor(1, "tokenwin-engine")
 
 
 class Local:
+    """The `Backend` of a model that runs in this process."""
+
     def __init__(self, name: str, *, trust_remote_code: bool) -> None:
         self._name = os.path.expanduser(name)
         self._trust_remote_code = trust_remote_code

@@ -1,4 +1,8 @@
-"""What every backend takes and gives."""
+"""The interface of every backend, with its requests and replies.
+
+"Chosen ids" are tokens whose log-probs are wanted at a position where another token was sampled. A KL needs
+them: each model must score the other's top tokens.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol

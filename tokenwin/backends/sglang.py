@@ -61,6 +61,8 @@ class _Reply(msgspec.Struct, Generic[T]):
 
 
 class SGLang:
+    """The `Backend` of one model or adapter on an SGLang server."""
+
     def __init__(self, http: Http, limits: Limits, model: Served | None) -> None:
         self._http = http
         self._adapter = model if model and model.parent else None

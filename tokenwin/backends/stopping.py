@@ -1,4 +1,4 @@
-"""Where a turn of an episode ends, in the words that SGLang and vLLM share."""
+"""The request parameters that end a turn of an episode, which SGLang and vLLM share."""
 
 from typing import Any
 

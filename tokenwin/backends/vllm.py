@@ -152,7 +152,7 @@ class VLLM:
         await self._http.close()
 
     async def _why_no_chosen_ids(self) -> str | None:
-        """Only a real pass tells. A token's own id, given, must get that token's own log-prob."""
+        """Tries them: a token's own id, sent as a chosen id, must come back with a log-prob."""
         prompt, response = ModelInput(np.array([1, 2])), np.array([3, 4, 5])
         try:
             scored = await self.score(ScoreRequest(prompt, response, 6, chosen_ids=response[:, None]))

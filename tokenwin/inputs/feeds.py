@@ -1,4 +1,4 @@
-"""What a follower can take rollouts from: a folder of steps, a trainer's dumps, a `score` job, its shards."""
+"""The sources that a `Follower` polls: a folder of steps, a trainer's dumps, a `score` job or its shards."""
 
 import os
 import threading
@@ -34,11 +34,11 @@ class Feed(Protocol):
         """Whether the rollouts so far may still gain scores."""
 
     def changes(self) -> Changes:
-        """Since the last call."""
+        """The rollouts that were added, changed or withdrawn since the last call."""
 
 
 def feed_of(path: Path, tokenizer: PathLike | None, keys: Keys) -> Feed | None:
-    """None until there is something to tell it by."""
+    """The feed for this path, or None while it holds nothing that shows which kind it is."""
     if not os.path.isdir(path):
         output = path.with_suffix("") if path.suffix == ".journal" else path
         is_there = os.path.exists(output) or os.path.exists(journal_path(output))
@@ -63,7 +63,7 @@ def feed_of(path: Path, tokenizer: PathLike | None, keys: Keys) -> Feed | None:
 
 
 def _is_whole(path: Path, format_name: str) -> bool:
-    """What is too damaged to tell passes for a run, and so does the start of a trainer's first file."""
+    """Whether a run's file is readable. A trainer's half-written first file is also taken for a run."""
     try:
         return format_name != formats.RUN or store.first_entry(path) is not None
     except InputError:
@@ -160,7 +160,7 @@ class _GrowingJournal(Source):
 
 
 class _Job:
-    """The journal while there is one, and else the output, which is read again whenever it changes."""
+    """Follows a `score` job: its journal while there is one, and then its output."""
 
     def __init__(self, output: Path, tokenizer: PathLike | None, keys: Keys) -> None:
         self._output, self._tokenizer, self._keys = output, tokenizer, keys

@@ -1,4 +1,4 @@
-"""Which files of a folder have come, changed or gone, at a cost that hardly grows with their number."""
+"""Notice which files of a folder were added, changed or removed, cheaply even if there are many."""
 
 import time
 from collections import deque

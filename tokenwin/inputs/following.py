@@ -33,9 +33,9 @@ class _Shape(NamedTuple):
 
 
 class Follower:
-    """`run` is empty until there is something to show, and never again after that.
+    """Polls a path, and keeps `run` up to date. `run` is empty only until there is something to show.
 
-    Each `run` stays as it is, so other threads may go on reading it. A rollout keeps its number.
+    Each update is a new `Run`, so other threads may go on reading the old one. A rollout keeps its number.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A folder of tokenwin's own files, one or more for each step: a logger's, or runs that a user saved."""
+"""Index a folder of tokenwin's own files for training steps: a logger's, or runs that a user saved."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -92,7 +92,7 @@ class StepFolder:
         return Changes(changes.added, [*withdrawn, *changes.withdrawn])
 
     def _current(self, names: list[str]) -> list[str]:
-        """A logger moves away the steps that its restart takes back, unless it is killed first."""
+        """Leaves out steps that were repeated after a restart, if the logger died before moving them."""
         for file in filter(None, map(StepFile.named, names)):
             firsts = self._attempts.setdefault(file.rank, {})
             firsts[file.started] = min(file.step, firsts.get(file.started, file.step))

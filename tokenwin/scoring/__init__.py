@@ -1,1 +1,1 @@
-"""From options to a finished run: preflight, sampling, scoring and grading."""
+"""Make a run: check the options, sample the student, have each model score it, grade it and save it."""

@@ -1,4 +1,4 @@
-"""Options by name: from a `--config` file, and one set of them laid over another."""
+"""Read options from a `--config` file, and let one set of options override another."""
 
 import difflib
 import os
@@ -21,7 +21,7 @@ _RIVALS = {
 
 
 def with_config(given: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
-    """The values that are not None, over those of the file that they name."""
+    """The given options that are not None, plus those of their `config` file that they do not override."""
     values = _named(given, known, "")
     if not isinstance(config := values.get("config"), str | os.PathLike) or not config:
         return values

@@ -30,7 +30,7 @@ _HINTS: dict[str, str] = {}  # by a hint's state in this process: the digest tha
 
 
 def reward_digest(reward: str | Callable[..., Any]) -> str:
-    """A grading process imports what it can, so it runs a file as that is now, and not as we loaded it."""
+    """Digests the function's file as it is now, since a grading process imports it afresh."""
     if isinstance(reward, str):
         module, _, name = reward.rpartition(":")
         return _digest(_statements(file_of(module), {name}, set()))
@@ -38,16 +38,16 @@ def reward_digest(reward: str | Callable[..., Any]) -> str:
 
 
 def hint_digest(function: Callable[..., Any], named: str | None = None) -> str:
-    """It runs in this process, so an edit counts only once it is loaded.
+    """Digests the function as it is loaded, since a hint function runs in this process.
 
-    One that is `named` as module:function goes by its text, as its values may differ with each load.
+    One that is `named` as module:function is digested by its source, as its values may differ with each load.
     """
     state = _state(function, named)
     return _HINTS.setdefault(state, reward_digest(named) if named else state)
 
 
 def note_use(function: Callable[..., Any], named: str | None, digest: str) -> None:
-    """After a run: what the hint has put into its own cache or count since `digest` is no edit."""
+    """Called after a run, so that what the function put into its own cache does not count as an edit."""
     if not _script_of(named):
         _HINTS[_state(function, named)] = digest
 
@@ -62,7 +62,7 @@ def _state(function: Callable[..., Any], named: str | None) -> str:
 
 
 def _script_of(named: str | None) -> Path | None:
-    """A file that each call runs anew, unlike a module."""
+    """The function's file, if it was named as file.py:function. Each call runs such a file anew."""
     module = (named or "").rpartition(":")[0]
     return file_of(module) if module.endswith(".py") else None
 

@@ -1,4 +1,4 @@
-"""The terms in which options.py declares an option: what it may be, and how the shell shows it."""
+"""The types with which options.py declares an option: a `Rule` checks it, and a `Flag` describes it."""
 
 import json
 import numbers

@@ -210,7 +210,7 @@ class Options:
         return cls(**with_config(given, [option.name for option in fields(cls)]))
 
     def check_complete(self) -> None:
-        """A session may leave this open until its call."""
+        """Checks that there is something to score. `connect` does not need that yet, but each call does."""
         if self.student is None and self.rollouts is None:
             raise InputError(
                 "Name the model to sample from with --student: a server's URL, a Hugging Face name or a "
@@ -218,7 +218,7 @@ class Options:
             )
 
     def overridden(self, given: Mapping[str, Any]) -> Options:
-        """With what one call of a session gives. There, None brings an option's default back."""
+        """These options with those of one call of a session. There, None brings an option's default back."""
         from tokenwin.scoring.config import laid_over, plural, with_config
 
         own = {option.name: getattr(self, option.name) for option in fields(self)}

@@ -87,7 +87,7 @@ class Pipeline:
             self._pass_on(self._adopt(record), job)
 
     async def _take_up(self, jobs: list[Job]) -> None:
-        """The rollouts of an earlier try, and those of --rollouts."""
+        """Queues the rollouts that need no sampling: those in the journal, and those of --rollouts."""
         for job in jobs:
             if job.given is None or job.rollout in self._journal:
                 self._pass_on(self._journal.get(job.rollout, scored=False), job)
@@ -97,7 +97,7 @@ class Pipeline:
             await asyncio.sleep(0)
 
     def _adopt(self, record: Rollout) -> Rollout:
-        """With a place for every score, so that their order never depends on which reply came first."""
+        """Journals the rollout with a slot for each score, so their order never depends on the replies'."""
         absent = [s.pair for s in self._plan.scorers if record.score(s.pair) is None]
         places = [Score(teacher=teacher, context=context, reason=NOT_SCORED) for teacher, context in absent]
         record = msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""Try hints on one response. What an earlier probe has sampled and scored is used again."""
+"""`Session.probe`: try hints on one response, reusing what an earlier probe sampled and scored."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -81,7 +81,7 @@ class Probes:
         return run
 
     def _again(self, key: str, options: Options) -> Run | None:
-        """None if there is nothing to go on from: no such probe, or one of other weights."""
+        """Rescores only the hints that changed. None if there is no earlier probe, or the weights changed."""
         if earlier := self._earlier.get(key):
             run, before = earlier
             now = _asked(run, options)
@@ -128,7 +128,7 @@ def _anew(options: Options, problem: Problem, response: str | None) -> Options:
 
 
 def _asked(run: Run, options: Options) -> dict[str, list[object]]:
-    """By context. A function is known by the prompt that it gives, which shows any edit."""
+    """For each context, all that decides its scores. A function counts by the prompt that it builds."""
     contents = run.contents
     record = contents.index[0].read(Detail.LOGPROBS)
     problem = record.as_problem()
@@ -149,7 +149,7 @@ def _asked(run: Run, options: Options) -> dict[str, list[object]]:
 
 
 def _in_order(run: Run, teaching: list[Combination]) -> Run:
-    """That of the hints, however recently each was scored."""
+    """The run with its scores in the order of the hints, however recently each was scored."""
     places = {name: place for place, name in enumerate([None, *(c.context.name for c in teaching)])}
     record = run.contents.index[0].read(Detail.TOP_TOKENS)
     scores = sorted(record.scores, key=lambda score: places[score.context])

@@ -41,7 +41,7 @@ from tokenwin.text.literal import literal
 
 
 class Runner:
-    """What a `Session` does its work with. Calls from several threads take turns."""
+    """Does a `Session`'s work on its own event loop. Calls from several threads wait for each other."""
 
     def __init__(self, *, lasting: bool) -> None:
         _allow_many_connections()

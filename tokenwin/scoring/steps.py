@@ -1,4 +1,4 @@
-"""Run many steps side by side, so that the first error stops them all."""
+"""Run many asynchronous steps concurrently, so that the first error stops them all."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable

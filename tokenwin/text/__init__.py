@@ -1,1 +1,1 @@
-"""Token bytes, chat rendering and segments."""
+"""Tokens and their bytes, chat messages and templates, and the segments, turns and answers of a response."""

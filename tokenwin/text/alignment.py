@@ -1,4 +1,4 @@
-"""Set a response's tokens against another tokenizer's, in spans that end where both have a boundary."""
+"""Align a response's tokens with another tokenizer's, in spans that end where both have a boundary."""
 
 import re
 from collections.abc import Iterator, Sequence

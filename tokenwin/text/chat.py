@@ -130,7 +130,7 @@ class ChatTokenizer:
         return {i: n for i, n in (two - one).items() if i in added}
 
     def check_placeholders(self, ids: Ints, n_images: int) -> None:
-        """Text that spells one would shift the images, or make a server wait for one more."""
+        """Refuses text that contains an image token, which would shift the images or make a server wait."""
         if not self.is_for_images:
             return
         wanted = dict.fromkeys(self._placeholders, 0)
@@ -152,7 +152,7 @@ class ChatTokenizer:
         return np.array(self._tokenizer.encode(text, add_special_tokens=False, verbose=False), np.int32)
 
     def check_spelling(self, text: str) -> Ints:
-        """A prompt's ids, which must spell the prompt."""
+        """Returns a prompt's ids, after checking that they decode to the prompt."""
         try:
             text.encode()
         except UnicodeEncodeError as error:

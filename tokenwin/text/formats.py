@@ -13,7 +13,10 @@ Span = tuple[int, int]  # byte offsets, end excluded
 
 @dataclass(frozen=True)
 class Marks:
-    """A reply is: opening, after_opening, THOUGHT, before_closing, closing, after_closing, header, ANSWER."""
+    """The tags around a family's thinking.
+
+    A reply is: opening, after_opening, THOUGHT, before_closing, closing, after_closing, header, ANSWER.
+    """
 
     opening: str
     closing: str

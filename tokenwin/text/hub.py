@@ -1,4 +1,4 @@
-"""Small files of a model, from a local folder or the Hugging Face Hub."""
+"""Read a model's small files, such as its config, from a local folder or the Hugging Face Hub."""
 
 import json
 import os

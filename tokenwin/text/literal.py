@@ -1,4 +1,4 @@
-"""Make any text safe to print: a terminal must show it, never obey it."""
+"""Make any text safe to print, by escaping the control characters that a terminal would act on."""
 
 # C0 and C1 controls, and the marks that reorder a line.
 _OBEYED = [*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]

@@ -1,4 +1,4 @@
-"""A hint that is only ever text."""
+"""`PlainHint`: a hint that is always taken as literal text."""
 
 from dataclasses import dataclass
 

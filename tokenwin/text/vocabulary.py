@@ -40,7 +40,7 @@ class Vocabulary:
         return piece
 
     def spell(self, ids: Ints) -> tuple[bytes, Ints]:
-        """The bytes of `ids` joined, and how many belong to each token."""
+        """Decodes `ids` to bytes. Returns those, and how many of them belong to each token."""
         known = pa.py_buffer(np.minimum(ids, self.size).astype(np.int32, copy=False))
         taken = self._pieces.take(pa.Array.from_buffers(pa.int32(), len(ids), [None, known]))
         _, offsets, data = taken.buffers()

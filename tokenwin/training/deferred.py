@@ -1,6 +1,6 @@
-"""Stand-ins for a response's logits, which are worked out only if the logger keeps that response.
+"""Stand-ins for a response's logits, which are computed only if the logger keeps that response.
 
-Each has as much of a tensor as `inputs/arrays/` asks for.
+Each implements as much of a tensor's interface as `inputs/arrays/` uses.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""One rank's writing to a logger's folder: whole files, a bounded size, and a single history."""
+"""Write one rank's step files to a logger's folder, within its size limit and across restarts."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""`Logger`: save a sample of a training run's rollouts as it trains, without ever harming it."""
+"""`Logger`: save a sample of a training run's rollouts as it trains, without disturbing the training."""
 
 import os
 import re

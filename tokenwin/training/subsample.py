@@ -1,4 +1,4 @@
-"""Which responses of a step the logger keeps."""
+"""Choose which responses of a step the logger keeps."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ _OVERSHOOT = 8  # times the wanted number, at which even a kept problem's furthe
 
 
 class Subsample:
-    """Whole problems, in the order of a hash, so that one that was kept tends to be kept when it returns.
+    """Keeps whole problems, in the order of a hash, so that a kept one tends to be kept in later steps.
 
     A step may arrive in micro-batches, which trainers often sort by length. So the wanted number is spread
     over as many of them as the step before had.

@@ -1,4 +1,4 @@
-"""The logger's background thread, which makes rollouts of responses and saves them."""
+"""The logger's background thread, which turns responses into rollouts and saves them."""
 
 import io
 import threading
@@ -29,6 +29,8 @@ class Job:
 
 
 class LateError(NamedTuple):
+    """An error on the background thread, which the logger reports at its next call."""
+
     error: Exception
     step: int
 

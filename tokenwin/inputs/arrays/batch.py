@@ -1,4 +1,4 @@
-"""A batch as its caller holds it, checked, and each response's own copy of what a run needs from it."""
+"""Check a training loop's batch, and copy out of it what a run needs of each response."""
 
 import hashlib
 from collections import defaultdict
@@ -22,7 +22,7 @@ _UNKNOWN = "unknown"  # a teacher's context, unless it is named
 
 @dataclass(frozen=True)
 class GivenPrompt:
-    """In one of three forms."""
+    """A prompt as the caller gave it: text, chat messages or token ids."""
 
     text: str | None = None
     chat: str | None = None  # as JSON, which is a copy
@@ -50,7 +50,7 @@ class GivenPrompt:
 
 @dataclass(frozen=True)
 class GivenProblem:
-    """A name may hold for one batch only, as in `problems=[0, 0, 1, 1]`, so the prompt counts too."""
+    """Which problem a response is of. The prompt counts too, as the next batch may reuse the same names."""
 
     name: Any
     prompt_hash: str | None
@@ -63,7 +63,7 @@ class GivenProblem:
 
 @dataclass(frozen=True)
 class Response:
-    """It refers to nothing of the caller's."""
+    """One response's values. They are copies, so the caller is free to change or release its tensors."""
 
     ids: Ints
     written: Mask
@@ -77,7 +77,7 @@ class Response:
 
     @property
     def n_bytes(self) -> int:
-        """Roughly."""
+        """Roughly how much memory it takes."""
         per_token = 16 + 4 * len(self.values)
         return 4096 + per_token * len(self.ids) + sum(model.n_bytes for model in self.models.values())
 

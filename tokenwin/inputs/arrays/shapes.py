@@ -1,4 +1,4 @@
-"""Lists, arrays and tensors, ragged or padded, as a row for each response."""
+"""Turn lists, arrays and tensors, ragged or padded, into a row for each response."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What two evaluation harnesses save: Qwen2.5-Math's `--save_outputs` and lm-eval's `--log_samples`."""
+"""Read what two evaluation harnesses save: Qwen2.5-Math's `--save_outputs`, lm-eval's `--log_samples`."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Tell what rollouts are by their content. A new format of rows is a module, and an entry here."""
+"""Recognise a file's format by its content. A new format of rows is a module, and an entry here."""
 
 import os
 import re
@@ -72,7 +72,7 @@ def read(logs: list[Log], importer: Importer) -> None:
 
 
 def recognise(path: Path, keys: Keys) -> Log:
-    """Whatever is too damaged to tell counts as a run, whose reader can say what is wrong."""
+    """A file that is too damaged to recognise is taken for a run, whose reader says what is wrong."""
     if not os.path.isfile(path):  # a pipe would lose its start
         return Log(path, RUN)
     start = files.first_bytes(path, 4)

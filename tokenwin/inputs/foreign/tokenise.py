@@ -1,4 +1,4 @@
-"""Give imported rollouts their tokens: ids for those that are only text, and bytes for those that are ids."""
+"""Give imported rollouts their tokens: ids if they have only text, and text if they have only ids."""
 
 import json
 import os
@@ -116,7 +116,7 @@ def text_adder(tokenizer: PathLike) -> Callable[[list[Rollout]], list[Rollout]]:
 def as_student_wrote(
     records: Sequence[_E], tokenizer: ChatTokenizer, options: Mapping[str, Any]
 ) -> list[_E | Rollout]:
-    """`options` are those of the student's chat template. A chat that it rejects stays without tokens."""
+    """Tokenises chats through the student's template, with its `options`. One that it rejects is left."""
     done: list[_E | Rollout] = []
     rejected = []
     for record in records:
@@ -143,13 +143,13 @@ def with_plain_tokens(records: Sequence[_E], tokenizer: ChatTokenizer) -> list[_
 
 
 def lacks_tokens(record: Entry) -> bool:
-    """Text that has values but no tokens is past help here: only its own reader can match the two."""
+    """Whether a tokenizer can complete it. Text with per-token values can be matched only by its reader."""
     outline = record.outline
     return not outline.has_texts and (outline.has_ids or not outline.n_tokens)
 
 
 def _as_written(entry: _E, tokenizer: ChatTokenizer, options: Mapping[str, Any]) -> _E | Rollout:
-    """Once any score belongs to its tokens, they stay."""
+    """A rollout that has any score keeps its tokens, since the score belongs to them."""
     if any(score.holds("logprob") for score in entry.scores):
         return entry
     record = entry.read(Detail.TOP_TOKENS)

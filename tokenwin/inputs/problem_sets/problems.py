@@ -1,4 +1,4 @@
-"""Problem sets: read them, and say what was taken from them and what needs care."""
+"""Read problem sets, and report which columns were used and what looks wrong."""
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence

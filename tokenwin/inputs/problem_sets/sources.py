@@ -1,4 +1,4 @@
-"""What `dataset` stands for: files, folders, data sets of the Hugging Face Hub, or rows in memory."""
+"""Resolve `dataset` into sources of rows: files, folders, Hugging Face data sets, or rows in memory."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A row's prompt as messages, which are read back from it if a chat template has rendered it."""
+"""A row's prompt as messages. If a chat template has rendered it, the messages are parsed back out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""The options of a multiple-choice row: shown under letters, of which the label is one."""
+"""The options of a multiple-choice row: how they are shown, and which letter is the answer."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Chat messages, from the many ways in which data sets and logs spell them."""
+"""Read chat messages in the many layouts that data sets and logs use."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -20,7 +20,7 @@ class Cell:
 
 
 class Notes:
-    """What needs care in a file. Each is warned of once, at the end, with where it was first met."""
+    """Collects warnings about a file. Each is given once, at the end, with where it first applied."""
 
     def __init__(self) -> None:
         self._notes: dict[str, tuple[str, int]] = {}
@@ -30,7 +30,7 @@ class Notes:
         self._notes[what] = first, times + 1
 
     def leave_out(self, said: set[str]) -> None:
-        """Those that were `said` of earlier files. The others join them."""
+        """Drops the notes that were `said` of earlier files, and adds the others to `said`."""
         self._notes = {what: where for what, where in self._notes.items() if what not in said}
         said.update(self._notes)
 

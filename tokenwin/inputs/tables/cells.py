@@ -1,4 +1,4 @@
-"""What every reader of rows gives, the limits that they share, and cells that spell a list as text."""
+"""What the readers of rows share: their types, their limits, and parsing a list that is held as text."""
 
 import ast
 import json

@@ -1,1 +1,1 @@
-"""Continuing a stored rollout from one of its tokens."""
+"""Sample continuations of a stored rollout from one of its tokens."""

@@ -1,4 +1,4 @@
-"""Finished continuations, kept until their run is written so that interrupted work can go on."""
+"""Keep finished continuations until their run is saved, so that an interrupted call can resume."""
 
 import contextlib
 from pathlib import Path
@@ -20,7 +20,7 @@ class _Line(msgspec.Struct):
 
 
 class Cache:
-    """By a digest of all that a continuation depends on. Without a path it lasts as long as the session."""
+    """Continuations, keyed by a digest of all that they depend on. With no path, they are kept in memory."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._made = path, dict[str, Continuation]()

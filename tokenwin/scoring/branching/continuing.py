@@ -36,6 +36,8 @@ _PURPOSES = ("asked", "search", "confirm")
 
 
 class Continuing:
+    """Samples and grades the continuations of one rollout."""
+
     def __init__(
         self, entry: Entry, plan: Plan, grading: Grading, cache: Cache, progress: ProgressReport
     ) -> None:
@@ -53,7 +55,7 @@ class Continuing:
 
     @property
     def rollout(self) -> Rollout:
-        """With all its continuations, in an order that does not depend on which came first."""
+        """The rollout with its continuations, in an order that does not depend on which finished first."""
         pairs = list(dict.fromkeys([STUDENT_PAIR, *(score.pair for score in self._record.scores)]))
 
         def place(made: Continuation) -> tuple[object, ...]:
@@ -65,7 +67,7 @@ class Continuing:
         return replace(self._record, branches=[m.branch for m in made], branch_texts=[m.text for m in made])
 
     def kinds_at(self, position: int) -> list[Branch]:
-        """The student, the student after each token worth forcing, and each teacher."""
+        """The kinds to sample: by the student, by the student after each candidate token, by each teacher."""
         tops = (
             Top.of(self._record, score.pair) for score in self._record.scores if not score.pair.is_student
         )
@@ -120,7 +122,7 @@ class Continuing:
         )
 
     def _seeded(self, kind: Branch) -> Branch:
-        """No seed is the rollout's own, whose continuation would repeat it."""
+        """Gives it a seed that differs from the rollout's own, which would only repeat the rollout."""
         self._times_asked[kind.key] += 1
         identity = int(digest([self._record.rollout, kind.key, self._times_asked[kind.key]]), 16)
         return replace(kind, seed=self._plan.seed(identity, _PURPOSES.index(kind.purpose), 2))
@@ -169,7 +171,7 @@ class Continuing:
         return Continuation(done, (said if len(ids) > 1 else spell(ids)[0]).decode(errors="replace"))
 
     async def _played(self, branch: Branch) -> Continuation:
-        """In a fresh environment, which is first given the earlier turns. The kept tokens never change."""
+        """Continues an episode in a fresh environment, to which the earlier turns are replayed first."""
         record, plan, model = self._record, self._plan, self._models[branch.pair]
         score, spell = record.score(branch.pair), model.tokenizer.vocabulary.spell
         assert plan.student and score
@@ -208,14 +210,14 @@ class Continuing:
         return words[: len(words) - later]
 
     def _graded_after(self, branch: Branch) -> Prompt:
-        """It tells whether the text begins in thought. A teacher's template may differ from the student's."""
+        """The prompt from which the grader tells whether the text begins inside a think block."""
         students, own = (self._record.score(pair) for pair in (STUDENT_PAIR, branch.pair))
         assert students and own
         keeps_start = branch.position and opens_thinking(own.prompts[0].text or "")
         return (students if keeps_start else own).prompts[0]
 
     def _prompt(self, pair: Pair) -> Ints | None:
-        """Of the last turn. None for a teacher that was not asked, or that has other ids for this text."""
+        """The last turn's prompt. None for a teacher that has no score, or that has another tokenizer."""
         record, score = self._record, self._record.score(pair)
         if (
             score is None

@@ -1,4 +1,4 @@
-"""Whether a run may be written over a file, which it may only if nothing there is lost."""
+"""Check that saving a branched run over an existing file would lose none of that file's results."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tokenwin.run.records import Entry
 
 
 def check_output(path: Path, contents: Contents, *, with_branches: bool) -> None:
-    """Continuations are compared only after the work, since the same call makes the same ones again."""
+    """Before sampling, leave `with_branches` off: the same call would make the same continuations again."""
     if journal_path(path).exists():  # `score` will write it anew from there
         raise InputError(
             f"{path} is unfinished. Repeat its `score` command to finish it, or give another --output."

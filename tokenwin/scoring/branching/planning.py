@@ -1,4 +1,4 @@
-"""The models that continue a run's rollouts, which must be the ones that the run was made with."""
+"""Plan a call of `branch`, and check that its models are the ones that the run was made with."""
 
 from dataclasses import replace
 from datetime import date
@@ -24,7 +24,7 @@ _SAMPLING = ("temperature", "top_p", "max_new_tokens")
 
 
 def options_for(contents: Contents, options: Options) -> Options:
-    """A continuation is sampled and graded as its rollout was."""
+    """The options with the run's own settings, so that continuations are sampled and graded as it was."""
     if options.student is None:
         raise InputError("Name the model that wrote these rollouts with --student.")
     settings = contents.provenance.settings
@@ -64,7 +64,7 @@ def options_for(contents: Contents, options: Options) -> Options:
 async def plan_for(
     contents: Contents, records: list[Rollout], options: Options, connections: Connections, *, teaching: bool
 ) -> Plan:
-    """Prompts are the stored ones, so each teacher stands for its model under all of its contexts."""
+    """Each teacher is planned under all the contexts that the run holds for it, with the stored prompts."""
     environment = environment_for(options, contents.provenance.settings)
     student, named = await connections.models(Cast.of(options), options)
     assert student is not None

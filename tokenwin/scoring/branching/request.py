@@ -39,7 +39,7 @@ class Request:
             raise InputError("--position needs a rollout to continue. Name it with --rollout.")
 
     def rollouts(self, contents: Contents, *, any_turn: bool = False) -> list[Rollout]:
-        """`any_turn` says that an environment is there to answer."""
+        """The rollouts to continue. `any_turn` allows earlier turns too, which needs an environment."""
         if self.position is None:
             _check_searchable(contents)
         chosen = self._failures(contents) if self.rollout is None else [contents.entry(self.rollout)]
@@ -59,7 +59,7 @@ class Request:
         ]
 
     def _failures(self, contents: Contents) -> list[Entry]:
-        """Of the problems that are solved most often, as those fall furthest. Each problem gets a turn."""
+        """Wrong rollouts to search, one problem after another, starting with those solved most often."""
         judged = [
             (entry, right) for entry in contents.index if (right := contents.verdicts.of(entry)) is not None
         ]

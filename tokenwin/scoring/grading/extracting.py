@@ -1,4 +1,4 @@
-"""Find the one span of a response that is both graded and shown as its `answer` segment."""
+"""Extract a response's final answer: the span that is graded, and shown as its `answer` segment."""
 
 import re
 from collections.abc import Callable

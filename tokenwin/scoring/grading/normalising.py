@@ -1,4 +1,4 @@
-"""Take off what dresses an answer and does not change it: delimiters, fonts, spacing."""
+"""Strip the markup that does not change an answer: delimiters, fonts and spacing."""
 
 import re
 import unicodedata
@@ -55,7 +55,7 @@ def normalised(text: str) -> str:
 
 
 def squeezed(text: str) -> str:
-    """Without spaces, but for those that keep two numbers apart."""
+    """The text without spaces, except those that keep two numbers apart."""
     return re.sub(r"(?<!\d) | (?!\d)", "", text)
 
 

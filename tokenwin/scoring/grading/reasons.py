@@ -26,7 +26,7 @@ _EARLIER = "; the reward before was "
 
 
 def is_gap(reason: str | None) -> bool:
-    """Whether the grade failed, so that another try may give one."""
+    """Whether grading failed or timed out, so that it is worth retrying."""
     return Unknown.of(reason) in (Unknown.FAILED, Unknown.TIMED_OUT)
 
 

@@ -1,4 +1,4 @@
-"""Which rollouts of a run are graded, and the grade of each."""
+"""Decide which rollouts need a grade, and grade them."""
 
 import os
 from pathlib import Path
@@ -84,7 +84,7 @@ class Grading:
 
 
 def without_grade(branch: Branch) -> Branch:
-    """An earlier reward function's grade would be counted with those of the new one."""
+    """Drops the grade of an earlier reward function, which must not be counted with those of the new one."""
     reason = Unknown.NOT_YET.reason("the reward function has changed")
     return branch if branch.n_tokens is None else replace(branch, reward=None, reason=reason)
 
@@ -99,7 +99,10 @@ def _earlier_reward_function(plan: Plan) -> str | None:
 
 
 def _fills_gaps_in_place(plan: Plan, output: Path) -> bool:
-    """The same command again. Were it to regrade everything, a flaky function would only move the gaps."""
+    """Whether this repeats an earlier command, so that only the grades that failed are retried.
+
+    If everything were graded again, a function that fails at random would only fail on other rollouts.
+    """
     options = plan.options
     if options.overwrite or not options.reward or not isinstance(options.rollouts, str | os.PathLike):
         return False
@@ -115,7 +118,7 @@ def _fills_gaps_in_place(plan: Plan, output: Path) -> bool:
 
 
 def _mark_demanded_answer(record: Rollout) -> None:
-    """A file's segments were found without a look at the prompt, whose own format wins."""
+    """Moves the `answer` segment to the format that the prompt asks for, which the import did not know."""
     if record.byte_len is None or not (markers := demanded_markers(record.as_problem())):
         return
     if span := marked_answer(without(record.data, _unspoken(record)), markers):

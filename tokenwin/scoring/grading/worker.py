@@ -1,4 +1,4 @@
-"""`serve` is the whole life of a grading process."""
+"""The main loop of a grading process, and how a reward function's result becomes a grade."""
 
 import json
 import logging

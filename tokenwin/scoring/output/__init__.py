@@ -1,1 +1,1 @@
-"""Where a run goes: its file, its progress and the count of what it lacks."""
+"""A run's output file: locking it, resuming it, writing it, and reporting progress and what is missing."""

@@ -1,4 +1,4 @@
-"""Where a run goes, and whether that file is ours to write."""
+"""Choose the output's path, check that writing it destroys nothing, and lock it."""
 
 import contextlib
 import os
@@ -55,7 +55,7 @@ def claimed(path: Path, options: Options) -> Iterator[None]:
 
 
 def earlier_output(path: Path, options: Options) -> Provenance | None:
-    """Of an output to go on from. One that is also --rollouts is the input instead."""
+    """The provenance of an output that is to be resumed. None if it will be replaced, or is the input."""
     replaced = options.overwrite or _is_same_file(path, options.rollouts)
     return None if replaced else _stored_provenance(path)
 

@@ -1,4 +1,4 @@
-"""Bring an output up to the plan: go on from what it and its journal hold, and write it at the end."""
+"""Complete an output: start from what it and its journal hold, do the rest of the plan, and write it."""
 
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def _fingerprints(earlier: Earlier) -> dict[str, Fingerprint]:
 
 
 def _with_digests(earlier: Provenance, plan: Plan) -> Provenance:
-    """Its settings are the plan's, but for the digests of functions."""
+    """The earlier provenance with the plan's settings, which differ only in the digests of functions."""
     return earlier.updated(settings=plan.provenance()["settings"])
 
 

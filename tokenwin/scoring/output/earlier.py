@@ -1,4 +1,4 @@
-"""The earlier work that a command goes on from, once it is known to be of the same weights and functions."""
+"""Find the work that a command can resume, and check that it was done with the same weights."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ Models = Mapping[str, Measured | None]
 
 @dataclass(frozen=True)
 class Earlier:
+    """The work that is already done, and the models that further work must match."""
+
     models: Models  # as they are now
     stored: Provenance | None  # of the output
     unfinished: Provenance | None  # of the journal
@@ -52,7 +54,7 @@ async def _moved(
 
 
 async def _to_go_on_from(journal: Journal, plan: Plan, models: Models) -> Provenance | None:
-    """With --overwrite too, if the journal holds the start of this very run."""
+    """The journal's provenance, if it holds the start of this very run. Even --overwrite resumes that."""
     if (begun := settings.begun(journal)) is None or settings.changes(begun, plan):
         return None
     gaps = await _moved(begun.fingerprints, journal, models, plan)
@@ -79,7 +81,7 @@ def _finished_already(path: Path, stored: Provenance, plan: Plan) -> Tally | Non
 
 
 async def _of_a_new_run(plan: Plan, models: Models) -> Earlier:
-    """A label that --rollouts already has stands for the weights that it had."""
+    """With --rollouts, a model whose label they already have must still have the same weights."""
     given = plan.earlier
     in_use = {key_of(None)} if given.settings.student else set()
     for entry in plan.given or ():

@@ -1,4 +1,4 @@
-"""A reward or hint function that was edited since earlier work, as after a crash in it."""
+"""Notice that a reward or hint function was edited since a run began, and clear what it computed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Edits:
 
     @classmethod
     def since(cls, earlier: Provenance, plan: Plan) -> "Edits":
-        """A run that recorded no digest shows none."""
+        """An older run that stored no digests counts as unedited."""
         hints = [
             teacher.pair
             for teacher in plan.teachers

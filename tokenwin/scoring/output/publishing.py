@@ -33,7 +33,7 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
-    """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
+    """The rollouts, each with its problem's teacher samples and its top tokens' text, to stand alone."""
     siblings: dict[int, list[int]] = {}
     for record in journal.unscored() if plan.options.teacher_samples else ():
         siblings.setdefault(record.problem, []).append(record.rollout)

@@ -1,4 +1,4 @@
-"""Whether earlier work in an output or its journal belongs with what this command would add."""
+"""Refuse to resume an output or a journal that was made with other settings."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -65,7 +65,7 @@ def changes(earlier: Provenance, plan: Plan) -> list[str]:
 
 
 def _settings(provenance: Provenance) -> Any:
-    """An edited function need not stop a run: see edits.py."""
+    """The settings without the digests of functions, since edits.py deals with an edited one."""
 
     def without_functions(found: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in found.items() if name not in FUNCTION_DIGESTS}

@@ -1,4 +1,4 @@
-"""What a finished run holds and lacks, counted by reason."""
+"""Count what a finished run lacks, by reason, and warn of it."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""How one model reads one rollout: its prompts, its tokens, and the fewest passes that cover every turn."""
+"""Work out one model's prompts and tokens for a rollout, and the fewest passes that score every turn."""
 
 import itertools
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ from tokenwin.text.turns import interleaved, turn_spans
 
 @dataclass(frozen=True)
 class Pass:
+    """One forward pass: a prompt, and the tokens to score after it."""
+
     prompt: Ints
     response: Ints
     written: Mask  # the other tokens are only context
@@ -38,13 +40,15 @@ class Pass:
 
 @dataclass(frozen=True)
 class Reading:
+    """A rollout as one model reads it: a prompt and a reply for each turn."""
+
     prompts: list[Prompt]
     replies: list[Ints]  # one for each prompt
     written: Mask | None = None  # of a single reply, where that holds tools' tokens too
     alignment: Alignment | None = None  # where the replies are in another tokenizer
 
     def passes(self) -> Iterator[Pass]:
-        """A turn joins the pass before if its context is all of that pass, and more."""
+        """A turn shares the pass before it if its prompt continues that pass's tokens unchanged."""
         start: Ints = np.empty(0, np.int32)
         pieces: list[Ints] = []  # replies and what lies between them, by turns
         size = 0
@@ -75,7 +79,7 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 
 
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
-    """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
+    """The stored ids, for the student and for a teacher with no hint on a trainer's log. Else it is built."""
     if record.image_reason:
         raise RequestFailed("bad image", record.image_reason.rstrip("."))
     if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
@@ -129,7 +133,7 @@ def _reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
 
 
 def stored_reading(record: Rollout, score: Score) -> Reading | None:
-    """As the pass that gave this score read it, if its prompts are known and it took the student's ids."""
+    """The reading behind a stored score, if its prompts are known and it used the student's ids."""
     if record.ids is None or score.span_ends is not None or any(p.ids is None for p in score.prompts):
         return None
     if len(score.prompts) == 1:

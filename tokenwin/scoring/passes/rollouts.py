@@ -39,7 +39,7 @@ class Scoring:
                 await all_or_none(self._score(record, each) for each in rest[start : start + side_by_side])
 
     def _read(self, rollout: int, with_top_lists: set[Pair]) -> Rollout:
-        """Without the other pairs' lists, which the budget does not count."""
+        """Reads the rollout without the other pairs' top tokens, which the memory budget does not count."""
         record = self._journal.get(rollout)
         for score, name in itertools.product(record.scores, TOP_LISTS):
             if score.pair not in with_top_lists:

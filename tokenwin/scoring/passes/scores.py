@@ -1,4 +1,4 @@
-"""One score of one rollout: its passes and, with --top-logprobs, what else is drawn from it."""
+"""Score one rollout with one model: its log-probs and, with --top-logprobs, its top tokens and KLs."""
 
 from dataclasses import replace
 from typing import Any
@@ -31,7 +31,7 @@ def needs_pass(record: Entry, scorer: Scorer, plan: Plan) -> bool:
 
 
 def lacks_values(record: Entry, scorer: Scorer, plan: Plan) -> bool:
-    """Whether it lacks any that every version of tokenwin would have stored."""
+    """Whether the score lacks values that every version of tokenwin would have stored."""
     score = record.score(scorer.pair)
     if score is None or not score.holds("logprob") or score.source == "sampler":  # which is on another scale
         return True

@@ -1,4 +1,4 @@
-"""The most that a plan can still cost in requests, tokens and disk, if each response reaches its limit."""
+"""Estimate the most that a plan can still cost in requests, tokens and disk space."""
 
 import os
 import shutil

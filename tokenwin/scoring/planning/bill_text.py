@@ -1,4 +1,4 @@
-"""The bill as `--dry-run` prints it, with a rough time from a few short scoring passes."""
+"""The estimated cost as `--dry-run` prints it, with a rough time from a few short scoring passes."""
 
 import asyncio
 import math

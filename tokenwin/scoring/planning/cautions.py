@@ -74,7 +74,7 @@ def _student_prompt_text(plan: Plan) -> str | None:
 
 
 def _thinking_modes(plan: Plan) -> None:
-    """Where one model is to think and the other to answer, their first tokens are worlds apart."""
+    """Warns if one model will think first and the other answer at once, as the first token then dominates."""
     if (students := _student_prompt_text(plan)) is None:
         return
     student = _start(students, plan.student)
@@ -113,7 +113,7 @@ def _start(prompt: str, scorer: Scorer | None) -> str | None:
 
 
 def _imported_prompts(plan: Plan) -> None:
-    """They may not be those that the model had."""
+    """Warns where the prompts of imported rollouts may differ from those that the model really had."""
     records = plan.given or []
     if plan.earlier.imported.prompts == "question":
         warn(

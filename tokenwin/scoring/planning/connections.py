@@ -54,7 +54,7 @@ class _Host:
 
 
 class Connections:
-    """With `lasting`, models are loaded at once, and servers are checked before each further use."""
+    """The connected models. With `lasting`, they load at once, and servers are checked before each reuse."""
 
     def __init__(self, *, lasting: bool) -> None:
         self._lasting = lasting
@@ -97,7 +97,7 @@ class Connections:
             await self._hosts.popitem()[1].backends.close()
 
     async def _drop_if_stale(self, address: Address, options: Options) -> None:
-        """Between two calls a server may get other weights, or return after it was given up."""
+        """Disconnects from a server that has got other weights or was down, or whose options changed."""
         if (host := self._hosts.get(address.target)) is None:
             return
         has_changed = address.is_server and not await _answers_as_before(host)

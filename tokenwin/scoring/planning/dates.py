@@ -1,4 +1,4 @@
-"""The day that a run's chat templates print: the one on which it began, however late it is added to."""
+"""Choose the date that chat templates print: the day the run began, even if it is resumed later."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

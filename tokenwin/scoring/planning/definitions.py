@@ -1,4 +1,4 @@
-"""Tell what a user gave as a context: a name, a plain hint, a template, a file or a function."""
+"""Turn what a user gave as a context into one: a name, a plain hint, a template, a file or a function."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ _LONGEST_NAME = 40
 
 
 def find(spec: Any, own: Mapping[str, Context]) -> Context:
-    """From one item of `contexts`. `own` are those of `templates`."""
+    """The context for one item of `contexts`. `own` are the contexts that `templates` defines."""
     if callable(spec):
         name = getattr(spec, "__name__", "")
         return define(name if name.isidentifier() else "function", spec)
@@ -100,7 +100,7 @@ def _is_function(text: str) -> bool:
 
 
 def _is_file(text: str) -> bool:
-    """Or is meant to be one, so that a slip in its path is never sent to the teacher as a hint."""
+    """Whether it is a file or looks like one, so that a mistyped path is never sent as a hint."""
     if not text or "\n" in text or _TEMPLATE.search(text):
         return False
     folder = os.path.dirname(path := os.path.expanduser(text))
@@ -119,7 +119,7 @@ def _is_hint_alone(text: str, known: Mapping[str, Context]) -> bool:
 
 
 def _name_for(hint: str) -> str:
-    """Its own words. Where they are cut, a digest tells hints with the same start apart."""
+    """A hint with no name is named by its text. If that is cut, a digest tells similar hints apart."""
     words = " ".join(hint.split())
     if words == hint and 0 < len(hint) <= _LONGEST_NAME and hint not in BUILT_IN:
         return hint

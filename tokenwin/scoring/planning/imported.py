@@ -77,7 +77,7 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
 
 
 def _tell_apart(records: list[Entry]) -> None:
-    """Rollouts of one question seemed to be of one problem until they had their images."""
+    """Renumbers problems that have the same question and turn out to have different images."""
     problems: dict[object, int] = {}
     samples: Counter[int] = Counter()
     keys = [(record.problem, record.image_reason, *record.images) for record in records]

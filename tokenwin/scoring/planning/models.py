@@ -1,4 +1,4 @@
-"""A model ready for use: its backend, what it said of itself, and its tokenizer."""
+"""A model ready for use: its backend, its description and its tokenizer."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ class Model:
 
 @dataclass
 class Trials:
-    """What a session's probes have found, so that none is sent twice."""
+    """What a session's trial passes have found, so that none is sent twice."""
 
     floors: dict[tuple[Backend, int], float] = field(default_factory=dict)  # by --top-logprobs too
     first_tokens: set[tuple[object, ...]] = field(default_factory=set)  # how student and teacher were asked

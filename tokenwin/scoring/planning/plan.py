@@ -47,6 +47,8 @@ class PromptSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """One rollout to sample and score."""
+
     rollout: int
     problem: int
     sample: int
@@ -55,6 +57,8 @@ class Job:
 
 @dataclass
 class Plan:
+    """Everything that is decided before the work starts: the problems, the models and their prompts."""
+
     options: Options
     problems: dict[int, Problem]  # by row in the data set; those of every shard
     source: str | None
@@ -108,7 +112,7 @@ class Plan:
         return int(np.random.SeedSequence([self.options.seed, *identity]).generate_state(1)[0]) >> 1
 
     def provenance(self) -> dict[str, Any]:
-        """Work goes on in an existing output only if its `settings` are equal to these."""
+        """What the run records of how it was made. An output is resumed only if `settings` are equal."""
         options, earlier = self.options, self.earlier.as_dict()
         settings = dict(earlier.get("settings") or {})
         if self.given is None:

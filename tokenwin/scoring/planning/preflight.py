@@ -1,4 +1,4 @@
-"""Everything that can be known to fail before any sampling, checked cheapest first."""
+"""Make the plan, and check everything that can fail before any sampling, the cheapest checks first."""
 
 from collections import Counter
 from collections.abc import Mapping

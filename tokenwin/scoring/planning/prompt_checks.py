@@ -1,4 +1,4 @@
-"""Make every prompt before the run does, so that a context or a template fails now and not hours later."""
+"""Build every prompt in advance, so that a faulty context or template fails now and not hours later."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -57,7 +57,7 @@ def check_needs(context: Context, plan: Plan, hints: Hints, columns: list[str]) 
 
 
 def render_prompts(plan: Plan) -> None:
-    """Also proves that their ids spell them, and keeps a digest by which a changed one is noticed."""
+    """Checks that each prompt's ids decode to its text, and keeps a digest to notice changed prompts."""
     sizes = plan.prompt_sizes
     for scorer in plan.scorers:
         digest, rejected, seen = hashlib.sha256(), {}, set()
@@ -150,7 +150,7 @@ def grades_will_change(plan: Plan) -> bool:
 
 
 def _at_best(plan: Plan) -> Attempt:
-    """The most that a rollout of this run could have."""
+    """A placeholder rollout with all the feedback and siblings that one of this run could have."""
     has_feedback = plan.options.reward or any(record.feedback for record in plan.given or ())
     has_feedback = has_feedback or any(problem.metadata.get("feedback") for problem in plan.problems.values())
     has_feedback = has_feedback or (plan.given is None and plan.environment is not None)

@@ -142,7 +142,7 @@ def _warn_of_earlier_grades(plan: Plan) -> None:
 
 
 def _first_with_another_prompt(scorer: Scorer, plan: Plan) -> int | None:
-    """As after an edit to a context's function, or with another seed for its masks."""
+    """The first rollout whose stored prompt would now differ, as after an edit to a context's function."""
     for entry, attempt in given_attempts(plan, scorer.context):
         if entry.why_missing(scorer.pair):
             continue

@@ -1,4 +1,4 @@
-"""Which problems a run is about."""
+"""Choose a run's problems from its data sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

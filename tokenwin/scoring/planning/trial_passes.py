@@ -1,4 +1,4 @@
-"""The end of preflight: short passes that measure the noise floor and try each teacher's first token."""
+"""Short passes before a run, which measure each model's noise and try each teacher on the first token."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _SURPRISE = -10.0  # nats
 
 
 async def run_trial_passes(plan: Plan) -> dict[str, Any]:
-    """What the provenance keeps of it. A model that fails here is left for the run itself to report."""
+    """Returns the noise floor, for the provenance. If a model fails here, the run itself reports that."""
     by_backend = {id(scorer.model.backend): scorer for scorer in reversed(plan.scorers)}
     models = [scorer for scorer in plan.scorers if by_backend[id(scorer.model.backend)] is scorer]
     trials, k = plan.trials, plan.options.top_logprobs

@@ -1,4 +1,4 @@
-"""What a hint may see of the rollout that it is for, and of the other rollouts of that problem."""
+"""What a hint may use of the rollout being scored, and of the other rollouts of that problem."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -36,7 +36,7 @@ _COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_s
 
 
 class Lacking(RequestFailed):
-    """The problem lacks what the context needs. It is never scored without its hint instead."""
+    """The problem lacks what the context needs. Its score is then missing, never made without the hint."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Request:
     images: tuple[Picture, ...] = ()  # one for each marker in the messages, or placeholder in the ids
 
     def showing(self, images: tuple[Picture, ...], problem: Problem, context: str) -> "Request":
-        """The problem's own markers give way to fewer or more images. A context's own must fit them."""
+        """With these images. The problem's markers are adjusted to their number; a context's must match."""
         if self.ids is not None or not (images or problem.images):
             return replace(self, images=images)
         if (marked := count_markers(self.messages)) not in (len(images), len(problem.images), 0):
@@ -63,6 +63,8 @@ class Request:
 
 @dataclass(frozen=True)
 class TemplateContext:
+    """A context that is a Jinja template, as all the built-in ones are."""
+
     name: str
     template: str  # gives the last user message; system prompts and earlier turns stay as they are
     prefill: str = ""
@@ -184,7 +186,7 @@ class FunctionContext:
 
     @cached_property
     def digest(self) -> str | None:
-        """Any other function is known by its prompts."""
+        """Only for a function of the rollout. An edit to any other shows in the digest of its prompts."""
         return hint_digest(self.function, self.named) if self.sees_rollout else None
 
     @contextlib.contextmanager

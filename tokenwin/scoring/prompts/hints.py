@@ -58,6 +58,8 @@ class Pool(dict[int, Problem]):
 
 @dataclass(frozen=True)
 class Hints:
+    """Supplies the values of a template's variables."""
+
     problems: Pool  # so that a control is the same in any draw
     answer_format: str | None  # None adds no instruction
     seed: int
@@ -74,7 +76,7 @@ class Hints:
         return self.own or self.problems[row]
 
     def value(self, name: str, row: int, tokenizer: ChatTokenizer | None) -> Any:
-        """None if it is lacking. Without a tokenizer, only that can be learnt of a masked solution."""
+        """None if the problem lacks it. With no tokenizer, a masked solution is returned unmasked."""
         problem, attempt = self.problem(row), self.attempt or STAND_IN
         if name == "sibling_solution":
             return attempt.solution_of_sibling()

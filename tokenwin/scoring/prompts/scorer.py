@@ -25,7 +25,7 @@ from tokenwin.text.prompt_text import on_day
 
 @dataclass(frozen=True)
 class Scorer:
-    """The student as it was asked, or a (teacher, context) pair."""
+    """A model with its way of being prompted: the student, or one teacher under one context."""
 
     pair: Pair
     model: Model
@@ -45,7 +45,7 @@ class Scorer:
         return on_day(self.template_kwargs, self.day)
 
     def about(self, record: Entry, attempt: Attempt | None = None) -> "Scorer":
-        """With that rollout's own hint, and its day: those of joined shards may be of several."""
+        """This scorer with that rollout's own hint and date, since joined shards may differ in date."""
         day = day_of(record.read(Detail.LOGPROBS)) if self.model.tokenizer.prints_date else None
         return replace(self, day=day or self.day, hints=self.hints.about(record, attempt))
 
@@ -63,7 +63,7 @@ class Scorer:
         return self._text(self.request(row), row)
 
     def checked(self, request: Request, row: int) -> tuple[Ints, str]:
-        """The prompt's ids and text, once it is proven that those spell this."""
+        """The prompt's ids and text, after checking that the ids decode to the text."""
         text = self._text(request, row)
         ids = self.model.tokenizer.check_spelling(text) if request.ids is None else request.ids
         self.model.tokenizer.check_placeholders(ids, len(request.images))

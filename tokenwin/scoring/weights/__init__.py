@@ -1,1 +1,1 @@
-"""One label, one model: take each model's fingerprint, and hold it to that."""
+"""Notice when a model's weights change, by its fingerprint: its log-probs of a fixed text."""

@@ -1,4 +1,4 @@
-"""Take the fingerprints of a plan's models, and set them against those of earlier work."""
+"""Take the fingerprints of a plan's models, and compare them with those of earlier work."""
 
 import asyncio
 import contextlib
@@ -31,14 +31,14 @@ PASSES = 3  # before a model is called changed
 
 @dataclass(frozen=True)
 class Measured:
-    """A model as it is now."""
+    """A model's fingerprint as it is now, and the unbatched passes that it came from."""
 
     fingerprint: Fingerprint
     alone: list[Floats]
 
 
 async def one_pass(model: Model, length: float = 1) -> Floats:
-    """With no chat template, which may print the date or change with the options."""
+    """Scores the fixed text with no chat template, which may print the date or change with the options."""
     ids = model.tokenizer.encode(_TEXT)[:_TOKENS]
     ids = np.resize(ids, round(length * len(ids)))[: model.info.max_tokens]
     model.check_sendable(ids[:1], ids[1:])

@@ -31,7 +31,7 @@ _TRIES = 3
 
 @contextlib.asynccontextmanager
 async def watching(plan: Plan, fingerprints: Mapping[str, Fingerprint]) -> AsyncIterator[Plan]:
-    """The plan, with servers whose replies are vouched for. A model in this process cannot change."""
+    """Yields the plan with each server wrapped in a `_Watch`. A model in this process cannot change."""
     traffic, watches = _Traffic(), dict[int, _Watch]()
     for key, model in models_of(plan).items():
         if key in fingerprints and model.info.backend != "transformers" and id(model.backend) not in watches:
@@ -77,7 +77,7 @@ class _Traffic:
 
 
 class _Watch:
-    """A `Backend` that gives no reply of other weights than those of the fingerprint."""
+    """A `Backend` that passes on a reply only if the server still matches the fingerprint after it."""
 
     def __init__(self, model: Model, fingerprint: Fingerprint, traffic: _Traffic) -> None:
         self._model, self._known, self._traffic = model, fingerprint, traffic
