@@ -209,7 +209,7 @@ def test_other_spellings(path, row, name, prompts):
     [
         ([{"problem": "Why?", "answer": 1}], "a problem set.* columns are: problem, answer.*dataset="),
         ([{"messages": [user("Hi")]}], "a problem set"),
-        ([{"loss": 1, "lr": 2}], "columns are: loss, lr. Understood are"),
+        ([{"loss": 1, "lr": 2}], "columns are: loss, lr. tokenwin reads"),
         ([{"chosen": [user("Hi"), assistant("A")], "other": [user("Hi"), assistant("B")]}], "several chats"),
         ([verl_row(), verl_row(output=None)], "line 2 has no text as its output"),
         ([{"question": "", "response": "So."}], "line 1 has no prompt: it is empty"),

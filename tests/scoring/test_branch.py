@@ -295,7 +295,7 @@ def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored,
 def test_imported_rollouts_are_not_judged_on_another_scale(session):
     rows = [{"prompt": "What is 8 + 12?", "response": "So 20", "answer": "20", "reward": r} for r in (2, 9)]
     run = session.score(rollouts=rows)
-    with pytest.raises(tw.InputError, match="above 5 here"):  # a right answer's 1 would count as wrong
+    with pytest.raises(tw.InputError, match="above 5 as right"):  # a right answer's 1 would count as wrong
         session.branch(run.right_above(5), 0, 1)
     with pytest.warns(tw.TokenwinWarning, match="does not say how it was sampled"):
         session.branch(run, 0, 1, samples=1)

@@ -111,7 +111,8 @@ def test_a_different_eos_is_warned_of_before_scoring_and_reported_apart(warned, 
     student, teacher = serve(base, script=encode(base, "The answer<|endoftext|>")), serve()
     options = {"student": student.url, "teachers": [teacher.url], "dataset": ["Why?"]}
     assert (
-        "ends with '<|endoftext|>' and tiny-tokenizer with '<|im_end|>'" in warned(**options, dry_run=True)[1]
+        "a response with '<|endoftext|>' and tiny-tokenizer with '<|im_end|>'"
+        in warned(**options, dry_run=True)[1]
     )
     assert not student.sampling_requests
     assert warned(**options)[0].tokens().segment.tolist() == ["response", "response", "stop"]

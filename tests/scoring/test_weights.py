@@ -246,7 +246,7 @@ def test_rollouts_take_no_scores_of_other_weights_under_their_labels(models, rol
     urls = {"student": models["student"].url, "teachers": [f"big={models['teacher'].url}"]}
     run = tw.score(dataset=[{"question": "Why?", "answer": "7"}], **urls)
     models[role].swap()
-    with pytest.raises(tw.InputError, match=f"scored with different weights: the {role} "):
+    with pytest.raises(tw.InputError, match=f"scored with other weights: the {role} "):
         tw.score(rollouts=run, contexts=["answer_only"], **urls)
     added = tw.score(rollouts=run, teachers=[f"new={models[role].url}"])
     assert set(added.provenance["fingerprints"]) == {"student", "teacher big", "teacher new"}

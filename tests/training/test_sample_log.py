@@ -13,5 +13,5 @@ def test_the_loss_from_its_top_tokens_is_a_close_lower_bound_of_trls():
 
 
 def test_another_name_is_refused():
-    with pytest.raises(tw.InputError, match='"run" and "training", not \'trained\''):
+    with pytest.raises(tw.InputError, match='"training" and "images", not \'trained\''):
         tw.sample("trained")

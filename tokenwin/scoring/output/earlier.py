@@ -100,6 +100,6 @@ async def _of_a_new_run(plan: Plan, models: Models) -> Earlier:
             )
         )
         raise OtherModel(
-            f"These rollouts were scored with different weights: {settings.moved(gaps, plan)}. {advice}"
+            f"These rollouts were scored with other weights: {settings.moved(gaps, plan)}. {advice}"
         )
     return Earlier(models, None, None, None, known, in_use)
