@@ -156,7 +156,7 @@ def test_mongoexports_types_are_unwrapped(path, layout):
 def test_a_chat_with_no_reply_among_others_is_reported(path):
     records, said = opened(jsonl(path, {"messages": [user("Hi")]}, chat_row()))
     assert len(records) == 1
-    assert "no message of the assistant are left out. See line 1." in said
+    assert "no assistant message are left out. See line 1." in said
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "json", "csv", "parquet"])
@@ -209,7 +209,7 @@ def test_other_spellings(path, row, name, prompts):
     [
         ([{"problem": "Why?", "answer": 1}], "a problem set.* columns are: problem, answer.*dataset="),
         ([{"messages": [user("Hi")]}], "a problem set"),
-        ([{"loss": 1, "lr": 2}], "columns are: loss, lr. Understood are"),
+        ([{"loss": 1, "lr": 2}], "columns are: loss, lr. tokenwin reads"),
         ([{"chosen": [user("Hi"), assistant("A")], "other": [user("Hi"), assistant("B")]}], "several chats"),
         ([verl_row(), verl_row(output=None)], "line 2 has no text as its output"),
         ([{"question": "", "response": "So."}], "line 1 has no prompt: it is empty"),

@@ -1,4 +1,4 @@
-"""Chat messages, from the many ways in which data sets and logs spell them."""
+"""Read chat messages in the many layouts that data sets and logs use."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
 _READ = ("role", "from", "content", "value", "tool_calls", "function_call", "images", *REASONING_KEYS)
-_SPELLED = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
+_STARTS_AS_CHAT = re.compile(r"""\s*\[\s*\{\s*['"](?:role|content|from)['"]""")
 _MEDIA = ("audio", "video", "file", "document")
 
 
@@ -34,7 +34,7 @@ def as_messages(value: Any, where: str) -> Any:
 def chat_in(value: Any, where: str) -> list[Message] | None:
     """None if the value is no list of messages, and spells none."""
     listed = as_messages(value, where)
-    if isinstance(listed, str) and _SPELLED.match(listed):
+    if isinstance(listed, str) and _STARTS_AS_CHAT.match(listed):
         raise InputError(
             f"{where} has text that starts as a list of messages but cannot be parsed. "
             "Write it as JSON, and check that a spreadsheet has not cut it short."
@@ -49,7 +49,7 @@ def _message(given: Any, where: str) -> Message:
     fields = {k: v for k, v in given.items() if v is not None} if isinstance(given, Mapping) else {}
     named = str(fields.get("role", fields.get("from"))).strip().lower()
     if (role := _ROLES.get(named)) is None:
-        raise InputError(f"{where} has the role {named!r}, which is none of {', '.join(_ROLES)}. Fix it.")
+        raise InputError(f"{where} has the role {named!r}, which is not one of {', '.join(_ROLES)}. Fix it.")
     if fields.get("audio"):
         raise not_text("audio", where)
     content = fields.get("content", fields.get("value", fields.get("refusal", "")))

@@ -1,4 +1,4 @@
-"""The models that continue a run's rollouts, which must be the ones that the run was made with."""
+"""Plan a call of `branch`, and check that its models are the ones that the run was made with."""
 
 from dataclasses import replace
 from datetime import date
@@ -13,7 +13,7 @@ from tokenwin.scoring.options import Options
 from tokenwin.scoring.planning.connections import Cast, Connections
 from tokenwin.scoring.planning.environments import environment_for
 from tokenwin.scoring.planning.images import check_student_sees
-from tokenwin.scoring.planning.models import Model, decodes_differently
+from tokenwin.scoring.planning.models import Model, check_student_wrote
 from tokenwin.scoring.planning.plan import EPISODE_LIMITS, Plan
 from tokenwin.scoring.prompts.contexts import SAME_AS_STUDENT
 from tokenwin.scoring.prompts.hints import Hints, Pool
@@ -24,7 +24,7 @@ _SAMPLING = ("temperature", "top_p", "max_new_tokens")
 
 
 def options_for(contents: Contents, options: Options) -> Options:
-    """A continuation is sampled and graded as its rollout was."""
+    """The options with the run's own settings, so that continuations are sampled and graded as it was."""
     if options.student is None:
         raise InputError("Name the model that wrote these rollouts with --student.")
     settings = contents.provenance.settings
@@ -64,15 +64,11 @@ def options_for(contents: Contents, options: Options) -> Options:
 async def plan_for(
     contents: Contents, records: list[Rollout], options: Options, connections: Connections, *, teaching: bool
 ) -> Plan:
-    """Prompts are the stored ones, so each teacher stands for its model under all of its contexts."""
+    """Each teacher is planned under all the contexts that the run holds for it, with the stored prompts."""
     environment = environment_for(options, contents.provenance.settings)
     student, named = await connections.models(Cast.of(options), options)
     assert student is not None
-    if wrong := next((record for record in records if decodes_differently(record, student.tokenizer)), None):
-        raise InputError(
-            f"The ids of rollout {wrong.rollout} decode to a different text with the tokenizer of "
-            f"{student.label}. Correct --student or --tokenizer."
-        )
+    check_student_wrote(student, records)
     problems, earlier = {record.problem: record.as_problem() for record in records}, contents.provenance
     hints = Hints(Pool(problems, problems.values()), None, options.seed, options.mask_ratio)
 
@@ -111,4 +107,6 @@ async def _check_weights(plan: Plan) -> None:
         stored = settings.student if scorer is plan.student else settings.of_pair(scorer.pair)
         info = scorer.model.info
         if key_of(scorer.pair.teacher) not in known and stored and stored.model not in (None, info.name):
-            raise InputError(f"The {scorer} of this run is {stored.model}, not {info.name}. Name that model.")
+            raise InputError(
+                f"The {scorer} of this run is {stored.model}, not {info.name}. Name the run's own model."
+            )
