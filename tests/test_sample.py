@@ -57,7 +57,7 @@ def test_the_figures_that_the_notebooks_quote():
 def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
     text = " ".join(run_command(capsys, "report", "--sample").stdout.split())
     assert text.index("SmolLM2-360M-Instruct looks best") < text.index("teacher / context")
-    assert "minus a wrong answer tells right from wrong" in text
+    assert "minus those with a wrong answer, separate right rollouts from wrong ones" in text
     assert " problem self" not in text and " problem SmolLM2" not in text
 
 
@@ -82,6 +82,9 @@ def test_the_colour_word_is_the_token_that_depends_most_on_the_image():
         tokens = run.minus(control).tokens().query("context == 'same_as_student'")
         most = tokens.loc[tokens.groupby("rollout").delta.idxmax()]
         assert most.text.str.strip().str.lower().tolist() == colours
+        if control == "blank_image":  # the manual's figures
+            assert [round(most.delta.min(), 1), round(most.delta.max(), 1)] == [2.2, 4.8]
+            assert tokens.drop(most.index).delta.max() < 0.8
     assert tw.summary(run).set_index("context").tie_share["same_as_student"] == 1
     assert (FOLDER / "images.parquet").stat().st_size < 400_000
 

@@ -1,4 +1,4 @@
-"""Messages are written once, with the shell's flags. For a Python caller, these become its arguments."""
+"""Messages are written once, with the shell's flags. For a Python caller, this turns them into arguments."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _OTHERS = """
     score-concurrency seed shard solution-key student student-thinking teacher-samples teacher-thinking
     teacher-tokenizer teachers temperature templates tie timeout tokenizer top-logprobs top-p
     image-folder max-pixels min-pixels
-    environment environment-timeout max-observation-tokens max-turns
+    environment environment-timeout max-observation-tokens max-open-episodes max-turns
 """
 _NAMES = "|".join([*_SWITCHES, *_LISTS, *_OTHERS.split()])
 

@@ -170,7 +170,7 @@ def test_other_weights_are_refused(scored, serve):
 
 def test_bad_requests_are_named(session, scored):
     for arguments, words in [
-        ({"position": 1}, "belongs to one rollout"),
+        ({"position": 1}, "needs a rollout to continue"),
         ({"rollout": 7}, "no rollout 7"),
         ({"rollout": 0, "position": 999}, f"from 0 to {len(ids_of(scored)) - 1}"),
         ({"rollout": 0, "position": -1}, "position"),
@@ -179,7 +179,7 @@ def test_bad_requests_are_named(session, scored):
     ]:
         with pytest.raises(tw.InputError, match=words):
             session.branch(scored, **arguments)
-    with pytest.raises(tw.InputError, match="lacks its prompt"):
+    with pytest.raises(tw.InputError, match="lacks the token ids of its prompt"):
         session.branch(tw.from_arrays([1, 2], [-1, -1], [-1, -1]), 0, 1)
 
 
@@ -188,7 +188,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     scored.save("run.parquet")
     done = run_command(capsys, "branch", "--student", slipping.url, "--budget", 128)
     assert done.code == 0
-    assert f"Rollout 0, position {star(scored)}: success falls from 100% to 0%" in done.stdout
+    assert f"Rollout 0, position {star(scored)}: the chance of success falls from 100% to 0%" in done.stdout
     done = run_command(
         capsys, "branch", "--student", slipping.url, "--rollout", 0, "--position", star(scored)
     )
@@ -208,7 +208,7 @@ def test_the_command_changes_nothing_but_continuations(session, slipping, capsys
     session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
     asking = "branch", path, "--student", slipping.url, "--rollout", 0, "--position", 0, "--samples", 2
     done = run_command(capsys, *asking, "--right-above", 0.75)
-    assert "self / answer_only: 2 of 2 right" in done.stdout  # and not the teacher's three own answers
+    assert "self / answer_only gets 2 of 2 right" in done.stdout  # and not its three own answers
     assert "`tokenwin plot --right-above 0.75`" in done.stdout
     assert tw.load(path).provenance["right_above"] == 0.25
 
@@ -295,7 +295,7 @@ def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored,
 def test_imported_rollouts_are_not_judged_on_another_scale(session):
     rows = [{"prompt": "What is 8 + 12?", "response": "So 20", "answer": "20", "reward": r} for r in (2, 9)]
     run = session.score(rollouts=rows)
-    with pytest.raises(tw.InputError, match="above 5 here"):  # a right answer's 1 would count as wrong
+    with pytest.raises(tw.InputError, match="above 5 as right"):  # a right answer's 1 would count as wrong
         session.branch(run.right_above(5), 0, 1)
     with pytest.warns(tw.TokenwinWarning, match="does not say how it was sampled"):
         session.branch(run, 0, 1, samples=1)

@@ -1,4 +1,4 @@
-"""Runs side by side, each set against the first: paired by problem where they share problems."""
+"""Compare each run's metrics with the first run's, paired by problem where they share problems."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from tokenwin.analysis import caveats
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, UNKNOWN, Estimate, Totals
 from tokenwin.analysis.changes import Training, enough_of, within
 from tokenwin.analysis.curves import Span
-from tokenwin.analysis.metrics import MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
+from tokenwin.analysis.metrics import CANNOT_TELL, MAIN, OF_ROLLOUTS, Metric, against, of_pairs, pass_at
 from tokenwin.analysis.pairing import Pairing
 from tokenwin.analysis.sums import RunSums
 from tokenwin.errors import InputError, count, warn
@@ -79,13 +79,29 @@ class _Side:
 
 
 def compare(runs: Runs, tie: float = DEFAULT_TIE, *, include_misaligned: bool = False) -> pd.DataFrame:
-    """A row per run, data set, (teacher, context) and metric, with its difference from the first run.
+    """Compare the metrics of several runs, such as those of two checkpoints, problem by problem.
 
-    `runs` is a list, or a mapping from names. Checkpoints whose steps are known come in step order.
-    A single run that holds several steps of training is split by step or, beyond 12 steps, into five
-    stretches of them. Beside other runs, one with more than 12 stands for its latest steps.
-    The difference is paired over the `n_shared` problems, or unpaired if that is 0. Intervals are 95%.
-    `changed` says whether a difference is clear of chance, allowing for their number; null if it cannot tell.
+    It warns if the runs differ in a way that makes them hard to compare, such as their temperature.
+
+    Args:
+        runs: A list of runs, or a dict from names to runs. Differences are taken from the first. Checkpoints
+            whose training steps are known are sorted by step. One run with several steps is split by step
+            or, if it has more than 12, into five ranges of steps. Beside other runs, a run with more than
+            12 steps is represented by its latest ones.
+        tie: A token whose delta is within this many nats of 0 counts as a tie.
+        include_misaligned: Also count imported rollouts whose log-probs look shifted against their tokens.
+
+    Returns:
+        A row for each run, data set, teacher, context and metric, with 95% intervals. `difference` is paired
+        over the `n_shared` problems that both runs have, or unpaired if there are none. `changed` says
+        whether it is significant after correcting for the number of comparisons, and is null if there is
+        too little data to tell.
+
+    Example:
+        >>> run = tw.sample()
+        >>> table = tw.compare({"first": run.where("sample < 2"), "second": run.where("sample >= 2")})
+        >>> table.query("run == 'second' and metric == 'accuracy'")[["n_shared", "changed"]].values.tolist()
+        [[64, False]]
     """
     found = comparison(runs, tie, include_misaligned)
     for caution in found.cautions:
@@ -110,7 +126,7 @@ def comparison(runs: Runs, tie: float, include_misaligned: bool) -> Comparison:
         named = (_stretches if long else _by_step)(*named.values())
     else:
         named |= {name: training.latest for name, training in long.items()}
-        narrowed = [f"The figures of {name} are those of its {t.latest_span}." for name, t in long.items()]
+        narrowed = [f"The figures for {name} describe only its {t.latest_span}." for name, t in long.items()]
     if len(named) < 2 or not usable:
         raise InputError(
             "A comparison needs two or more runs, each with some rollouts, or one run with several steps."
@@ -143,7 +159,7 @@ def _in_order(sides: list[_Side]) -> list[_Side]:
 
 
 def _changed(rows: list[_Row]) -> Any:
-    """By Bonferroni's correction. The main metrics are counted apart, or the many others would drown them."""
+    """Which differences are significant. The main metrics get a Bonferroni correction of their own."""
     tests = Counter(row.is_main for row in rows if not np.isnan(row.change.low))
     clear = [
         None
@@ -165,7 +181,7 @@ def _by_step(run: Run) -> dict[str, Run]:
 
 
 def _stretches(run: Run) -> dict[str, Run]:
-    """From the first steps to the last, evenly. One step alone may have too few problems to compare."""
+    """Evenly spaced ranges of steps, since one step alone may have too few problems to compare."""
     steps, spans = list(run.contents.by_step), []
     width = max(len(steps) // (2 * _STRETCHES), 1)
     for start in np.linspace(0, len(steps) - width, _STRETCHES).round().astype(int):
@@ -186,7 +202,7 @@ def _rows(side: _Side, base: _Side | None, source: str, pair: Pair | None, k: in
     totals = side.totals(pair, side.rows_of(source))
     for (name, control_name), metric in chosen.items():
         own, change = metric.estimate(totals), metric.difference(*both) if both else UNKNOWN
-        biases = "; ".join(caveats.of_slope(side.sums, pair)) if pair and name == "reward_slope" else ""
+        biases = " ".join(caveats.of_slope(side.sums, pair)) if pair and name == "reward_slope" else ""
         cells = [
             *(side.name, side.step, source, *(pair or STUDENT_PAIR), name, control_name),
             *(own.value, own.low, own.high, own.n_problems),
@@ -216,7 +232,7 @@ def _matched(
 
 
 def _n_paired(side: _Side, base: _Side) -> int:
-    """Steps draw their problems from one data set. The few that two share by chance do not stand for them."""
+    """How many problems to pair by. It is 0 for training steps that only share a few by chance."""
     ours, theirs = np.unique(side.problems), np.unique(base.problems)
     n = len(np.intersect1d(ours, theirs))
     are_steps = any(one.sums.run.contents.by_step for one in (side, base))
@@ -225,13 +241,13 @@ def _n_paired(side: _Side, base: _Side) -> int:
 
 def _note_on(change: Estimate) -> str | None:
     if np.isnan(change.value):
-        return "the first run has no such figure"
-    too_few = f"cannot tell: the difference needs {MIN_PROBLEMS} problems in both runs"
+        return "The first run has no such figure."
+    too_few = f"{CANNOT_TELL} The difference needs at least {MIN_PROBLEMS} problems in both runs."
     return too_few if np.isnan(change.low) else None
 
 
 def _counterpart(pair: Pair, side: _Side, base: _Side) -> Pair | None:
-    """The first run's pair of that name, else its only one with that context, else its only one."""
+    """The first run's teacher and context to compare with: the one of that name, or an unambiguous match."""
     theirs = base.sums.run.contents.pairs
     if pair in theirs:
         return pair
@@ -261,15 +277,19 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
         runs, these = (base.sums.run, side.sums.run), f"{base.name} and {side.name}"
         ours, theirs = (run.contents.provenance.settings for run in runs)
         for name in ours.differing(theirs):
-            yield f"{these} are not comparable in {name}: {getattr(ours, name)} and {getattr(theirs, name)}."
+            values = f"{getattr(ours, name)} and {getattr(theirs, name)}"
+            yield f"{these} were made with different values of {name} ({values}), so they are not comparable."
         if otherwise := pairing.n_asked_otherwise(*runs):
             yield (
                 f"{these} ask {count(otherwise, 'shared question')} with another system prompt, history or "
-                "tools. They are paired all the same."
+                "tools. Such questions are still paired."
             )
         yield from _teacher_cautions(base, side)
         if len(labels := dict.fromkeys(run.contents.signal.label or "the plain delta" for run in runs)) > 1:
-            yield f"{these} show different things, {' and '.join(labels)}, so only the rollouts compare."
+            yield (
+                f"{these} show different quantities ({' and '.join(labels)}), so only the student's figures "
+                "are compared."
+            )
         if runs[0].contents.windows != runs[1].contents.windows:
             yield f"{these} are narrowed to different tokens, so per-token figures are not comparable."
         if len({s.student and s.student.tokenizer_fingerprint for s in (ours, theirs)} - {None}) > 1:
@@ -283,7 +303,7 @@ def _cautions(sides: list[_Side], pairing: Pairing) -> Iterator[str]:
             )
             > 1
         ):
-            yield f"Of {these}, only one holds the sampler's log-probs, which may be on another scale."
+            yield f"Of {these}, only one uses the sampler's log-probs, which may be on a different scale."
     yield from _template_cautions(sides)
     yield from _verdict_cautions(sides)
 
@@ -294,7 +314,7 @@ def _teacher_cautions(base: _Side, side: _Side) -> Iterator[str]:
         if (other := _counterpart(pair, side, base)) is None:
             continue
         if other != pair:
-            yield f"{pair} of {side.name} is set against {other} of {base.name}, its nearest match by name."
+            yield f"{pair} of {side.name} is compared with {other} of {base.name}, its nearest match by name."
             continue
         own, its = (facts and facts.model for facts in (ours.of_pair(pair), theirs.of_pair(other)))
         is_student = (
@@ -312,7 +332,7 @@ def _verdict_cautions(sides: list[_Side]) -> Iterator[str]:
             first.setdefault(verdicts.meaning or "undefined", side.name)
     if len(first) > 1:
         meanings = ", but ".join(f"{meaning} in {name}" for meaning, name in first.items())
-        yield f"Right is {meanings}, so accuracy, AUROC and mean reward may not be comparable."
+        yield f"A right answer is {meanings}, so accuracy, AUROC and mean reward may not be comparable."
 
 
 def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
@@ -325,20 +345,20 @@ def _overlap_cautions(base: _Side, others: list[_Side]) -> Iterator[str]:
             apart.append(side.name)
         elif {len(np.unique(s.problems)) for s in (base, side)} != {shared}:
             partly[side.name] = shared
-    for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others, from {apart[0]} on,"]:
+    for name in apart if len(apart) <= _NAMED else [f"each of {len(apart):,} others (from {apart[0]} on)"]:
         yield (
             f"{base.name} and {name} share {'few problems or none' if is_log else 'no problem'}, so their "
-            "differences are unpaired and may be the problems'."
+            "differences are unpaired. A difference may only reflect that the problems are different."
         )
     if len(partly) > _NAMED:
         yield (
             f"{base.name} and each of {len(partly):,} others share only some problems, at least "
-            f"{min(partly.values()):,}. Their differences are over those."
+            f"{min(partly.values()):,}. Each difference is computed on the shared problems."
         )
         return
     for name, shared in partly.items():
         some = count(shared, "problem")
-        yield f"{base.name} and {name} share only {some}. Their differences are over those."
+        yield f"{base.name} and {name} share only {some}. Differences are computed on shared problems only."
 
 
 def _template_cautions(sides: list[_Side]) -> Iterator[str]:

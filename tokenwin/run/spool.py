@@ -1,4 +1,4 @@
-"""Images wait in a temporary file, since those of one run may be larger than memory."""
+"""Keep images in a temporary file, since those of one run may be larger than memory."""
 
 import os
 import tempfile
@@ -43,7 +43,7 @@ _PICTURES: weakref.WeakValueDictionary[str, Picture] = weakref.WeakValueDictiona
 
 
 def spooled(data: bytes) -> Callable[[], bytes]:
-    """What reads them back."""
+    """Writes the bytes to the temporary file, and returns a function that reads them back."""
     try:
         file = _FILES.get(os.getpid())
         if file is None or file.size > _FILE_BYTES:
@@ -52,7 +52,7 @@ def spooled(data: bytes) -> Callable[[], bytes]:
         return partial(file.read, file.append(data), len(data))
     except OSError as error:
         raise TokenwinError(
-            f"Images wait in a temporary file, which could not be written: {gist(error)}. "
+            f"Images are kept in a temporary file, which could not be written: {gist(error)}. "
             "Set TMPDIR to a folder with more room."
         ) from error
 

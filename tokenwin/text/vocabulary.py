@@ -40,7 +40,7 @@ class Vocabulary:
         return piece
 
     def spell(self, ids: Ints) -> tuple[bytes, Ints]:
-        """The bytes of `ids` joined, and how many belong to each token."""
+        """Decodes `ids` to bytes. Returns those, and how many of them belong to each token."""
         known = pa.py_buffer(np.minimum(ids, self.size).astype(np.int32, copy=False))
         taken = self._pieces.take(pa.Array.from_buffers(pa.int32(), len(ids), [None, known]))
         _, offsets, data = taken.buffers()
@@ -69,7 +69,7 @@ class Vocabulary:
             return None
         differing = (i for i, (one, other) in enumerate(zip_longest(wanted, got)) if one != other)
         at = max(next(differing) - 15, 0)
-        return f"turns {wanted[at : at + 40]!r} into ids that spell {got[at : at + 40]!r}"
+        return f"turns {wanted[at : at + 40]!r} into ids that decode to {got[at : at + 40]!r}"
 
     def first_difference(self, other: "Vocabulary") -> int | None:
         """The first id that both tables hold and spell differently."""

@@ -12,7 +12,7 @@ from tokenwin.backends.address import Address, Backends, parse_address
 from tokenwin.backends.protocol import Backend, ModelInfo, ModelInput, RequestFailed, Scored, ScoreRequest
 from tokenwin.errors import InputError, TokenwinError
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.planning.models import Model, Probed, Tokenizers, label_of
+from tokenwin.scoring.planning.models import Model, Tokenizers, Trials, label_of
 from tokenwin.scoring.planning.teachers import SELF, Combination, combinations
 
 _LOW_IDS = np.arange(40, 56, dtype=np.int32)  # whatever model a server has by now, it knows these
@@ -54,13 +54,13 @@ class _Host:
 
 
 class Connections:
-    """With `lasting`, models are loaded at once, and servers are checked before each further use."""
+    """The connected models. With `lasting`, they load at once, and servers are checked before each reuse."""
 
     def __init__(self, *, lasting: bool) -> None:
         self._lasting = lasting
         self._hosts: dict[str, _Host] = {}
         self._tokenizers = Tokenizers()
-        self.probed = Probed()
+        self.trials = Trials()
 
     async def models(self, cast: Cast, options: Options) -> tuple[Model | None, dict[Address, Model]]:
         """The student, and the teachers by address."""
@@ -92,12 +92,12 @@ class Connections:
         return own, models
 
     async def close(self) -> None:
-        self._tokenizers, self.probed = Tokenizers(), Probed()
+        self._tokenizers, self.trials = Tokenizers(), Trials()
         while self._hosts:
             await self._hosts.popitem()[1].backends.close()
 
     async def _drop_if_stale(self, address: Address, options: Options) -> None:
-        """Between two calls a server may get other weights, or return after it was given up."""
+        """Disconnects from a server that has got other weights or was down, or whose options changed."""
         if (host := self._hosts.get(address.target)) is None:
             return
         has_changed = address.is_server and not await _answers_as_before(host)

@@ -64,6 +64,9 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
                 )
             record = replace(record, **problem_fields(merged))
         records.append(replace(record, provenance=text))
+    if not any(record.images for record in entries):
+        unmatched = set(lacking)
+        illustrated.mark_unmatched(record for record in records if record.problem in unmatched)
     if unread := [record for record in records if record.image_reason]:
         warn(
             f"{count(len(unread), 'rollout')} cannot be scored, because images are missing or unusable. In "
@@ -77,7 +80,7 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
 
 
 def _tell_apart(records: list[Entry]) -> None:
-    """Rollouts of one question seemed to be of one problem until they had their images."""
+    """Renumbers problems that have the same question and turn out to have different images."""
     problems: dict[object, int] = {}
     samples: Counter[int] = Counter()
     keys = [(record.problem, record.image_reason, *record.images) for record in records]

@@ -14,11 +14,12 @@ import numpy as np
 from tokenwin.run.problem import Problem
 from tokenwin.run.provenance import Provenance, ScorerSettings
 from tokenwin.run.records import Detail, Entry, Pair, json_text
+from tokenwin.scoring.environments.places import Places
 from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.function_digests import reward_digest
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.options import Options
-from tokenwin.scoring.planning.models import Probed
+from tokenwin.scoring.planning.models import Trials
 from tokenwin.scoring.prompts.contexts import FunctionContext
 from tokenwin.scoring.prompts.scorer import Scorer
 from tokenwin.text.pictures import Picture
@@ -47,6 +48,8 @@ class PromptSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """One rollout to sample and score."""
+
     rollout: int
     problem: int
     sample: int
@@ -55,6 +58,8 @@ class Job:
 
 @dataclass
 class Plan:
+    """Everything that is decided before the work starts: the problems, the models and their prompts."""
+
     options: Options
     problems: dict[int, Problem]  # by row in the data set; those of every shard
     source: str | None
@@ -66,13 +71,22 @@ class Plan:
     sources: Mapping[int, str | None] = field(default_factory=dict)  # each problem's data set
     prompt_digests: dict[Pair, str] = field(default_factory=dict)
     prompt_sizes: dict[tuple[Pair, int], PromptSize] = field(default_factory=dict)  # a problem's longest
-    probed: Probed = field(default_factory=Probed)
+    trials: Trials = field(default_factory=Trials)
     environment: Source | None = None  # only where something is to be sampled in it
     left_out: Counter[str] = field(default_factory=Counter)  # rollouts of problems that failed, by reason
 
     @cached_property
     def has_images(self) -> bool:
         return any(each.images for each in (*self.problems.values(), *(self.given or ())))
+
+    @property
+    def samplers(self) -> int:
+        """Twice the requests in flight always have the next one ready. Episodes also wait for `places`."""
+        return self.options.max_open_episodes if self.environment else 2 * self.options.concurrency
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(2 * self.options.concurrency, self.options.max_open_episodes)
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -108,7 +122,7 @@ class Plan:
         return int(np.random.SeedSequence([self.options.seed, *identity]).generate_state(1)[0]) >> 1
 
     def provenance(self) -> dict[str, Any]:
-        """Work goes on in an existing output only if its `settings` are equal to these."""
+        """What the run records of how it was made. An output is resumed only if `settings` are equal."""
         options, earlier = self.options, self.earlier.as_dict()
         settings = dict(earlier.get("settings") or {})
         if self.given is None:

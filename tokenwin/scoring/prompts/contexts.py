@@ -36,7 +36,7 @@ _COMES_FROM = {"masked_solution": "solution", "wrong_answer": "answer", "other_s
 
 
 class Lacking(RequestFailed):
-    """The problem lacks what the context needs. It is never scored without its hint instead."""
+    """The problem lacks what the context needs. Its score is then missing, never made without the hint."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Request:
     images: tuple[Picture, ...] = ()  # one for each marker in the messages, or placeholder in the ids
 
     def showing(self, images: tuple[Picture, ...], problem: Problem, context: str) -> "Request":
-        """The problem's own markers give way to fewer or more images. A context's own must fit them."""
+        """With these images. The problem's markers are adjusted to their number; a context's must match."""
         if self.ids is not None or not (images or problem.images):
             return replace(self, images=images)
         if (marked := count_markers(self.messages)) not in (len(images), len(problem.images), 0):
@@ -63,6 +63,8 @@ class Request:
 
 @dataclass(frozen=True)
 class TemplateContext:
+    """A context that is a Jinja template, as all the built-in ones are."""
+
     name: str
     template: str  # gives the last user message; system prompts and earlier turns stay as they are
     prefill: str = ""
@@ -123,17 +125,17 @@ class TemplateContext:
             _ = self._compiled
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
-                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}. "
-                "Write a brace that touches a variable as in \\boxed{ {{- answer -}} }."
+                f"The context {self.name}, line {error.lineno}, is not valid Jinja: {error.message}. If a "
+                "LaTeX brace touches a variable, write it as in \\boxed{ {{- answer -}} }."
             ) from error
         if unknown:
             raise InputError(
-                f"The context {self.name} uses {min(unknown)!r}. A template gets: {', '.join(VARIABLES)}."
+                f"The context {self.name} uses {min(unknown)!r}. A template can use: {', '.join(VARIABLES)}."
             )
         if not self.needs:
             raise InputError(
                 f"The context {self.name} has no variable, so every problem would get the same prompt. "
-                "Write them in double braces: {{ question }}."
+                "Write variables in double braces, as in {{ question }}."
             )
         if not self.needs & {"question", "metadata"}:
             warn(
@@ -184,7 +186,7 @@ class FunctionContext:
 
     @cached_property
     def digest(self) -> str | None:
-        """Any other function is known by its prompts."""
+        """Only for a function of the rollout. An edit to any other shows in the digest of its prompts."""
         return hint_digest(self.function, self.named) if self.sees_rollout else None
 
     @contextlib.contextmanager
@@ -199,7 +201,9 @@ class FunctionContext:
 
     def request(self, hints: Hints, row: int, tokenizer: ChatTokenizer | None) -> Request:
         if self.sees_rollout and hints.attempt is None:
-            raise Lacking("no rollout yet", f"the context {self.name} is called once there is one")
+            raise Lacking(
+                "no rollout yet", f"the context {self.name} is called only after the rollout is sampled"
+            )
         problem = _readable(hints.problem(row))
         arguments = [problem, hints.attempt][: 1 + self.sees_rollout]
         try:
@@ -233,7 +237,8 @@ class FunctionContext:
         except ValueError:
             pass
         raise InputError(
-            f"the context {self.name} must return messages, a prefill or ids, not {result!r:.80}"
+            f"the context {self.name} must return messages, text that starts the reply, or token ids, not "
+            f"{result!r:.80}"
         )
 
 
@@ -313,5 +318,5 @@ def _is_message(value: Any) -> bool:
 def _with_last_user_message(problem: Problem, content: str) -> list[MessageDict]:
     last = max((i for i, message in enumerate(problem.messages) if message["role"] == "user"), default=None)
     if last is None:
-        raise Lacking("no question", "these rollouts hold no message of a user")
+        raise Lacking("no question", "these rollouts hold no user message")
     return [{**m, "content": content} if i == last else m for i, m in enumerate(problem.messages)]
