@@ -6,7 +6,8 @@ export async function render({ model, el }) {
   el.textContent = "Loading the explorer. If it does not appear, run the cell again.";
   const id = model.get("_shared").replace("IPY_MODEL_", "");
   const channel = (await findModel(model, id).catch(() => null)) ?? model;
-  const page = /** @type {any} */ ((globalThis).tokenwinCode ??= { asked: {}, loaded: {} });
+  const globals = /** @type {any} */ (globalThis);
+  const page = (globals.tokenwinCode ??= { asked: {}, loaded: {} });
   const digest = model.get("_code_digest");
   if (!page.loaded[digest]) {
     // Widgets share a request only on the shared channel, since a widget's own may close before the answer.
