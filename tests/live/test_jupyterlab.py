@@ -118,7 +118,6 @@ def test_after_ten_runs_of_its_cell_and_a_reload_it_has_the_same_selection_and_w
         assert_selected(page, ROLLOUT_3)
     assert any("model not found" in line for line in logged)
     assert int(run_cell_in(page, STATE_SIZE).text_content()) < 500_000  # of all ten, which a reload fetches
-    page.screenshot(path="/tmp/w_reload.png")
 
     explorer.set(search="", pair=0)
     explorer.click(1, 1)
@@ -150,7 +149,6 @@ def test_a_second_view_and_a_change_of_theme_keep_the_view_and_the_selection(pag
         expect(view.locator(".main-svg").first).to_have_attribute("width", width)
     assert_selected(page, [(3, position, "context") for position in range(4)])
     assert page.evaluate("loads") == 1
-    page.screenshot(path="/tmp/w_two.png")
 
 
 def test_a_busy_kernel_is_waited_for_and_one_that_is_gone_is_reported(page, tmp_path):
@@ -171,7 +169,6 @@ def test_a_busy_kernel_is_waited_for_and_one_that_is_gone_is_reported(page, tmp_
     for end in (lambda: session(page, "restartKernel()"), crash):
         end()
         expect(failure).to_contain_text(STOPPED)
-        page.screenshot(path="/tmp/w_dead.png")
         wait_for_kernel(page)
         run_cell_in(page, EXPLORE).locator(".tw").wait_for()
         Driver(page).click(0, 1)
@@ -203,4 +200,3 @@ def test_a_saved_notebook_is_small_and_shows_a_picture_without_its_kernel(page, 
     assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") == 800
     expect(page.get_by_text("Error displaying widget")).to_be_attached()
     expect(page.get_by_text("Error displaying widget")).to_be_hidden()
-    page.screenshot(path="/tmp/w_saved.png")

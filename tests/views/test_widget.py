@@ -132,7 +132,7 @@ def test_a_front_end_that_cannot_find_other_widgets_asks_for_the_code(page, two,
                 get: name => (name === "_opening" ? bytes(state[name]) : state[name]),
                 set() {},
                 save_changes() {},
-                on: (_, listener) => listeners.push(listener),
+                on: (name, listener) => name === "msg:custom" && listeners.push(listener),
                 async send(message) {
                     const [content, answer] = await kernel(message);
                     for (const listener of listeners) listener(content, [bytes(answer)]);
