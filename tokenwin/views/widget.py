@@ -99,8 +99,8 @@ class ExplorerWidget(anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         # Two outputs, since JupyterLab shows only an error for an output whose widget is gone.
         if self.comm is not None and (widget := self._repr_mimebundle_()):
-            publish_display_data(*widget)
-        publish_display_data(self._picture.mime_bundle(self._picture_class))
+            publish_display_data(*widget)  # type: ignore[no-untyped-call]
+        publish_display_data(self._picture.mime_bundle(self._picture_class))  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._explorer.run!r}>"
