@@ -70,5 +70,5 @@ def test_a_teacher_that_lowers_just_the_slip_beats_chance():
 def test_one_that_lowers_every_unlikely_token_does_not(student):
     deltas = np.full(LENGTH, -1) if student is None else np.where(student < -1, -1, 0)
     text = said(deltas, student)
-    assert "at 8 (8.0 by chance)" in text
+    assert "8 of 8 for teacher / context (8.0 by chance)" in text
     assert "more than chance" not in text

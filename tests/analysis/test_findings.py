@@ -134,7 +134,7 @@ def test_a_clip_is_judged_by_the_loss_that_it_takes_away():
 
     row = found(lambda i: made(i, usual({7: -4}))).loc["clip_binds"]
     assert row.value == pytest.approx(8 / (8 + 39 * 0.045))
-    assert "binds on 2.5% of tokens" in row.text
+    assert "clipped on 2.5% of tokens" in row.text
     assert {example["position"] for example in row.examples} == {7}
     assert "clip_binds" not in found(at(7, -1)).index
 

@@ -11,6 +11,7 @@ import tokenwin as tw
 from tests.analysis.varied import HINT, NO_HINT, NOISE_FLOOR, VIEWS, WRONG, K, own_answers, view
 from tests.builders import PAIR, rollout, run
 from tokenwin.analysis import batch
+from tokenwin.analysis.metrics import AGENTS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -149,6 +150,7 @@ def test_every_metric_has_its_independent_value(monkeypatch, name, batch_size):
     table = tw.metrics(narrowed)
     table = table[table.context.isna() | (table.context == HINT[1])]
     table = table[~table.metric.str.contains("slope|alignment")]  # test_slope.py has those
+    table = table[table.question != AGENTS]  # and test_turns.py has these
     found = dict(zip((table.metric + " " + table.control.fillna("")).str.strip(), table.value, strict=True))
     expected = of_rollouts(tokens) | of_tokens(tokens, counted) | of_controls(counted)
     assert found.keys() == expected.keys(), "each metric needs a check here"

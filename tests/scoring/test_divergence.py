@@ -23,7 +23,7 @@ def measures(p, q, k):
         "student_entropy": divergence.entropy(p_top),
         "reverse_kl": divergence.kl(p_top, q_at_p),
         "forward_kl": divergence.kl(q_top, p_at_q),
-        "jsd": divergence.jsd(of_p, p_top, q_at_p, of_q, q_top, p_at_q),
+        "jsd": divergence.jsd(p_top, q_at_p, q_top, p_at_q, (of_q[:, :, None] != of_p[:, None, :]).all(2)),
     }
 
 

@@ -79,7 +79,7 @@ def test_a_signal(capsys, command, student, teacher, number, code):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert done.code == code
-    assert "the same command goes on" in done.stderr
+    assert "run the same command again" in done.stderr
     assert_the_rest_is_done_once(capsys, command, student, teacher)
 
 

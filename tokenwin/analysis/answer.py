@@ -28,7 +28,7 @@ _CONTROL_WORDS = {
 
 
 class Effect(Enum):
-    """What a step towards one teacher and context does to the reward. The values are the report's verdicts."""
+    """What a step towards one teacher and context does to the reward: the report's verdict."""
 
     HELPS = "promising"
     WEAKER = "answers worse"
@@ -161,7 +161,7 @@ class Answer:
         return slope.estimate(self._of[pair].totals, self._learnable(pair) - self._learnable(other))
 
     def _picked_on_half(self, pairs: Sequence[Pair]) -> Estimate | None:
-        """The best pair's slope on held-out problems, free of selection bias. None if the first always wins."""
+        """The best pair's slope on held-out problems, to avoid selection bias. None if the first wins."""
         each = np.array([slope.per_problem(self._of[p].totals, self._learnable(p)) for p in pairs])
         each = each[:, ~np.isnan(each).any(0)]
         one, other = each[:, ::2], each[:, 1::2]

@@ -62,7 +62,7 @@ def top_percent(t: Totals) -> Draws:
 
 
 def hesitation(t: Totals) -> Draws:
-    """The excess on hesitation words, within bins of probability, since unlikely tokens have larger deltas."""
+    """The excess on hesitation words, by bins of probability, as unlikely tokens have larger deltas."""
     excess: Any = 0
     n: Any = 0
     for i in range(len(LIKE_PROBABILITY) + 1):
@@ -94,7 +94,7 @@ def net_means(t: Totals, group: str) -> Floats:
 
 
 def over_free(measure: Ranking, chance: float) -> Formula:
-    """A ranking's gain over the better baseline: the student's own log-prob, or length in either direction."""
+    """A ranking's gain over the better baseline: the student's own log-prob, or length either way."""
 
     def draws(t: Totals) -> Draws:
         (own, n), (student, _), (length, _) = (

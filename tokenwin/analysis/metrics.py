@@ -67,9 +67,9 @@ _TEXTS = "This needs the tokens' ids or texts. Name the student's tokenizer with
 _TOP = "This needs the models' top tokens. Score with --top-logprobs."
 _NO_SIGNAL = "Every delta is 0 or unknown."
 _NO_EOS = "No rollout has a scored EOS token."
-_CHOSEN_IDS = "This needs --top-logprobs, and a backend that can return the log-prob of any requested token."
-_SAMPLES = "This needs the teacher's own answers. Score with --teacher-samples."
-_GRADED_SAMPLES = "This needs the teacher's own answers (score with --teacher-samples), and rewards for them."
+_CHOSEN_IDS = "This needs --top-logprobs, on a backend that can score any chosen token."
+_SAMPLES = "This needs the teacher's own answers (--teacher-samples)."
+_GRADED_SAMPLES = "This needs the teacher's own answers (--teacher-samples), and rewards for them."
 
 
 class Unit(Enum):

@@ -302,4 +302,4 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
     contexts -= set(IMAGE_CONTROLS)
     if contexts - set(CONTROLS) and not contexts & set(CONTROLS[1:]) and not run.contents.is_from_arrays:
         wanted = " and ".join(f"--context {name}" for name in CONTROLS[:2] if name not in contexts)
-        yield f"Cannot tell whether any text would do as well as the hint. To find out, score with {wanted}."
+        yield f"Cannot tell whether any text would do as the hint. This needs {wanted}."

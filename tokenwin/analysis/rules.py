@@ -133,11 +133,11 @@ RULES = (
     Rule("first_token", "problem", "first_token_signal", 0.05, 0.1,
          "The first token holds {figure} of the signal. The mean {delta} is {mean_delta:+.3f} "
          "with that token and {mean_delta_after_first:+.3f} without it.",
-         "Check the thinking modes of student and teacher with --dry-run, or mask that token in training.",
+         "Check both models' thinking modes with --dry-run, or mask that token in training.",
          "first token",
          only_if=lambda of: of("first_token_signal").value >= 3 * of("first_token_share").value),
     Rule("no_signal", "problem", "beyond_noise_share", 0.02, 0.01,
-         "The teacher changes only {figure} of tokens by more than the tie threshold and the noise floor.",
+         "Only {figure} of tokens differ by more than both the tie threshold and the noise.",
          "There is little to learn. Try a stronger teacher or a fuller hint.",
          "all", ".1%", applies_to="leads", needs_signal=False),
     Rule("favours_wrong", "problem", "auroc", 0.5, 0.45,
@@ -209,8 +209,8 @@ RULES = (
          "Training would change how the student recovers. Read what the teacher would write there.",
          "after error", "+.2f", direction=-1, only_if=lambda of: of("after_error_delta").high < 0),
     Rule("heavy_tails", "caution", "clipped_signal", 0.25, 0.4,
-         f"Only {{clipped_share:.1%}} of tokens have a delta beyond {CLIP:g} nats, but they hold {{figure}} "
-         "of the signal.",
+         f"Deltas beyond {CLIP:g} nats occur on {{clipped_share:.1%}} of tokens, but hold {{figure}} of the "
+         "signal.",
          "A few tokens would dominate the gradient. Clip the per-token loss.",
          "clip", only_if=lambda of: not of.signal.loss),
     Rule("clip_binds", "caution", "clipped_signal", 0.25, 0.4,

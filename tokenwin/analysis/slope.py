@@ -76,7 +76,7 @@ def per_step(found: Estimate, digits: int | None = None) -> str:
 
 
 def digits_for(*found: Estimate) -> int:
-    """Enough decimals for two significant digits of the widest margin or, with none, of the largest figure."""
+    """The decimals for two significant digits of the widest margin or, with none, of the largest figure."""
     for sizes in ([e.high - e.value for e in found], [abs(e.value) for e in found]):
         if (size := STEP * np.nan_to_num(sizes).max(initial=0)) > _ROUNDING:
             return max(1 - int(np.floor(np.log10(size))), 0)

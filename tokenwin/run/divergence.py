@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenwin.text.arrays import Floats, Ints, Mask
+from tokenwin.text.arrays import Floats, Mask
 
 _LEAST_REST = 1e-6  # in float32 a smaller remainder is mostly rounding
 _LOWEST = -700.0  # a lower log-prob counts as probability 0. In float64, exp would be slow from here on
@@ -25,15 +25,8 @@ def kl(top: Floats, other_at_same_ids: Floats) -> Floats:
     return _by_blocks(_kl, top, other_at_same_ids)
 
 
-def jsd(p_ids: Ints, p_top: Floats, q_at_p: Floats, q_ids: Ints, q_top: Floats, p_at_q: Floats) -> Floats:
-    """Over the union of the two models' top tokens."""
-    repeated = np.zeros(q_ids.shape, bool)
-    for column in p_ids.T:  # all at once would take k times the memory
-        repeated |= q_ids == column[:, None]
-    return jsd_of_union(p_top, q_at_p, q_top, p_at_q, ~repeated)
-
-
-def jsd_of_union(p_top: Floats, q_at_p: Floats, q_top: Floats, p_at_q: Floats, only_q: Mask) -> Floats:
+def jsd(p_top: Floats, q_at_p: Floats, q_top: Floats, p_at_q: Floats, only_q: Mask) -> Floats:
+    """Over the union of the two models' top tokens. `only_q` marks those of q's that p does not list."""
     return _by_blocks(_jsd, p_top, q_at_p, q_top, p_at_q, only_q)
 
 

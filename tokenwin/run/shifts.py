@@ -37,7 +37,7 @@ class Shift:
 
     @classmethod
     def shared_by(cls, records: list[Rollout], pair: Pair) -> list[tuple[Rollout, "Shift"]]:
-        """Finds a lag that rollouts share, as a template's tokens cause, even if each is too short to show it."""
+        """Finds a lag that rollouts share, as from a template, even if each is too short to show it."""
         records = [r for r in records if np.isfinite(r.logprob(STUDENT_PAIR) + r.logprob(pair)).any()]
         heads = np.full((2, len(records), _HEAD), np.nan, np.float32)
         for row, r in enumerate(records):

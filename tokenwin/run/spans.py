@@ -1,10 +1,9 @@
-"""Compare two models' log-probs. If their tokenizers differ, only sums over matching spans can be compared."""
+"""Compare two models' log-probs. If their tokenizers differ, only sums over matching spans are compared."""
 
 from typing import Any
 
 import numpy as np
 
-from tokenwin.run.delta import delta
 from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.text.arrays import Floats, Mask
 
@@ -32,10 +31,6 @@ def compared(record: Rollout, pair: Pair, baseline: Pair = STUDENT_PAIR) -> tupl
         )
 
     return sums(baseline), sums(pair)
-
-
-def deltas_of(record: Rollout, pair: Pair) -> Floats:
-    return delta(*compared(record, pair))
 
 
 def summed(values: Floats, inner: Mask) -> Floats:

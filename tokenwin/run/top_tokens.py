@@ -149,7 +149,7 @@ def fields_against(
     if student_at_teachers is not None:
         fields["forward_kl"] = divergence.kl(teacher.logprob, student_at_teachers)
     if teacher_at_students is not None and student_at_teachers is not None:
-        fields["jsd"] = divergence.jsd_of_union(
+        fields["jsd"] = divergence.jsd(
             student.logprob, teacher_at_students, teacher.logprob, student_at_teachers, ~crossed.in_students
         )
     return fields

@@ -212,8 +212,8 @@ def free_baselines(report: Report) -> str | None:
     title, ranking = _ranking(report)
     parts = list(_free_rankings(report, title.replace("\n", " "), ranking))
     if not np.isnan((sharper := report.estimate(STUDENT_PAIR, "sharpening_slope")).value):
-        parts.append(f"Lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}.")
-    return " ".join(["For comparison, here is what can be had without a teacher.", *parts]) if parts else None
+        parts.append(f"lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}.")
+    return f"Without any teacher, {' Simply '.join(parts)}" if parts else None
 
 
 def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
@@ -222,8 +222,8 @@ def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
         own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
         if not np.isnan(own + length):
             yield (
-                f"Ranking the rollouts by the student's own log-prob gives {title} {figure(own, ranking)}, "
-                f"and ranking them by length gives {figure(length, ranking)}."
+                f"ranking by the student's own log-prob gives {title} {figure(own, ranking)}, "
+                f"and ranking by length gives {figure(length, ranking)}."
             )
             return
 
