@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from tests.analysis.simulated_training import PLANTED, Plant, simulated
-from tokenwin.analysis.breaks import BREAKS
-from tokenwin.analysis.detection import Track, episodes_in, n_tests
+from tokenwin.analysis.training.detection import Track, episodes_in, n_tests
+from tokenwin.analysis.training.rules import BREAKS
 
 HEALTHY, EACH = range(10_000, 10_500), range(20_000, 20_020)  # seeds that no threshold was chosen on
 

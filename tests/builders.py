@@ -5,7 +5,8 @@ import zlib
 
 import numpy as np
 
-from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout, Score, response_fields
+from tokenwin.run.fields import response_fields
+from tokenwin.run.records import STUDENT_PAIR, Pair, Prompt, Rollout, Score
 from tokenwin.run.run import Run
 from tokenwin.text.segments import segment_codes
 

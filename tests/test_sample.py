@@ -7,8 +7,9 @@ import numpy as np
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
-from tokenwin.analysis.answer import Answer, Effect
+from tokenwin.analysis.conclusion import Conclusion
 from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.sums import RunSums
 from tokenwin.text.segments import ANSWER
 
@@ -92,6 +93,6 @@ def test_the_report_takes_other_images_for_controls(capsys):
     assert "With a blank image in place of the real one" in report
     assert f"that self gives a token changes by {change:.2f} [" in report
     assert "any text would do" not in report
-    effects = Answer(Findings(RunSums(tw.sample("images"), 0.05))).effects
+    effects = Conclusion(Findings(RunSums(tw.sample("images"), 0.05))).effects
     controls = {pair.context for pair, effect in effects.items() if effect is Effect.CONTROL}
     assert controls == {"same_as_student", "blank_image", "other_image"}

@@ -8,8 +8,9 @@ import pytest
 
 import tokenwin as tw
 from tests.analysis.toys import COPYING, DIFFERENT, HARMFUL, HELPFUL, STUDENT, Model, Toy, towards, true_slope
-from tokenwin.analysis.answer import Answer, Effect
+from tokenwin.analysis.conclusion import Conclusion
 from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.sums import RunSums
 from tokenwin.run.records import TeacherSample
 from tokenwin.run.run import Run
@@ -18,7 +19,7 @@ HINT, NO_HINT, WRONG = (("t", context) for context in ("answer_only", "same_as_s
 
 
 def answer(run):
-    return Answer(Findings(RunSums(run, 0.05)))
+    return Conclusion(Findings(RunSums(run, 0.05)))
 
 
 def said(run):

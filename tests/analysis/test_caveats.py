@@ -8,7 +8,7 @@ import tokenwin as tw
 from tests.analysis.toys import HELPFUL, Model, Toy
 from tokenwin.analysis.report import report_on
 from tokenwin.run.run import Run
-from tokenwin.views.wording import free_baselines
+from tokenwin.views.report.wording import free_baselines
 
 
 def edited(run, fields):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tokenwin as tw
-from tokenwin.analysis.changes import Training
+from tokenwin.analysis.training.changes import Training
 
 from ..cli.in_process import run_command
 from ..inputs.foreign import jsonl, verl_row

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tokenwin.analysis.curves import Series
-from tokenwin.analysis.detection import episodes_in
+from tokenwin.analysis.training.detection import episodes_in
 from tokenwin.run.records import STUDENT_PAIR
 
 from .simulated_training import PLANTED, Plant, simulated

@@ -16,8 +16,8 @@ from tokenwin.errors import InputError
 from tokenwin.run.records import Detail, Turn
 from tokenwin.text.segments import RESPONSE, TOOL
 from tokenwin.text.tool_use import looks_like_error
-from tokenwin.views import glossary
-from tokenwin.views.report_text import print_report
+from tokenwin.views.report import glossary
+from tokenwin.views.report.terminal import print_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.errors.TokenwinWarning")
 PROSE, CALL = 40, 8  # tokens in each turn

@@ -10,7 +10,7 @@ from rich.console import Console
 from tests.analysis.toys import HARMFUL, HELPFUL, Model, Toy
 from tests.builders import PAIR, rollout, run
 from tests.cli.in_process import run_command
-from tokenwin.views import report_text
+from tokenwin.views.report import terminal
 
 NAN, INF = float("nan"), float("inf")
 
@@ -175,7 +175,7 @@ def test_a_narrow_terminal_splits_no_figure(capsys, monkeypatch):
     names = [f"eval_math500_student_teacher_inference_{name}.parquet" for name in "ab"]
     for name in names:
         surprised().save(name)
-    monkeypatch.setattr(report_text, "_console", lambda: Console(width=80, color_system=None))
+    monkeypatch.setattr(terminal, "_console", lambda: Console(width=80, color_system=None))
     for command in (["report", names[0]], ["compare", *names]):
         text = run_command(capsys, *command).stdout
         assert max(map(len, text.splitlines())) <= 80
@@ -192,7 +192,7 @@ def test_a_folder_of_unrelated_files_points_to_compare(capsys):
 @pytest.mark.parametrize("width", range(40, 81, 4))
 def test_no_line_breaks_inside_a_token_or_an_option(capsys, monkeypatch, width):
     surprised().save("run.parquet")
-    monkeypatch.setattr(report_text, "_console", lambda: Console(width=width, color_system=None))
+    monkeypatch.setattr(terminal, "_console", lambda: Console(width=width, color_system=None))
     text = run_command(capsys, "report").stdout
     assert "'\u00b7t0'" in text
     assert text.count("--top-logprobs") == 3

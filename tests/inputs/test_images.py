@@ -18,7 +18,7 @@ from PIL import Image
 import tokenwin as tw
 from tests.fakes import vision
 from tests.inputs.foreign import opened, slime_file, slime_sample
-from tokenwin.analysis.pairing import Pairing
+from tokenwin.analysis.comparing.pairing import Pairing
 from tokenwin.errors import InputError
 from tokenwin.inputs.images import BadImage, ImageLimits, blank_like, pixels, prepared
 from tokenwin.inputs.images.expanded import collapsed_ids

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.builders import PAIR, rollout, score
-from tokenwin.run.records import json_text, logprobs
+from tokenwin.run.numbers import logprobs
+from tokenwin.run.records import json_text
 
 
 def test_unscored_and_probability_zero_are_kept_apart_however_a_server_spells_them():

@@ -8,12 +8,12 @@ import tokenwin as tw
 from tests.analysis.toys import HARMFUL, HELPFUL, STUDENT, Toy
 from tests.builders import PAIR, rollout, run
 from tests.views.driver import Driver
-from tokenwin.analysis.answer import Effect
 from tokenwin.analysis.compare import comparison
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.report import report_on
-from tokenwin.views import glossary
 from tokenwin.views import page as page_module
-from tokenwin.views.report_page import write_comparison, write_report
+from tokenwin.views.report import glossary
+from tokenwin.views.report.page import write_comparison, write_report
 
 CHARTS = (
     tw.profile_chart,

@@ -8,7 +8,7 @@ from tests.views.driver import Driver, write
 from tests.views.examples import with_deltas
 from tests.views.test_charts import stopping_run
 from tokenwin.analysis.report import report_on
-from tokenwin.views.report_page import write_report
+from tokenwin.views.report.page import write_report
 
 
 def ramps(tmp_path):

@@ -22,7 +22,7 @@ from tests.views.test_branches import served
 from tests.views.test_server import status
 from tests.views.test_widget import lab, run_cell_in, two, wait_for_kernel  # noqa: F401
 from tokenwin import files
-from tokenwin.cli.plot import _live
+from tokenwin.cli.live_page import saving_live
 from tokenwin.views.explorer import Explorer
 from tokenwin.views.live import Live
 
@@ -83,7 +83,7 @@ def finish(explorer, **work):
 @contextlib.contextmanager
 def saving(session, path, view=lambda run: run, tokenizer=None):
     whole = tw.load(path, tokenizer)
-    with _live(view(whole), session, whole, path) as live:
+    with saving_live(view(whole), session, whole, path) as live:
         yield Explorer(live.run, title="run", n_bins=9, align=None, tie=0.05, notes=[], live=live)
 
 

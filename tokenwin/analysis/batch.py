@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenwin.analysis import marks, turns
-from tokenwin.run.records import Detail, Pair, Rollout, batched
+from tokenwin.run.entries import batched
+from tokenwin.run.records import Detail, Pair, Rollout
 from tokenwin.run.repeats import repeated
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats, Ints, Mask

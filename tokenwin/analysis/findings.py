@@ -10,11 +10,11 @@ import pandas as pd
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import UNKNOWN, Estimate
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.examples import examples_of
 from tokenwin.analysis.metrics import OF_ROLLOUTS, Unit, against, of_pairs, unit_of
 from tokenwin.analysis.rules import RULES, Rule
 from tokenwin.analysis.sums import CONTROLS, RunSums
+from tokenwin.analysis.training.changes import Training
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.loss import follows_delta
 from tokenwin.run.records import STUDENT_PAIR, Pair
@@ -182,7 +182,7 @@ def _family(metric: str) -> Family:
 
 def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
     """A false hint is only a control that no one trains on, so it gets no findings."""
-    if sums.is_decoy(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
+    if sums.is_only_control(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
         return False
     if rule.rewards_only and not sums.run.contents.verdicts.rewards_only:
         return False

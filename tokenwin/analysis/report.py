@@ -7,15 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from tokenwin.analysis.answer import Answer, Effect
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate, ratio
 from tokenwin.analysis.branches import pivots
 from tokenwin.analysis.breakdown import WAYS, WAYS_OF_TURNS, breakdown_table
-from tokenwin.analysis.changes import Training
+from tokenwin.analysis.conclusion import Conclusion
 from tokenwin.analysis.findings import Findings, PairFigures
 from tokenwin.analysis.metrics import CANNOT_TELL, NEEDS_REWARDS, metrics_table
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.summary import summary_table
 from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS, RunSums
+from tokenwin.analysis.training.changes import Training
 from tokenwin.analysis.vocabulary import pushed_table
 from tokenwin.errors import Failure, count
 from tokenwin.run.contents import no_teacher, rescoring
@@ -43,7 +44,7 @@ NO_ACCURACY = f"There is no accuracy or AUROC, because {NOT_PASS_OR_FAIL}."
 class Report:
     sums: RunSums
     counts: dict[str, int]
-    answer: list[str]
+    answer: list[str]  # the conclusion, a paragraph each
     turning_points: str  # empty if none is confirmed
     effects: dict[Pair, Effect]
     leads: list[Pair]
@@ -112,14 +113,14 @@ def report_on(run: Run, tie: float) -> Report:
     graded = rollouts["rewarded" if run.contents.verdicts.rewards_only else "graded"]
     counts |= {"n_graded": int(graded.sum()), "n_right": int(rollouts["right"].sum())}
     findings = Findings(sums)
-    answer = Answer(findings)
+    conclusion = Conclusion(findings)
     return Report(
         sums,
         counts,
-        answer.sentences(),
-        " ".join(answer.turning_points()),
-        answer.effects,
-        answer.leads,
+        conclusion.sentences(),
+        " ".join(conclusion.turning_points()),
+        conclusion.effects,
+        conclusion.leads,
         findings.figures,
         summary_table(sums.tables, run.contents),
         metrics,

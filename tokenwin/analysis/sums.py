@@ -25,8 +25,8 @@ from tokenwin.run.top_tokens import has_both_lists, overlaps
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.segments import RESPONSE, SEGMENTS, THINK
 
-NO_HINT, DECOYS = "same_as_student", ("wrong_answer", "other_solution")
-CONTROLS = (NO_HINT, *DECOYS)
+NO_HINT, FALSE_HINTS = "same_as_student", ("wrong_answer", "other_solution")
+CONTROLS = (NO_HINT, *FALSE_HINTS)
 # These measure the effect of the image. They are no controls for a hint, which would get credit for that.
 IMAGE_CONTROLS = {"blank_image": "a blank image", "other_image": "another problem's image"}
 CLIP = 5.0  # nats
@@ -138,11 +138,11 @@ class RunSums:
 
     def controls_of(self, pair: Pair) -> list[str]:
         """The same teacher's contexts that serve as controls for this one. A false hint has only no hint."""
-        is_false = pair.context in (*DECOYS, *IMAGE_CONTROLS)
+        is_false = pair.context in (*FALSE_HINTS, *IMAGE_CONTROLS)
         wanted = () if pair.context == NO_HINT else (NO_HINT,) if is_false else CONTROLS
         return [control for control in wanted if Pair(pair[0], control) in self.run.contents.pairs]
 
-    def is_decoy(self, pair: Pair) -> bool:
+    def is_only_control(self, pair: Pair) -> bool:
         """Is it only there as a control for a real context of the same teacher?
 
         No hint minus a false hint is one too, as it shows only the harm that the false hint does.
@@ -151,7 +151,7 @@ class RunSums:
             other for other in self.run.contents.pairs if other.context not in (*CONTROLS, *IMAGE_CONTROLS)
         )
         return pair.context in IMAGE_CONTROLS or (
-            pair.context in (CONTROLS if self.signal.control in DECOYS else DECOYS)
+            pair.context in (CONTROLS if self.signal.control in FALSE_HINTS else FALSE_HINTS)
             and any(other.teacher == pair.teacher for other in real)
         )
 

@@ -13,10 +13,11 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from tokenwin.cli.branch import branch
+from tokenwin.cli.compare import compare
 from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
 from tokenwin.cli.plot import plot
-from tokenwin.cli.report import compare, report
+from tokenwin.cli.report import report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
 from tokenwin.errors import InputError, TokenwinError, TokenwinWarning, without_secrets

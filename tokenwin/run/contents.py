@@ -12,9 +12,10 @@ import msgspec
 
 from tokenwin.errors import InputError, warn
 from tokenwin.files import PathLike
+from tokenwin.run.entries import without_pairs
 from tokenwin.run.loss import Loss, name_of
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout, without_pairs
+from tokenwin.run.records import CONTEXT_ALIASES, Detail, Entry, Pair, Rollout
 from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.run.top_tokens import has_both_lists
 from tokenwin.run.verdicts import Verdicts, is_threshold

@@ -20,7 +20,8 @@ import numpy as np
 from tokenwin.errors import InputError, TokenwinError, count, gist
 from tokenwin.files import followed
 from tokenwin.run.images import Album, pictures_in, unstored
-from tokenwin.run.records import Rollout, Score, TeacherSample, finite_or_none
+from tokenwin.run.numbers import finite_or_none
+from tokenwin.run.records import Rollout, Score, TeacherSample
 from tokenwin.run.spool import OpenFile
 from tokenwin.text.pictures import Picture
 from tokenwin.text.segments import with_answer

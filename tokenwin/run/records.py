@@ -3,14 +3,14 @@
 import base64
 import json
 import operator
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from itertools import compress
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from tokenwin.run.numbers import finite_or_nan, finite_or_none, flat, integers, logprobs
 from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.pictures import Picture
@@ -52,7 +52,6 @@ _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Seed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _Turn = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
-ZERO_AT = -9999.0  # how servers write probability zero: this, or float32's lowest value
 # A score's optional values, one per token.
 OVERLAPS = ("top_overlap", "top_agreement", "shared_student_mass", "shared_teacher_mass")
 AMOUNTS = ("entropy", "reverse_kl", "forward_kl", "jsd", "centred", *OVERLAPS)
@@ -69,40 +68,6 @@ _DETAILS = {
 def detail_of(field: str) -> Detail:
     """The least that includes this field, of a rollout or of a score."""
     return _DETAILS.get(field, Detail.LOGPROBS)
-
-
-def logprobs(values: Any) -> Floats:
-    """float32, with NaN for unscored and -inf for probability zero."""
-    with np.errstate(over="ignore"):
-        array: Floats = _flat(np.asarray(values, np.float32))
-    zero, impossible = array <= ZERO_AT, array == np.inf
-    if zero.any() or impossible.any():
-        array = np.where(zero, np.float32(-np.inf), np.where(impossible, np.float32(np.nan), array))
-    return array
-
-
-def integers(name: str, values: Any, dtype: type, highest: int | None = None) -> Ints:
-    array = _flat(np.asarray(values))
-    highest = np.iinfo(dtype).max if highest is None else highest
-    if len(array) and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() > highest):
-        raise ValueError(f"{name} must hold whole numbers from 0 to {highest}")
-    converted: Ints = array.astype(dtype, copy=False)
-    return converted
-
-
-def finite_or_none(value: float | None) -> float | None:
-    return float(value) if value is not None and np.isfinite(value) else None
-
-
-def _finite_or_nan(values: Floats) -> Floats:
-    infinite = np.isinf(values)
-    return np.where(infinite, np.float32(np.nan), values) if infinite.any() else values
-
-
-def _flat(array: Any) -> Any:
-    if array.ndim != 1:
-        raise ValueError("Expected a flat list, with one value per token")
-    return array
 
 
 class Prompt(msgspec.Struct, kw_only=True, eq=False):
@@ -168,7 +133,7 @@ class Score(ScoreEntry, kw_only=True, eq=False):
             self.logprob = logprobs(self.logprob)
         for name in (*AMOUNTS, *AT_OTHERS_TOP, "top_logprob"):
             if (values := getattr(self, name)) is not None:
-                setattr(self, name, _finite_or_nan(logprobs(values)))
+                setattr(self, name, finite_or_nan(logprobs(values)))
         if self.top_ids is not None or self.top_logprob is not None:
             self.top_ids = integers("top_ids", self.top_ids, np.int32)
             size, n_tokens = len(self.top_ids), 0 if self.logprob is None else len(self.logprob)
@@ -359,7 +324,7 @@ class Rollout(Entry, kw_only=True, eq=False):
             if values is not None and len(values) != self.n_tokens:
                 raise ValueError(f"{name} has {len(values)} values for {self.n_tokens} tokens")
         if self.values is not None:
-            self.values = _finite_or_nan(_flat(np.asarray(self.values, np.float32)))
+            self.values = finite_or_nan(flat(np.asarray(self.values, np.float32)))
             if len(self.values) != len(self.value_names) * self.n_tokens:
                 raise ValueError("values must hold a value per token for each of value_names")
         if self.piece_ids is not None:
@@ -416,74 +381,6 @@ class Rollout(Entry, kw_only=True, eq=False):
     @property
     def n_written(self) -> int:
         return self.n_tokens - int(np.count_nonzero(self.segment == TOOL))
-
-
-def teacher_samples_by_problem(
-    records: Iterable[Entry], *, texts: bool = False
-) -> dict[int, list[TeacherSample]]:
-    """In a journal, any rollout of a problem may hold them. An answer takes the place of a failure."""
-    found: dict[int, dict[tuple[str, str, int], TeacherSample]] = {}
-    for record in records:
-        known = found.setdefault(record.problem, {})
-        for sample in record.teacher_samples:
-            had = known.get(sample.key)
-            if had is None or had.n_tokens is None or (had.text is None and sample.text is not None):
-                known[sample.key] = sample if texts else sample.without_text()
-    return {problem: [known[key] for key in sorted(known)] for problem, known in found.items()}
-
-
-_E = TypeVar("_E", bound=Entry)
-
-
-def without_pairs(entry: _E, pairs: Collection[Pair]) -> _E:
-    """A copy with nothing of these pairs: no score, answer or branch."""
-    stays = [branch.pair not in pairs for branch in entry.branches]
-    fields: dict[str, Any] = {
-        "scores": [score for score in entry.scores if score.pair not in pairs],
-        "teacher_samples": [s for s in entry.teacher_samples if Pair(s.teacher, s.context) not in pairs],
-        "branches": list(compress(entry.branches, stays)),
-    }
-    if isinstance(entry, Rollout) and entry.branch_texts is not None:
-        fields["branch_texts"] = list(compress(entry.branch_texts, stays))
-    return msgspec.structs.replace(entry, **fields)
-
-
-def batched(records: Sequence[_E], tokens: int) -> Iterator[Sequence[_E]]:
-    """Neighbours, in groups of about `tokens` tokens."""
-    start = size = 0
-    for end, record in enumerate(records, start=1):
-        size += record.n_tokens
-        if size >= tokens or end == len(records):
-            yield records[start:end]
-            start, size = end, 0
-
-
-def response_fields(data: bytes) -> dict[str, Any]:
-    try:
-        return {"response": data.decode()}
-    except UnicodeDecodeError:
-        return {"response": data.decode(errors="replace"), "response_base64": base64.b64encode(data).decode()}
-
-
-def problem_fields(problem: Problem) -> dict[str, Any]:
-    return {
-        "messages": json_text(problem.messages),
-        "answer": problem.answer,
-        "solution": problem.solution,
-        "metadata": json_text(problem.metadata),
-        **({"tools": json_text(problem.tools)} if problem.tools else {}),
-        **(_image_fields(problem) if problem.images or problem.image_columns else {}),
-    }
-
-
-def _image_fields(problem: Problem) -> dict[str, Any]:
-    """To be stored, the problem must have been through `inputs.images.prepared`."""
-    unread = next((image for image in problem.images if isinstance(image, UnreadImage)), None)
-    return {
-        "images": [] if unread else list(problem.images),
-        "image_columns": dict(problem.image_columns),
-        "image_reason": unread and unread.reason,
-    }
 
 
 def json_text(value: Any) -> str:

@@ -11,8 +11,9 @@ import numpy as np
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
 from tokenwin.run.directions import Directions
+from tokenwin.run.numbers import finite_or_none
 from tokenwin.run.optional import stored_or_nan
-from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout, finite_or_none
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.repeats import repeated
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.pieces import token_texts

@@ -11,16 +11,9 @@ import pyarrow as pa
 
 from tokenwin.errors import InputError
 from tokenwin.run import images
+from tokenwin.run.numbers import finite_or_none, integers
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import (
-    AMOUNTS,
-    AT_OTHERS_TOP,
-    Entry,
-    Rollout,
-    Score,
-    finite_or_none,
-    integers,
-)
+from tokenwin.run.records import AMOUNTS, AT_OTHERS_TOP, Entry, Rollout, Score
 from tokenwin.run.rollout_sums import PairSums, StudentSums, sums_to_store
 from tokenwin.run.stored import Place, StoredRollout
 from tokenwin.text.pictures import Picture

@@ -11,17 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tokenwin.run.records import (
-    AMOUNTS,
-    TOP_LISTS,
-    Detail,
-    Entry,
-    Outline,
-    Rollout,
-    ScoreEntry,
-    detail_of,
-    without_pairs,
-)
+from tokenwin.run.entries import without_pairs
+from tokenwin.run.records import AMOUNTS, TOP_LISTS, Detail, Entry, Outline, Rollout, ScoreEntry, detail_of
 from tokenwin.run.rollout_sums import PairSums, StudentSums
 
 SMALL_BYTES = 32 << 20  # a run with less data is read whole, and its file is closed

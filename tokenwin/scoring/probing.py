@@ -12,8 +12,9 @@ import numpy as np
 from tokenwin.errors import InputError
 from tokenwin.inputs.images import prepared
 from tokenwin.inputs.problem_sets.problems import load_problems
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
+from tokenwin.run.records import Detail, Rollout, json_text
 from tokenwin.run.run import Run
 from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.options import Options

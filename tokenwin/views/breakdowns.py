@@ -47,7 +47,7 @@ class Breakdowns:
 
 
 def _marks(run: Run) -> list[Mark]:
-    from tokenwin.analysis.changes import Training
+    from tokenwin.analysis.training.changes import Training
 
     # Under a loss, a control or a window, the search would read every token of the run.
     training = Training.of(Run(replace(run.contents, signal=PLAIN, windows=())))

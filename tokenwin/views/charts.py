@@ -11,7 +11,7 @@ from tokenwin.analysis.batch import batches
 from tokenwin.analysis.bins import axis_of
 from tokenwin.analysis.bootstrap import ratio
 from tokenwin.analysis.breakdown import breakdown
-from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.comparing.sides import ALL
 from tokenwin.analysis.metrics import NO_THRESHOLD, metrics
 from tokenwin.analysis.profile import profile
 from tokenwin.analysis.slope import STEP
@@ -21,7 +21,8 @@ from tokenwin.analysis.weights import advantage_weights
 from tokenwin.errors import InputError
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.records import Detail, Pair, batched
+from tokenwin.run.entries import batched
+from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.run.verdicts import Verdicts

@@ -6,8 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.curves import CURVE_NAMED, curves, curves_table
+from tokenwin.analysis.training.changes import Training
 from tokenwin.errors import InputError
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal

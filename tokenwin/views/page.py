@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
+from tokenwin.run.entries import batched
 from tokenwin.run.optional import OPTIONAL, is_stored
-from tokenwin.run.records import STUDENT_PAIR, Detail, batched
+from tokenwin.run.records import STUDENT_PAIR, Detail
 from tokenwin.run.run import Run
 from tokenwin.text.pictures import Picture
 from tokenwin.views import branches, bundle, payload, thumbnails

@@ -13,7 +13,8 @@ from tokenwin.errors import InputError, gist
 from tokenwin.inputs.arrays import shapes
 from tokenwin.inputs.arrays.logits import Gathered, Logits, Reduced
 from tokenwin.inputs.rows.outcome import ENDINGS
-from tokenwin.run.records import CONTEXT_ALIASES, STUDENT_PAIR, Pair, finite_or_none, integers, json_text
+from tokenwin.run.numbers import finite_or_none, integers
+from tokenwin.run.records import CONTEXT_ALIASES, STUDENT_PAIR, Pair, json_text
 from tokenwin.text.arrays import Floats, Ints, Mask
 
 _ROUNDING = 1e-3  # how far above 0 a log-prob may be

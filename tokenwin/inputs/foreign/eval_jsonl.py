@@ -10,15 +10,8 @@ from tokenwin.files import PathLike
 from tokenwin.inputs.foreign.eval_row import EvalRow, Extras, Teacher
 from tokenwin.inputs.foreign.eval_tokens import Pieces, segments, with_pieces
 from tokenwin.inputs.foreign.importer import NO_VALUES, provenance_of, wrong_length
-from tokenwin.run.records import (
-    CONTEXT_ALIASES,
-    STUDENT_PAIR,
-    Pair,
-    Rollout,
-    Score,
-    problem_fields,
-    response_fields,
-)
+from tokenwin.run.fields import problem_fields, response_fields
+from tokenwin.run.records import CONTEXT_ALIASES, STUDENT_PAIR, Pair, Rollout, Score
 from tokenwin.run.shifts import MAX_LAG, Shift, find_shift
 from tokenwin.text.tokenizer import TextTokenizer
 

@@ -9,8 +9,8 @@ from tokenwin.errors import InputError
 from tokenwin.inputs.rows.labels import label, split_working
 from tokenwin.inputs.rows.messages import chat_in
 from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.numbers import integers, logprobs
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import integers, logprobs
 from tokenwin.text.arrays import Floats, Ints
 from tokenwin.text.messages import Message
 

@@ -18,8 +18,9 @@ from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem, UnreadImage
-from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
+from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
 from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
 from tokenwin.text.pictures import MARKER

@@ -17,7 +17,8 @@ from tokenwin.inputs.images.preparing import listed
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.row import Row, not_text
-from tokenwin.run.records import Prompt, Score, integers, logprobs
+from tokenwin.run.numbers import integers, logprobs
+from tokenwin.run.records import Prompt, Score
 from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from tokenwin.inputs.foreign.torch_file import TorchFile
 from tokenwin.run import divergence
-from tokenwin.run.records import Score, integers
+from tokenwin.run.numbers import integers
+from tokenwin.run.records import Score
 from tokenwin.run.top_tokens import Top, fields_against, students_fields
 from tokenwin.text.arrays import Ints, Mask
 

@@ -15,19 +15,11 @@ from msgspec.structs import replace
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.images.expanded import collapsed_ids
+from tokenwin.run.fields import response_fields
 from tokenwin.run.problem import Problem
 from tokenwin.run.prompts import following
 from tokenwin.run.provenance import Imported, Provenance, day_of
-from tokenwin.run.records import (
-    NOT_SCORED,
-    STUDENT_PAIR,
-    Detail,
-    Entry,
-    Prompt,
-    Rollout,
-    Score,
-    response_fields,
-)
+from tokenwin.run.records import NOT_SCORED, STUDENT_PAIR, Detail, Entry, Prompt, Rollout, Score
 from tokenwin.text import transcript
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.chat import ChatTokenizer

@@ -7,7 +7,8 @@ from typing import Any
 from tokenwin.errors import InputError
 from tokenwin.inputs.rows.labels import AS_ASCII, EMPTY_CELLS
 from tokenwin.inputs.rows.row import Cell, Row
-from tokenwin.run.records import finite_or_none, json_text
+from tokenwin.run.numbers import finite_or_none
+from tokenwin.run.records import json_text
 
 REWARDS = ("reward", "score", "reward_info.reward")
 REWARD_PARTS = ("score", "reward", "total", "accuracy", "acc")  # of a reward that is an object

@@ -10,8 +10,9 @@ import numpy as np
 
 from tokenwin.errors import TokenwinError
 from tokenwin.run import store
+from tokenwin.run.entries import teacher_samples_by_problem
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import Rollout, TeacherSample, json_text, teacher_samples_by_problem
+from tokenwin.run.records import Rollout, TeacherSample, json_text
 from tokenwin.scoring.output.tally import Tally, by_kind
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.text.arrays import Ints

@@ -12,18 +12,10 @@ from rich.filesize import decimal
 from tokenwin.backends.protocol import Backend
 from tokenwin.errors import warn
 from tokenwin.run import store
+from tokenwin.run.entries import teacher_samples_by_problem
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import (
-    AMOUNTS,
-    STUDENT_PAIR,
-    TOP_LISTS,
-    Entry,
-    Pair,
-    Rollout,
-    json_text,
-    problem_fields,
-    teacher_samples_by_problem,
-)
+from tokenwin.run.records import AMOUNTS, STUDENT_PAIR, TOP_LISTS, Entry, Pair, Rollout, json_text
 from tokenwin.run.stored import StoredRollout
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.options import Options

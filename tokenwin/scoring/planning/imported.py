@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.images import ImageLimits
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text, problem_fields
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text
 from tokenwin.run.run import Run
 from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.planning.matching import matches

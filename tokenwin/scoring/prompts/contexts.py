@@ -17,9 +17,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenwin.backends.protocol import RequestFailed
 from tokenwin.errors import InputError, count, gist, warn
 from tokenwin.inputs.images import BadImage
+from tokenwin.run.numbers import integers
 from tokenwin.run.problem import Problem, UnreadImage
 from tokenwin.run.provenance import AS_ASKED, HINT_MARK, IMAGES_MARK
-from tokenwin.run.records import integers
 from tokenwin.scoring.function_digests import hint_digest, note_use
 from tokenwin.scoring.functions import function_name
 from tokenwin.scoring.prompts.album import BLANK, NONE, OTHER, PRIVILEGED, SAME, NoSuchImage

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from tokenwin.run.records import NOT_SCORED, Rollout, Score, problem_fields, response_fields
+from tokenwin.run.fields import problem_fields, response_fields
+from tokenwin.run.records import NOT_SCORED, Rollout, Score
 from tokenwin.scoring.planning.plan import Job, Plan
 from tokenwin.scoring.sampling.episodes import played
 from tokenwin.scoring.sampling.generating import generate

@@ -3,8 +3,9 @@
 from functools import cached_property
 
 from tokenwin.backends.protocol import RequestFailed
+from tokenwin.run.entries import teacher_samples_by_problem
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import TeacherSample, teacher_samples_by_problem
+from tokenwin.run.records import TeacherSample
 from tokenwin.scoring.grading.reasons import is_gap
 from tokenwin.scoring.grading.rollouts import Grading
 from tokenwin.scoring.output.progress import ProgressReport

@@ -1,23 +1,18 @@
-"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown.
-
-The weight that each kind of evidence gets follows docs/reward-slope-trial.md.
-"""
+"""The sentences that open a report: which teacher looks best, on what evidence, and what is unknown."""
 
 from collections.abc import Iterator, Sequence
-from enum import Enum
 
 import numpy as np
 
-from tokenwin.analysis import caveats, outcome, slope
+from tokenwin.analysis import caveats, slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
 from tokenwin.analysis.branches import agreement, all_pivots
 from tokenwin.analysis.findings import Findings, is_null, is_students_model, step_of, whole_step
+from tokenwin.analysis.ranking import Effect, Ranking
 from tokenwin.analysis.sums import IMAGE_CONTROLS, NO_HINT
-from tokenwin.errors import count
+from tokenwin.errors import count, listed
 from tokenwin.run.records import STUDENT_PAIR, Pair
-from tokenwin.text.arrays import Floats
 
-_LITTLE = 0.1  # a whole step that moves the reward by less than this many of its standard deviations
 _MOST_TIMES_MORE = 100  # beyond it, the measured size is itself mostly noise
 _NAMED = 2
 _CONTROL_WORDS = {
@@ -27,41 +22,11 @@ _CONTROL_WORDS = {
 }
 
 
-class Effect(Enum):
-    """What a step towards one teacher and context does to the reward: the report's verdict."""
-
-    HELPS = "promising"
-    WEAKER = "answers worse"
-    COPIES = "on the answer"
-    HARMS = "harmful"
-    LITTLE = "little effect"
-    UNCLEAR = "cannot tell"
-    NO_SIGNAL = "no signal"
-    CONTROL = "control"
-    UNKNOWN = "-"
-
-
-_FINDINGS = {"reward_rises": Effect.HELPS, "reward_falls": Effect.HARMS, "copies_answer": Effect.COPIES}
-
-
-class Answer:
+class Conclusion:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._sums, self._of = findings, findings.sums, findings.figures
-        # Pairs are ranked on the rollouts that all of them have scored.
-        known = [np.isfinite(table["step"]) for table in self._sums.tables.values()]
-        self._shared = np.all([rows for rows in known if rows.any()], axis=0)
-        self._better = {
-            pair.teacher: pair
-            for rule, pair in findings.held
-            if rule.name == "teacher_better" and pair.context == NO_HINT
-        }
-        self.effects = {pair: self._effect(pair) for pair in self._sums.run.contents.pairs}
-        self.leads = self._ranked(
-            *(Effect.HELPS, Effect.COPIES, Effect.UNCLEAR, Effect.WEAKER),
-            *(Effect.LITTLE, Effect.HARMS, Effect.UNKNOWN),
-        )
-        if Effect.HELPS not in self.effects.values():
-            self.leads.sort(key=lambda pair: pair.teacher not in self._better)
+        self._ranking = ranking = Ranking(findings)
+        self.effects, self.leads, self._ranked = ranking.effects, ranking.leads, ranking.with_effect
 
     def sentences(self) -> list[str]:
         """A paragraph for each thing that is said."""
@@ -81,39 +46,6 @@ class Answer:
         ]
         return [text for part in parts if (text := " ".join(part))]
 
-    def _effect(self, pair: Pair) -> Effect:
-        of = self._of[pair]
-        if self._sums.is_decoy(pair) or is_null(pair, self._sums.run):
-            return Effect.CONTROL
-        if of.totals.table["all.n"].any() and not outcome.has_signal(of.totals):
-            return Effect.NO_SIGNAL
-        for name, effect in _FINDINGS.items():
-            if self._findings.has(name, pair):
-                is_weaker = effect is Effect.HELPS and self._findings.has("teacher_worse", pair)
-                return Effect.WEAKER if is_weaker else effect
-        if np.isnan((found := of("reward_slope")).value):
-            return Effect.UNKNOWN
-        loss = self._sums.signal.loss
-        reach = 4 * self._sums.signal.scale if loss and loss.kind == "divergence" else 1  # of a whole step
-        little = _LITTLE * reach * slope.spread_of_rewards(of.totals)
-        return Effect.LITTLE if -little < found.low and found.high < little else Effect.UNCLEAR
-
-    def _ranked(self, *effects: Effect) -> list[Pair]:
-        """The pairs with each effect in turn: models that beat the student with no hint, then by slope."""
-
-        def rank(pair: Pair) -> tuple[bool, float]:
-            steepness = slope.estimate(self._of[pair].totals, self._learnable(pair)).value
-            return pair.teacher not in self._better, -np.nan_to_num(steepness)
-
-        ordered = sorted(self.effects, key=rank)
-        return [pair for effect in effects for pair in ordered if self.effects[pair] is effect]
-
-    def _learnable(self, pair: Pair) -> Floats:
-        """Each rollout's step, without the final answer where a hint may have given it away."""
-        table = self._sums.tables[pair]
-        steps = table["step"] - (0 if pair.context == NO_HINT else table["step answer"])
-        return np.where(self._shared, steps, np.nan) if self._shared.any() else steps
-
     def _change(self, pair: Pair, teacher: str) -> str:
         figure = slope.per_step(self._of[pair]("reward_slope"))
         return f"{step_of(self._sums.signal, teacher)} changes expected reward by {figure}"
@@ -122,9 +54,11 @@ class Answer:
         best, *others = self._ranked(Effect.HELPS)
         of, tests = self._of[best], len(others) * (len(others) + 1) // 2
         others = [
-            other for other in others if (other.teacher in self._better) == (best.teacher in self._better)
+            other
+            for other in others
+            if (other.teacher in self._ranking.better) == (best.teacher in self._ranking.better)
         ]
-        rivals = [other for other in others if not self._lead(best, other).differs_from(0, tests)]
+        rivals = [other for other in others if not self._ranking.lead(best, other).differs_from(0, tests)]
         alone = len(self.leads) == 1
         net = f"Measured against {control}, " if (control := self._sums.signal.control) else ""
         yield f"{net}{best} {'points towards reward' if alone else 'looks best'}: {self._change(best, 'it')}."
@@ -138,14 +72,14 @@ class Answer:
                 before = slope.per_step(of("reward_slope_reasoning"))
                 yield f"Of that, {before} comes from the tokens before the final answer."
         if rivals:
-            yield f"It cannot be told apart from {_listed(rivals)}."
-            if (fresh := self._picked_on_half([best, *rivals])) is not None:
+            yield f"It cannot be told apart from {_named(rivals)}."
+            if (fresh := self._ranking.picked_on_half([best, *rivals])) is not None:
                 yield (
                     "If the best is picked on half of the problems and measured on the other half, its gain "
                     f"is {slope.per_step(fresh)}."
                 )
         elif others:
-            lead = slope.per_step(self._lead(best, others[0]))
+            lead = slope.per_step(self._ranking.lead(best, others[0]))
             hinted = any(pair.context != NO_HINT for pair in (best, others[0]))
             aside = ", not counting any final answer that a hint may have given away" if hinted else ""
             yield f"It leads {others[0]} by {lead}{aside}."
@@ -157,26 +91,14 @@ class Answer:
                 f"temperature gives {free:+.2f} and needs no teacher."
             )
 
-    def _lead(self, pair: Pair, other: Pair) -> Estimate:
-        return slope.estimate(self._of[pair].totals, self._learnable(pair) - self._learnable(other))
-
-    def _picked_on_half(self, pairs: Sequence[Pair]) -> Estimate | None:
-        """The best pair's slope on held-out problems, to avoid selection bias. None if the first wins."""
-        each = np.array([slope.per_problem(self._of[p].totals, self._learnable(p)) for p in pairs])
-        each = each[:, ~np.isnan(each).any(0)]
-        one, other = each[:, ::2], each[:, 1::2]
-        if not other.size or not any(picks := (one.mean(1).argmax(), other.mean(1).argmax())):
-            return None
-        return Estimate.of_mean(np.concatenate([other[picks[0]], one[picks[1]]]))
-
     def _without_slope(self) -> Iterator[str]:
         """What can be said if no slope is positive, or if none is known and only weaker evidence is left."""
         if (quiet := self._ranked(Effect.NO_SIGNAL)) and not self.leads:
-            yield f"There is nothing to learn from {_listed(quiet)}, because every token is a tie."
+            yield f"There is nothing to learn from {_named(quiet)}, because every token is a tie."
         if not (unknown := self._ranked(Effect.UNKNOWN)):
             if len(self.leads) > 1 and not self._ranked(Effect.WEAKER):
                 beyond = ", except through the final answer" if self._ranked(Effect.COPIES) else ""
-                yield f"No teacher is shown to raise the student's reward{beyond}."
+                yield f"No teacher is shown to raise the reward in a small step towards it{beyond}."
             return
         measure, name, finding = (
             ("rank_correlation", "rank correlation", "favours_high_reward")
@@ -199,7 +121,8 @@ class Answer:
             )
 
     def _better_model(self, *, leads: bool) -> Iterator[str]:
-        for pair in sorted(self._better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)[:1]:
+        better = sorted(self._ranking.better.values(), key=lambda p: -self._of[p]("accuracy_gain").value)
+        for pair in better[:1]:
             is_best = leads and self.effects[pair] is not Effect.HARMS
             opening = (
                 f"{pair.teacher} looks best. With no hint, it" if is_best else f"With no hint, {pair.teacher}"
@@ -213,7 +136,7 @@ class Answer:
                 f"({self._accuracies(weaker[0])}), so training towards it may well do harm."
             )
             if weaker[1:]:
-                yield f"The same holds for {_listed(weaker[1:])}."
+                yield f"The same holds for {_named(weaker[1:])}."
 
     def _accuracies(self, pair: Pair) -> str:
         return "{:.0%} right, against the student's {:.0%}".format(
@@ -234,13 +157,13 @@ class Answer:
         if is_open:
             yield "There are too few rollouts to tell whether the reasoning gains too."
         if pairs[1:]:
-            yield f"For {_listed(pairs[1:])} as well, the only clear gain is on the final answer."
+            yield f"For {_named(pairs[1:])} as well, the only clear gain is on the final answer."
 
     def _harms(self) -> Iterator[str]:
         if pairs := self._ranked(Effect.HARMS)[::-1]:
             yield f"{pairs[0]} points away from reward: {self._change(pairs[0], 'it')}."
             if pairs[1:]:
-                yield f"The same holds for {_listed(pairs[1:])}."
+                yield f"The same holds for {_named(pairs[1:])}."
 
     def _hint(self) -> Iterator[str]:
         """What the hint adds: for the most promising pair with controls, and for the most telling hint."""
@@ -324,13 +247,13 @@ class Answer:
                 f"{self._change(little[0], 'it')}."
             )
             if little[1:]:
-                yield f"The same holds for {_listed(little[1:])}."
+                yield f"The same holds for {_named(little[1:])}."
         if unclear := self._ranked(Effect.UNCLEAR):
-            yield f"Cannot tell whether a step towards {_listed(unclear, 'or')} raises or lowers the reward."
+            yield f"Cannot tell whether a step towards {_named(unclear, 'or')} raises or lowers the reward."
             yield self._needed(unclear)
         if unknown := self._ranked(Effect.UNKNOWN):
             some = any(not np.isnan(self._of[pair]("reward_slope").value) for pair in self.effects)
-            whom = _listed(unknown, "or") if some else "a teacher"
+            whom = _named(unknown, "or") if some else "a teacher"
             why = caveats.why_no_slope(self._sums, unknown[0]) or "The reward slope is unknown."
             yield f"Cannot tell whether a step towards {whom} raises the reward. {why}"
 
@@ -382,8 +305,8 @@ def _bracketed(e: Estimate) -> str:
     return f"{e.value:.2f} [{e.low:.2f}, {e.high:.2f}]"
 
 
-def _listed(pairs: Sequence[Pair], word: str = "and") -> str:
+def _named(pairs: Sequence[Pair], word: str = "and") -> str:
     names = [str(pair) for pair in pairs]
     if len(names) > _NAMED:
         names[_NAMED - 1 :] = [f"{'any of ' if word == 'or' else ''}{len(names) - _NAMED + 1} other pairs"]
-    return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return listed(names, word)

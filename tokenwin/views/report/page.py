@@ -10,16 +10,17 @@ import pandas as pd
 
 from tokenwin import files
 from tokenwin.analysis import metrics
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
+from tokenwin.analysis.training.changes import Training
 from tokenwin.analysis.turns import JUST_AFTER
 from tokenwin.errors import count
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 from tokenwin.text.literal import literal
-from tokenwin.views import bundle, charts, comparison_wording, glossary, page, wording
+from tokenwin.views import bundle, charts, page
 from tokenwin.views.curves_chart import draw_curves
 from tokenwin.views.explorer import Explorer
+from tokenwin.views.report import comparison_wording, glossary, wording
 
 _OPEN_PUSHED_CHARTS = 4
 _TERM = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, glossary.IN_PROSE))})(?![\w-])")

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.comparing.sides import ALL
 from tokenwin.analysis.metrics import MAIN, NO_THRESHOLD
 from tokenwin.analysis.report import NO_ACCURACY
 from tokenwin.errors import count
-from tokenwin.views.wording import Cells, with_interval
+from tokenwin.views.report.wording import Cells, with_interval
 
 # Each is a main metric where the one beside it is missing.
 _STAND_INS = {

@@ -8,10 +8,10 @@ import numpy as np
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.metrics import Unit, unit_of
 from tokenwin.analysis.report import Report
 from tokenwin.analysis.sums import CONTROLS, NO_HINT
+from tokenwin.analysis.training.changes import Training
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
 

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.report import Report
+from tokenwin.analysis.training.changes import Training
 from tokenwin.analysis.vocabulary import quoted
 from tokenwin.errors import count
 from tokenwin.text.literal import literal
-from tokenwin.views import comparison_wording, wording
+from tokenwin.views.report import comparison_wording, wording
 
 _MAX_FINDINGS, _MAX_PUSHED_PAIRS = 5, 2  # so that it stays short
 _IN_THE_ANSWER = ("reward_rises", "reward_falls", "copies_answer", "hint_helps", "hint_informs")

@@ -5,12 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenwin.analysis.bootstrap import Estimate
-from tokenwin.analysis.breaks import BREAKS, GAP_FROM_THE_START, LARGE_GAP, Break
-from tokenwin.analysis.change_tokens import Sample, examples_in, what_tokens_show
 from tokenwin.analysis.curves import CURVE_NAMED, Series, Span, StepSums
-from tokenwin.analysis.detection import ENOUGH_STEPS, Episode, Track, episodes_in, has_drifted, n_tests
-from tokenwin.analysis.standing import Standing, standing_in
 from tokenwin.analysis.sums import CONTROLS, IMAGE_CONTROLS
+from tokenwin.analysis.training.detection import (
+    ENOUGH_STEPS,
+    Episode,
+    Track,
+    episodes_in,
+    has_drifted,
+    n_tests,
+)
+from tokenwin.analysis.training.evidence import Sample, examples_in, what_tokens_show
+from tokenwin.analysis.training.levels import Standing, standing_in
+from tokenwin.analysis.training.rules import BREAKS, GAP_FROM_THE_START, LARGE_GAP, Break
+from tokenwin.errors import listed
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.run import Run
@@ -203,10 +211,10 @@ class Training:
         tried = [one for one in self._tested if one.curve in {k.curve for k in BREAKS} - broken - unsound]
         obstacles = {one.curve: why for one in tried if (why := self._obstacle(one))}
         if names := dict.fromkeys(_WORDS[one.curve][0] for one in tried if one.curve not in obstacles):
-            yield f"No breakdown stands out from the noise in {_listed([*names], 'or')}."
+            yield f"No breakdown stands out from the noise in {listed([*names], 'or')}."
         for why in dict.fromkeys(obstacles.values()):
             curves = [_WORDS[curve][0] for curve, its in obstacles.items() if its == why]
-            yield f"Cannot tell whether {_listed(curves, 'or')} broke down. {why}"
+            yield f"Cannot tell whether {listed(curves, 'or')} broke down. {why}"
 
     def _obstacle(self, series: Series) -> str | None:
         steps = series.by_step.step
@@ -231,7 +239,7 @@ class Training:
                     f"{_WORDS[one.curve][0]}{self._whose(one)} {'rose' if now > was else 'fell'} {figures}"
                 )
         if parts:
-            yield f"Between {first} and {latest}, {_listed(parts, 'and')}."
+            yield f"Between {first} and {latest}, {listed(parts, 'and')}."
 
     def _unchecked(self) -> Iterator[str]:
         lacking: dict[str, list[str]] = {}
@@ -239,7 +247,7 @@ class Training:
             if all(one.curve != curve for one in self._tested):
                 lacking.setdefault(_WORDS[curve][1], []).append(_WORDS[curve][0])
         for needs, names in lacking.items():
-            yield f"The run was not checked for a breakdown in {_listed(names, 'or')}. That needs {needs}."
+            yield f"The run was not checked for a breakdown in {listed(names, 'or')}. That needs {needs}."
 
     def _sample(self, series: Series, span: Span) -> Sample:
         return Sample(self.run.contents, span, series.curve, series.pair)
@@ -283,7 +291,3 @@ def _number(value: float, curve: str) -> str:
     if curve == "length" or abs(value) >= 100:
         return f"{value:,.0f}"
     return f"{value:.{3 if abs(value) >= 1 else 2}g}"
-
-
-def _listed(names: Sequence[str], joint: str) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {joint} {names[-1]}"

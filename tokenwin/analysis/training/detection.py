@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from tokenwin.analysis.breaks import BREAKS, FLOORS, Break
 from tokenwin.analysis.curves import Series, Span
-from tokenwin.analysis.onset import Onset, onset_of
+from tokenwin.analysis.training.onset import Onset, onset_of
+from tokenwin.analysis.training.rules import BREAKS, FLOORS, Break
 from tokenwin.text.arrays import Floats, Ints
 
 FALSE_ALARMS = 0.05

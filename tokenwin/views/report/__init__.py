@@ -1,0 +1,1 @@
+"""The output of `report` and `compare`, in the terminal and as a page."""
