@@ -126,8 +126,9 @@ class Run:
         Example:
             >>> tokens = tw.sample().where("rollout == 84").tokens()
             >>> hinted = tokens.query("teacher == 'self' and context == 'answer_only'")
-            >>> hinted.nsmallest(1, "delta")["text"].tolist()
-            [' five']
+            >>> "".join(hinted["text"][:5])
+            'The triangle has five sides'
+            >>> most_lowered = hinted.nsmallest(3, "delta")[["text", "student_logprob", "teacher_logprob"]]
         """
         from tokenwin.run.tables import tokens_table
 
