@@ -69,7 +69,7 @@ def test_the_inputs_are_copied(tmp_path):
             {"teacher_logprobs": [[-1, -1], [-1] * 3]},
             "response 0, teacher_logprobs has 2 values for 3 tokens",
         ),
-        ({"student_logprobs": STUDENT[:1]}, "holds 1 response, and token_ids 2"),
+        ({"student_logprobs": STUDENT[:1]}, "holds 1 response, but token_ids holds 2"),
         ({"student_logprobs": np.zeros((2, 3, 5))}, "logits of the whole vocabulary"),
         ({"teacher_logprobs": {"big": -np.array(TEACHER)}}, r"\['big'\] is 2 at position 0"),
         ({"token_ids": [[5, 6, 7], [8, -100, -100]]}, "padded with the id -100"),
@@ -139,11 +139,11 @@ def test_a_teachers_contexts_can_be_named_and_subtracted():
     ("given", "complaint"),
     [
         ({"step": 1.5}, "step must be a whole number"),
-        ({"values": [[1, 2], [1, 2, 3]]}, "values must give each its name"),
+        ({"values": [[1, 2], [1, 2, 3]]}, "values must be a dict from names"),
         ({"values": {"a": [[1], [1, 2, 3]]}}, r"values\['a'\] has 1 value for 2 tokens"),
         ({"finish": [True, False]}, "finish must be"),
         ({"prompts": ["a", "b", "c"]}, "prompts has 3 values for 2"),
-        ({"prompts": [[0.5], [0.5]]}, "must be a text, chat messages or ids"),
+        ({"prompts": [[0.5], [0.5]]}, "must be text, chat messages or token ids"),
         ({"sampler_logprobs": [[1, 1], [1, 1, 1]]}, "sampler_logprobs is 1 at position 0"),
     ],
 )

@@ -124,7 +124,7 @@ def test_outputs_that_continue_no_chat_are_not_joined(tmp_path):
         jsonl(tmp_path / "4.jsonl", verl_row(uid="u_0_0"), verl_row("Sum up.", uid="u_0_1"))
     )
     assert len(records) == 2
-    assert "do not continue one chat" in said
+    assert "do not form one continuous chat" in said
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_lm_evals_row_for_each_filter_is_one_rollout():
 
 def test_values_per_token_are_named_as_unused():
     row = {"prompt": "Why?", "response": "So.", "logprobs": [-1, -2], "values": [0, 1], "tags": ["a", "b"]}
-    assert "values per token in logprobs, values are not used" in opened([row])[1]
+    assert "per-token values in logprobs, values are not used" in opened([row])[1]
 
 
 def test_a_spreadsheets_total_is_no_rollout(tmp_path):
@@ -224,7 +224,7 @@ def test_a_response_that_spells_json_is_only_text(text):
         ({"messages": [ASKED, assistant("Gold")], "response": "5"}, "from 'messages', not 'response'"),
         ({"prompt": "Why?", "output": "Gold", "model_output": "5"}, "from 'output', not 'model_output'"),
         ({"prompt": "Why?", "response": "No", "label": True}, "is read as a grade"),
-        ({"prompt": "Why?", "response": "No", "reward": {"style": 1}}, "has none of the keys"),
+        ({"prompt": "Why?", "response": "No", "reward": {"style": 1}}, "with none of the keys"),
     ],
 )
 def test_a_choice_between_columns_is_said(row, said):

@@ -165,7 +165,7 @@ def test_a_failed_call_is_an_observation(play, serve, qwen, call, told):
 
 def test_a_template_without_tools_has_them_described(play, serve, tiny_tokenizer):
     server = serve(script=by_turns(tiny_tokenizer, CALL + EOS, f"Oh{EOS}"))
-    with pytest.warns(tw.TokenwinWarning, match="the system message describes them"):
+    with pytest.warns(tw.TokenwinWarning, match="described in the system message"):
         run = play([add], student=server.url)
     assert "Add two numbers." in decode(tiny_tokenizer, run.prompt_ids(0, "self"))
     assert tool_text(run) == f"\n<|im_start|>tool\n5{EOS}\n<|im_start|>assistant\n"
@@ -288,7 +288,7 @@ def test_an_empty_reply_lets_the_turn_go_on(play, student):
         ([add, add], "Two tools are called add"),
         (type("E", (Counter,), {"step": lambda self, text: 3}), "`step` returned 3"),
         (type("E", (Counter,), {"stop": [""]}), "`stop` must be a list of strings"),
-        (3, "must be a name, a factory or a list"),
+        (3, "must be a built-in environment's name, a file"),
     ],
 )
 def test_a_wrong_environment_is_refused(play, environment, message):

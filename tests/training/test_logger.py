@@ -181,13 +181,13 @@ def train(folder, steps=range(4), given=None, **options):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"every": 0}, "every must be a whole number from 1 up"),
+        ({"every": 0}, "every must be a whole number, 1 or more"),
         ({"max_gb": "1"}, "max_gb must be"),
         ({"tokenizer": 5}, "tokenizer must be"),
         ({"steps": [-1, -2]}, "step must be"),
         ({"given": {"rewards": [1]}}, "rewards has 1 value for 4 responses"),
         ({"given": {"reward": [1]}}, "no argument reward"),
-        ({"given": {"prompts": [[{"who": "me"}]] * 4}}, "no list of chat messages"),
+        ({"given": {"prompts": [[{"who": "me"}]] * 4}}, "not a list of chat messages"),
         ({"max_gb": 1e-7}, "has reached its limit"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A batch as its caller holds it, checked, and each response's own copy of what a run needs from it."""
+"""Check a training loop's batch, and copy out of it what a run needs of each response."""
 
 import hashlib
 from collections import defaultdict
@@ -23,7 +23,7 @@ _UNKNOWN = "unknown"  # a teacher's context, unless it is named
 
 @dataclass(frozen=True)
 class GivenPrompt:
-    """In one of three forms."""
+    """A prompt as the caller gave it: text, chat messages or token ids."""
 
     text: str | None = None
     chat: str | None = None  # as JSON, which is a copy
@@ -51,7 +51,7 @@ class GivenPrompt:
 
 @dataclass(frozen=True)
 class GivenProblem:
-    """A name may hold for one batch only, as in `problems=[0, 0, 1, 1]`, so the prompt counts too."""
+    """Which problem a response is of. The prompt counts too, as the next batch may reuse the same names."""
 
     name: Any
     prompt_hash: str | None
@@ -64,7 +64,7 @@ class GivenProblem:
 
 @dataclass(frozen=True)
 class Response:
-    """It refers to nothing of the caller's."""
+    """One response's values. They are copies, so the caller is free to change or release its tensors."""
 
     ids: Ints
     written: Mask
@@ -78,7 +78,7 @@ class Response:
 
     @property
     def n_bytes(self) -> int:
-        """Roughly."""
+        """Roughly how much memory it takes."""
         per_token = 16 + 4 * len(self.values)
         return 4096 + per_token * len(self.ids) + sum(model.n_bytes for model in self.models.values())
 
@@ -109,7 +109,7 @@ class Batch:
             )
         self._ids = ids = shapes.token_rows(token_ids, "token_ids")
         if not ids:
-            raise InputError("token_ids holds no responses.")
+            raise InputError("token_ids holds no responses. Give at least one list of token ids.")
         models = {STUDENT_PAIR: student_logprobs, **_teachers(teacher_logprobs)}
         self._models = {pair: shapes.model_rows(its, _argument(pair), ids) for pair, its in models.items()}
         if mask is None:
@@ -121,7 +121,8 @@ class Batch:
             self._sampler = self._per_token(sampler_logprobs, "sampler_logprobs")
         if not isinstance(values, Mapping | None):
             raise InputError(
-                'values must be a dict from names to per-token values, as in values={"advantage": advantages}.'
+                "values must be a dict from names to per-token values, as in "
+                'values={"advantage": advantages}.'
             )
         self._values = {
             str(name): shapes.value_rows(its, f"values[{name!r}]", ids)

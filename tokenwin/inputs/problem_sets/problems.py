@@ -1,4 +1,4 @@
-"""Problem sets: read them, and say what was taken from them and what needs care."""
+"""Read problem sets, and report which columns were used and what looks wrong."""
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -30,10 +30,24 @@ def load_problems(
     solution_key: str | None = None,
     prompt_template: PathLike | None = None,
 ) -> list[Problem]:
-    """Read a file, a folder, a Hub data set as "name:config@split", a table, or a list of any of those.
+    """Read a problem set as `tw.score` would, to check it or to pick problems from it.
 
-    A key may list fall-backs and dotted paths, as in "label,extra.answer". `prompt_template` is Jinja, or
-    a file of it, that builds the question from a row's columns: "{{ passage }} {{ question }}".
+    Args:
+        dataset: A file, a folder, a Hugging Face data set as "name:config@split", a DataFrame, or a list of
+            any of those. It may also be a list of questions or of dicts.
+        input_key, answer_key, solution_key: The columns of the prompt, the correct answer and the reference
+            solution, if their names are unusual. A key may be a dotted path, or list several columns to try
+            in turn, as in "label,extra.answer".
+        prompt_template: A Jinja template, or its file, that builds the question from a row's columns, such
+            as "{{ passage }} {{ question }}".
+
+    Returns:
+        A `tw.Problem` for each row.
+
+    Example:
+        >>> (problem,) = tw.load_problems([{"question": "What is 7 * 8?", "gold": 56}], answer_key="gold")
+        >>> problem.question, problem.answer
+        ('What is 7 * 8?', '56')
     """
     sets = problem_sets(dataset, Keys(input_key, answer_key, solution_key, template=prompt_template))
     problems = [problem for found in sets for _, problem in found.read()]
@@ -86,7 +100,9 @@ class ProblemSet:
         if self._n_unanswered == self._n_read:
             lacking = f" No answers were found among the columns: {', '.join(self.columns.seen)[:300]}."
         elif self._n_unanswered:
-            lacking = f" No answer in {self._n_unanswered:,} of the {count(self._n_read, 'row')} read."
+            lacking = (
+                f" There is no answer in {self._n_unanswered:,} of the {count(self._n_read, 'row')} read."
+            )
         return f"{self.name}: {amount}; {', '.join(taken)}.{lacking}"
 
     def _problem(self, where: str, values: Any) -> Problem:

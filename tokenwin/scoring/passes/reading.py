@@ -1,4 +1,4 @@
-"""How one model reads one rollout: its prompts, its tokens, and the fewest passes that cover every turn."""
+"""Work out one model's prompts and tokens for a rollout, and the fewest passes that score every turn."""
 
 import itertools
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ from tokenwin.text.turns import interleaved, turn_spans
 
 @dataclass(frozen=True)
 class Pass:
+    """One forward pass: a prompt, and the tokens to score after it."""
+
     prompt: Ints
     response: Ints
     written: Mask  # the other tokens are only context
@@ -38,13 +40,15 @@ class Pass:
 
 @dataclass(frozen=True)
 class Reading:
+    """A rollout as one model reads it: a prompt and a reply for each turn."""
+
     prompts: list[Prompt]
     replies: list[Ints]  # one for each prompt
     written: Mask | None = None  # of a single reply, where that holds tools' tokens too
     alignment: Alignment | None = None  # where the replies are in another tokenizer
 
     def passes(self) -> Iterator[Pass]:
-        """A turn joins the pass before if its context is all of that pass, and more."""
+        """A turn shares the pass before it if its prompt continues that pass's tokens unchanged."""
         start: Ints = np.empty(0, np.int32)
         pieces: list[Ints] = []  # replies and what lies between them, by turns
         size = 0
@@ -75,11 +79,13 @@ def stored_prompt(record: Rollout) -> Prompt | None:
 
 
 def first_prompt(record: Rollout, scorer: Scorer) -> Prompt:
-    """A trainer's prompt is known only by its ids, which a teacher that is to see the same gets too."""
+    """The stored ids, for the student and for a teacher with no hint on a trainer's log. Else it is built."""
     if record.image_reason:
         raise RequestFailed("bad image", record.image_reason.rstrip("."))
     if scorer.context.sees_grade and is_gap(record.reward_reason):  # its hint is not known yet
-        raise RequestFailed("no grade", f"the context {scorer.context.name} waits for one")
+        raise RequestFailed(
+            "no grade", f"the context {scorer.context.name} needs the rollout's grade, and grading failed"
+        )
     reuses = scorer.pair == STUDENT_PAIR or (scorer.is_asked_as_student and record.origin == "ids")
     return (stored_prompt(record) if reuses else None) or scorer.about(record).prompt(record.problem)
 
@@ -96,7 +102,7 @@ def _reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
     if record.ids is None and record.transcript:
         raise RequestFailed("cannot be rendered", "the student's chat template rejects this chat")
     if record.ids is None:
-        raise RequestFailed("no token ids", "the text of this rollout does not give back its tokens")
+        raise RequestFailed("no token ids", "tokenising this rollout's text does not reproduce its tokens")
     tokenizer, turns = scorer.model.tokenizer, turn_spans(record.segment)
     # A token that only the student has may fall in a teacher's padding, where it means nothing.
     with_text = record.ids[:0] if record.byte_len is None else record.ids[record.byte_len > 0]
@@ -127,7 +133,7 @@ def _reading_of(record: Rollout, scorer: Scorer, first: Prompt) -> Reading:
 
 
 def stored_reading(record: Rollout, score: Score) -> Reading | None:
-    """As the pass that gave this score read it, if its prompts are known and it took the student's ids."""
+    """The reading behind a stored score, if its prompts are known and it used the student's ids."""
     if record.ids is None or score.span_ends is not None or any(p.ids is None for p in score.prompts):
         return None
     if len(score.prompts) == 1:
@@ -138,7 +144,9 @@ def stored_reading(record: Rollout, score: Score) -> Reading | None:
 
 def _aligned(record: Rollout, turns: list[slice], tokenizer: ChatTokenizer) -> tuple[Alignment, list[Ints]]:
     if record.byte_len is None:
-        raise RequestFailed("no token texts", "another tokenizer needs them. Name the student's --tokenizer")
+        raise RequestFailed(
+            "no token texts", "a teacher with another tokenizer needs them. Name the student's --tokenizer"
+        )
     data, at = record.data, byte_offsets(record.byte_len)
     parts, replies, done = [], [], 0
     for turn in turns:

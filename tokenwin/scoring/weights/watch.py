@@ -31,7 +31,7 @@ _TRIES = 3
 
 @contextlib.asynccontextmanager
 async def watching(plan: Plan, fingerprints: Mapping[str, Fingerprint]) -> AsyncIterator[Plan]:
-    """The plan, with servers whose replies are vouched for. A model in this process cannot change."""
+    """Yields the plan with each server wrapped in a `_Watch`. A model in this process cannot change."""
     traffic, watches = _Traffic(), dict[int, _Watch]()
     for key, model in models_of(plan).items():
         if key in fingerprints and model.info.backend != "transformers" and id(model.backend) not in watches:
@@ -77,7 +77,7 @@ class _Traffic:
 
 
 class _Watch:
-    """A `Backend` that gives no reply of other weights than those of the fingerprint."""
+    """A `Backend` that passes on a reply only if the server still matches the fingerprint after it."""
 
     def __init__(self, model: Model, fingerprint: Fingerprint, traffic: _Traffic) -> None:
         self._model, self._known, self._traffic = model, fingerprint, traffic
@@ -120,7 +120,9 @@ class _Watch:
             await self._check()
             if self._swaps == swaps:
                 return reply
-        raise RequestFailed("weights changed", f"{self._model.label} answers as several models in turn")
+        raise RequestFailed(
+            "weights changed", f"{self._model.label} keeps switching between different weights"
+        )
 
     @property
     def _is_stale(self) -> bool:
@@ -148,7 +150,7 @@ class _Watch:
             self._next_check = None
             try:
                 if not self._lost and (moved := await self._moved()) is not None:
-                    detail = f"{self._model.label} now differs by {moved:.2g} nats a token on a fixed text"
+                    detail = f"{self._model.label} now differs by {moved:.2g} nats per token on a fixed text"
                     self._lost = Failure("weights changed", detail)
             except RequestFailed as error:  # no sign of a change, but nothing is vouched for either
                 return Failure(error.failure.kind, f"{error.failure.detail} (in a check of the weights)")
