@@ -17,13 +17,13 @@ FUNCTIONS = {
         "negate_wrong=False"
     ),
     "breakdown": "run, by='segment'",
-    "breakdown_chart": "run, by='segment'",
+    "breakdown_chart": "run, by='segment', *, teacher=None, context=None",
     "compare": "runs, tie=0.05, *, include_misaligned=False",
-    "compare_chart": "comparison, metric='accuracy'",
-    "contrast_chart": "run",
+    "compare_chart": "comparison, metric='accuracy', *, teacher=None, context=None",
+    "contrast_chart": "run, *, teacher=None, context=None",
     "curves": "run",
-    "curves_chart": "run, curve='kl'",
-    "delta_chart": "run, tie=0.05",
+    "curves_chart": "run, curve='kl', *, teacher=None, context=None",
+    "delta_chart": "run, tie=0.05, *, teacher=None, context=None",
     "explore": "run, n_bins=200, *, align=None, tie=0.05, session=None",
     "findings": "run, tie=0.05, *, include_misaligned=False",
     "from_arrays": (
@@ -35,9 +35,9 @@ FUNCTIONS = {
     "load": "path, tokenizer=None, *, response_key=None",
     "load_problems": "dataset, *, input_key=None, answer_key=None, solution_key=None, prompt_template=None",
     "metrics": "run, tie=0.05, *, include_misaligned=False",
-    "outcome_chart": "run",
+    "outcome_chart": "run, *, teacher=None, context=None",
     "profile": "run, n_bins=100, *, align=None",
-    "profile_chart": "run, n_bins=50, *, align=None",
+    "profile_chart": "run, n_bins=50, *, align=None, teacher=None, context=None",
     "pushed_chart": "run, n=12, *, teacher=None, context=None",
     "passage": "run, rollout=None, start=None, end=None, *, teacher=None, context=None, tie=0.05",
     "pivots": "run",
@@ -131,7 +131,7 @@ COLUMNS = {
     ),
     "metrics": "teacher context question metric control value low high n_problems note",
     "findings": "finding severity teacher context metric value low high text advice examples control",
-    "profile": "teacher context position n_tokens n_rollouts mean_delta p10 median p90 ess_fraction",
+    "profile": "teacher context position n_tokens n_rollouts mean_delta p10 median p90 ess_fraction low high",
     "breakdown": (
         "teacher context group n_tokens token_share signal_share mean_delta low high mean_delta_right "
         "mean_delta_wrong mean_of_rollouts"

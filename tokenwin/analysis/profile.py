@@ -6,6 +6,7 @@ from scipy import special
 
 from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bins import Axis, axis_of
+from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
 from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.text.arrays import Floats
@@ -21,6 +22,8 @@ _COLUMNS = [
     "median",
     "p90",
     "ess_fraction",
+    "low",
+    "high",
 ]
 
 
@@ -51,6 +54,7 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
 def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
     values: list[list[Floats]] = [[] for _ in range(axis.columns)]
     so_far = np.full((len(run), axis.columns), np.nan)
+    counts, totals = np.zeros((2, axis.columns, len(run)))
     for row, record in enumerate(run.contents.records(Detail.LOGPROBS)):
         batch = Batch(run, [record])
         known = ~np.isnan(signal := batch.values(pair))
@@ -59,17 +63,27 @@ def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
         starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run.contents.span(record)))
         filled = np.flatnonzero(starts < ends)
         so_far[row, filled] = np.cumsum(deltas[known], dtype=np.float64)[ends[filled] - 1]
+        running = np.concatenate([[0], np.cumsum(finite, dtype=np.float64)])
+        counts[filled, row], totals[filled, row] = (
+            (ends - starts)[filled],
+            (running[ends] - running[starts])[filled],
+        )
         for column, start, end in zip(
             filled.tolist(), starts[filled].tolist(), ends[filled].tolist(), strict=True
         ):
             values[column].append(finite[start:end])
     rows: list[list[object]] = []
-    for position, parts, sums in zip(axis.centres().tolist(), values, so_far.T, strict=True):
+    problems = [entry.problem for entry in run.contents.index]
+    for position, parts, sums, n, total in zip(
+        axis.centres().tolist(), values, so_far.T, counts, totals, strict=True
+    ):
         if parts:
             pooled, sums = np.concatenate(parts), sums[~np.isnan(sums)]
             ess = np.exp(2 * special.logsumexp(sums) - special.logsumexp(2 * sums)) / len(sums)
             spread = np.quantile(pooled, [0.1, 0.5, 0.9]).tolist()
+            resampled = Totals({"n": n, "sum": total}, problems)
+            mean = Estimate.of(ratio(resampled["sum"], resampled["n"]), resampled.problems_with(n))
             rows.append(
-                [*pair, position, len(pooled), len(sums), pooled.mean(dtype=np.float64), *spread, ess]
+                [*pair, position, len(pooled), len(sums), mean.value, *spread, ess, mean.low, mean.high]
             )
     return rows

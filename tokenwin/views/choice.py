@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tokenwin.errors import InputError, count
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import Entry, Pair
+from tokenwin.run.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Names = str | Sequence[str] | None  # of teachers or of contexts. None stands for all
 
@@ -33,6 +40,19 @@ def chosen_pairs(contents: Contents, teacher: Names, context: Names) -> list[Pai
     return among(contents.matching(None, None), teacher, context)
 
 
+def narrowed(run: Run, teacher: Names, context: Names) -> Run:
+    """With only the pairs that fit. The others can still serve as the control of `minus`."""
+    if teacher is None and context is None:
+        return run
+    return Run(run.contents.only_pairs(chosen_pairs(run.contents, teacher, context)))
+
+
+def rows_of(table: "pd.DataFrame", pairs: Sequence[Pair]) -> "pd.DataFrame":
+    """The student's own rows, and then those of each pair."""
+    own = [(table["teacher"] == pair.teacher) & (table["context"] == pair.context) for pair in pairs]
+    return table.iloc[np.concatenate([np.flatnonzero(rows) for rows in (table["teacher"].isna(), *own)])]
+
+
 def featured_pairs(contents: Contents, teacher: Names, context: Names) -> list[Pair]:
     """For a figure that gives each pair its own panel: the first that fits, unless a list asks for more."""
     pairs = chosen_pairs(contents, teacher, context)
@@ -47,11 +67,11 @@ def positions_of(contents: Contents, entry: Entry, start: int | None, end: int |
     asked, kept = range(entry.n_tokens)[start:end], range(entry.n_tokens)[contents.span(entry)]
     positions = range(max(asked.start, kept.start), min(asked.stop, kept.stop))
     if not positions and (start, end) != (None, None):
-        narrowed = f", of which this view keeps {kept.start} to {kept.stop - 1}" if contents.windows else ""
+        view = f", of which this view keeps {kept.start} to {kept.stop - 1}" if contents.windows else ""
         stop = "the end" if end is None else end
         raise InputError(
             f"Rollout {entry.rollout} has no tokens from {start or 0} to {stop}. "
-            f"It has {count(entry.n_tokens, 'token')}{narrowed}. Choose another start or end."
+            f"It has {count(entry.n_tokens, 'token')}{view}. Choose another start or end."
         )
     return positions
 

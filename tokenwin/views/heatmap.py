@@ -8,11 +8,13 @@ import plotly.graph_objects as go
 from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.records import Detail
+from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.text.pieces import token_texts
-from tokenwin.views.style import X_TITLES, plotly_text, styled
+from tokenwin.views.choice import Names, featured_pairs
+from tokenwin.views.paper_chart import Chart
+from tokenwin.views.style import X_TITLES, plotly_text, stacked, styled, titled
 from tokenwin.views.theme import LIGHT, TOKEN_SCALE, directions, diverging, places_for, scale_for
 
 _TEXT_ROWS, _TEXT_COLUMNS = 40, 32  # up to this size, a cell has room for its token
@@ -22,26 +24,59 @@ def heatmap(
     run: Run,
     n_bins: int = 200,
     *,
-    teacher: str | None = None,
-    context: str | None = None,
+    teacher: Names = None,
+    context: Names = None,
     align: str | None = None,
     tie: float = DEFAULT_TIE,
-) -> go.Figure:
-    """Mean delta by rollout and position: red where the teacher raises tokens, blue where it lowers them.
+) -> Chart:
+    """Draw the mean delta by rollout and position: red where the teacher raises tokens, blue where it lowers.
 
-    Shows the first (teacher, context) that fits. `align` is "relative", "start" or "end"; a run narrowed by
-    `first` or `last` aligns at that end by default, one token a cell. Unscored or misaligned is grey.
-    After `with_loss` it shows the push, and after `minus` what is left beyond the control's.
+    Unscored tokens and misaligned rollouts are grey. Several pairs get a panel each, on one colour scale.
+
+    Args:
+        run: The run. Its `where`, `first`, `last`, `minus` and `with_loss` all apply.
+        n_bins: How many columns the positions fall into.
+        teacher: A teacher's name. The first pair that fits is drawn, or all that fit a list of names.
+        context: A context's name, or a list of names.
+        align: "relative" for shares of each rollout's length, "start" or "end". After `first` or `last` the
+            default is that end, with one token in each bin.
+        tie: Means within this many nats of 0 get the neutral colour.
+
+    Returns:
+        A Plotly figure. Its `save(path, width="column")` writes it for a paper.
+
+    Example:
+        >>> chart = tw.heatmap(tw.sample().last(16), teacher="self", context=["answer_only", "wrong_answer"])
     """
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
-    pair, axis = run.contents.matching(teacher, context)[0], axis_of(run, n_bins, align)
+    pairs, axis = featured_pairs(run.contents, teacher, context), axis_of(run, n_bins, align)
+    signal = run.contents.signal
+    tie, grids = check_tie(tie) * signal.scale, {pair: _grid(run, axis, pair) for pair in pairs}
+    if _is_by_token(axis):
+        scale = max(TOKEN_SCALE * signal.scale, 2 * tie)
+    else:
+        scale = scale_for(np.stack([grid.mean for grid in grids.values()]), tie, signal.scale)
+    panels = [_panel(run, axis, pair, grid, tie, scale) for pair, grid in grids.items()]
+    for panel in panels[1:]:
+        panel.data[0].showscale = False
+    return stacked(panels)
+
+
+def _is_by_token(axis: Axis) -> bool:
+    return axis.align != "relative" and axis.width == 1
+
+
+def _grid(run: Run, axis: Axis, pair: Pair) -> Grid:
+    signal = run.contents.signal
+    grid = bin_values(run.contents.spans(Detail.LOGPROBS), axis, signal.word, pair, 0, signal=signal)
+    grid.mean[[record.misaligned for record in run.contents.index]] = np.nan
+    return grid
+
+
+def _panel(run: Run, axis: Axis, pair: Pair, grid: Grid, tie: float, scale: float) -> Chart:
     records, signal = run.contents.index, run.contents.signal
-    word, tie = signal.word, check_tie(tie) * signal.scale
-    grid = bin_values(run.contents.spans(Detail.LOGPROBS), axis, word, pair, 0, signal=signal)
-    grid.mean[[record.misaligned for record in records]] = np.nan
-    single = axis.align != "relative" and axis.width == 1
-    scale = max(TOKEN_SCALE * signal.scale, 2 * tie) if single else scale_for(grid.mean, tie, signal.scale)
+    word, single = signal.word, _is_by_token(axis)
     place = {"x": axis.centres(), "y": [str(record.rollout) for record in records], "hoverongaps": False}
     where = "rollout %{y}, position %{x}"
     words = _cell_texts(run, axis, grid) if single else {"customdata": grid.finite}
@@ -82,12 +117,13 @@ def heatmap(
                 hovertemplate=f"{where}<br>{name}<extra></extra>",
                 **place,
             )
-    title = f"Teacher: {pair}" + (f" ({signal.label})" if signal.label else "")
-    return styled(figure, title, X_TITLES[axis.align], "rollout").update_layout(
+    chart = styled(figure, titled(f"Teacher: {pair}", signal), X_TITLES[axis.align], "rollout")
+    chart.update_layout(
         xaxis={"ticksuffix": "%" if axis.align == "relative" else ""},
         yaxis={"type": "category", "autorange": "reversed", "nticks": 25},
         height=int(np.clip(130 + 20 * len(records), 320, max(700, min(130 + len(records), 1200)))),
     )
+    return chart
 
 
 def _colorbar(scale: float, title: str, signal: Signal) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import importlib.util
 import json
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from tokenwin import files
 from tokenwin.errors import TokenwinError, gist, missing_extra
 
 SUFFIXES = (".png", ".svg", ".pdf")
-PIXELS_PER_INCH = 96  # as in CSS
+_PIXELS_PER_INCH = 96  # as in CSS
 _DOTS_PER_INCH = 300
 _TIMEOUT_S = 90
 
@@ -26,22 +27,28 @@ def check_can_save(path: Path) -> None:
 
 def save_image(figure: Any, path: Path) -> None:
     """A chart at the size of a screen."""
-    image = drawn(figure, path, 1100, scale=2 if path.suffix.lower() == ".png" else 1)
+    kind = path.suffix.lower()[1:]
+    image = _plotted(figure, path, format=kind, width=1100, scale=2 if kind == "png" else 1)
     with files.replacing(path) as file:
         file.write(image)
 
 
-def drawn(figure: Any, path: Path, width: int, scale: float = 1) -> bytes:
-    """A chart in the format that `path` names. `width` is in pixels."""
+def drawn(figure: Any, path: Path, inches: float) -> bytes:
+    """A chart in the format that `path` names, scaled to that width."""
+    width, height = figure.layout.width, figure.layout.height
+    if path.suffix.lower() == ".png":
+        return _plotted(figure, path, format="png", width=width, scale=inches * _DOTS_PER_INCH / width)
+    # By way of SVG, since kaleido's own PDF has margins and a size of its own choosing.
+    svg, tall = _plotted(figure, path, format="svg", width=width).decode(), inches * height / width
+    svg = re.sub(r' width="[^"]*" height="[^"]*"', f' width="{inches}in" height="{tall:.3f}in"', svg, count=1)
+    return svg.encode() if path.suffix.lower() == ".svg" else printed(svg, path, inches, tall)
+
+
+def _plotted(figure: Any, path: Path, **options: Any) -> bytes:
     check_can_save(path)
     import kaleido
 
-    options = {
-        "format": path.suffix.lower()[1:],
-        "width": width,
-        "height": figure.layout.height,
-        "scale": scale,
-    }
+    options["height"] = figure.layout.height
     with _explained(path):
         # Without MathJax, which it would fetch from the network.
         image = kaleido.calc_fig_sync(json.loads(figure.to_json()), opts=options, kopts={"mathjax": False})
@@ -79,8 +86,8 @@ async def _printed(svg: str, suffix: str, width: float, height: float) -> bytes:
                 "Page.printToPDF", preferCSSPageSize=True, printBackground=True, pageRanges="1"
             )
         else:
-            clip = {"x": 0, "y": 0, "width": width * PIXELS_PER_INCH, "height": height * PIXELS_PER_INCH}
-            clip["scale"] = _DOTS_PER_INCH / PIXELS_PER_INCH
+            clip = {"x": 0, "y": 0, "width": width * _PIXELS_PER_INCH, "height": height * _PIXELS_PER_INCH}
+            clip["scale"] = _DOTS_PER_INCH / _PIXELS_PER_INCH
             result = await ask("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         return base64.b64decode(result["data"])
 

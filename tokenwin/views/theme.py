@@ -41,6 +41,8 @@ THEMES: dict[str, dict[str, Any]] = {
     },
 }
 LIGHT = THEMES["light"]
+# Told apart by colour-blind readers, and none is the red or the blue that mean raised and lowered.
+SERIES = ("#5b4a9e", "#e69f00", "#1a9c7a", "#7f7f7f", "#cc79a7", "#8c6d31", "#63b8c7", "#1c1f24")
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
 
 

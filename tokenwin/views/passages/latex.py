@@ -1,6 +1,7 @@
 """A passage as LaTeX: one file that a paper can \\input, and that also compiles by itself."""
 
 import re
+from html import entities
 from importlib.resources import files
 
 import jinja2
@@ -18,10 +19,23 @@ _ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
     '"': r"\textquotedbl{}",
     "`": r"\textasciigrave{}",
     " ": "\\ ",
-    # From the maths fonts, so that these alone need no Unicode engine.
-    NEWLINE: r"\twSign{\hookleftarrow}",
-    TAB: r"\twSign{\rightarrow}",
-    EMPTY: r"\twSign{\emptyset}",
+    NEWLINE: r"\twNewline{}",
+    TAB: r"\twTab{}",
+    EMPTY: r"\o{}",
+}
+# What mathematical answers are full of, and pdflatex has only in its maths fonts.
+_NAMED_AS_IN_HTML = """
+    alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi
+    omega Gamma Delta Theta Lambda Pi Sigma Phi Omega leq geq ne approx equiv sim in notin subset subseteq
+    cup cap sum prod int forall nabla angle perp parallel Rightarrow Leftrightarrow prime
+"""
+_SYMBOLS = {entities.html5[f"{name};"]: f"\\{name}" for name in _NAMED_AS_IN_HTML.split()}
+_SYMBOLS |= {
+    "\u221a": r"\surd",
+    "\u221e": r"\infty",
+    "\u2212": "-",
+    "\u22c5": r"\cdot",
+    "\u2202": r"\partial",
 }
 _LIGATURE = re.compile(r"([-<>,])(?=\1)")  # two of these would become a dash or a quotation mark
 _COMMANDS = {
@@ -46,12 +60,14 @@ def as_latex(layout: Layout, title: str) -> str:
         keep_trailing_newline=True,
     )
     rows = list(map(_row, layout.rows))
+    used = set("".join(rows))
     return template.render(
         title=title,
         layout=layout,
         measures=measures,
         colours={level: (fill[1:].upper(), ink_on(level)[1:].upper()) for level, fill in FILLS.items()},
-        has_unicode=not all(row.isascii() for row in rows),
+        has_unicode=not "".join(used).isascii(),
+        symbols={f"{ord(c):04X}": command for c, command in _SYMBOLS.items() if c in used},
         rows=rows,
     )
 

@@ -17,7 +17,8 @@ from tokenwin.views.passages.excerpt import EMPTY, NEWLINE, TAB, Excerpt, Track,
 
 COLUMN_PT = 4.2  # that of a 7-point typewriter font
 WIDE = 5 / 3  # a Chinese character is one em, and a column 0.6
-ROW, ABOVE_BASELINE, BELOW_BASELINE = 2.35, 1.5, 0.65  # the pitch of the rows, and the box of a token
+ROW, ABOVE_BASELINE, BELOW_BASELINE = 2.5, 1.5, 0.8  # the pitch of the rows, and the box of a token
+UNDERLINE = (0.52, 0.68)  # its two edges, below the baseline and clear of an underscore
 LABEL, FAINT_LABEL = 7, 8  # looks beside the levels: our own words, and the positions
 GREY = "#666666"
 _BETWEEN_LINES, _ABOVE_LEGEND = 0.9, 1.0

@@ -13,6 +13,7 @@ from tokenwin.views.passages.layout import (
     GREY,
     LABEL,
     ROW,
+    UNDERLINE,
     Cell,
     Layout,
 )
@@ -53,7 +54,8 @@ def _drawn(cell: Cell, x: float, baseline: float) -> Iterator[str]:
     if cell.look in FILLS:
         yield f'<rect {box} fill="{FILLS[cell.look]}"/>'
     if cell.look < 0:
-        yield f'<rect {across} y="{baseline + 1.6:.2f}" height="0.6" fill="{ink_on(cell.look)}"/>'
+        upper, lower = (baseline + edge * COLUMN_PT for edge in UNDERLINE)
+        yield f'<rect {across} y="{upper:.2f}" height="{lower - upper:.2f}" fill="{ink_on(cell.look)}"/>'
     if cell.look == UNSCORED:
         yield f'<rect {box} fill="none" stroke="{GREY}" stroke-width="0.3"/>'
     if cell.text:
