@@ -43,6 +43,8 @@ class _Command(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if row := parameter.get_help_record(ctx):
+                if parameter.param_type_name == "argument":  # without its Python type, such as <list[str]>
+                    row = (parameter.metavar or row[0], row[1])
                 heading = getattr(parameter, "rich_help_panel", None)
                 sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(row)
         for heading, rows in sections.items():
