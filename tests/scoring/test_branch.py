@@ -192,7 +192,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     done = run_command(
         capsys, "branch", "--student", slipping.url, "--rollout", 0, "--position", star(scored)
     )
-    assert "self / answer_only: 16 of 16 right" in done.stdout
+    assert "self / answer_only gets 16 of 16 right" in done.stdout
     after = tw.load("run.parquet")
     assert set(after.branches()["purpose"]) == {"asked", "search", "confirm"}
     np.testing.assert_array_equal(after.tokens()["delta"], scored.tokens()["delta"])
