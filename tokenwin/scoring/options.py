@@ -192,6 +192,8 @@ class Options:
         _AGENTS, "End a rollout if a tool's output has more tokens than this."))
     environment_timeout: float = _option(600.0, _SECONDS, Flag(
         _AGENTS, "End a rollout once its tools have taken this many seconds in all."))
+    max_open_episodes: int = _option(1024, whole(1), Flag(
+        _AGENTS, "Keep at most this many environments open at once."))
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -238,6 +238,7 @@ def score(**given: Any) -> Run:
             makes your own environment from a `tw.Problem`.
         max_turns, max_observation_tokens, environment_timeout: End a rollout after this many turns, after
             a tool's output of more tokens than this, or once its tools have taken this many seconds.
+        max_open_episodes: The most environments to keep open at once.
         trust_remote_code: Run the Python code that comes with a model or its tokenizer.
         config: A TOML file with any of these options. Arguments override it.
         dry_run: Only print the first problem's prompts and the estimated cost, and return an empty run.
