@@ -38,8 +38,8 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
 
     Returns:
         A row for each teacher, context and bin that has a scored token, with the mean and percentiles of
-        the delta. `ess_fraction` is the effective share of rollouts, if each is weighted by the exponential
-        of its summed delta up to that bin.
+        the delta. `low` and `high` bound the mean's 95% interval. `ess_fraction` is the effective share of
+        rollouts, if each is weighted by the exponential of its summed delta up to that bin.
 
     Example:
         >>> table = tw.profile(tw.sample().last(3))
