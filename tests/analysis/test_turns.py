@@ -57,11 +57,20 @@ def test_means_by_turn_and_by_use_of_tools():
     prose = (-0.5 * 80 - 64) / 120
     expected = {"tool call": -1.25, "prose": prose, "after error": -2.5, "after success": -0.5}
     assert by_tool.mean_delta.to_dict() == pytest.approx(expected)
-    values = metrics_of(made).value
-    assert values.call_excess == pytest.approx(-1.25 - prose)
-    assert values.after_error_excess == pytest.approx(-2)
-    assert values.later_turns_excess == pytest.approx(-0.5 - 72 / 88 + 8 / 47)
-    assert values.call_signal == pytest.approx(20 / (20 + 104))
+    assert metrics_of(made).value[list(OF_TURNS)].to_dict() == pytest.approx(
+        {
+            "first_turn_delta": -8 / 48,
+            "later_turns_delta": -0.5 - 72 / 88,
+            "later_turns_excess": -0.5 - 72 / 88 + 8 / 47,
+            "call_delta": -1.25,
+            "prose_delta": prose,
+            "call_excess": -1.25 - prose,
+            "call_signal": 20 / (20 + 104),
+            "after_error_delta": -2.5,
+            "after_success_delta": -0.5,
+            "after_error_excess": -2,
+        }
+    )
 
 
 def test_late_turns_are_pooled():

@@ -164,7 +164,7 @@ RULES = (
     Rule("cut_off", "caution", "cut_share", 0.05, 0.1,
          "{figure} of the rollouts were cut off at the length limit.",
          "They are graded unfinished, so most count as wrong. Every figure except auroc_finished includes "
-         "them. Raise --max-new-tokens.",
+         "them. Raise --max-new-tokens or, for an agent, the limit that its rollouts reached.",
          "cut", needs_signal=False),
     Rule("repetition", "caution", "repeat_share", 0.1, 0.2,
          "{figure} of tokens repeat earlier text. Their mean {delta}, minus that of other tokens, is "

@@ -84,8 +84,8 @@ def warn_of_gaps(tally: Tally) -> None:
     ):
         if reasons:
             warn(
-                f"{count(reasons.total(), what)} missing. To retry, run it again without --overwrite. The "
-                f"causes:{by_kind(reasons)}"
+                f"{count(reasons.total(), what)} missing. To retry, fix the cause and run the same command "
+                f"without --overwrite. The causes:{by_kind(reasons)}"
             )
     if tally.ungradable:
         unknown = count(tally.ungradable.total(), "reward")
