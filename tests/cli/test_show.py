@@ -1,13 +1,15 @@
 """`tokenwin show`, on synthetic runs."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
+import tokenwin as tw
 from tests.builders import MISSING_REASON, PAIR, rollout, run
 from tests.cli.in_process import run_command
-from tests.views.examples import INF, NAN, with_controls, with_deltas
+from tests.views.examples import INF, NAN, with_alternatives, with_controls, with_deltas
 
 # Background colours, as a terminal is told them.
 RED, BLUE, GREY = "48;2;178;24;43m", "48;2;33;102;172m", "48;2;141;141;141m"
@@ -145,3 +147,48 @@ def test_an_unknown_loss_is_refused_before_the_run_is_read(capsys, tmp_path, com
     done = run_command(capsys, command, tmp_path / "absent.parquet", "--loss", "gkd")
     assert done.code == 2
     assert "There is no loss 'gkd'. Choose one of slime," in done.stderr
+
+
+def test_each_disagreement_stands_among_its_words_with_the_teachers_alternatives(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    output = show([with_alternatives()]).stdout
+    assert "0       ⟦ cat⟧ sat\n" in output
+    assert 'The teacher\'s likeliest tokens: "<dog>" 75.0%, " cat" 10.0%\n' in output
+    pieces = [" before"] * 20 + ["\n", "HERE"] + [" after"] * 20
+    output = show([with_deltas(0, [0] * 21 + [2] + [0] * 20, pieces)]).stdout
+    assert "21      ...before before before before before\\n⟦HERE⟧ after after after...\n" in output
+    assert "likeliest" not in output
+
+
+def test_a_range_and_several_pairs_are_printed(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    record = with_deltas(0, [2, 1, 0, 2], list("abcd"), other=[2, 0, -1, 2])
+    output = show([record], "--start", 1, "--end", -1, "--teacher", "big", "--teacher", "teacher").stdout
+    assert "Only tokens 1 to 2 are shown.\nTeacher: big / full\n\nbc\n" in output
+    assert re.findall(r"⟦(.)⟧", output) == ["c", "b"]
+
+
+def test_output_saves_the_passage_that_python_does(show, tmp_path):
+    teachers = {PAIR: [-4, -1, -2], ("teacher", "wrong"): [-7, -0.5, -1]}
+    records = [rollout(0), rollout(3, ["up", "down", "end"], teachers=teachers)]
+    flags = ["--rollout", 3, "--end", 2, "--minus", "wrong", "--width", 4, "--tie", 0.6]
+    done = show(records, *flags, "--output", tmp_path / "saved.tex")
+    assert (
+        done.stdout == f"Wrote {tmp_path / 'saved.tex'}: Rollout 3, tokens 0 to 1 of 3; teacher / context\n"
+    )
+    tw.passage(run(*records).minus("wrong"), 3, end=2, tie=0.6).save(tmp_path / "own.tex", width=4)
+    assert (tmp_path / "saved.tex").read_bytes() == (tmp_path / "own.tex").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--output", "x.docx"], "must end in .svg"),
+        (["--output", "x.svg", "--width", "wide"], "column, page"),
+        (["--width", "page"], "Add --output"),
+    ],
+)
+def test_a_wrong_output_is_refused_before_the_run_is_read(capsys, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = run_command(capsys, "show", "absent.parquet", *arguments)
+    assert (done.code, message in done.stderr) == (2, True)

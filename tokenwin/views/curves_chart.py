@@ -56,9 +56,7 @@ def draw_curves(training: Training) -> list[Chart]:
 def _drawn(table: pd.DataFrame, name: str, signal: Signal, onsets: Sequence[int] = ()) -> Chart:
     curve, figure = CURVE_NAMED[name], go.Figure()
     table = table[table["curve"] == name].fillna({"teacher": "", "context": ""})
-    for i, ((teacher, context), rows) in enumerate(
-        pairs := table.groupby(["teacher", "context"], sort=False)
-    ):
+    for i, ((teacher, context), rows) in enumerate(table.groupby(["teacher", "context"], sort=False)):
         label, steps = plotly_text(f"{teacher} / {context}" if teacher else "student"), rows["step"].tolist()
         figure.add_trace(band(rows, "step", series_colour(i), label))
         figure.add_scatter(
@@ -66,7 +64,7 @@ def _drawn(table: pd.DataFrame, name: str, signal: Signal, onsets: Sequence[int]
             y=rows["value"].tolist(),
             name=label,
             legendgroup=label,
-            showlegend=len(pairs) > 1,
+            showlegend=bool(teacher),
             mode="lines+markers" if len(steps) <= _FEW_STEPS else "lines",
             line={"color": series_colour(i), "width": 1.5},
             hovertemplate="step %{x}: %{y:.3g}",

@@ -19,7 +19,7 @@ _FONT, _TITLE_FONT = 14, 16  # which makes them 7 and 8 points
 _LINE, _CHARACTER = 18, 7  # the height of a line of text, and about the width of a letter
 _LEGEND_LINE, _LEGEND_KEY = 21, 50
 _RIGHT = 20
-_CLAUSES = re.compile(r"(?<=[:;]) | (?=\()")
+_LAST_CLAUSE = re.compile(r"(?:(?<=[:;]) | (?=\())(?!.*(?:[:;] | \())")
 _LONGEST_LABEL = 22  # characters of a line beside the plot
 # What tells the series apart without their colours.
 _DASHES = ("solid", "8px,4px", "2px,3px", "10px,3px,2px,3px")
@@ -60,11 +60,12 @@ def for_paper(chart: go.Figure, inches: float) -> go.Figure:
     top = 14 + (_LINE + 3) * _n_lines(title or (figure.layout.annotations[0].text if panels > 1 else ""))
 
     # Downwards from the plot come the ticks, the axis's title, the colour bar and the legend.
-    bottom = 32 + _fit_bottom_labels(figure, room)
+    bottom = 32 + _fit_bottom_labels(figure, room, left)
     for axis in figure.select_xaxes():
         axis.title.text = _wrapped(axis.title.text, room)
     bottom += _LINE * max(_n_lines(axis.title.text) for axis in figure.select_xaxes())
     legend = _fit_legend(figure, width)
+    rows = rows or _rows_of_tokens(figure)
     plot = max(rows or panels * round(min(0.52 * width, 280)), legend)  # Plotly crops a taller legend
     bottom += _fit_heatmaps(figure, room, -bottom / plot)
 
@@ -115,7 +116,7 @@ def _fit_side_labels(figure: go.Figure) -> tuple[int, int]:
     if not labels:
         return 74, 0
     pitch = max(_LINE * max(map(_n_lines, labels)), 16 * len(lying)) + (12 if lying else 0)
-    return max(map(_width, labels)) + 14, max(pitch * len(labels) + 40 * (len(axes) - 1), 80)
+    return max(map(_width, labels)) + 14, max(pitch * len(labels) + 64 * (len(axes) - 1), 80)
 
 
 def _side_label(label: str) -> str:
@@ -123,7 +124,7 @@ def _side_label(label: str) -> str:
     return "<br>".join(lines)
 
 
-def _fit_bottom_labels(figure: go.Figure, room: int) -> int:
+def _fit_bottom_labels(figure: go.Figure, room: int, left: int) -> int:
     """Slant the labels that would run together, and give the height that this adds."""
     named = [t for t in figure.data if t.x is not None and len(t.x) and isinstance(t.x[0], str)]
     labels = set(figure.layout.xaxis.ticktext or (label for trace in named for label in trace.x))
@@ -135,9 +136,17 @@ def _fit_bottom_labels(figure: go.Figure, room: int) -> int:
     for trace in named:
         trace.x = [label.replace("<br>", " ") for label in trace.x]
     widest = max(_width(label.replace("<br>", " ")) for label in labels)
-    steep = room / len(labels) < 1.5 * _LINE
+    pitch, first = room / len(labels), _width(named[0].x[0]) if named else 0
+    steep = pitch < 1.5 * _LINE or 0.77 * first > left + pitch / 2  # it would cross the left edge
     figure.update_xaxes(tickangle=-90 if steep else -40)
     return max(round(widest * (1 if steep else 0.65)) - 8, 0)
+
+
+def _rows_of_tokens(figure: go.Figure) -> int:
+    """The height that heatmaps need if their cells hold text."""
+    return sum(
+        _LINE * max(len(t.y), 3) + 40 for t in figure.data if t.type == "heatmap" and t.text is not None
+    )
 
 
 def _fit_heatmaps(figure: go.Figure, room: int, below: float) -> int:
@@ -147,7 +156,7 @@ def _fit_heatmaps(figure: go.Figure, room: int, below: float) -> int:
         return 0
     figure.update_yaxes(nticks=12)
     bar = heatmaps[0].colorbar
-    bar.update(orientation="h", y=below, yanchor="top", len=0.66, thickness=10, ypad=2, tickangle=0)
+    bar.update(orientation="h", y=below, yanchor="top", len=0.66, thickness=10, ypad=7, tickangle=0)
     bar.title.update(text=_lines(bar.title.text)[0], side="top", font_size=_FONT)
     bar.ticktext = [text.replace(" ", "<br>", 1) for text in bar.ticktext]
     for trace in heatmaps:
@@ -157,7 +166,7 @@ def _fit_heatmaps(figure: go.Figure, room: int, below: float) -> int:
                 [_shortened(text, letters) if letters > 2 else "" for text in row] for row in trace.text
             ]
             trace.textfont.size = 12
-    return 4 * _LINE + 8
+    return 4 * _LINE + 14
 
 
 def _fit_legend(figure: go.Figure, width: int) -> int:
@@ -175,10 +184,10 @@ def _fit_legend(figure: go.Figure, width: int) -> int:
 
 
 def _wrapped(text: str | None, room: float) -> str:
-    """A line that is too long breaks first between its clauses."""
+    """A line that is too long breaks first before its last clause."""
     letters = max(int(room / _CHARACTER * 1.05), 10)
     wrapper = textwrap.TextWrapper(letters, break_long_words=False, break_on_hyphens=False)
-    clauses = (_CLAUSES.split(line, 1) if len(line) > letters else [line] for line in _lines(text))
+    clauses = (_LAST_CLAUSE.split(line) if len(line) > letters else [line] for line in _lines(text))
     return "<br>".join(part for line in clauses for clause in line for part in wrapper.wrap(clause))
 
 

@@ -94,7 +94,7 @@ def stacked(charts: list[Chart]) -> Chart:
             shared_xaxes=True,
             subplot_titles=[chart.layout.title.text for chart in charts],
             row_heights=heights,
-            vertical_spacing=0.18 / len(charts),
+            vertical_spacing=0.24 / len(charts),
         )
     )
     named: set[str | None] = {None}
@@ -103,6 +103,10 @@ def stacked(charts: list[Chart]) -> Chart:
             figure.add_trace(trace, row=row, col=1)
             if trace.name in named:
                 figure.data[-1].showlegend = False
+        for note in chart.layout.annotations:  # why this one is empty
+            figure.add_annotation(
+                note.update(xref="x domain", yref="y domain"), row=row, col=1, exclude_empty_subplots=False
+            )
         named |= {trace.name for trace in chart.data}
         figure.update_xaxes(chart.layout.xaxis, row=row).update_yaxes(chart.layout.yaxis, row=row)
         if row < len(charts):

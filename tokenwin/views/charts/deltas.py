@@ -75,6 +75,7 @@ def profile_chart(
         )
     figure.add_traces([band(rows, "position", colour, name) for name, colour, rows in series])
     figure.update_xaxes(ticksuffix="%" if align == "relative" else "").update_yaxes(zeroline=True)
+    figure.update_layout(showlegend=True)
     title = titled(f"Mean {signal.word} {'towards the end' if align == 'end' else 'by position'}", signal)
     return styled(figure, title, X_TITLES[align], f"mean {measured(signal)}")
 
@@ -119,7 +120,7 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE, *, teacher: Names = None, co
         ticktext=[f"{edge:.3g}" for edge in edges],
         range=[-0.5, len(edges) + 0.5],
     )
-    figure.update_yaxes(type="log", tickformat=".3~%", dtick=1)
+    figure.update_yaxes(type="log", tickformat=".3~%", dtick=1).update_layout(showlegend=True)
     return styled(
         figure,
         titled(f"Sizes of {signal.word}", signal),

@@ -71,7 +71,7 @@ def _draw_by_reward(tables: dict[Pair, Table], signal: Signal) -> Chart:
                 customdata=table["rollout"][chosen].tolist(),
                 hovertemplate="rollout %{customdata}: reward %{x:.4g}, mean %{y:+.3g}",
             )
-    figure.update_yaxes(zeroline=True)
+    figure.update_yaxes(zeroline=True).update_layout(showlegend=True)
     title = titled(f"Mean {signal.word} by reward", signal)
     return styled(figure, title, "a rollout's reward", f"its mean {measured(signal)}")
 

@@ -1,0 +1,131 @@
+"""What every chart shares: the choice of pairs, the intervals, and the layout for a paper."""
+
+import pickle
+
+import numpy as np
+import plotly.graph_objects as go
+import plotly.io
+import pytest
+
+import tokenwin as tw
+from tests.builders import rollout, run
+from tokenwin.views.paper_chart import for_paper
+
+SMALL, LARGE = "small", "Qwen3-235B-A22B-Thinking-2507"
+DELTAS = {(SMALL, "answer_only"): 1, (SMALL, "wrong_answer"): 0.5, (LARGE, "answer_only"): -2}
+DELTAS[LARGE, "wrong_answer"] = -0.5
+pytestmark = pytest.mark.filterwarnings("ignore:step 0 and step 1 share")
+CHARTS = {
+    "profile": tw.profile_chart,
+    "delta": tw.delta_chart,
+    "outcome": tw.outcome_chart,
+    "contrast": tw.contrast_chart,
+    "breakdown": lambda r, **pairs: tw.breakdown_chart(r, "class", **pairs),
+    "pushed": tw.pushed_chart,
+    "weights": tw.weights_chart,
+    "heatmap": tw.heatmap,
+    "curves": tw.curves_chart,
+    "compare": lambda r, **pairs: tw.compare_chart(tw.compare(r), "mean_delta", **pairs),
+}
+
+
+@pytest.fixture(scope="module")
+def four():
+    pieces = [" word", "7", "+", ",", " 答案"]
+    teachers = {pair: [-3 + delta] * len(pieces) for pair, delta in DELTAS.items()}
+    return run(*(rollout(i, pieces, [-3] * 5, teachers, reward=float(i % 2), step=i // 6) for i in range(12)))
+
+
+@pytest.mark.parametrize("name", CHARTS)
+def test_every_chart_takes_a_choice_of_pairs(four, name):
+    def teachers_in(**pairs):
+        drawn = str(CHARTS[name](four, **pairs).to_dict())
+        return [
+            teacher for teacher in (SMALL, LARGE) if f"{teacher} \\u002f " in drawn.replace("/", "\\u002f")
+        ]
+
+    assert teachers_in(teacher=LARGE) == [LARGE]
+    assert teachers_in(teacher=[SMALL, LARGE], context="answer_only") == [SMALL, LARGE]
+    with pytest.raises(tw.InputError, match=r"no scores of any / full. Choose from: small / answer_only"):
+        CHARTS[name](four, context=["answer_only", "full"])
+
+
+def test_the_chosen_pairs_keep_their_own_values_and_their_control(four):
+    lines = tw.profile_chart(four, 1, teacher=[LARGE, SMALL], context="answer_only").data[:2]
+    assert [list(line.y) for line in lines] == [[-2], [1]]
+    assert list(tw.profile_chart(four.minus("wrong_answer"), 1, teacher=LARGE).data[0].y) == [-1.5]
+    assert list(tw.contrast_chart(four, teacher=LARGE, context="answer_only").data[0].x) == [0.25]
+    upper, lower = tw.heatmap(four, 1, teacher=[SMALL, LARGE], context="answer_only").data
+    assert (upper.z[0][0], lower.z[0][0], upper.zmax, lower.zmax) == (1, -2, 2, 2)
+    assert (upper.yaxis, lower.yaxis, lower.showscale) == ("y", "y2", False)
+
+
+def test_the_profiles_band_is_over_problems_and_stops_where_they_are_too_few():
+    means = np.random.default_rng(0).normal(-1, 0.5, 100)
+
+    def one(i):  # four samples of each problem agree, and only two problems have a third token
+        n = 3 if i < 8 else 2
+        return rollout(i, student=[-4] * n, teachers={("t", "c"): [-4 + means[i // 4]] * n}, problem=i // 4)
+
+    line, band = tw.profile_chart(run(*map(one, range(400))), align="start").data
+    assert (list(line.x), list(band.x)) == ([0, 1, 2], [0, 1, 1, 0])
+    margin = 1.984 * means.std(ddof=1) / 10
+    np.testing.assert_allclose(
+        [band.y[0], band.y[-1]], means.mean() + np.array([-margin, margin]), atol=margin / 6
+    )
+
+
+def test_a_chart_is_still_a_plotly_figure_and_saving_checks_its_arguments(four, tmp_path):
+    chart = tw.profile_chart(four).update_layout(title_text="Mine")
+    assert isinstance(chart, go.Figure)
+    assert pickle.loads(pickle.dumps(chart)).layout.title.text == "Mine"
+    before = chart.to_json()
+    assert [note.text for note in for_paper(chart, 3.25).layout.annotations] == ["Mine"]
+    assert chart.to_json() == before
+    with pytest.raises(tw.InputError, match=r"\.png, \.svg or \.pdf"):
+        chart.save(tmp_path / "chart.tex")
+    with pytest.raises(tw.InputError, match="column, page"):
+        chart.save(tmp_path / "chart.pdf", width="narrow")
+
+
+def test_on_paper_series_differ_by_more_than_their_colour(four):
+    lines = for_paper(tw.delta_chart(four), 3.25).data
+    assert len({line.line.dash for line in lines}) == len({line.marker.symbol for line in lines}) == 4
+    assert len({bar.marker.pattern.shape for bar in for_paper(tw.breakdown_chart(four), 3.25).data}) == 4
+
+
+TEXTS = """async figure => {
+  const box = document.body.appendChild(document.createElement("div"));
+  await Plotly.newPlot(box, figure.data, figure.layout, {staticPlot: true});
+  const frame = box.querySelector("svg").getBoundingClientRect();
+  const texts = [...box.querySelectorAll("text")].filter(text => text.textContent).map(text => {
+    const {left, right, top, bottom} = text.getBoundingClientRect();
+    const slanted = /rotate\\(-40/.test(text.getAttribute("transform"));
+    return {text: text.textContent, slanted, size: parseFloat(getComputedStyle(text).fontSize),
+      left: left - frame.left, right: right - frame.left, top: top - frame.top, bottom: bottom - frame.top};
+  });
+  box.remove();
+  return texts;
+}"""
+
+
+def test_at_a_columns_width_no_text_is_small_cut_off_or_under_another(four, page):
+    page.set_content(plotly.io.to_html(go.Figure(), include_plotlyjs=True))
+    faults = []
+    for name, chart in CHARTS.items():
+        for pairs in ({"teacher": LARGE}, {"teacher": [SMALL, LARGE]}):
+            figure = for_paper(chart(four, **pairs), 3.25)
+            width, height = figure.layout.width, figure.layout.height
+            texts = page.evaluate(f"json => ({TEXTS})(JSON.parse(json))", figure.to_json())
+            assert LARGE in "".join(text["text"] for text in texts)
+            for i, a in enumerate(texts):
+                if min(a["left"], a["top"], width - a["right"], height - a["bottom"]) < -1:
+                    faults.append((name, "cut off", a["text"]))
+                if a["size"] * 3.25 * 72 / width < 6:
+                    faults.append((name, "small", a["text"]))
+                for b in texts[:i]:
+                    across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+                    down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
+                    if min(across, down) > 2 and not (a["slanted"] and b["slanted"]):
+                        faults.append((name, "overlap", a["text"], b["text"]))
+    assert faults == []
