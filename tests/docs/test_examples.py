@@ -163,6 +163,7 @@ def reader(tiny_tokenizer, seeing_tokenizer, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("webbrowser.open", mock.Mock())
     monkeypatch.setattr("kaleido.calc_fig_sync", mock.Mock(return_value=b"an image"))
+    monkeypatch.setattr("tokenwin.views.image.printed", mock.Mock(return_value=b"an image"))
     script = encode(tiny_tokenizer, "The answer is \\boxed{42}" + EOS)
     with (
         FakeSGLang(tiny_tokenizer, script=script) as student,

@@ -36,6 +36,7 @@ ASCII += [" ``q''", ' "x"', " \\end{document}", " \\input{x}", " !`", " a:b;c?"]
 CHINESE = [" 答案", "是", "四十二", "。", "😀".encode()[:2], "😀".encode()[2:], " é≤π"]
 PAPER = r"""\documentclass[twocolumn]{article}
 \usepackage{xcolor,graphicx}
+\pagestyle{empty}
 \begin{document}
 Before.
 \begin{figure}[t]\input{passage}\caption{One.}\end{figure}
