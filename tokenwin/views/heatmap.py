@@ -131,7 +131,7 @@ def _colorbar(scale: float, title: str, signal: Signal) -> dict[str, Any]:
     labels = [f"\u2212{scale:g} {plotly_text(lowers)}", "0", f"+{scale:g} {plotly_text(raises)}"]
     unit = "" if signal.loss else ", nats"
     return {
-        "title": f"{title}{unit}<br>\u00a0",  # the blank line keeps it off the top label
+        "title": f"{title}{unit}<br><br>\u00a0",  # the blank line keeps it off the top label
         "tickvals": [-scale, 0, scale],
         "ticktext": labels,
         "thickness": 14,

@@ -102,7 +102,8 @@ def _tell_apart(figure: go.Figure) -> None:
     for trace in figure.select_traces({"type": "bar"}):
         if isinstance(trace.marker.color, str) and trace.marker.color in SERIES:
             shape = _PATTERNS[SERIES.index(trace.marker.color)]
-            trace.marker.pattern = {"shape": shape, "fgcolor": "#ffffff", "size": 6, "fillmode": "overlay"}
+            trace.marker.pattern.update(shape=shape, fillmode="overlay", size=9, solidity=0.35)
+            trace.marker.pattern.update(fgcolor="#ffffff", fgopacity=1)
 
 
 def _fit_side_labels(figure: go.Figure) -> tuple[int, int]:

@@ -43,7 +43,7 @@ _COMMANDS = {
     UNSCORED: r"\twUnscored",
     NOT_WRITTEN: r"\twTool",
     LABEL: r"\twLabel",
-    FAINT_LABEL: r"\twPosition",
+    FAINT_LABEL: r"\twMargin",
 } | {level: rf"\tw{'Raised' if level > 0 else 'Lowered'}{abs(level)}" for level in FILLS}
 
 

@@ -19,7 +19,7 @@ COLUMN_PT = 4.2  # that of a 7-point typewriter font
 WIDE = 5 / 3  # a Chinese character is one em, and a column 0.6
 ROW, ABOVE_BASELINE, BELOW_BASELINE = 2.5, 1.5, 0.8  # the pitch of the rows, and the box of a token
 UNDERLINE = (0.52, 0.68)  # its two edges, below the baseline and clear of an underscore
-LABEL, FAINT_LABEL = 7, 8  # looks beside the levels: our own words, and the positions
+LABEL, FAINT_LABEL = 7, 8  # looks beside the levels: the legend's words, and the margin's
 GREY = "#666666"
 _BETWEEN_LINES, _ABOVE_LEGEND = 0.9, 1.0
 _LABEL_CHARACTER = 0.88  # a generous mean for the labels' proportional font
@@ -73,12 +73,12 @@ class _Part(NamedTuple):
 def lay_out(excerpt: Excerpt, inches: float) -> Layout:
     columns, several = inches * 72 / COLUMN_PT, len(excerpt.tracks) > 1
     letters = [_letter(i) for i in range(len(excerpt.tracks))]
-    margin, indent = len(str(excerpt.bounds[-2])) + 0.7, len(letters[-1]) + 0.8 if several else 0
+    margin, indent = len(str(excerpt.bounds[-2])) + 0.7, len(letters[-1]) + 1.2 if several else 0
     room, rows = columns - margin - indent, []
     for line in _lines(_parts(excerpt.texts, room), room):
         for i, track in enumerate(excerpt.tracks):
             cells = [Cell("" if i else str(excerpt.bounds[line[0].piece]), FAINT_LABEL, margin)]
-            cells += [Cell(letters[i], LABEL, indent)] if several else []
+            cells += [Cell(letters[i], FAINT_LABEL, indent)] if several else []
             cells += _cells(line, track, excerpt.signal.word)
             rows.append(Row(cells, _BETWEEN_LINES if several and rows and not i else 0))
     first, *later = (
@@ -160,7 +160,7 @@ def _legend(excerpt: Excerpt, letters: list[str], rows: list[Row]) -> Iterator[l
         reason = track.reason or ""
         reason = reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
         yield _words(name + (f" (no values: {reason})" if reason else ""))
-    sizes = {level: f"{size:.2g}" for level, size in thresholds(excerpt.tie, signal.scale).items()}
+    sizes = {level: _rounded(size) for level, size in thresholds(excerpt.tie, signal.scale).items()}
     sides = [_label(f"{words[0].upper()}{words[1:]} by over") for words in directions(signal)]
     widest = max(side.width for side in sides)
     for sign, side in zip((-1, 1), sides, strict=True):
@@ -180,6 +180,11 @@ def _legend(excerpt: Excerpt, letters: list[str], rows: list[Row]) -> Iterator[l
         [Cell(text, look, len(text)), Cell("", LABEL, 0.6), _label(f"{meaning}  ")]
         for text, look, meaning in marks
     ]
+
+
+def _rounded(size: float) -> str:
+    """To two figures, or to three if that is exact."""
+    return f"{size:.3g}" if math.isclose(float(f"{size:.3g}"), size) else f"{size:.2g}"
 
 
 def _label(text: str) -> Cell:

@@ -10,8 +10,8 @@ from tokenwin.views.passages.svg import MONO
 
 _COLUMN_PX = 7.8
 _STYLES = {
-    level: f"background:{fill};color:{ink_on(level)};box-shadow:inset -1px 0 #fff"
-    + (";text-decoration:underline" if level < 0 else "")
+    level: f"background:{fill};color:{ink_on(level)};box-shadow:inset -1px 0 #fff;padding-bottom:1px"
+    + (";border-bottom:1px solid #000" if level < 0 else "")
     for level, fill in FILLS.items()
 } | {0: "", UNSCORED: f"box-shadow:inset 0 0 0 1px {GREY}", NOT_WRITTEN: f"color:{GREY};font-style:italic"}
 
@@ -24,8 +24,8 @@ def as_block(layout: Layout, heading: list[str]) -> str:
     return (
         # Those classes keep a notebook from reading $...$ as maths.
         '<div class="tex2jax_ignore mathjax_ignore" style="background:#fff;color:#000;padding:8px;'
-        f"font-family:{MONO};font-size:13px;line-height:18px;font-variant-ligatures:none;overflow-x:auto;"
-        f'text-underline-offset:2px;print-color-adjust:exact">{about}{"".join(map(_row, layout.rows))}</div>'
+        f"font-family:{MONO};font-size:13px;line-height:20px;font-variant-ligatures:none;overflow-x:auto;"
+        f'print-color-adjust:exact">{about}{"".join(map(_row, layout.rows))}</div>'
     )
 
 
