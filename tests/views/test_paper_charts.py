@@ -91,7 +91,9 @@ def test_a_chart_is_still_a_plotly_figure_and_saving_checks_its_arguments(four, 
 def test_on_paper_series_differ_by_more_than_their_colour(four):
     lines = for_paper(tw.delta_chart(four), 3.25).data
     assert len({line.line.dash for line in lines}) == len({line.marker.symbol for line in lines}) == 4
-    assert len({bar.marker.pattern.shape for bar in for_paper(tw.breakdown_chart(four), 3.25).data}) == 4
+    points = for_paper(tw.breakdown_chart(four), 3.25).data
+    assert len({point.marker.symbol for point in points}) == 4
+    assert [(point.y[0], point.error_y.array) for point in points] == [(d, (0,)) for d in DELTAS.values()]
 
 
 TEXTS = """async figure => {

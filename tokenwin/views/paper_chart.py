@@ -24,7 +24,6 @@ _LONGEST_LABEL = 22  # characters of a line beside the plot
 # What tells the series apart without their colours.
 _DASHES = ("solid", "8px,4px", "2px,3px", "10px,3px,2px,3px")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross", "star")
-_PATTERNS = ("", "/", "\\", "x", ".", "-", "|", "+")
 
 
 class Chart(go.Figure):  # type: ignore[misc]
@@ -50,6 +49,7 @@ class Chart(go.Figure):  # type: ignore[misc]
 def for_paper(chart: go.Figure, inches: float) -> go.Figure:
     """A copy, laid out for that width."""
     figure, width = go.Figure(chart), round(inches * _PER_INCH)
+    _bars_as_points(figure)
     _tell_apart(figure)
     figure.update_traces(boxpoints="outliers", selector={"type": "box"})  # more points would hide the boxes
     left, rows = _fit_side_labels(figure)
@@ -93,17 +93,23 @@ def for_paper(chart: go.Figure, inches: float) -> go.Figure:
     )
 
 
+def _bars_as_points(figure: go.Figure) -> None:
+    """Grouped bars differ only in colour, and hatching blurs in a PDF. Points can differ in shape."""
+    grouped = [trace for trace in figure.data if trace.type == "bar" and trace.name]
+    if grouped and len(grouped) == len(figure.data):
+        figure.data = []
+        for bar in grouped:
+            marker, error = {"color": bar.marker.color, "size": 8}, bar.error_y.update(color=bar.marker.color)
+            figure.add_scatter(x=bar.x, y=bar.y, name=bar.name, mode="markers", marker=marker, error_y=error)
+        figure.update_layout(scattermode="group", scattergap=0.35).update_yaxes(rangemode="tozero")
+
+
 def _tell_apart(figure: go.Figure) -> None:
-    """For a greyscale print, each colour gets a dash, a marker or a hatching of its own."""
+    """For a greyscale print, each colour gets a dash and a marker of its own."""
     for trace in figure.select_traces({"type": "scatter"}):
-        if (colour := trace.line.color or trace.marker.color) in SERIES:
+        if isinstance(colour := trace.line.color or trace.marker.color, str) and colour in SERIES:
             i = SERIES.index(colour)
             trace.update(line_dash=_DASHES[i % len(_DASHES)], marker_symbol=_SYMBOLS[i])
-    for trace in figure.select_traces({"type": "bar"}):
-        if isinstance(trace.marker.color, str) and trace.marker.color in SERIES:
-            shape = _PATTERNS[SERIES.index(trace.marker.color)]
-            trace.marker.pattern.update(shape=shape, fillmode="overlay", size=9, solidity=0.35)
-            trace.marker.pattern.update(fgcolor="#ffffff", fgopacity=1)
 
 
 def _fit_side_labels(figure: go.Figure) -> tuple[int, int]:
