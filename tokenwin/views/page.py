@@ -139,7 +139,9 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:
-                warn("The top alternatives are left out to keep the page under 100 MB. --serve shows them.")
+                warn(
+                    "The top alternatives are left out to keep the page under 100 MB. --serve shows them."
+                )
                 return [b'<i id="tw-no-alternatives"></i>\n']
     return blocks
 
