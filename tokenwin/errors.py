@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokenwin.flags import for_caller
@@ -13,7 +14,7 @@ _SECRET_OPTION = re.compile(r"([?&;]\w*(?:password|properties)=)[^&\s]*", re.I)
 
 
 class TokenwinError(Exception):
-    """The work failed: a server, a model or the disk let it down."""
+    """A server, a model or the disk failed. It is also the base class of `InputError`."""
 
     def __init__(self, message: str = "") -> None:
         super().__init__(for_caller(without_secrets(message)))
@@ -24,11 +25,11 @@ class Cancelled(TokenwinError):
 
 
 class InputError(TokenwinError, ValueError):
-    """An option or an input file is wrong."""
+    """An option or an input file is wrong. The message says where, and what to do."""
 
 
 class TokenwinWarning(UserWarning):
-    """The work goes on, but the result needs care."""
+    """The work continues, but its result may not be what you expect."""
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,8 @@ def gist(error: BaseException) -> str:
 
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def listed(names: Sequence[str], word: str) -> str:
+    """With the word "and", this gives "a, b and c"."""
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"

@@ -1,4 +1,4 @@
-"""From what a user types for a model, `[NAME=]URL`, name or folder, to a backend."""
+"""Parse what a user types for a model (`[NAME=]URL`, a name or a folder), and connect to it."""
 
 import os
 import re
@@ -81,16 +81,6 @@ class Backends:
                 key = address.target, model.id if model else None
                 return self._backends.setdefault(key, kind(http, self._limits, model))
         raise TokenwinError(f"{address.target} answers, but not as an SGLang or vLLM server. Check the port.")
-
-
-async def connect(address: Address, limits: Limits, *, trust_remote_code: bool) -> Backend:
-    """A single model. Closing it closes its connection."""
-    backends = Backends(limits, trust_remote_code=trust_remote_code)
-    try:
-        return await backends.connect(address)
-    except BaseException:
-        await backends.close()
-        raise
 
 
 def _is_url(text: str) -> bool:

@@ -13,10 +13,11 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from tokenwin.cli.branch import branch
+from tokenwin.cli.compare import compare
 from tokenwin.cli.convert import convert
 from tokenwin.cli.demo import demo
 from tokenwin.cli.plot import plot
-from tokenwin.cli.report import compare, report
+from tokenwin.cli.report import report
 from tokenwin.cli.score import score
 from tokenwin.cli.show import show
 from tokenwin.errors import InputError, TokenwinError, TokenwinWarning, without_secrets
@@ -42,6 +43,8 @@ class _Command(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if row := parameter.get_help_record(ctx):
+                if parameter.param_type_name == "argument":  # without its Python type, such as <list[str]>
+                    row = (parameter.metavar or row[0], row[1])
                 heading = getattr(parameter, "rich_help_panel", None)
                 sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(row)
         for heading, rows in sections.items():

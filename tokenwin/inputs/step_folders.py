@@ -1,4 +1,4 @@
-"""A folder of tokenwin's own files, one or more for each step: a logger's, or runs that a user saved."""
+"""Index a folder of tokenwin's own files for training steps: a logger's, or runs that a user saved."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,7 @@ import msgspec
 from tokenwin.errors import InputError, count, warn
 from tokenwin.files import PathLike
 from tokenwin.inputs.foreign import steps
-from tokenwin.inputs.foreign.tokenise import lacks_tokens, speller, with_tokens
+from tokenwin.inputs.foreign.tokenise import lacks_tokens, text_adder, with_tokens
 from tokenwin.run import store
 from tokenwin.run.numbering import Numbering
 from tokenwin.run.provenance import Provenance
@@ -92,7 +92,7 @@ class StepFolder:
         return Changes(changes.added, [*withdrawn, *changes.withdrawn])
 
     def _current(self, names: list[str]) -> list[str]:
-        """A logger moves away the steps that its restart takes back, unless it is killed first."""
+        """Leaves out steps that were repeated after a restart, if the logger died before moving them."""
         for file in filter(None, map(StepFile.named, names)):
             firsts = self._attempts.setdefault(file.rank, {})
             firsts[file.started] = min(file.step, firsts.get(file.started, file.step))
@@ -155,7 +155,7 @@ class StepFolder:
             return list(part.entries)
         if not all(entry.outline.has_ids for entry in lacking):
             return list(with_tokens([e.read(Detail.TOP_TOKENS) for e in part.entries], self._tokenizer))
-        part.finish = self._speller
+        part.finish = self._text_adder
         for entry in lacking:
             entry.sizes = msgspec.structs.replace(entry.sizes, has_texts=True)
             entry.sums = None  # they were made before any token was known to be the stop token
@@ -164,9 +164,9 @@ class StepFolder:
         return list(part.entries)
 
     @cached_property
-    def _speller(self) -> Callable[[list[Rollout]], list[Rollout]]:
+    def _text_adder(self) -> Callable[[list[Rollout]], list[Rollout]]:
         assert self._tokenizer is not None
-        return speller(self._tokenizer)
+        return text_adder(self._tokenizer)
 
 
 def _may_be_run(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Try hints on one response. What an earlier probe has sampled and scored is used again."""
+"""`Session.probe`: try hints on one response, reusing what an earlier probe sampled and scored."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,9 @@ import numpy as np
 from tokenwin.errors import InputError
 from tokenwin.inputs.images import prepared
 from tokenwin.inputs.problem_sets.problems import load_problems
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import Detail, Rollout, json_text, problem_fields
+from tokenwin.run.records import Detail, Rollout, json_text
 from tokenwin.run.run import Run
 from tokenwin.scoring.environments.source import Source
 from tokenwin.scoring.options import Options
@@ -81,7 +82,7 @@ class Probes:
         return run
 
     def _again(self, key: str, options: Options) -> Run | None:
-        """None if there is nothing to go on from: no such probe, or one of other weights."""
+        """Rescores only the hints that changed. None if there is no earlier probe, or the weights changed."""
         if earlier := self._earlier.get(key):
             run, before = earlier
             now = _asked(run, options)
@@ -128,7 +129,7 @@ def _anew(options: Options, problem: Problem, response: str | None) -> Options:
 
 
 def _asked(run: Run, options: Options) -> dict[str, list[object]]:
-    """By context. A function is known by the prompt that it gives, which shows any edit."""
+    """For each context, all that decides its scores. A function counts by the prompt that it builds."""
     contents = run.contents
     record = contents.index[0].read(Detail.LOGPROBS)
     problem = record.as_problem()
@@ -149,7 +150,7 @@ def _asked(run: Run, options: Options) -> dict[str, list[object]]:
 
 
 def _in_order(run: Run, teaching: list[Combination]) -> Run:
-    """That of the hints, however recently each was scored."""
+    """The run with its scores in the order of the hints, however recently each was scored."""
     places = {name: place for place, name in enumerate([None, *(c.context.name for c in teaching)])}
     record = run.contents.index[0].read(Detail.TOP_TOKENS)
     scores = sorted(record.scores, key=lambda score: places[score.context])

@@ -26,8 +26,8 @@ from tokenwin.scoring.grading import Graders
 from tokenwin.scoring.loop import LoopThread
 from tokenwin.scoring.options import Options
 from tokenwin.scoring.output.claim import claimed, output_path
+from tokenwin.scoring.output.completing import complete
 from tokenwin.scoring.output.earlier import earlier_work
-from tokenwin.scoring.output.files import complete
 from tokenwin.scoring.output.settings import check_settings
 from tokenwin.scoring.output.tally import Tally, warn_of_gaps
 from tokenwin.scoring.planning.bill import bill_of, warn_of_disk
@@ -41,7 +41,7 @@ from tokenwin.text.literal import literal
 
 
 class Runner:
-    """What a `Session` does its work with. Calls from several threads take turns."""
+    """Does a `Session`'s work on its own event loop. Calls from several threads wait for each other."""
 
     def __init__(self, *, lasting: bool) -> None:
         _allow_many_connections()
@@ -123,7 +123,10 @@ class Runner:
 
     def _refuse_own_thread(self) -> None:
         if self._loop.is_current:
-            raise InputError("A context's function cannot use the session that calls it. Open another.")
+            raise InputError(
+                "A context's function cannot use the session that calls it. Open a second session for it "
+                "with tw.connect."
+            )
 
 
 class _Worker:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tokenwin import files
 from tokenwin.errors import InputError, warn
+from tokenwin.run.entries import batched
 from tokenwin.run.optional import OPTIONAL, is_stored
-from tokenwin.run.records import STUDENT_PAIR, Detail, batched
+from tokenwin.run.records import STUDENT_PAIR, Detail
 from tokenwin.run.run import Run
 from tokenwin.text.pictures import Picture
 from tokenwin.views import branches, bundle, payload, thumbnails
@@ -139,9 +140,7 @@ def _alternatives(run: Run, room: float) -> list[bytes]:
             blocks.append(_block(f"alternatives-{row}", pack(lists)))
             room -= len(blocks[-1])
             if room < 100:
-                warn(
-                    "The top alternatives are left out to keep the page under 100 MB. --serve shows them."
-                )
+                warn("The top alternatives are left out to keep the page under 100 MB. --serve shows them.")
                 return [b'<i id="tw-no-alternatives"></i>\n']
     return blocks
 

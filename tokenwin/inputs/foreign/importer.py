@@ -18,8 +18,9 @@ from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
+from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
 from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
 from tokenwin.text.pictures import MARKER
@@ -137,7 +138,10 @@ class Importer:
         if self._thinking_off == len(self.records):
             self.facts.setdefault("chat_template_kwargs", {"enable_thinking": False})
         elif self._thinking_off:
-            self.notes.add("Only some prompts turn thinking off, so that setting is not kept.")
+            self.notes.add(
+                "Only some prompts turn thinking off, so new scores use the chat template's default. To "
+                "change that, give --student-thinking."
+            )
         provenance = provenance_of(imported | self.facts)
         has_rewards = any(record.reward is not None for record in self.records)
         for record in self.records:

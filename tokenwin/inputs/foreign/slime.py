@@ -17,7 +17,8 @@ from tokenwin.inputs.images.preparing import listed
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.row import Row, not_text
-from tokenwin.run.records import Prompt, Score, integers, logprobs
+from tokenwin.run.numbers import integers, logprobs
+from tokenwin.run.records import Prompt, Score
 from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Ints, Mask
 from tokenwin.text.segments import RESPONSE, STOP, TOOL
@@ -53,7 +54,11 @@ def _read_file(path: Path, importer: Importer, seen: set[tuple[int, int]], *, is
             samples = dump.outer(content.get("samples"))
             if of_rank := isinstance(data := dump.outer(content.get("rollout_data")), dict):
                 if not is_alone and data.get("advantages") is None and data.get("log_probs") is None:
-                    importer.notes.add("Files of earlier pipeline stages are left out.", str(path))
+                    importer.notes.add(
+                        "Files of earlier pipeline stages are left out, since only the last stage has "
+                        "log-probs.",
+                        str(path),
+                    )
                     return
                 columns = {name: dump.outer(data.get(name)) for name in slime_training.COLUMNS}
                 of_batch = {name: dump.plain(data.get(name)) for name in slime_training.OF_BATCH}

@@ -1,4 +1,4 @@
-"""The bill as `--dry-run` prints it, with a rough time from a few short scoring passes."""
+"""The estimated cost as `--dry-run` prints it, with a rough time from a few short scoring passes."""
 
 import asyncio
 import math
@@ -62,7 +62,7 @@ def _longest_prompt(plan: Plan) -> str:
     pair, row = max(sizes, key=sizes.__getitem__)
     later = any(scorer.context.sees_rollout for scorer in plan.scorers)
     return f"{count(sizes[pair, row], 'token')}, for the {scorers[pair]} on problem {row}" + (
-        ". Hints about the rollout may be longer" if later else ""
+        ". Prompts with a hint from the rollout may be longer" if later else ""
     )
 
 

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tokenwin.errors import InputError, count, warn
 from tokenwin.inputs.images import ImageLimits
+from tokenwin.run.fields import problem_fields
 from tokenwin.run.problem import Problem
-from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text, problem_fields
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, json_text
 from tokenwin.run.run import Run
 from tokenwin.scoring.output.progress import note
 from tokenwin.scoring.planning.matching import matches
@@ -80,7 +81,7 @@ def with_problems_from(run: Run, dataset: Iterable[Problem], limits: ImageLimits
 
 
 def _tell_apart(records: list[Entry]) -> None:
-    """Rollouts of one question seemed to be of one problem until they had their images."""
+    """Renumbers problems that have the same question and turn out to have different images."""
     problems: dict[object, int] = {}
     samples: Counter[int] = Counter()
     keys = [(record.problem, record.image_reason, *record.images) for record in records]

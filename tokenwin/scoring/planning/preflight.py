@@ -1,4 +1,4 @@
-"""Everything that can be known to fail before any sampling, checked cheapest first."""
+"""Make the plan, and check everything that can fail before any sampling, the cheapest checks first."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ async def preflight(options: Options, cast: Cast, connections: Connections, outp
         check_needs(context, plan, hints, columns)
 
     student_model, teachers = await connections.models(cast, options)
-    plan.probed = connections.probed
+    plan.trials = connections.trials
     # Unless told otherwise, a teacher's template is set as the student's is, or was.
     earlier = plan.earlier.settings.student or plan.earlier.imported
     stored = earlier.chat_template_kwargs or {}

@@ -15,7 +15,8 @@ from tokenwin.analysis.profile import profile
 from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.records import Detail, Pair, batched
+from tokenwin.run.entries import batched
+from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.views.choice import Names, featured_pairs, narrowed

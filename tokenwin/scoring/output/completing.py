@@ -1,4 +1,4 @@
-"""Bring an output up to the plan: go on from what it and its journal hold, and write it at the end."""
+"""Complete an output: start from what it and its journal hold, do the rest of the plan, and write it."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from tokenwin.scoring.output.publishing import publish
 from tokenwin.scoring.output.tally import Tally
 from tokenwin.scoring.pipeline import Pipeline
 from tokenwin.scoring.planning.plan import Plan
-from tokenwin.scoring.planning.probes import probe
+from tokenwin.scoring.planning.trial_passes import run_trial_passes
 from tokenwin.scoring.weights.watch import watching
 
 
@@ -33,7 +33,7 @@ async def complete(path: Path, journal: Journal, plan: Plan, earlier: Earlier, g
     else:
         dated = [scorer for scorer in plan.scorers if scorer.model.tokenizer.prints_date]
         day = {"template_date": dated[0].day} if dated else {}
-        provenance = Provenance.of(json_text(plan.provenance() | day | await probe(plan)))
+        provenance = Provenance.of(json_text(plan.provenance() | day | await run_trial_passes(plan)))
     _begin(path, journal, plan, provenance.updated(fingerprints=fingerprints), unfinished, stored)
     samples = plan.n_rollouts + len(plan.rows) * len(plan.teachers) * plan.options.teacher_samples
     async with watching(plan, {key: fingerprints[key] for key in models if key in fingerprints}) as watched:
@@ -62,7 +62,7 @@ def _fingerprints(earlier: Earlier) -> dict[str, Fingerprint]:
 
 
 def _with_digests(earlier: Provenance, plan: Plan) -> Provenance:
-    """Its settings are the plan's, but for the digests of functions."""
+    """The earlier provenance with the plan's settings, which differ only in the digests of functions."""
     return earlier.updated(settings=plan.provenance()["settings"])
 
 

@@ -1,4 +1,4 @@
-"""Take off what dresses an answer and does not change it: delimiters, fonts, spacing."""
+"""Strip the markup that does not change an answer: delimiters, fonts and spacing."""
 
 import re
 import unicodedata
@@ -43,7 +43,7 @@ _WRAPPER = re.compile(
 _BOLD = ("boxed", "fbox", "mathbf", "underline", "boldsymbol")
 
 
-def undressed(text: str) -> str:
+def normalised(text: str) -> str:
     r"""A \text{} leaves a space, which tells the unit in 5\text{m} from the variable in 5m."""
     text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(_LOWERED)}}}", text)
     text = re.sub("[\u2080-\u2089]+", lambda index: f"_{{{unicodedata.normalize('NFKC', index[0])}}}", text)
@@ -55,7 +55,7 @@ def undressed(text: str) -> str:
 
 
 def squeezed(text: str) -> str:
-    """Without spaces, but for those that keep two numbers apart."""
+    """The text without spaces, except those that keep two numbers apart."""
     return re.sub(r"(?<!\d) | (?!\d)", "", text)
 
 
