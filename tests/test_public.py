@@ -132,7 +132,7 @@ COLUMNS = {
     ),
     "metrics": "teacher context question metric control value low high n_problems note",
     "findings": "finding severity teacher context metric value low high text advice examples control",
-    "profile": "teacher context position n_tokens n_rollouts mean_delta p10 median p90 ess_fraction low high",
+    "profile": "teacher context position n_tokens n_rollouts mean_delta p10 median p90 ess_fraction",
     "breakdown": (
         "teacher context group n_tokens token_share signal_share mean_delta low high mean_delta_right "
         "mean_delta_wrong mean_of_rollouts"

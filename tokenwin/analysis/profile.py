@@ -46,6 +46,11 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
         >>> table["position"].unique().tolist()
         [-3, -2, -1]
     """
+    return profile_with_intervals(run, n_bins, align).drop(columns=["low", "high"])
+
+
+def profile_with_intervals(run: Run, n_bins: int, align: str | None) -> pd.DataFrame:
+    """`low` and `high` bound the 95% interval of each mean, which the chart draws."""
     axis = axis_of(run, n_bins, align)
     rows = [row for pair in run.contents.pairs for row in _rows(run, pair, axis)]
     return pd.DataFrame(rows, columns=list(map(run.contents.signal.named, _COLUMNS)))

@@ -27,8 +27,8 @@ def among(pairs: Sequence[Pair], teacher: Names, context: Names) -> list[Pair]:
         for pair in pairs
         if one_teacher in (None, pair.teacher) and one_context in (None, pair.context)
     ]
-    lacking = [(t, c) for t in teachers for c in contexts[:1] if t and t not in {p.teacher for p in found}]
-    lacking += [(t, c) for c in contexts for t in teachers[:1] if c and c not in {p.context for p in found}]
+    lacking = [Pair(t, contexts[0]) for t in teachers if t and all(pair.teacher != t for pair in found)]
+    lacking += [Pair(teachers[0], c) for c in contexts if c and all(pair.context != c for pair in found)]
     if lacking:
         wanted = " / ".join(name or "any" for name in lacking[0])
         raise InputError(f"There are no scores of {wanted}. Choose from: {', '.join(map(str, pairs))}.")

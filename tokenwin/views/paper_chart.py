@@ -99,7 +99,8 @@ def _bars_as_points(figure: go.Figure) -> None:
     if grouped and len(grouped) == len(figure.data):
         figure.data = []
         for bar in grouped:
-            marker, error = {"color": bar.marker.color, "size": 8}, bar.error_y.update(color=bar.marker.color)
+            marker = {"color": bar.marker.color, "size": 8}
+            error = bar.error_y.to_plotly_json() | {"color": bar.marker.color}
             figure.add_scatter(x=bar.x, y=bar.y, name=bar.name, mode="markers", marker=marker, error_y=error)
         figure.update_layout(scattermode="group", scattergap=0.35).update_yaxes(rangemode="tozero")
 

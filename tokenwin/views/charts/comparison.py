@@ -50,9 +50,9 @@ def compare_chart(
     series = table.fillna({"teacher": "", "context": "", "control": ""}).groupby(
         ["source", "teacher", "context", "control"], sort=False
     )
-    for i, ((source, teacher, context, control), rows) in enumerate(series):
+    for i, ((source, scorer, hint, control), rows) in enumerate(series):
         parts = [
-            f"{teacher} / {context}" if teacher else "student",
+            f"{scorer} / {hint}" if scorer else "student",
             control and f"against {control}",
             source != ALL and f"on {source}",
         ]

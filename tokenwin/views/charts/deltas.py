@@ -11,7 +11,7 @@ from tokenwin.analysis.batch import batches
 from tokenwin.analysis.bins import axis_of
 from tokenwin.analysis.bootstrap import ratio
 from tokenwin.analysis.breakdown import breakdown
-from tokenwin.analysis.profile import profile
+from tokenwin.analysis.profile import profile_with_intervals
 from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
@@ -60,7 +60,7 @@ def profile_chart(
     """
     run = narrowed(run, teacher, context)
     align, figure, signal = axis_of(run, n_bins, align).align, go.Figure(), run.contents.signal
-    series = list(_by_pair(profile(run, n_bins, align=align)))
+    series = list(_by_pair(profile_with_intervals(run, n_bins, align)))
     for name, colour, rows in series:
         figure.add_scatter(
             x=rows["position"],

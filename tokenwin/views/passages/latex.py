@@ -49,7 +49,7 @@ _COMMANDS = {
 
 def as_latex(layout: Layout, title: str) -> str:
     source = files(__package__).joinpath("passage.tex.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         source,
         "<%",
         "%>",

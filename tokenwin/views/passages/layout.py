@@ -74,7 +74,8 @@ def lay_out(excerpt: Excerpt, inches: float) -> Layout:
     columns, several = inches * 72 / COLUMN_PT, len(excerpt.tracks) > 1
     letters = [_letter(i) for i in range(len(excerpt.tracks))]
     margin, indent = len(str(excerpt.bounds[-2])) + 0.7, len(letters[-1]) + 1.2 if several else 0
-    room, rows = columns - margin - indent, []
+    room = columns - margin - indent
+    rows: list[Row] = []
     for line in _lines(_parts(excerpt.texts, room), room):
         for i, track in enumerate(excerpt.tracks):
             cells = [Cell("" if i else str(excerpt.bounds[line[0].piece]), FAINT_LABEL, margin)]
