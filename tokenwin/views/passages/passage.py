@@ -58,7 +58,7 @@ class Passage:
         Example:
             >>> import tempfile
             >>> with tempfile.TemporaryDirectory() as folder:
-            ...     tw.passage(tw.sample(), 0, end=40).save(f"{folder}/passage.tex", width=5.5)
+            ...     tw.passage(tw.sample(), 17, end=40).save(f"{folder}/passage.tex", width=5.5)
         """
         target, title = checked_output(path), self._excerpt.title
         suffix = target.suffix.lower()
@@ -115,8 +115,8 @@ def passage(
         A passage, which shows itself in a notebook. `.save(path)` writes it as SVG, PDF, PNG, HTML or LaTeX.
 
     Example:
-        >>> tw.passage(tw.sample(), 0, end=40, teacher="self", context=["answer_only", "wrong_answer"])
-        <Passage: Rollout 0, tokens 0 to 39 of ...; self / answer_only, self / wrong_answer>
+        >>> tw.passage(tw.sample(), 17, end=40, teacher="self", context=["answer_only", "wrong_answer"])
+        <Passage: Rollout 17, tokens 0 to 39 of 88; self / answer_only, self / wrong_answer>
     """
     if not isinstance(run, Run):
         raise InputError(f"passage takes a run, not a {type(run).__name__}. Open a file with tw.load(path).")
