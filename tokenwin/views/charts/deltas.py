@@ -11,7 +11,7 @@ from tokenwin.analysis.batch import batches
 from tokenwin.analysis.bins import axis_of
 from tokenwin.analysis.bootstrap import ratio
 from tokenwin.analysis.breakdown import breakdown
-from tokenwin.analysis.profile import profile
+from tokenwin.analysis.profile import profile_with_intervals
 from tokenwin.analysis.vocabulary import pushed_tokens
 from tokenwin.analysis.weights import advantage_weights
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
@@ -60,7 +60,7 @@ def profile_chart(
     """
     run = narrowed(run, teacher, context)
     align, figure, signal = axis_of(run, n_bins, align).align, go.Figure(), run.contents.signal
-    series = list(_by_pair(profile(run, n_bins, align=align)))
+    series = list(_by_pair(profile_with_intervals(run, n_bins, align)))
     for name, colour, rows in series:
         figure.add_scatter(
             x=rows["position"],
@@ -76,6 +76,7 @@ def profile_chart(
         )
     figure.add_traces([band(rows, "position", colour, name) for name, colour, rows in series])
     figure.update_xaxes(ticksuffix="%" if align == "relative" else "").update_yaxes(zeroline=True)
+    figure.update_layout(showlegend=True)
     title = titled(f"Mean {signal.word} {'towards the end' if align == 'end' else 'by position'}", signal)
     return styled(figure, title, X_TITLES[align], f"mean {measured(signal)}")
 
@@ -120,7 +121,7 @@ def delta_chart(run: Run, tie: float = DEFAULT_TIE, *, teacher: Names = None, co
         ticktext=[f"{edge:.3g}" for edge in edges],
         range=[-0.5, len(edges) + 0.5],
     )
-    figure.update_yaxes(type="log", tickformat=".3~%", dtick=1)
+    figure.update_yaxes(type="log", tickformat=".3~%", dtick=1).update_layout(showlegend=True)
     return styled(
         figure,
         titled(f"Sizes of {signal.word}", signal),

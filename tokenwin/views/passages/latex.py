@@ -43,13 +43,13 @@ _COMMANDS = {
     UNSCORED: r"\twUnscored",
     NOT_WRITTEN: r"\twTool",
     LABEL: r"\twLabel",
-    FAINT_LABEL: r"\twPosition",
+    FAINT_LABEL: r"\twMargin",
 } | {level: rf"\tw{'Raised' if level > 0 else 'Lowered'}{abs(level)}" for level in FILLS}
 
 
 def as_latex(layout: Layout, title: str) -> str:
     source = files(__package__).joinpath("passage.tex.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         source,
         "<%",
         "%>",
