@@ -28,7 +28,10 @@ def test_it_holds_every_score_of_its_problems():
 
 
 def test_each_extracted_answer_is_its_rollouts_answer_segment():
-    for record in (record for path in FOLDER.glob("*.parquet") for record in tw.load(path)._records):
+    graded = [
+        path for path in FOLDER.glob("*.parquet") if path.stem != "training"
+    ]  # the logger grades nothing
+    for record in (record for path in graded for record in tw.load(path)._records):
         shown = np.frombuffer(record.data, np.uint8)[np.repeat(record.segment == ANSWER, record.byte_len)]
         assert (record.extracted_answer or "") in shown.tobytes().decode()
         assert bool(len(shown)) == bool(record.extracted_answer) >= bool(record.reward)

@@ -154,7 +154,8 @@ def test_mixed_faults_and_three_kills_end_with_the_values_of_a_clean_run(capsys,
         def tamper(request, reply):
             nonlocal replies_left
             replies_left -= 1
-            if replies_left == 0:
+            # Replies wait for a check of the weights, so on a busy machine none may be stored yet.
+            if replies_left <= 0 and process.poll() is None and len(tw.load("run.parquet")) > len(finished):
                 process.kill()
             key = name + json.dumps([request["input_ids"], request["sampling_params"].get("sampling_seed")])
             tries[key] += 1
