@@ -44,11 +44,13 @@ def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
     net = tw.summary(run.minus("wrong_answer")).query("context == 'answer_only'")
     assert net.auroc.round(2).tolist() == [0.89, 0.85]
-    own = tw.metrics(run).query(
-        "teacher == 'self' and context == 'answer_only' and control == 'wrong_answer'"
+    slopes = (
+        tw.metrics(run.with_loss("slime")).query("context in ['answer_only', 'full']").set_index("metric")
     )
-    slopes = own.set_index("metric").loc[["net_reward_slope", "net_reward_slope_reasoning"]]
-    assert slopes.value.round(2).tolist() == [0.23, 0.02] and slopes.low.iloc[1] < 0
+    assert (slopes.low["reward_slope_answer"] > 0).all()
+    assert (slopes.low["reward_slope_reasoning"] < 0).all() and (
+        slopes.high["reward_slope_reasoning"] > 0
+    ).all()
     assert run.rollouts().response[115].startswith("9 - 4 = 3")
     larger = tw.load(FOLDER / "360M.parquet")
     assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.25
