@@ -18,7 +18,9 @@ GUIDES = DOCS / "guides"
 
 
 def written(page: Path, *command: str | Path) -> Path:
-    subprocess.run([sys.executable, "-m", "tokenwin", *command, "--output", page], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "tokenwin", *command, "--output", page], check=True, stdout=subprocess.DEVNULL
+    )
     return page
 
 
@@ -48,14 +50,16 @@ def screenshots(browser: Browser, scratch: Path) -> None:
     page.screenshot(path=GUIDES / "during-training.png")
 
 
-def passages() -> None:
+def figures() -> None:
     run, contexts = tw.sample(), ["answer_only", "wrong_answer", "same_as_student"]
     tw.passage(run, 53, teacher="self", context=contexts).save(GUIDES / "try-a-hint.png")
     figure = tw.passage(run, 109, teacher="self", context=contexts[:2])
     figure.save(GUIDES / "make-a-figure.png")
+    chart = tw.breakdown_chart(run, by="segment", teacher="self", context=contexts[:2])
+    chart.save(GUIDES / "make-a-figure-chart.png")
 
 
 if __name__ == "__main__":
-    passages()
+    figures()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         screenshots(playwright.chromium.launch(executable_path=shutil.which("chromium")), Path(folder))

@@ -42,7 +42,7 @@ def test_the_reports_figures_and_the_pushes(capsys):
     text = guide("before-training")
     quoted = re.findall(r"0\.\d+ ± 0\.\d+|\d+ rollouts", text)
     assert len(quoted) == 5 and all(figure in report for figure in quoted)
-    assert "58% right against 25%" in report and report.count("cannot tell") == 3
+    assert re.search(r"58% right\D+25%", report) and report.count("cannot tell") == 3
     for loss, words in (("slime", "the `3` by"), ("trl-gkd", "by only")):
         push = column(tw.sample().with_loss(loss), 115, "self", "answer_only", "push")[6]
         assert f"{words} {push:.2f}" in text
@@ -54,6 +54,11 @@ def test_the_trainers_loss():
     means = tokens.groupby(tokens.step // 5).trainer_loss.mean()
     assert "{:.2f}, {:.2f}, {:.2f} and then {:.2f}".format(*means) in guide("during-training")
     assert tw.findings(run).finding.tolist() == ["training"]  # a remark, and no breakdown
+
+
+def test_the_passage_that_a_wrong_answer_colours_alike():
+    right, wrong = (column(tw.sample(), 109, "self", context) for context in ("answer_only", "wrong_answer"))
+    assert max(right[16], wrong[16]) < -2 and (right - wrong).abs().max() < 0.5
 
 
 def test_the_turning_point():
