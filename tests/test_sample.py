@@ -7,8 +7,9 @@ import numpy as np
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
-from tokenwin.analysis.answer import Answer, Effect
+from tokenwin.analysis.conclusion import Conclusion
 from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.sums import RunSums
 from tokenwin.text.segments import ANSWER
 
@@ -84,6 +85,9 @@ def test_the_colour_word_is_the_token_that_depends_most_on_the_image():
         tokens = run.minus(control).tokens().query("context == 'same_as_student'")
         most = tokens.loc[tokens.groupby("rollout").delta.idxmax()]
         assert most.text.str.strip().str.lower().tolist() == colours
+        if control == "blank_image":  # the manual's figures
+            assert [round(most.delta.min(), 1), round(most.delta.max(), 1)] == [2.2, 4.8]
+            assert tokens.drop(most.index).delta.max() < 0.8
     assert tw.summary(run).set_index("context").tie_share["same_as_student"] == 1
     assert (FOLDER / "images.parquet").stat().st_size < 400_000
 
@@ -94,6 +98,6 @@ def test_the_report_takes_other_images_for_controls(capsys):
     assert "With a blank image in place of the real one" in report
     assert f"that self gives a token changes by {change:.2f} [" in report
     assert "any text would do" not in report
-    effects = Answer(Findings(RunSums(tw.sample("images"), 0.05))).effects
+    effects = Conclusion(Findings(RunSums(tw.sample("images"), 0.05))).effects
     controls = {pair.context for pair, effect in effects.items() if effect is Effect.CONTROL}
     assert controls == {"same_as_student", "blank_image", "other_image"}

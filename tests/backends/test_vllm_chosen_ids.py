@@ -61,7 +61,7 @@ def test_a_recorded_reply_without_the_values_is_not_trusted_and_with_them_is_rea
     asked = {"top_k": 2, "chosen_ids": [[28, 314], [260, 7042]]}
     values = np.array([[-1.13401, -1.26743], [-1.32519, -0.75648]], np.float32)
     with Replay("vllm/models", "vllm/token_route") as server:
-        with pytest.raises(RequestFailed, match="no log-probs of the chosen ids"):
+        with pytest.raises(RequestFailed, match="no log-probs of the requested tokens"):
             scored(server, CAPITAL[:4], [314, 21285], **asked)
         server.exchanges["/inference/v1/generate"].reply[FIELD] = as_npy(values)
         result = scored(server, CAPITAL[:4], [314, 21285], **asked)
@@ -98,7 +98,10 @@ def test_any_other_reply_is_an_error_and_is_noticed_in_preflight(fault):
 
 @pytest.mark.parametrize("route", ["absent", "closed"])
 def test_without_the_route_the_run_goes_on_and_keeps_how_to_open_it(tiny_tokenizer, route):
-    with FakeVLLM(tiny_tokenizer, token_route=route) as server, pytest.warns(Warning, match="chosen ids"):
+    with (
+        FakeVLLM(tiny_tokenizer, token_route=route) as server,
+        pytest.warns(Warning, match="model's top tokens"),
+    ):
         run = tw.score(student=server.url, teachers=["self"], top_logprobs=2, **SMALL)
     assert run.tokens().teacher_entropy.notna().all() and "reverse_kl" not in run.tokens()
     assert "--enable-scale-out" in run.provenance["student"]["why_no_chosen_ids"]

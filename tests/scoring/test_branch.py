@@ -170,7 +170,7 @@ def test_other_weights_are_refused(scored, serve):
 
 def test_bad_requests_are_named(session, scored):
     for arguments, words in [
-        ({"position": 1}, "belongs to one rollout"),
+        ({"position": 1}, "needs a rollout to continue"),
         ({"rollout": 7}, "no rollout 7"),
         ({"rollout": 0, "position": 999}, f"from 0 to {len(ids_of(scored)) - 1}"),
         ({"rollout": 0, "position": -1}, "position"),
@@ -179,7 +179,7 @@ def test_bad_requests_are_named(session, scored):
     ]:
         with pytest.raises(tw.InputError, match=words):
             session.branch(scored, **arguments)
-    with pytest.raises(tw.InputError, match="lacks its prompt"):
+    with pytest.raises(tw.InputError, match="lacks the token ids of its prompt"):
         session.branch(tw.from_arrays([1, 2], [-1, -1], [-1, -1]), 0, 1)
 
 
@@ -192,7 +192,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     done = run_command(
         capsys, "branch", "--student", slipping.url, "--rollout", 0, "--position", star(scored)
     )
-    assert "self / answer_only: 16 of 16 right" in done.stdout
+    assert "self / answer_only gets 16 of 16 right" in done.stdout
     after = tw.load("run.parquet")
     assert set(after.branches()["purpose"]) == {"asked", "search", "confirm"}
     np.testing.assert_array_equal(after.tokens()["delta"], scored.tokens()["delta"])
@@ -295,7 +295,7 @@ def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored,
 def test_imported_rollouts_are_not_judged_on_another_scale(session):
     rows = [{"prompt": "What is 8 + 12?", "response": "So 20", "answer": "20", "reward": r} for r in (2, 9)]
     run = session.score(rollouts=rows)
-    with pytest.raises(tw.InputError, match="above 5 here"):  # a right answer's 1 would count as wrong
+    with pytest.raises(tw.InputError, match="above 5 as right"):  # a right answer's 1 would count as wrong
         session.branch(run.right_above(5), 0, 1)
     with pytest.warns(tw.TokenwinWarning, match="does not say how it was sampled"):
         session.branch(run, 0, 1, samples=1)

@@ -10,11 +10,11 @@ import pandas as pd
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import UNKNOWN, Estimate
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.examples import examples_of
 from tokenwin.analysis.metrics import OF_ROLLOUTS, Unit, against, of_pairs, unit_of
 from tokenwin.analysis.rules import RULES, Rule
 from tokenwin.analysis.sums import CONTROLS, RunSums
+from tokenwin.analysis.training.changes import Training
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.loss import follows_delta
 from tokenwin.run.records import STUDENT_PAIR, Pair
@@ -86,7 +86,7 @@ class PairFigures:
         return self._known[name, control]
 
     def tests(self, name: str) -> int:
-        """Bonferroni's divisor. The slopes, as the main evidence, have half of the 5% to themselves."""
+        """The Bonferroni divisor. The reward slopes are the main evidence, so half of the 5% is theirs."""
         family = _family(name)
         shared = family != "rollouts" and self._tried["slopes"] > 0 and self._tried["others"] > 0
         return max(self._tried[family], 1) * (2 if shared else 1)
@@ -182,7 +182,7 @@ def _family(metric: str) -> Family:
 
 def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
     """A false hint is only a control that no one trains on, so it gets no findings."""
-    if sums.is_decoy(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
+    if sums.is_only_control(pair) or is_null(pair, sums.run) != (rule.applies_to == "null pairs"):
         return False
     if rule.rewards_only and not sums.run.contents.verdicts.rewards_only:
         return False
@@ -194,7 +194,7 @@ def _applies(rule: Rule, pair: Pair, sums: RunSums) -> bool:
 
 
 def is_null(pair: Pair, run: Run) -> bool:
-    """Is this the student's own model on the student's own prompts, set against the student?"""
+    """Is this the null experiment: the student's own model and prompts, compared with the student?"""
     settings = run.contents.provenance.settings
     student, teacher = settings.student, settings.of_pair(pair)
     if run.contents.signal.control or not (student and teacher and student.prompts_digest):

@@ -40,7 +40,9 @@ class VLLM:
 
     def __init__(self, http: Http, limits: Limits, model: Served | None) -> None:
         if model is None:
-            raise TokenwinError(f"{http.url} no longer answers as a vLLM server.")
+            raise TokenwinError(
+                f"{http.url} no longer answers as a vLLM server. Check what runs on that port."
+            )
         self._http, self._model = http, model
         self._warned_of_cap = False
         self._images = ServerImages(self._measure, self.tokenize)
@@ -55,7 +57,9 @@ class VLLM:
 
     async def describe(self, *, needs_chosen_ids: bool = False) -> ModelInfo:
         if not (listed := await listed_at(self._http)):
-            raise TokenwinError(f"{self._http.url} no longer answers as a vLLM server.")
+            raise TokenwinError(
+                f"{self._http.url} no longer answers as a vLLM server. Check what runs on that port."
+            )
         model = still_listed(self._model, listed, self._http)
         base = (base_of(model, listed) if model.parent else None) or model
         info = ModelInfo(
@@ -148,7 +152,7 @@ class VLLM:
         await self._http.close()
 
     async def _why_no_chosen_ids(self) -> str | None:
-        """Only a real pass tells. A token's own id, given, must get that token's own log-prob."""
+        """Tries them: a token's own id, sent as a chosen id, must come back with a log-prob."""
         prompt, response = ModelInput(np.array([1, 2])), np.array([3, 4, 5])
         try:
             scored = await self.score(ScoreRequest(prompt, response, 6, chosen_ids=response[:, None]))

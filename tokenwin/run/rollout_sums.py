@@ -11,8 +11,9 @@ import numpy as np
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import delta
 from tokenwin.run.directions import Directions
+from tokenwin.run.numbers import finite_or_none
 from tokenwin.run.optional import stored_or_nan
-from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout, finite_or_none
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.repeats import repeated
 from tokenwin.text.arrays import Floats, Ints, Mask
 from tokenwin.text.pieces import token_texts
@@ -52,7 +53,7 @@ def sums_to_store(record: Rollout) -> Sums:
 
 
 def sums_of(entry: Entry, contents: Contents) -> Sums:
-    """Under the view of `contents`, which holds this rollout alone."""
+    """The sums under the window, control and loss of `contents`, which holds this rollout alone."""
     record, directions = entry.read(Detail.AMOUNTS), Directions(contents)
     counted = np.zeros(record.n_tokens, bool)
     counted[contents.span(record)] = True
@@ -91,7 +92,7 @@ def sampler_gaps(record: Rollout) -> Floats:
 
 
 def token_numbers(record: Rollout) -> Ints | None:
-    """Equal for equal tokens of this rollout."""
+    """A number for each token of this rollout, which is the same for equal tokens."""
     if record.ids is not None or record.byte_len is None:
         return record.ids
     numbers: Ints = token_texts(record.data, record.byte_len).dictionary_encode().indices.to_numpy()

@@ -11,16 +11,9 @@ import pyarrow as pa
 
 from tokenwin.errors import InputError
 from tokenwin.run import images
+from tokenwin.run.numbers import finite_or_none, integers
 from tokenwin.run.provenance import Provenance
-from tokenwin.run.records import (
-    AMOUNTS,
-    AT_OTHERS_TOP,
-    Entry,
-    Rollout,
-    Score,
-    finite_or_none,
-    integers,
-)
+from tokenwin.run.records import AMOUNTS, AT_OTHERS_TOP, Entry, Rollout, Score
 from tokenwin.run.rollout_sums import PairSums, StudentSums, sums_to_store
 from tokenwin.run.stored import Place, StoredRollout
 from tokenwin.text.pictures import Picture
@@ -159,7 +152,7 @@ def from_row(row: Any, where: str, picture_of: PictureOf = _NO_FILE) -> Rollout:
 
 
 def entry_from_row(row: Row, where: str, place: Place, picture_of: PictureOf) -> StoredRollout:
-    """From the columns of the index alone."""
+    """A rollout's entry, built from the columns of the index alone."""
     for part in (row, *(row.get("scores") or ())):
         if all(value is None for value in (part.get("sums") or {}).values()):
             part["sums"] = None  # Arrow gives a null struct as one of nulls

@@ -1,4 +1,4 @@
-"""Options by name: from a `--config` file, and one set of them laid over another."""
+"""Read options from a `--config` file, and let one set of options override another."""
 
 import difflib
 import os
@@ -21,7 +21,7 @@ _RIVALS = {
 
 
 def with_config(given: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
-    """The values that are not None, over those of the file that they name."""
+    """The given options that are not None, plus those of their `config` file that they do not override."""
     values = _named(given, known, "")
     if not isinstance(config := values.get("config"), str | os.PathLike) or not config:
         return values
@@ -47,7 +47,7 @@ def _named(given: Mapping[str, Any], known: list[str], where: str) -> dict[str, 
     values = {plural(name): value for name, value in given.items() if value is not None}
     for name in values.keys() - set(known):
         close = difflib.get_close_matches(name, known, 1)
-        advice = f"Is it {close[0]}?" if close else f"Known: {', '.join(known)}."
+        advice = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(known)}."
         raise InputError(f"There is no option {name!r}{where}. {advice}")
     return values
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 import plotly.graph_objects as go
 
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.curves import CURVE_NAMED, curves, curves_table
+from tokenwin.analysis.training.changes import Training
 from tokenwin.errors import InputError
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal

@@ -13,13 +13,14 @@ import numpy as np
 from tokenwin.errors import InputError, count
 from tokenwin.files import PathLike
 from tokenwin.inputs.images.layouts import with_images
-from tokenwin.inputs.images.preparing import prepared_or_unread
+from tokenwin.inputs.images.preparing import LATER_IMAGE, prepared_or_unread
 from tokenwin.inputs.rows import outcome
 from tokenwin.inputs.rows.asked import Asked
 from tokenwin.inputs.rows.columns import Columns, Keys
 from tokenwin.inputs.rows.row import Notes, Row
-from tokenwin.run.problem import Problem, UnreadImage
-from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text, problem_fields
+from tokenwin.run.fields import problem_fields
+from tokenwin.run.problem import Problem
+from tokenwin.run.records import NOT_SCORED, Prompt, Rollout, Score, json_text
 from tokenwin.text.formats import without_padding
 from tokenwin.text.messages import Message
 from tokenwin.text.pictures import MARKER
@@ -29,7 +30,6 @@ from tokenwin.version import __version__
 
 NO_VALUES = "the file holds no values"
 
-_LATER_IMAGE = UnreadImage("The chat has an image after its prompt, and only those of a prompt are read.")
 _KNOWN = ("question", "rebuilt", "exact")  # a file is as good as its worst prompt
 _PER_TOKEN = re.compile(r"log_?p|token|entrop|advantages|values|returns|mask|(?<![a-z])(?:ids|kl)\b", re.I)
 _STEP_IN_NAME = re.compile(r"(?:^|(?:step|iter|iteration|rollout|completions)[-_ =]?)(\d{1,18})\.", re.I)
@@ -97,7 +97,7 @@ class Importer:
         if any(
             m.has_images or (problem.images and m.role != "assistant" and MARKER in m.text) for m in replies
         ):
-            problem = replace(problem, images=[_LATER_IMAGE])
+            problem = replace(problem, images=[LATER_IMAGE])
         if problem.images or problem.image_columns:
             problem = prepared_or_unread(problem, self.columns.keys.images, row.note)
         return problem
@@ -138,7 +138,10 @@ class Importer:
         if self._thinking_off == len(self.records):
             self.facts.setdefault("chat_template_kwargs", {"enable_thinking": False})
         elif self._thinking_off:
-            self.notes.add("Only some prompts turn thinking off, so that setting is not kept.")
+            self.notes.add(
+                "Only some prompts turn thinking off, so new scores use the chat template's default. To "
+                "change that, give --student-thinking."
+            )
         provenance = provenance_of(imported | self.facts)
         has_rewards = any(record.reward is not None for record in self.records)
         for record in self.records:

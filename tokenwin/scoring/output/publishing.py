@@ -10,8 +10,9 @@ import numpy as np
 
 from tokenwin.errors import TokenwinError
 from tokenwin.run import store
+from tokenwin.run.entries import teacher_samples_by_problem
 from tokenwin.run.journal import Journal
-from tokenwin.run.records import Rollout, TeacherSample, json_text, teacher_samples_by_problem
+from tokenwin.run.records import Rollout, TeacherSample, json_text
 from tokenwin.scoring.output.tally import Tally, by_kind
 from tokenwin.scoring.planning.plan import Plan
 from tokenwin.text.arrays import Ints
@@ -33,7 +34,7 @@ def publish(path: Path, journal: Journal, plan: Plan, unsampled: Counter[str]) -
 
 
 def _completed(journal: Journal, plan: Plan) -> Iterator[Rollout]:
-    """With what lets each row stand alone: its problem's teacher samples, and the text of its top tokens."""
+    """The rollouts, each with its problem's teacher samples and its top tokens' text, to stand alone."""
     siblings: dict[int, list[int]] = {}
     for record in journal.unscored() if plan.options.teacher_samples else ():
         siblings.setdefault(record.problem, []).append(record.rollout)

@@ -32,7 +32,10 @@ def warn_of(plan: Plan) -> None:
         s.model.label: s.model for s in plan.scorers if "enable_thinking" in s.template_kwargs
     }.items():
         if "enable_thinking" not in str(model.tokenizer.template):
-            warn(f"The chat template of {label} has no thinking switch, so that setting does nothing.")
+            warn(
+                f"The chat template of {label} has no thinking switch, so turning thinking on or off has no "
+                "effect on that model."
+            )
     _thinking_modes(plan)
     if plan.student and plan.given is None and not plan.student.model.info.takes_seeds:
         warn(
@@ -41,7 +44,10 @@ def warn_of(plan: Plan) -> None:
         )
     if options.top_logprobs and plan.teachers:
         if plan.student is None:
-            warn("No --student is given, so forward KL and JSD are left out.")
+            warn(
+                "No --student is given, so forward KL and JSD are left out. They need the student's "
+                "log-probs of each teacher's top tokens."
+            )
         elif not plan.student.model.info.scores_chosen_ids:
             _warn_of_no_chosen_ids("The student's server", "forward", plan.student)
         stored = (record.score(STUDENT_PAIR) for record in plan.given or ())
@@ -68,7 +74,7 @@ def _student_prompt_text(plan: Plan) -> str | None:
 
 
 def _thinking_modes(plan: Plan) -> None:
-    """Where one model is to think and the other to answer, their first tokens are worlds apart."""
+    """Warns if one model will think first and the other answer at once, as the first token then dominates."""
     if (students := _student_prompt_text(plan)) is None:
         return
     student = _start(students, plan.student)
@@ -107,7 +113,7 @@ def _start(prompt: str, scorer: Scorer | None) -> str | None:
 
 
 def _imported_prompts(plan: Plan) -> None:
-    """They may not be those that the model had."""
+    """Warns where the prompts of imported rollouts may differ from those that the model really had."""
     records = plan.given or []
     if plan.earlier.imported.prompts == "question":
         warn(
@@ -155,7 +161,7 @@ def _compare_with_logged(records: list[Entry], student: Scorer, has_dataset: boo
         record, logged, text = differing[0]
         who = "Every model gets"
         if record.origin == "ids":
-            who = "Teachers under a context get"
+            who = "Teachers that are given a hint get"
         elif not record.why_missing(STUDENT_PAIR):
             who = "The student's scores are kept, and new teachers get"
         advice = "Check --dataset and the template's settings with --dry-run." if has_dataset else _ADVICE

@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from tokenwin.analysis.compare import ALL
+from tokenwin.analysis.comparing.sides import ALL
 from tokenwin.analysis.metrics import NO_THRESHOLD
 from tokenwin.errors import InputError
 from tokenwin.run.records import Pair

@@ -1,4 +1,4 @@
-"""A report as rows of text, which the terminal and the page both show."""
+"""Format a report's figures as table cells and lines of text, for both the terminal and the page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ import numpy as np
 
 from tokenwin.analysis import slope
 from tokenwin.analysis.bootstrap import MIN_PROBLEMS, Estimate
-from tokenwin.analysis.changes import Training
 from tokenwin.analysis.metrics import Unit, unit_of
 from tokenwin.analysis.report import Report
 from tokenwin.analysis.sums import CONTROLS, NO_HINT
+from tokenwin.analysis.training.changes import Training
 from tokenwin.errors import count
 from tokenwin.run.records import STUDENT_PAIR, Pair
 
@@ -208,22 +208,22 @@ def table_key(report: Report) -> str:
 
 
 def free_baselines(report: Report) -> str | None:
-    """What is known of a rollout with no teacher, which a teacher has to beat."""
+    """The baselines that need no teacher, which a teacher has to beat."""
     title, ranking = _ranking(report)
     parts = list(_free_rankings(report, title.replace("\n", " "), ranking))
     if not np.isnan((sharper := report.estimate(STUDENT_PAIR, "sharpening_slope")).value):
-        parts.append(f"Lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}.")
-    return " ".join(["For comparison, here is what can be had without a teacher.", *parts]) if parts else None
+        parts.append(f"lowering the temperature by 10% changes expected reward by {slope.per_step(sharper)}.")
+    return f"Without any teacher, {' Simply '.join(parts)}" if parts else None
 
 
 def _free_rankings(report: Report, title: str, ranking: str) -> Iterator[str]:
-    """From the pair that has scored the most rollouts."""
+    """The baseline rankings, on the rollouts of the pair that has scored the most."""
     for pair in sorted(report.effects, key=lambda pair: -np.count_nonzero(report.sums.tables[pair]["all.n"])):
         own, length = (report.estimate(pair, f"{ranking}_{by}").value for by in ("student", "length"))
         if not np.isnan(own + length):
             yield (
-                f"Ranking the rollouts by the student's own log-prob gives {title} {figure(own, ranking)}, "
-                f"and ranking them by length gives {figure(length, ranking)}."
+                f"ranking by the student's own log-prob gives {title} {figure(own, ranking)}, "
+                f"and ranking by length gives {figure(length, ranking)}."
             )
             return
 
@@ -248,6 +248,6 @@ def grouped_findings(report: Report) -> list[Finding]:
 
 
 def no_findings(report: Report) -> Sequence[str]:
-    """From too few problems nothing is tried, which another line says."""
+    """Says that there is no finding, unless there were too few problems to test, which another line says."""
     tried = report.counts["n_problems"] >= MIN_PROBLEMS and report.effects
     return ["No finding is statistically significant in this run."] if tried and report.findings.empty else []
