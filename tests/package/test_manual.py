@@ -64,6 +64,8 @@ class Newcomer:
             self.installed.install("--target", self.extras, *needed)
 
     def _visit(self, words):
+        # A job that a shell started in the background ignores Ctrl-C, and so would its children.
+        words = ["env", "--default-signal=INT", *words]
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **self.options) as server:
             try:
                 with build_opener(ProxyHandler({})).open(server.stdout.readline(), timeout=120) as page:
