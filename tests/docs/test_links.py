@@ -27,6 +27,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(path)
 
 
+def test_no_page_holds_the_marks_of_a_merge_conflict():
+    assert [page for page in PAGES if re.search(r"^(<{7}|>{7}) ", read(page), re.MULTILINE)] == []
+
+
 def test_the_readme_links_every_page():
     assert {ROOT / page for page in PAGES[1:]} <= {path for path, _ in links("README.md")}
 

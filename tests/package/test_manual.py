@@ -2,6 +2,7 @@
 
 Three things differ from a reader's machine. The servers are fakes, at other ports. `--open` starts no
 browser. `make` needs a clone, so its lines are left to tests/docs, which checks that the targets exist.
+A command that serves a page must say "Ctrl-C stops it" in its comment. It is visited once, and stopped so.
 """
 
 import os
