@@ -28,6 +28,7 @@ def test_the_wheel_holds_the_data_files_and_nothing_but_the_package(wheel):
         "tokenwin/inputs/sample_data/training.parquet",
         "tokenwin/inputs/sample_data/images.parquet",
         "tokenwin/inputs/problem_sets/bundled.jsonl",
+        "tokenwin/views/passages/passage.tex.jinja",
     }
     assert {name for name in names if not name.endswith(".py")} == static | data
     assert all(name.startswith("tokenwin/") for name in names)
