@@ -2,6 +2,7 @@
 
 Three things differ from a reader's machine. The servers are fakes, at other ports. `--open` starts no
 browser. `make` needs a clone, so its lines are left to tests/docs, which checks that the targets exist.
+A command that serves a page must say "Ctrl-C stops it" in its comment. It is visited once, and stopped so.
 """
 
 import os
@@ -64,6 +65,8 @@ class Newcomer:
             self.installed.install("--target", self.extras, *needed)
 
     def _visit(self, words):
+        # A job that a shell started in the background ignores Ctrl-C, and so would its children.
+        words = ["env", "--default-signal=INT", *words]
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **self.options) as server:
             try:
                 with build_opener(ProxyHandler({})).open(server.stdout.readline(), timeout=120) as page:
