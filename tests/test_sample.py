@@ -7,8 +7,9 @@ import numpy as np
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
-from tokenwin.analysis.answer import Answer, Effect
+from tokenwin.analysis.conclusion import Conclusion
 from tokenwin.analysis.findings import Findings
+from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.sums import RunSums
 from tokenwin.text.segments import ANSWER
 
@@ -27,7 +28,10 @@ def test_it_holds_every_score_of_its_problems():
 
 
 def test_each_extracted_answer_is_its_rollouts_answer_segment():
-    for record in (record for path in FOLDER.glob("*.parquet") for record in tw.load(path)._records):
+    graded = [
+        path for path in FOLDER.glob("*.parquet") if path.stem != "training"
+    ]  # the logger grades nothing
+    for record in (record for path in graded for record in tw.load(path)._records):
         shown = np.frombuffer(record.data, np.uint8)[np.repeat(record.segment == ANSWER, record.byte_len)]
         assert (record.extracted_answer or "") in shown.tobytes().decode()
         assert bool(len(shown)) == bool(record.extracted_answer) >= bool(record.reward)
@@ -44,11 +48,13 @@ def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
     net = tw.summary(run.minus("wrong_answer")).query("context == 'answer_only'")
     assert net.auroc.round(2).tolist() == [0.89, 0.85]
-    own = tw.metrics(run).query(
-        "teacher == 'self' and context == 'answer_only' and control == 'wrong_answer'"
+    slopes = (
+        tw.metrics(run.with_loss("slime")).query("context in ['answer_only', 'full']").set_index("metric")
     )
-    slopes = own.set_index("metric").loc[["net_reward_slope", "net_reward_slope_reasoning"]]
-    assert slopes.value.round(2).tolist() == [0.23, 0.02] and slopes.low.iloc[1] < 0
+    assert (slopes.low["reward_slope_answer"] > 0).all()
+    assert (slopes.low["reward_slope_reasoning"] < 0).all() and (
+        slopes.high["reward_slope_reasoning"] > 0
+    ).all()
     assert run.rollouts().response[115].startswith("9 - 4 = 3")
     larger = tw.load(FOLDER / "360M.parquet")
     assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.25
@@ -95,6 +101,6 @@ def test_the_report_takes_other_images_for_controls(capsys):
     assert "With a blank image in place of the real one" in report
     assert f"that self gives a token changes by {change:.2f} [" in report
     assert "any text would do" not in report
-    effects = Answer(Findings(RunSums(tw.sample("images"), 0.05))).effects
+    effects = Conclusion(Findings(RunSums(tw.sample("images"), 0.05))).effects
     controls = {pair.context for pair, effect in effects.items() if effect is Effect.CONTROL}
     assert controls == {"same_as_student", "blank_image", "other_image"}

@@ -79,7 +79,7 @@ def test_a_signal(capsys, command, student, teacher, number, code):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert done.code == code
-    assert "the same command goes on" in done.stderr
+    assert "run the same command again" in done.stderr
     assert_the_rest_is_done_once(capsys, command, student, teacher)
 
 
@@ -154,7 +154,8 @@ def test_mixed_faults_and_three_kills_end_with_the_values_of_a_clean_run(capsys,
         def tamper(request, reply):
             nonlocal replies_left
             replies_left -= 1
-            if replies_left == 0:
+            # Replies wait for a check of the weights, so on a busy machine none may be stored yet.
+            if replies_left <= 0 and process.poll() is None and len(tw.load("run.parquet")) > len(finished):
                 process.kill()
             key = name + json.dumps([request["input_ids"], request["sampling_params"].get("sampling_seed")])
             tries[key] += 1
