@@ -270,7 +270,7 @@ def test_saving_keeps_what_others_added_and_waits_for_their_lock(scored, session
 def test_work_that_its_file_cannot_take_goes_to_a_copy(scored, session, path):
     with saving(session, path) as explorer:
         session.score(dataset=["Another?"], output=path, overwrite=True, contexts=["same_as_student"])
-        assert "no longer" in finish(explorer, type="hint", row=0, text="Add.")["whyUnsaved"]
+        assert "has changed" in finish(explorer, type="hint", row=0, text="Add.")["whyUnsaved"]
     assert (len(tw.load(path)), contexts(tw.load("run-live.parquet"))[-1]) == (1, "hint_1")
 
 
