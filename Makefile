@@ -29,7 +29,7 @@ lint-js test-js:
 else
 lint-js: node_modules/.installed
 	node_modules/.bin/tsc -p .
-	node_modules/.bin/prettier --check "tokenwin/views/static/*.{js,ts}" "tests/js/*.js"
+	node_modules/.bin/prettier --check "tokenwin/views/explorer/static/*.{js,ts}" "tests/js/*.js"
 
 test-js:
 	node --test tests/js/*.test.js

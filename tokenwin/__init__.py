@@ -37,9 +37,9 @@ if TYPE_CHECKING:
         pushed_chart,
         weights_chart,
     )
-    from tokenwin.views.curves_chart import curves_chart
-    from tokenwin.views.explorer import explore
-    from tokenwin.views.heatmap import heatmap
+    from tokenwin.views.charts.curves import curves_chart
+    from tokenwin.views.charts.heatmap import heatmap
+    from tokenwin.views.explorer.viewer import explore
     from tokenwin.views.passages.passage import passage
 
 __all__ = [
@@ -101,12 +101,12 @@ _MODULES = {
     "connect": "scoring.session",
     "contrast_chart": "views.charts",
     "curves": "analysis.curves",
-    "curves_chart": "views.curves_chart",
+    "curves_chart": "views.charts.curves",
     "delta_chart": "views.charts",
-    "explore": "views.explorer",
+    "explore": "views.explorer.viewer",
     "findings": "analysis.findings",
     "from_arrays": "inputs.arrays.rollouts",
-    "heatmap": "views.heatmap",
+    "heatmap": "views.charts.heatmap",
     "load": "inputs.load",
     "load_problems": "inputs.problem_sets.problems",
     "metrics": "analysis.metrics",

@@ -12,7 +12,7 @@ from tests.builders import PAIR, rollout, run
 from tests.cli.in_process import run_command
 from tokenwin.analysis.compare import comparison
 from tokenwin.run.records import TeacherSample
-from tokenwin.views.terminal import print_saved_run
+from tokenwin.views.terminal.scored import print_saved_run
 
 pytestmark = pytest.mark.filterwarnings("error")
 JUDGING = ["accuracy", "auroc", "auroc_within", "auroc_length"]

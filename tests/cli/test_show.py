@@ -116,7 +116,7 @@ def test_under_a_loss_the_largest_are_pushes_and_a_clip_is_counted(show, monkeyp
     # k3 is e^delta - 1 - delta, and pushes by (e^delta - 1)(1 - p). Past 10 it is capped, and silent.
     record = rollout(0, ["capped", "twice"], np.log([0.01, 0.25]), {PAIR: np.log([0.5, 0.5])})
     output = show([record], "--loss", "verl").stdout
-    assert "Loss: verl. Exact. A clip binds on 1 of 2 tokens." in output
+    assert "Loss: verl. Exact. It is clipped on 1 of 2 tokens." in output
     assert "capped" not in output.partition("The largest pushes:")[2]
     assert output.strip().splitlines()[-1].split() == ["1", "twice", "-1.386", "-0.693", "0.307", "+0.750"]
 

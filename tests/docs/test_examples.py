@@ -26,7 +26,7 @@ from tests.fakes.tiny import EOS, encode
 from tests.inputs import eval_rows
 from tests.inputs.foreign import chat_row, jsonl, slime_file, slime_sample, verl_row
 from tests.scoring.games import add
-from tokenwin.views.server import Server
+from tokenwin.views.explorer.server import Server
 
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
 NOT_RUN = ("pip install", "make", "scripts/serve.sh", "scripts/sweep.sh", "sbatch scripts/shards.sbatch")

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { axisOf, binValues, layoutOf, rangesOf } from "../../tokenwin/views/static/bins.js";
+import { axisOf, binValues, layoutOf, rangesOf } from "../../tokenwin/views/explorer/static/bins.js";
 import {
   RESPONSE,
   SEGMENTS,

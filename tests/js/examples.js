@@ -1,7 +1,7 @@
 // Small synthetic rollouts and manifests, in the shapes of static/types.d.ts.
 
 import assert from "node:assert/strict";
-import { defaultView } from "../../tokenwin/views/static/view.js";
+import { defaultView } from "../../tokenwin/views/explorer/static/view.js";
 
 export const SEGMENTS = ["response", "think", "answer", "stop", "tool"];
 export const [RESPONSE, THINK, ANSWER, STOP, TOOL] = SEGMENTS.keys();

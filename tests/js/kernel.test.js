@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { EventEmitter } from "node:events";
-import { Kernel } from "../../tokenwin/views/static/kernel.js";
+import { Kernel } from "../../tokenwin/views/explorer/static/kernel.js";
 
 /** A widget whose kernel never answers a question, and lists its widgets once `list` is called. */
 function connected(t) {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { binScale, blend, paletteOf, tokenScale } from "../../tokenwin/views/static/palette.js";
+import { binScale, blend, paletteOf, tokenScale } from "../../tokenwin/views/explorer/static/palette.js";
 import { SIGNAL, THEME, manifestOf, viewOf } from "./examples.js";
 
 const manifest = manifestOf([1]);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { orderRows, pictureOf, zoomedRows } from "../../tokenwin/views/static/rows.js";
+import { orderRows, pictureOf, zoomedRows } from "../../tokenwin/views/explorer/static/rows.js";
 import { assertClose, manifestOf, viewOf } from "./examples.js";
 
 const manifest = manifestOf([5, 9, 7, 9], {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { findMatches, rankTokens } from "../../tokenwin/views/static/seek.js";
+import { findMatches, rankTokens } from "../../tokenwin/views/explorer/static/seek.js";
 import { RESPONSE, THINK, TOOL, measure, tokensOf } from "./examples.js";
 
 function found(texts, search) {

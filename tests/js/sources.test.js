@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { cached, remoteSource } from "../../tokenwin/views/static/sources.js";
+import { cached, remoteSource } from "../../tokenwin/views/explorer/static/sources.js";
 import { manifestOf } from "./examples.js";
 
 test("a cache keeps what was used last, and no failure", async () => {

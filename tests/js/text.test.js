@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { paragraphsOf } from "../../tokenwin/views/static/text.js";
+import { paragraphsOf } from "../../tokenwin/views/explorer/static/text.js";
 import { tokensOf } from "./examples.js";
 
 /** Of `length` letters, with other texts at some positions. */

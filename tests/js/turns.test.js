@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { turnAt, turnStarts } from "../../tokenwin/views/static/turns.js";
+import { turnAt, turnStarts } from "../../tokenwin/views/explorer/static/turns.js";
 import { RESPONSE, STOP, THINK, TOOL, tokensOf } from "./examples.js";
 
 const of = (...segment) => tokensOf([segment.map(() => 0)], { segment });

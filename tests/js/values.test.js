@@ -11,7 +11,7 @@ import {
   tokenValues,
   unitAround,
   winnerOf,
-} from "../../tokenwin/views/static/values.js";
+} from "../../tokenwin/views/explorer/static/values.js";
 import { SIGNAL, assertClose, measure, tokensOf } from "./examples.js";
 
 /** From each model's probabilities of the tokens, the student's first. */

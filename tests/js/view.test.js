@@ -7,7 +7,7 @@ import {
   scorersIn,
   shortName,
   toHash,
-} from "../../tokenwin/views/static/view.js";
+} from "../../tokenwin/views/explorer/static/view.js";
 import { SIGNAL, manifestOf, viewOf } from "./examples.js";
 
 const manifest = manifestOf([5, 9]);

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { deflateSync } from "node:zlib";
-import { fromBase64, unpack } from "../../tokenwin/views/static/wire.js";
+import { fromBase64, unpack } from "../../tokenwin/views/explorer/static/wire.js";
 import { assertClose } from "./examples.js";
 
-/** The format that views/wire.py describes, with the planes written out. */
+/** The format that views/explorer/wire.py describes, with the planes written out. */
 function packed(header, planes = []) {
   const [json, size] = [Buffer.from(JSON.stringify(header)), Buffer.alloc(4)];
   size.writeUInt32LE(json.length);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { describeArrivals } from "../../tokenwin/views/static/arrivals.js";
-import { count, decimals, escaped, significant, visible } from "../../tokenwin/views/static/dom.js";
+import { describeArrivals } from "../../tokenwin/views/explorer/static/arrivals.js";
+import { count, decimals, escaped, significant, visible } from "../../tokenwin/views/explorer/static/dom.js";
 
 test("no control character or change of direction reaches the page", () => {
   assert.equal(visible("a\x1b[0m\u202eb\n"), "a␛[0m\\u202eb\n");

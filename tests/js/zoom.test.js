@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { zoomAcross, zoomDown } from "../../tokenwin/views/static/zoom.js";
+import { zoomAcross, zoomDown } from "../../tokenwin/views/explorer/static/zoom.js";
 import { manifestOf, viewOf } from "./examples.js";
 
 const manifest = manifestOf([100, 40, 1, 1, 1, 1, 1, 1]);

@@ -20,7 +20,10 @@ tw.smaple()
 def test_the_wheel_holds_the_data_files_and_nothing_but_the_package(wheel):
     with ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    static = {f"tokenwin/views/static/{path.name}" for path in (CHECKOUT / "tokenwin/views/static").iterdir()}
+    static = {
+        f"tokenwin/views/explorer/static/{path.name}"
+        for path in (CHECKOUT / "tokenwin/views/explorer/static").iterdir()
+    }
     data = {
         "tokenwin/py.typed",
         "tokenwin/inputs/sample_data/run.parquet",

@@ -18,8 +18,8 @@ from tests.run.test_top_tokens import scored
 from tokenwin.analysis.report import cautions
 from tokenwin.run.journal import Journal
 from tokenwin.run.stored import StoredRollout
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.page import foreseen_bytes
+from tokenwin.views.explorer.page import foreseen_bytes
+from tokenwin.views.explorer.viewer import Explorer
 
 OLDER = Path(__file__).with_name("version_1")
 SAMPLE = tw.sample().where("problem < 3")

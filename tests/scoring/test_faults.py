@@ -14,7 +14,7 @@ from tests.fakes.sglang import aborted, is_scoring
 from tests.fakes.tiny import EOS, chat, decode, encode
 from tokenwin.backends.gate import GOES_FIRST, Gate
 from tokenwin.scoring.output.tally import by_kind
-from tokenwin.views.terminal import print_saved_run
+from tokenwin.views.terminal.scored import print_saved_run
 
 pytestmark = pytest.mark.usefixtures("no_probes")
 

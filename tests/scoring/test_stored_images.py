@@ -12,7 +12,7 @@ from tests.fakes.tiny import EOS, encode
 from tests.fakes.vision import QWEN_IMAGE, picture, write_qwen_vl
 from tests.inputs.foreign import slime_file, slime_sample
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair
-from tokenwin.views.additions import add_to_file
+from tokenwin.views.explorer.additions import add_to_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 

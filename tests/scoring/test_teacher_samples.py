@@ -9,7 +9,7 @@ from aiohttp import web
 import tokenwin as tw
 from tests.fakes.sglang import is_scoring
 from tests.fakes.tiny import EOS, decode, encode
-from tokenwin.views.terminal import print_saved_run
+from tokenwin.views.terminal.scored import print_saved_run
 
 pytestmark = pytest.mark.usefixtures("no_probes")
 

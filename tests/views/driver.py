@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.page import write_page
+from tokenwin.views.explorer.page import write_page
+from tokenwin.views.explorer.viewer import Explorer
 
 TYPED = ("tie", "scale", "k", "bins", "search")
 # Idle for two frames running, since a change of size is seen a frame later, and draws again.

@@ -11,8 +11,8 @@ from tests.builders import PAIR, run
 from tests.views.driver import Driver, write
 from tests.views.examples import with_deltas
 from tokenwin.run.records import Branch
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.server import Server
+from tokenwin.views.explorer.server import Server
+from tokenwin.views.explorer.viewer import Explorer
 
 WORDS = ["The", " sum", " is", " 8", " *", " 12", " =", " 96", "."]
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -104,7 +104,7 @@ def test_a_server_sends_a_long_continuation_on_request(page, three):
 
 
 def test_a_file_shares_its_room_among_the_continuations(page, three, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenwin.views.branches._ALL_WRITTEN_CHARACTERS", 172 * 15)
+    monkeypatch.setattr("tokenwin.views.explorer.branches._ALL_WRITTEN_CHARACTERS", 172 * 15)
     Driver(page, write(three, tmp_path / "page.html")).press("t")
     page.locator(".tw-groups summary").last.click()
     expect(page.locator(".tw-said").first).to_have_text(

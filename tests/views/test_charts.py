@@ -11,7 +11,7 @@ from tests.views.driver import Driver
 from tokenwin.analysis.compare import comparison
 from tokenwin.analysis.ranking import Effect
 from tokenwin.analysis.report import report_on
-from tokenwin.views import page as page_module
+from tokenwin.views.explorer import page as page_module
 from tokenwin.views.report import glossary
 from tokenwin.views.report.page import write_comparison, write_report
 

@@ -11,7 +11,7 @@ from tests.builders import rollout, run
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import with_alternatives, with_deltas, with_scores
 from tokenwin.errors import TokenwinWarning
-from tokenwin.views import page as page_module
+from tokenwin.views.explorer import page as page_module
 
 FEW_ELEMENTS = 8000
 COUNT_UNPACKING = """

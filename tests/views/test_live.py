@@ -23,8 +23,8 @@ from tests.views.test_server import status
 from tests.views.test_widget import lab, run_cell_in, two, wait_for_kernel  # noqa: F401
 from tokenwin import files
 from tokenwin.cli.live_page import saving_live
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.live import Live
+from tokenwin.views.explorer.live import Live
+from tokenwin.views.explorer.viewer import Explorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 

@@ -16,8 +16,8 @@ from tests.cli.in_process import run_command
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import CONTROLS, OTHER, with_controls
 from tokenwin.run.positions import Positions
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.server import Server
+from tokenwin.views.explorer.server import Server
+from tokenwin.views.explorer.viewer import Explorer
 
 ALTERNATIVES = """lists => lists.map(list => [...list.children].slice(1).map(
     entry => [...entry.children].map(part => part.textContent)))"""

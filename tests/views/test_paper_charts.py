@@ -9,7 +9,7 @@ import pytest
 
 import tokenwin as tw
 from tests.builders import rollout, run
-from tokenwin.views.paper_chart import for_paper
+from tokenwin.views.charts.paper_chart import for_paper
 
 SMALL, LARGE = "small", "Qwen3-235B-A22B-Thinking-2507"
 DELTAS = {(SMALL, "answer_only"): 1, (SMALL, "wrong_answer"): 0.5, (LARGE, "answer_only"): -2}

@@ -16,7 +16,7 @@ from tests.builders import run
 from tests.cli.in_process import run_command
 from tests.views.driver import Driver, assert_cells
 from tests.views.examples import NAN, with_alternatives, with_deltas
-from tokenwin.views.server import Server
+from tokenwin.views.explorer.server import Server
 
 GRID = {"type": "grid", "pair": 0, "baseline": -1, "metric": "delta", "tie": 0, "segment": None}
 GRID |= {"align": "start", "lo": 0, "hi": 4, "bins": 2}

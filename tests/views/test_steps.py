@@ -24,9 +24,9 @@ from tokenwin.run.journal import Grade, Journal, journal_path
 from tokenwin.run.records import PROBLEM_NAME
 from tokenwin.run.step_files import StepFile
 from tokenwin.run.stored import StoredRollout
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.live import Live
-from tokenwin.views.server import Server
+from tokenwin.views.explorer.live import Live
+from tokenwin.views.explorer.server import Server
+from tokenwin.views.explorer.viewer import Explorer
 
 MARKUP = "<img src=x onerror=alert(1)>_logprob"
 
@@ -274,14 +274,14 @@ def test_only_the_latest_step_is_read_and_only_new_points_are_sent(tmp_path, in_
 
 
 def test_a_problem_at_too_many_steps_is_thinned_but_keeps_the_open_rollout(monkeypatch):
-    monkeypatch.setattr("tokenwin.views.timeline.MAX_PROBLEM_ROLLOUTS", 3)
+    monkeypatch.setattr("tokenwin.views.explorer.timeline.MAX_PROBLEM_ROLLOUTS", 3)
     asked = {"type": "opening", "problem": 1, "rollout": 16}
     manifest = decoded(explorer_of(trained(*range(11))).answer(asked))["manifest"]
     assert manifest["rollouts"]["step"] == [0, 4, 5, 8, 10]
 
 
 def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenwin.views.page.MAX_ROLLOUTS_OF_STEPS", 10)
+    monkeypatch.setattr("tokenwin.views.explorer.page.MAX_ROLLOUTS_OF_STEPS", 10)
     with pytest.warns(TokenwinWarning, match="curves of all 9 steps, but the rollouts of only 3"):
         explorer = Driver(page, write(trained(*range(9)), tmp_path / "page.html"))
     assert "this file holds the rollouts of 3" in explorer.text(".tw-steps .tw-caption")
@@ -293,7 +293,7 @@ def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, m
 
 
 def test_a_long_reports_curves_are_not_only_of_what_it_cites(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tokenwin.views.page.MAX_ROLLOUTS_OF_STEPS", 10)
+    monkeypatch.setattr("tokenwin.views.explorer.page.MAX_ROLLOUTS_OF_STEPS", 10)
     trained(*range(12)).save(tmp_path / "run.parquet")
     run_command(capsys, "report", str(tmp_path / "run.parquet"), "--output", str(tmp_path / "report.html"))
     explorer = Driver(page, tmp_path / "report.html")

@@ -84,7 +84,7 @@ def branch(
     from tokenwin.scoring.branching.request import Request
     from tokenwin.scoring.options import Options
     from tokenwin.scoring.runner import Runner
-    from tokenwin.views.branch_text import print_branches
+    from tokenwin.views.terminal.branches import print_branches
 
     if files.is_database_address(run_file):
         raise InputError(

@@ -15,14 +15,14 @@ from tokenwin.text.literal import literal
 if TYPE_CHECKING:
     from tokenwin.run.records import Rollout
     from tokenwin.run.run import Run
-    from tokenwin.views.live import Live, Session
+    from tokenwin.views.explorer.live import Live, Session
 
 
 @contextlib.contextmanager
 def saving_live(run: "Run", session: "Session", whole: "Run", source: Source | None) -> Iterator["Live"]:
     """`run` is the view of `whole` that the page shows. No `source` stands for the bundled sample."""
-    from tokenwin.views.additions import add_to_file
-    from tokenwin.views.live import Live
+    from tokenwin.views.explorer.additions import add_to_file
+    from tokenwin.views.explorer.live import Live
 
     path = source if isinstance(source, Path) and _can_add_to(source) else _copy_of(source)
 

@@ -31,7 +31,7 @@ from tokenwin.text.literal import literal
 if TYPE_CHECKING:
     from tokenwin.inputs.following import Follower
     from tokenwin.run.run import Run
-    from tokenwin.views.server import Server
+    from tokenwin.views.explorer.server import Server
 
 DEFAULT_PAGE = Path("token_winner_interactive.html")
 _PAGE_SUFFIXES = (".html", ".htm")
@@ -129,9 +129,9 @@ def plot(
     from tokenwin.inputs.sample import sample
     from tokenwin.run.run import Run
     from tokenwin.views import image
-    from tokenwin.views.explorer import Explorer
-    from tokenwin.views.page import write_page
-    from tokenwin.views.server import Server
+    from tokenwin.views.explorer.page import write_page
+    from tokenwin.views.explorer.server import Server
+    from tokenwin.views.explorer.viewer import Explorer
 
     if sum(map(bool, (run_file, input, use_sample))) > 1:
         raise InputError("Name the run once: as an argument, with --input, or with --sample.")
@@ -204,7 +204,7 @@ def plot(
             if target.suffix.lower() in _PAGE_SUFFIXES:
                 write_page(explorer, target)
             else:
-                from tokenwin.views.heatmap import heatmap
+                from tokenwin.views.charts.heatmap import heatmap
 
                 image.save_image(heatmap(run, n_bins, align=align, tie=tie), target)
             print(

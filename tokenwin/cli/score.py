@@ -39,7 +39,7 @@ def score_and_print(given: dict[str, Any]) -> bool:
         print(STOPPED, file=sys.stderr)
         raise
     if tally is not None:
-        from tokenwin.views.terminal import print_saved_run
+        from tokenwin.views.terminal.scored import print_saved_run
 
         print_saved_run(path)
     return tally is None or tally.is_whole

@@ -90,7 +90,7 @@ def show(
     from tokenwin.views.choice import featured_pairs, positions_of
     from tokenwin.views.paper import inches_of
     from tokenwin.views.passages.passage import checked_output, passage
-    from tokenwin.views.rollout_text import print_rollout
+    from tokenwin.views.terminal.rollout import print_rollout
 
     check_tie(tie)
     if run_file and use_sample:

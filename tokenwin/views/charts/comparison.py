@@ -7,14 +7,14 @@ from tokenwin.analysis.comparing.sides import ALL
 from tokenwin.analysis.metrics import NO_THRESHOLD
 from tokenwin.errors import InputError
 from tokenwin.run.records import Pair
-from tokenwin.views.choice import Names, among, rows_of
-from tokenwin.views.paper_chart import Chart
-from tokenwin.views.style import (
+from tokenwin.views.charts.paper_chart import Chart
+from tokenwin.views.charts.style import (
     error_bars,
     plotly_text,
     series_colour,
     styled,
 )
+from tokenwin.views.choice import Names, among, rows_of
 
 
 def compare_chart(

@@ -19,9 +19,8 @@ from tokenwin.run.entries import batched
 from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
-from tokenwin.views.choice import Names, featured_pairs, narrowed
-from tokenwin.views.paper_chart import Chart
-from tokenwin.views.style import (
+from tokenwin.views.charts.paper_chart import Chart
+from tokenwin.views.charts.style import (
     X_TITLES,
     band,
     error_bars,
@@ -32,6 +31,7 @@ from tokenwin.views.style import (
     styled,
     titled,
 )
+from tokenwin.views.choice import Names, featured_pairs, narrowed
 from tokenwin.views.theme import LIGHT
 
 _RAISED, _LOWERED = LIGHT["raises"][2], LIGHT["lowers"][2]

@@ -13,9 +13,8 @@ from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.run.verdicts import Verdicts
-from tokenwin.views.choice import Names, chosen_pairs, narrowed, rows_of
-from tokenwin.views.paper_chart import Chart
-from tokenwin.views.style import (
+from tokenwin.views.charts.paper_chart import Chart
+from tokenwin.views.charts.style import (
     error_bars,
     measured,
     plotly_text,
@@ -23,6 +22,7 @@ from tokenwin.views.style import (
     styled,
     titled,
 )
+from tokenwin.views.choice import Names, chosen_pairs, narrowed, rows_of
 from tokenwin.views.theme import LIGHT
 
 _SLOPES = {

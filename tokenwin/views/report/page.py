@@ -17,9 +17,10 @@ from tokenwin.errors import count
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
 from tokenwin.text.literal import literal
-from tokenwin.views import bundle, charts, page
-from tokenwin.views.curves_chart import draw_curves
-from tokenwin.views.explorer import Explorer
+from tokenwin.views import charts
+from tokenwin.views.charts.curves import draw_curves
+from tokenwin.views.explorer import bundle, page
+from tokenwin.views.explorer.viewer import Explorer
 from tokenwin.views.report import comparison_wording, glossary, wording
 
 _OPEN_PUSHED_CHARTS = 4

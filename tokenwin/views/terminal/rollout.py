@@ -22,10 +22,10 @@ from tokenwin.run.signal import Signal
 from tokenwin.text.arrays import Ints
 from tokenwin.text.literal import literal
 from tokenwin.text.pieces import token_texts
-from tokenwin.views.disagreements import Alternative, Disagreement, disagreements
+from tokenwin.views.explorer.thumbnails import named, seen_by
 from tokenwin.views.grades import reward_note
+from tokenwin.views.terminal.disagreements import Alternative, Disagreement, disagreements
 from tokenwin.views.theme import LIGHT, directions, places_for
-from tokenwin.views.thumbnails import named, seen_by
 
 _NO_TEXTS = "The text of each token is unknown, so it is not coloured. Give the student's --tokenizer."
 # Each sets its ink too, so that it reads on a light terminal and on a dark one.
@@ -183,7 +183,9 @@ def _about_loss(loss: Loss, terms: Terms) -> str:
     accuracy = f"Approximate: on average it leaves out {rest} of the probability." if share else "Exact."
     clipped = int((terms.loss != terms.unclipped)[known].sum())
     clips = (
-        f"A clip binds on {clipped:,} of {count(int(known.sum()), 'token')}" if clipped else "No clip binds"
+        f"It is clipped on {clipped:,} of {count(int(known.sum()), 'token')}"
+        if clipped
+        else "Nothing is clipped"
     )
     return f"Loss: {name_of(loss)}. {accuracy}" + (f" {clips}." if has_clip(loss) else "")
 

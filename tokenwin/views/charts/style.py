@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 from tokenwin.run.signal import Signal
 from tokenwin.text.literal import literal
-from tokenwin.views.paper_chart import Chart
+from tokenwin.views.charts.paper_chart import Chart
 from tokenwin.views.theme import FONT, LIGHT, SERIES
 
 X_TITLES = {

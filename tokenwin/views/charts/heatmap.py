@@ -12,9 +12,9 @@ from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
 from tokenwin.text.pieces import token_texts
+from tokenwin.views.charts.paper_chart import Chart
+from tokenwin.views.charts.style import X_TITLES, plotly_text, stacked, styled, titled
 from tokenwin.views.choice import Names, featured_pairs
-from tokenwin.views.paper_chart import Chart
-from tokenwin.views.style import X_TITLES, plotly_text, stacked, styled, titled
 from tokenwin.views.theme import LIGHT, TOKEN_SCALE, directions, diverging, places_for, scale_for
 
 _TEXT_ROWS, _TEXT_COLUMNS = 40, 32  # up to this size, a cell has room for its token

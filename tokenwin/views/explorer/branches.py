@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import Branch, Detail, Entry, Rollout
 from tokenwin.run.verdicts import Verdicts
-from tokenwin.views.wire import pack
+from tokenwin.views.explorer.wire import pack
 
 if TYPE_CHECKING:  # it needs pandas and scipy, so it is imported only for a run that has continuations
     from tokenwin.analysis.branches import Success

@@ -1,4 +1,4 @@
-// The shapes that views/branches.py and views/live.py send.
+// The shapes that views/explorer/branches.py and views/explorer/live.py send.
 
 type Place = [rollout: number, position: number];
 

@@ -25,11 +25,11 @@ from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Floats, Mask
 from tokenwin.text.pieces import token_texts
 from tokenwin.text.segments import SEGMENTS, TOOL
-from tokenwin.views import trainer_values
+from tokenwin.views.explorer import trainer_values
+from tokenwin.views.explorer.thumbnails import seen_by
+from tokenwin.views.explorer.wire import Exact, InUnits
 from tokenwin.views.grades import grades, reward_note
 from tokenwin.views.theme import FONT, THEMES, TOKEN_SCALE, places_for
-from tokenwin.views.thumbnails import seen_by
-from tokenwin.views.wire import Exact, InUnits
 
 _PREVIEW_CHARACTERS = 100
 _MAX_WORD_PAIRS = 1_000_000  # past this, comparing two prompts word by word takes too long

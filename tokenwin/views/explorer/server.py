@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from tokenwin.errors import InputError, gist
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.page import head
+from tokenwin.views.explorer.page import head
+from tokenwin.views.explorer.viewer import Explorer
 
 _HOSTS = ("127.0.0.1", "localhost", "[::1]")  # on any port, since SSH may forward from another
 _MAX_QUESTION_BYTES = 1 << 16

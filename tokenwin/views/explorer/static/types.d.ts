@@ -1,4 +1,4 @@
-// The shapes that views/payload.py and views/explorer.py send, and the page's own state.
+// The shapes that views/explorer/payload.py and views/explorer/viewer.py send, and the page's own state.
 // A "row" is a rollout's index in the manifest; "rollout" is its number in the run.
 
 declare const Plotly: any;
@@ -111,7 +111,7 @@ interface View {
   theme: string;
 }
 
-/** What a widget tells its kernel, as views/widget.py reads it. */
+/** What a widget tells its kernel, as views/explorer/widget.py reads it. */
 interface Selected {
   rollouts: number[];
   axis: Axis | null; // null for the whole of an open rollout

@@ -13,10 +13,10 @@ from tokenwin.run.optional import OPTIONAL, is_stored
 from tokenwin.run.records import STUDENT_PAIR, Detail
 from tokenwin.run.run import Run
 from tokenwin.text.pictures import Picture
-from tokenwin.views import branches, bundle, payload, thumbnails
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.timeline import has_steps
-from tokenwin.views.wire import pack
+from tokenwin.views.explorer import branches, bundle, payload, thumbnails
+from tokenwin.views.explorer.timeline import has_steps
+from tokenwin.views.explorer.viewer import Explorer
+from tokenwin.views.explorer.wire import pack
 
 SLOW_BYTES, MAX_BYTES = 200e6, 1e9
 MAX_BYTES_WITH_ALTERNATIVES = 100e6

@@ -10,9 +10,9 @@ from tokenwin.analysis.training.changes import Training
 from tokenwin.errors import InputError
 from tokenwin.run.run import Run
 from tokenwin.run.signal import Signal
+from tokenwin.views.charts.paper_chart import Chart
+from tokenwin.views.charts.style import band, plotly_text, series_colour, styled
 from tokenwin.views.choice import Names, narrowed
-from tokenwin.views.paper_chart import Chart
-from tokenwin.views.style import band, plotly_text, series_colour, styled
 from tokenwin.views.theme import LIGHT
 
 _FEW_STEPS = 40

@@ -18,10 +18,9 @@ from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.segments import SEGMENTS
-from tokenwin.views import branches, payload, trainer_values
-from tokenwin.views.breakdowns import Breakdowns
-from tokenwin.views.live import LIMITS, Live, Request, Session, Work
-from tokenwin.views.questions import (
+from tokenwin.views.explorer import branches, payload, trainer_values
+from tokenwin.views.explorer.live import LIMITS, Live, Request, Session, Work
+from tokenwin.views.explorer.requests import (
     About,
     BranchesQuestion,
     BreakdownsQuestion,
@@ -34,13 +33,14 @@ from tokenwin.views.questions import (
     SearchQuestion,
     ThumbnailQuestion,
 )
-from tokenwin.views.thumbnails import thumbnail
-from tokenwin.views.timeline import Scope, Timeline, has_steps
-from tokenwin.views.wire import Exact, InUnits, pack
+from tokenwin.views.explorer.thumbnails import thumbnail
+from tokenwin.views.explorer.timeline import Scope, Timeline, has_steps
+from tokenwin.views.explorer.training_marks import Breakdowns
+from tokenwin.views.explorer.wire import Exact, InUnits, pack
 
 if TYPE_CHECKING:
     from tokenwin.inputs.following import Follower
-    from tokenwin.views.widget import ExplorerWidget
+    from tokenwin.views.explorer.widget import ExplorerWidget
 
 _UNFIT = "The page's request does not fit this run"
 
@@ -266,7 +266,7 @@ def explore(
     """
     if importlib.util.find_spec("anywidget") is None:
         raise missing_extra("The notebook widget", "notebook")
-    from tokenwin.views.widget import ExplorerWidget
+    from tokenwin.views.explorer.widget import ExplorerWidget
 
     if session is not None and not hasattr(session, "branch"):
         raise InputError(

@@ -2,7 +2,7 @@
 
 import { visible } from "./dom.js";
 
-const OF_TRAINER = "value:"; // as in views/trainer_values.py
+const OF_TRAINER = "value:"; // as in views/explorer/trainer_values.py
 
 /** @type {Record<string, string>} */
 export const METRIC_NAMES = {

@@ -20,10 +20,10 @@ from tokenwin.run.contents import Contents
 from tokenwin.run.records import Detail, Pair, Rollout
 from tokenwin.run.run import Run
 from tokenwin.run.tables import tokens_table
-from tokenwin.views import bundle
-from tokenwin.views.explorer import Explorer
-from tokenwin.views.saved_picture import saved_picture
-from tokenwin.views.wire import pack
+from tokenwin.views.explorer import bundle
+from tokenwin.views.explorer.saved_picture import saved_picture
+from tokenwin.views.explorer.viewer import Explorer
+from tokenwin.views.explorer.wire import pack
 
 
 @functools.cache

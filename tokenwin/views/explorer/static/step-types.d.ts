@@ -1,4 +1,4 @@
-// The shapes that views/timeline.py and views/breakdowns.py send.
+// The shapes that views/explorer/timeline.py and views/explorer/training_marks.py send.
 
 interface Manifest {
   timeline: {

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from tokenwin.analysis.bins import MAX_BINS
-from tokenwin.views.live import Request
-from tokenwin.views.timeline import Scope, Shown
+from tokenwin.views.explorer.live import Request
+from tokenwin.views.explorer.timeline import Scope, Shown
 
 _Position = Annotated[int, msgspec.Meta(ge=-(1 << 30), le=1 << 30)]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tokenwin.run.contents import Contents
 from tokenwin.text.arrays import Floats, Ints
-from tokenwin.views.explorer import Opening
-from tokenwin.views.style import X_TITLES
+from tokenwin.views.charts.style import X_TITLES
+from tokenwin.views.explorer.viewer import Opening
 from tokenwin.views.theme import LIGHT, directions, scale_for
 
 MAX_LINES, MAX_COLUMNS = 128, 256  # past these, neighbours are averaged, which bounds the picture's size

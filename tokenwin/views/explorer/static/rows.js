@@ -3,7 +3,7 @@
 import { layoutOf } from "./bins.js";
 
 const MAX_LINES = 1024; // each gets at least a pixel; past this, neighbours are pooled and the page says so
-export const LATEST = -1; // as in views/timeline.py
+export const LATEST = -1; // as in views/explorer/timeline.py
 export const NO_STEP = -2;
 
 /** @param {Manifest} manifest @param {number} row */

@@ -1,4 +1,4 @@
-// Reads what views/wire.py writes.
+// Reads what views/explorer/wire.py writes.
 
 const STEPS_PER_UNIT = 10000;
 const SIDE = 1e-5; // enough to fall on the right side of a tie

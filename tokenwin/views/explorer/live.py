@@ -18,8 +18,8 @@ from tokenwin.run.contents import rescoring
 from tokenwin.run.records import Detail, Entry, Rollout
 from tokenwin.run.run import Run
 from tokenwin.text.plain_hint import PlainHint
-from tokenwin.views import branches
-from tokenwin.views.additions import grown
+from tokenwin.views.explorer import branches
+from tokenwin.views.explorer.additions import grown
 
 MAX_SAMPLES, MIN_BUDGET, MAX_BUDGET = 64, 16, 2048
 MAX_HINT_CHARACTERS, MAX_HINTS = 8000, 100
@@ -147,7 +147,7 @@ class Live:
         if work.row >= len(index) or (
             isinstance(work, Continue) and work.position >= index[work.row].n_tokens
         ):
-            raise InputError("Not a question about this run: no such rollout or token")
+            raise InputError("The page asked about a rollout or a token that this run lacks. Reload it.")
         if isinstance(work, TryHint) and any("\ud800" <= character <= "\udfff" for character in work.text):
             return "The hint holds half of a character, such as a broken emoji. Remove it."
         with self._starting:
