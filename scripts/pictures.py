@@ -45,8 +45,8 @@ def screenshots(browser: Browser, scratch: Path) -> None:
     page = opened(browser, report, "", 900, 800)
     page.locator(".js-plotly-plot", has_text="10% step").screenshot(path=GUIDES / "before-training.png")
 
-    tw.sample("training").save(log := scratch / "training.parquet")
-    page = opened(browser, written(scratch / "training.html", "plot", log), "step=9&rollout=39", 1300, 620)
+    training = written(scratch / "training.html", "plot", "--sample", "training")
+    page = opened(browser, training, "step=9&rollout=39", 1300, 620)
     page.screenshot(path=GUIDES / "during-training.png")
 
 

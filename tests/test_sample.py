@@ -1,9 +1,13 @@
 """The bundled real run is what its script says, and shows what the notebooks claim."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tokenwin as tw
 from tests.cli.in_process import run_command
@@ -42,6 +46,68 @@ def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
     assert "try --sample" in run_command(capsys, "plot").stderr
     assert "256 rollouts" in run_command(capsys, "plot", "--sample").stdout
     assert run_command(capsys, "plot", "--sample", "run.parquet").code == 2
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("report --sample training", 'The sample "training": 80 rollouts in 20 logged steps'),
+        ("compare --sample training", "training: 80 rollouts in 20 logged steps"),
+        ("show --sample training --rollout 40", "Rollout 40: step 10, "),  # four rollouts a step
+        ("plot --sample training", "80 rollouts"),
+        ("plot images --sample", "6 rollouts"),
+        ("show --sample images", "Images: "),
+        ("report --sample train", "(did you mean training?)"),
+        ("report", "try --sample"),
+        ("show", "try --sample"),
+    ],
+)
+def test_a_command_can_name_a_bundled_run(tmp_path, monkeypatch, capsys, command, expected):
+    monkeypatch.chdir(tmp_path)
+    done = run_command(capsys, *command.split())
+    assert expected in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("report", "a.html"), ("report", "a.json"), ("compare", "a.html")]
+)
+def test_the_output_is_written_though_nobody_reads_the_text(tmp_path, command, name):
+    reader, writer = os.pipe()
+    os.close(reader)  # as `head` does
+    arguments = [command, "--sample", "training", "--output", tmp_path / name]
+    subprocess.run([sys.executable, "-m", "tokenwin", *arguments], stdout=writer, check=False)
+    os.close(writer)
+    written = (tmp_path / name).read_text()
+    assert "training" in written
+    assert "Right and wrong rollouts" not in written  # the title of a chart that needs rewards
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/explorer.png"])
+def test_a_document_is_not_taken_for_a_broken_table(capsys, page):
+    assert "is a document or a picture" in run_command(capsys, "report", FOLDER.parent / page).stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "summary",
+        "metrics",
+        "findings",
+        "pivots",
+        "profile",
+        "breakdown",
+        "pushed_tokens",
+        "advantage_weights",
+        "curves",
+        "profile_chart",
+        "breakdown_chart",
+        "delta_chart",
+        "outcome_chart",
+    ],
+)
+def test_a_path_in_place_of_a_run_is_explained(name):
+    with pytest.raises(tw.InputError, match=r"not a str. Open a file with tw.load"):
+        getattr(tw, name)("run.parquet")
 
 
 def test_the_figures_that_the_notebooks_quote():

@@ -1,8 +1,9 @@
 """What tokenwin raises and warns. Every message says what is wrong, where, and what to do."""
 
+import difflib
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tokenwin.flags import for_caller
@@ -74,6 +75,13 @@ def gist(error: BaseException) -> str:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """To follow an unknown name: the known one that it is a part or a misspelling of, if there is one."""
+    typed, names = str(name).lower(), {one.lower(): one for one in known}
+    close = [one for one in names if typed in one] or difflib.get_close_matches(typed, names, 1, 0.75)
+    return f" (did you mean {listed([names[one] for one in close], 'or')}?)" if 0 < len(close) < 3 else ""
 
 
 def count(n: int, noun: str) -> str:

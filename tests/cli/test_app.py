@@ -36,6 +36,14 @@ def test_help_imports_nothing_heavy(command):
     assert not imported & HEAVY
 
 
+@pytest.mark.parametrize("command", ["score", "plot", "report", "show"])
+def test_help_breaks_no_name_at_its_hyphen(capsys, monkeypatch, command):
+    for columns in range(70, 110, 3):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        options = run_command(capsys, command, "--help").stdout.partition(":\n  -")[2]
+        assert options and "-\n" not in options and "\u2011" not in options
+
+
 def test_help_keeps_the_flags_under_their_headings(capsys):
     assert "\nModels:\n  --student MODEL " in run_command(capsys, "score", "--help").stdout
     plot_help = run_command(capsys, "plot", "--help").stdout

@@ -127,7 +127,7 @@ def test_compare_puts_checkpoints_in_step_order_with_their_changes(capsys):
         (["report", "--output", "run.parquet"], ".html or .json"),
         (["compare", "run.parquet"], "two or more"),
         (["compare"], "two or more"),
-        (["report", "run.parquet", "--sample"], "not both"),
+        (["report", "run.parquet", "--sample"], "leave out --sample"),
         (["report", "--loss", "gkd"], "trl-gkd"),
         (["report", "--loss", "trl-gkd"], "--top-logprobs 20"),
         (["compare", "run.parquet", "run.parquet", "--minus", "wrong_answer"], "--context wrong_answer"),

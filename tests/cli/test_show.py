@@ -85,17 +85,44 @@ def test_what_cannot_be_coloured_is_explained(show, fields, note):
     ("arguments", "message"),
     [
         (["--rollout", 9], "no rollout 9"),
-        (["--teacher", "x"], "teacher / context"),
+        (["--teacher", "x"], "no teacher 'x'. It has teacher."),
         (["--tie", "inf"], "tie"),
         (["--minus", "wrong_answer"], "--context wrong_answer"),
         (["--loss", "trl-gkd"], "--top-logprobs 20"),
-        (["--sample"], "Name the run once"),
+        (["--sample"], "leave out --sample"),
     ],
 )
 def test_bad_input_is_named(show, arguments, message):
     done = show([rollout()], *arguments)
     assert (done.code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "typed", "meant"),
+    [
+        ("--context", "answer-only", "answer_only"),
+        ("--context", "answer", "answer_only or wrong_answer"),
+        ("--teacher", "360m", "SmolLM2-360M-Instruct"),
+        ("--minus", "wrong", "wrong_answer"),
+    ],
+)
+def test_a_mistyped_name_gets_a_suggestion(capsys, flag, typed, meant):
+    assert f"'{typed}' (did you mean {meant}?)" in run_command(capsys, "show", "--sample", flag, typed).stderr
+
+
+def test_a_turning_point_is_named_even_if_the_teacher_hardly_reacts(capsys):
+    command = ["show", "--sample", "--rollout", 80, "--teacher", "SmolLM2-360M-Instruct"]
+    output = run_command(capsys, *command, "--context", "same_as_student").stdout
+    assert 'Turning point at position 7, "2". Its delta is +0.207.' in output
+    assert f"from {15 / 24:.0%} to {1 / 24:.0%}" in output
+    assert "Turning point" not in run_command(capsys, *command, "--start", 8).stdout
+
+
+def test_a_space_is_visible_in_the_table(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    last_row = show([with_deltas(0, [0, -2], ["One", " "])]).stdout.strip().splitlines()[-1]
+    assert last_row.split()[:2] == ["1", "·"]
 
 
 def test_under_a_control_the_colours_and_the_table_are_net_of_it(show, monkeypatch):
@@ -146,7 +173,7 @@ def test_the_sample_needs_no_file(capsys):
 def test_an_unknown_loss_is_refused_before_the_run_is_read(capsys, tmp_path, command):
     done = run_command(capsys, command, tmp_path / "absent.parquet", "--loss", "gkd")
     assert done.code == 2
-    assert "There is no loss 'gkd'. Choose one of slime," in done.stderr
+    assert "There is no loss 'gkd' (did you mean trl-gkd?). Choose one of slime," in done.stderr
 
 
 def test_each_disagreement_stands_among_its_words_with_the_teachers_alternatives(show, monkeypatch):

@@ -93,7 +93,7 @@ def test_the_view_holds_for_new_steps_without_another_walk_over_the_run(tmp_path
 
     log_step(tmp_path, 2, "a", teachers={Pair("u", "hint"): [-1] * 3, Pair("u", "wrong"): [-1] * 3})
     assert follower.poll().run.contents.pairs == [Pair("t", "hint"), Pair("u", "hint")]
-    with pytest.raises(InputError, match="No teacher here has scores under both"):
+    with pytest.raises(InputError, match="no context 'absent'"):
         Follower(tmp_path, view=lambda run: run.minus("absent"))
 
 

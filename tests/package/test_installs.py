@@ -46,9 +46,7 @@ def test_it_scores_grades_plots_and_reports(installed, server):
         "tokenwin", "score", "--student", server.url, "--teacher", "self", "--max-problems", 2
     )
     assert "run.parquet: 2 rollouts (1 right, 1 wrong)" in done.stdout
-    assert all(line.startswith(("No --dataset", "sampled ")) for line in done.stderr.splitlines()), (
-        done.stderr
-    )
+    assert all(line.startswith(("No data set", "sampled ")) for line in done.stderr.splitlines()), done.stderr
     assert tw.load(installed.folder / "run.parquet").tokens().delta.notna().all()
 
     assert installed.run("tokenwin", "plot", "--output", "page.html").stderr == ""

@@ -11,7 +11,7 @@ from scipy import special
 
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Branch, Detail, Entry, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.text.pieces import token_texts
 
@@ -122,6 +122,7 @@ def pivots(run: Run) -> pd.DataFrame:
         >>> table[["text", "before", "after"]].round(2).values.tolist()
         [[' five', 0.58, 0.0]]
     """
+    check_run(run)
     contents, rows = run.contents, []
     for pivot in all_pivots(contents):
         record = contents.entry(pivot.rollout).read(Detail.LOGPROBS)

@@ -11,7 +11,7 @@ from tokenwin.analysis.sums import ENTROPY_BINS, RunSums
 from tokenwin.analysis.turns import TOOL_USE, TURNS
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 
 # For each way to break down: the prefix of its groups in the sums, and their names.
 WAYS = {
@@ -48,6 +48,7 @@ def breakdown(run: Run, by: str = "segment") -> pd.DataFrame:
         >>> table["group"].unique().tolist()
         ['response', 'answer', 'stop']
     """
+    check_run(run)
     if by not in _EVERY_WAY:
         raise InputError(f"`by` must be one of {', '.join(_EVERY_WAY)}, not {by!r}.")
     sums = RunSums(run, DEFAULT_TIE, slopes=False)

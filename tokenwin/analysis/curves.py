@@ -15,7 +15,7 @@ from tokenwin.errors import InputError
 from tokenwin.run.contents import Contents
 from tokenwin.run.records import STUDENT_PAIR, Entry, Pair
 from tokenwin.run.rollout_sums import PairSums, StudentSums, Sums, sums_of
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.stored import StoredRollout
 from tokenwin.text.arrays import Floats, Ints
 
@@ -135,6 +135,7 @@ def curves(run: Run) -> pd.DataFrame:
         >>> len(kl)
         20
     """
+    check_run(run)
     if not run.contents.by_step:
         raise InputError(
             "This run has no training steps. Load the folder that a tw.Logger or a trainer has written."

@@ -18,7 +18,7 @@ from tokenwin.analysis.training.changes import Training
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.loss import follows_delta
 from tokenwin.run.records import STUDENT_PAIR, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.signal import Signal
 
 _COLUMNS = [
@@ -50,6 +50,7 @@ def findings(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = F
         >>> table.query("severity == 'caution'")["finding"].unique().tolist()
         ['copies_answer', 'leakage', 'stop_lowered']
     """
+    check_run(run)
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     if not (training := Training.of(run)):
         return Findings(RunSums(run, tie)).table()

@@ -26,7 +26,7 @@ from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.directions import PARTS
 from tokenwin.run.loss import Loss
 from tokenwin.run.records import STUDENT_PAIR, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.signal import Signal
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.text.arrays import Floats
@@ -343,6 +343,7 @@ def metrics(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
         >>> print(f"{slope.value:.2f}, from {slope.low:.2f} to {slope.high:.2f}")
         0.23, from 0.05 to 0.40
     """
+    check_run(run)
     return metrics_table(RunSums(Run(run.contents.trusting_misaligned(include_misaligned)), tie))
 
 

@@ -8,7 +8,7 @@ from tokenwin.analysis.batch import Batch
 from tokenwin.analysis.bins import Axis, axis_of
 from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
 from tokenwin.run.records import Detail, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.text.arrays import Floats
 
 _COLUMNS = [
@@ -46,6 +46,7 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
         >>> table["position"].unique().tolist()
         [-3, -2, -1]
     """
+    check_run(run)
     return profile_with_intervals(run, n_bins, align).drop(columns=["low", "high"])
 
 

@@ -275,7 +275,10 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
         return
     if counts["n_problems"] < MIN_PROBLEMS:
         few = count(counts["n_problems"], "problem")
-        yield f"Cannot tell from {few}, because intervals and findings need at least {MIN_PROBLEMS}."
+        yield (
+            f"Cannot tell from {few} how much of this is chance. The metrics' intervals and the findings "
+            f"need at least {MIN_PROBLEMS}."
+        )
     ranking = "rank_correlation" if run.contents.verdicts.rewards_only else "auroc"
     for name, what in _MAIN.items():
         if name.startswith(("auroc", "rank_correlation")) and not name.startswith(ranking):

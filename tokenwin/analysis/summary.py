@@ -11,7 +11,7 @@ from tokenwin.analysis.bootstrap import CORRELATION, SHARE, Estimate, Totals, ra
 from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE, check_tie, winner_codes
 from tokenwin.run.records import STUDENT_PAIR, Detail, Pair, Rollout, TeacherSample
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.signal import Signal
 from tokenwin.run.spans import spread
 from tokenwin.run.verdicts import Verdicts
@@ -92,6 +92,7 @@ def summary(run: Run, tie: float = DEFAULT_TIE, *, include_misaligned: bool = Fa
         >>> print(table.loc[("self", "answer_only"), "mean_delta"].round(2))
         -0.12
     """
+    check_run(run)
     run = Run(run.contents.trusting_misaligned(include_misaligned))
     return summary_table(tables_of(run, tie)[1], run.contents)
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tokenwin.analysis.batch import Batch, batches
 from tokenwin.run.records import Detail, Pair, Rollout
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.text.arrays import Floats
 from tokenwin.text.pieces import token_texts
 
@@ -109,6 +109,7 @@ def pushed_tokens(run: Run, n: int = 15, *, min_count: int = MIN_COUNT) -> pd.Da
         >>> larger[["direction", "text"]].values.tolist()
         [['raised', 'The'], ['lowered', '<|im_end|>']]
     """
+    check_run(run)
     tallies = {pair: TokenTally() for pair in run.contents.pairs}
     for batch in batches(run, Detail.LOGPROBS):
         for pair, tally in tallies.items():

@@ -9,7 +9,7 @@ from scipy import special
 from tokenwin.analysis.batch import Batch
 from tokenwin.errors import InputError, warn
 from tokenwin.run.records import Detail
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.verdicts import NOT_PASS_OR_FAIL
 from tokenwin.text.arrays import Floats
 
@@ -55,6 +55,7 @@ def advantage_weights(
         >>> print(weights.min(), weights.max())
         0.8 1.2
     """
+    check_run(run)
     if window < 1 or not clip >= 0 or shape not in _SHAPES:
         raise InputError(
             "Advantage weights need window >= 1, clip >= 0 and the shape 'exp' or 'sigmoid'. You gave "

@@ -37,7 +37,13 @@ class _Commands(TyperGroup):
             raise
 
 
+_UNBREAKABLE_HYPHEN = "\u2011"
+
+
 class _Command(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        return super().get_help(ctx).replace(_UNBREAKABLE_HYPHEN, "-")
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Under their headings, which typer's plain help would drop."""
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -49,7 +55,8 @@ class _Command(TyperCommand):
                 sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(row)
         for heading, rows in sections.items():
             with formatter.section(heading):
-                formatter.write_dl(rows)
+                # A line would otherwise break inside a name to be typed, such as trl-gkd or --top-logprobs.
+                formatter.write_dl([(name, text.replace("-", _UNBREAKABLE_HYPHEN)) for name, text in rows])
 
 
 app = typer.Typer(

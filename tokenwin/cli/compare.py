@@ -15,6 +15,7 @@ from tokenwin.cli.options import (
     Source,
     Tie,
     Tokenizer,
+    sample_source,
     source_of,
     viewed,
 )
@@ -23,7 +24,6 @@ from tokenwin.cli.results import (
     Misaligned,
     Output,
     checked_output,
-    refuse_both,
     say_written,
     write_json,
 )
@@ -49,7 +49,12 @@ def compare(
     loss: LossName = None,
     minus: Minus = None,
     sample: Annotated[
-        bool, typer.Option("--sample", help="Compare the two sample runs that come with tokenwin.")
+        bool,
+        typer.Option(
+            "--sample",
+            help="Compare two students' runs that come with tokenwin. `--sample training` compares the "
+            "steps of a training log instead.",
+        ),
     ] = False,
 ) -> None:
     """Compare runs problem by problem, such as those of two checkpoints or two teachers.
@@ -69,9 +74,8 @@ def compare(
     from tokenwin.run.records import Detail
     from tokenwin.run.run import Run
 
-    refuse_both(run_files, sample)
-    sources = list(map(source_of, run_files or []))
-    if sample:
+    sources: list[Source] = [(sample_source if sample else source_of)(name) for name in run_files or []]
+    if two_students := sample and not sources:
         sources = [sample_file("run"), sample_file("360M")]
     output, keys = checked_output(output, sources), Keys(response=response_key)
     found: list[tuple[Source, Run]]
@@ -79,7 +83,7 @@ def compare(
         found = list(load_each(folder, tokenizer, keys).items())
     else:
         found = [(path, read_run(path, tokenizer, keys)) for path in sources]
-    names = ["135M", "360M"] if sample else _names([path for path, _ in found])
+    names = ["135M", "360M"] if two_students else _names([path for path, _ in found])
     runs = {}
     for name, (_, run) in zip(names, found, strict=True):
         try:
@@ -103,16 +107,17 @@ def compare(
         )
     for caution in cautions:
         warn(caution)
+    # Files come first, since a reader such as `head` ends the command by closing its pipe.
+    if output and output.suffix.lower() != ".json":
+        from tokenwin.views.report.page import write_comparison
+
+        write_comparison(table, cautions, trainings, output)
     told = {"training": {name: t.as_json() for name, t in trainings.items()}} if trainings else {}
     write_json({**told, "comparison": table.to_dict("records"), "cautions": cautions}, json, output)
     if not json:
         from tokenwin.views.report.terminal import print_comparison
 
         print_comparison(table, trainings)
-    if output and output.suffix.lower() != ".json":
-        from tokenwin.views.report.page import write_comparison
-
-        write_comparison(table, cautions, trainings, output)
     say_written(output)
 
 

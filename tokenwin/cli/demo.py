@@ -18,8 +18,8 @@ def demo(
 ) -> None:
     """Try tokenwin without a server: score the bundled problems with a small model, and plot the result.
 
-    The model, SmolLM2-135M-Instruct, is downloaded and runs in this process. It is both the student and,
-    once told the answer, the teacher.
+    The model, SmolLM2-135M-Instruct, is downloaded and runs in this process, which needs the `local` extra.
+    It is both the student and, once told the answer, the teacher.
     """
     score_and_print(
         {

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenwin.files import expanded
+from tokenwin.errors import InputError
+from tokenwin.files import but_near, expanded
 from tokenwin.inputs.mongo.address import Address, address_in
 from tokenwin.run.loss import PRESETS, loss_named
 from tokenwin.scoring.options import DEFAULT_RUN as DEFAULT_RUN
@@ -81,7 +82,13 @@ Minus = Annotated[
     ),
 ]
 UseSample = Annotated[
-    bool, typer.Option("--sample", help="Use the sample run that comes with tokenwin.", show_default=False)
+    bool,
+    typer.Option(
+        "--sample",
+        help="Use the sample run that comes with tokenwin. `--sample training` is a training log instead, "
+        "and `--sample images` is a run with images.",
+        show_default=False,
+    ),
 ]
 
 
@@ -91,6 +98,27 @@ Source = Path | Address
 def source_of(argument: str | None) -> Source:
     """A command takes its RUN as text, since a `Path` would drop a slash from a database's address."""
     return address_in(argument) or expanded(argument or DEFAULT_RUN)
+
+
+def sample_source(argument: str | None) -> Path:
+    """With --sample, RUN is the name of a bundled run."""
+    from tokenwin.inputs.sample import checked_name, sample_file
+
+    try:
+        return sample_file(checked_name(argument or "run"))
+    except InputError as error:
+        raise InputError(f"{error} To open a file of your own, leave out --sample.") from error
+
+
+def chosen_source(argument: str | None, sample: bool) -> Source:
+    if sample:
+        return sample_source(argument)
+    if not (argument or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
+        raise InputError(
+            f"{DEFAULT_RUN} does not exist{but_near(Path(DEFAULT_RUN))}. Name a run, make one with "
+            "`tokenwin score`, or try --sample."
+        )
+    return source_of(argument)
 
 
 def viewed(run: "Run", *, right_above: float | None, minus: str | None, loss: str | None) -> "Run":

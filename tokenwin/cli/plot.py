@@ -21,6 +21,7 @@ from tokenwin.cli.options import (
     Tie,
     Tokenizer,
     UseSample,
+    chosen_source,
     source_of,
     viewed,
 )
@@ -126,15 +127,14 @@ def plot(
     from tokenwin.inputs.following import Follower
     from tokenwin.inputs.load import load
     from tokenwin.inputs.rows.columns import Keys
-    from tokenwin.inputs.sample import sample
     from tokenwin.run.run import Run
     from tokenwin.views import image
     from tokenwin.views.explorer.page import write_page
     from tokenwin.views.explorer.server import Server
     from tokenwin.views.explorer.viewer import Explorer
 
-    if sum(map(bool, (run_file, input, use_sample))) > 1:
-        raise InputError("Name the run once: as an argument, with --input, or with --sample.")
+    if run_file and input:
+        raise InputError("Name the run once: as an argument, or with --input.")
     if show_last_k_tokens and show_first_k_tokens:
         raise InputError(
             "Give one of --show-last-k-tokens and --show-first-k-tokens, not both. You can switch between "
@@ -156,14 +156,9 @@ def plot(
                 f"--follow serves a run as it grows, and cannot be combined with {flag}. Leave one out."
             )
     serving = follow or is_live or (port is not None if serve is None else serve)
-    source = source_of(run_file or input)
+    source = source_of(run_file or input) if follow else chosen_source(run_file or input, use_sample)
     if follow and not isinstance(source, Path):
         raise InputError("--follow watches files, not a database. Leave it out to read what is there now.")
-    is_named = run_file or input or use_sample
-    if not (is_named or follow or any(Path().glob(f"{DEFAULT_RUN}*"))):  # its journal would do
-        raise InputError(
-            f"{DEFAULT_RUN} does not exist. Name a run, make one with `tokenwin score`, or try --sample."
-        )
     target = expanded(output) if output else None if serving else DEFAULT_PAGE
     if target:
         _check_output(target)
@@ -180,7 +175,7 @@ def plot(
             follower = Follower(source, tokenizer, Keys(response=response_key), shown)
             whole = run = _first_run(follower)
         else:
-            whole = sample() if use_sample else load(source, tokenizer, response_key=response_key)
+            whole = load(source, tokenizer, response_key=response_key)
             run = shown(whole)
         if max_requests and max_requests < len(run):
             notes.append(
@@ -188,7 +183,7 @@ def plot(
             )
             warn(notes[0])
             run = Run(run.contents.part(run.contents.index[:max_requests]))
-        title = "sample run" if use_sample else source.name
+        title = f"sample {run_file or input or 'run'}" if use_sample else source.name
         live = None
         if is_live:
             from tokenwin.scoring.session import connect

@@ -12,11 +12,10 @@ from tokenwin.cli.options import (
     Minus,
     ResponseKey,
     RightAbove,
-    Source,
     Tie,
     Tokenizer,
     UseSample,
-    source_of,
+    chosen_source,
     viewed,
 )
 from tokenwin.cli.results import (
@@ -24,7 +23,6 @@ from tokenwin.cli.results import (
     Misaligned,
     Output,
     checked_output,
-    refuse_both,
     say_written,
     write_json,
 )
@@ -58,15 +56,15 @@ def report(
     \b
     For example:
       tokenwin report --sample
+      tokenwin report --sample training
       tokenwin report run.parquet --loss trl-gkd --output report.html
     """
     from tokenwin.analysis.report import report_on
     from tokenwin.inputs.load import load
-    from tokenwin.inputs.sample import sample_file
     from tokenwin.run.run import Run
 
-    refuse_both(run_files, sample)
-    paths: list[Source] = [sample_file("run")] if sample else list(map(source_of, run_files or [""]))
+    arguments = run_files or [""]
+    paths = [chosen_source(argument, sample) for argument in arguments]
     output = checked_output(output, paths)
     page = output if output and output.suffix.lower() != ".json" else None
     if page and len(paths) > 1:
@@ -74,23 +72,26 @@ def report(
             "An HTML report covers one run. Name one file or one folder of shards, or use `tokenwin compare`."
         )
     contents: list[dict[str, Any]] = []
-    for path in paths:
+    for argument, path in zip(arguments, paths, strict=True):
         run = load(path, tokenizer, response_key=response_key)
         # Not through `viewed`, which would warn of an unused threshold. The report says so itself.
         run = run if right_above is None else Run(run.contents.with_threshold(right_above))
         run = viewed(run, right_above=None, minus=minus, loss=loss)
         found = report_on(Run(run.contents.trusting_misaligned(include_misaligned)), tie)
-        if not json:
-            from tokenwin.views.report.terminal import print_report
-
-            if contents:
-                print()
-            print_report(found, "The sample" if sample else str(path))
+        sample_title = f'The sample "{argument}"' if argument else "The sample"
         contents.append({"run": str(path), **found.as_json()})
+        # Files come first, since a reader such as `head` ends the command by closing its pipe.
         if page:
             from tokenwin.views.report.page import write_report
 
-            write_report(found, "The sample" if sample else path.name, page)
+            write_report(found, sample_title if sample else path.name, page)
+        if len(contents) == len(paths):
+            write_json(contents if len(paths) > 1 else contents[0], json, output)
+        if not json:
+            from tokenwin.views.report.terminal import print_report
+
+            if len(contents) > 1:
+                print()
+            print_report(found, sample_title if sample else str(path))
         del run, found  # so that one run is in memory at a time
-    write_json(contents if len(paths) > 1 else contents[0], json, output)
     say_written(output)

@@ -27,11 +27,6 @@ Misaligned = Annotated[
 ]
 
 
-def refuse_both(run_files: list[str] | None, sample: bool) -> None:
-    if sample and run_files:
-        raise InputError("Give a run or --sample, not both.")
-
-
 def checked_output(output: Path | None, inputs: list[Source]) -> Path | None:
     if output is None:
         return None
@@ -55,11 +50,11 @@ def write_json(content: Any, to_stdout: bool, output: Path | None) -> None:
         if to_stdout or to_file
         else ""
     )
-    if to_stdout:
-        print(text)
     if output and to_file:
         with replacing(output) as file:
             file.write(text.encode() + b"\n")
+    if to_stdout:
+        print(text)
 
 
 def say_written(output: Path | None) -> None:

@@ -15,7 +15,7 @@ from tokenwin.cli.options import (
     Tie,
     Tokenizer,
     UseSample,
-    source_of,
+    chosen_source,
     viewed,
 )
 from tokenwin.errors import InputError
@@ -82,9 +82,14 @@ def show(
     response_key: ResponseKey = None,
     right_above: RightAbove = None,
 ) -> None:
-    """Print one rollout, coloured by what the teacher raises and lowers, or save it as a figure."""
+    """Print one rollout, coloured by what the teacher raises and lowers, or save it as a figure.
+
+    \b
+    For example:
+      tokenwin show --sample --rollout 53 --context answer_only --context wrong_answer
+      tokenwin show run.parquet --rollout 7 --start -40 --output ending.tex
+    """
     from tokenwin.inputs.load import load
-    from tokenwin.inputs.sample import sample
     from tokenwin.run.delta import check_tie
     from tokenwin.text.literal import literal
     from tokenwin.views.choice import featured_pairs, positions_of
@@ -93,14 +98,12 @@ def show(
     from tokenwin.views.terminal.rollout import print_rollout
 
     check_tie(tie)
-    if run_file and use_sample:
-        raise InputError("Name the run once: as an argument, or with --sample.")
     if output is not None:  # before a large run is read
         checked_output(output)
         inches_of(width)
     elif width is not None:
         raise InputError("--width is the width of a saved figure. Add --output FILE.")
-    run = sample() if use_sample else load(source_of(run_file), tokenizer, response_key=response_key)
+    run = load(chosen_source(run_file, use_sample), tokenizer, response_key=response_key)
     run = viewed(run, right_above=right_above, minus=minus, loss=loss)
     contents, teachers, contexts = run.contents, _names(teacher), _names(context)
     entry = contents.index[0] if rollout is None else contents.entry(rollout)

@@ -1,14 +1,16 @@
 """`sample`: the real runs that come with tokenwin."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, did_you_mean
 from tokenwin.run import store
 from tokenwin.run.run import Run
 
+Name = Literal["run", "training", "images"]
 
-def sample(name: Literal["run", "training", "images"] = "run") -> Run:
+
+def sample(name: Name = "run") -> Run:
     """Open one of the real runs that come with tokenwin. It needs no model and no download.
 
     Args:
@@ -22,11 +24,18 @@ def sample(name: Literal["run", "training", "images"] = "run") -> Run:
         >>> most_raised = run.tokens().nlargest(5, "delta")
         >>> curves = tw.curves(tw.sample("training"))
     """
-    if name not in ("run", "training", "images"):
-        raise InputError(f'The bundled runs are "run", "training" and "images", not {name!r}.')
-    return Run(store.read(sample_file(name)))
+    return Run(store.read(sample_file(checked_name(name))))
 
 
-def sample_file(name: Literal["run", "360M", "training", "images"]) -> Path:
+def checked_name(name: str) -> Name:
+    names: tuple[Name, ...] = get_args(Name)
+    if name not in names:
+        raise InputError(
+            f'The bundled runs are "run", "training" and "images", not {name!r}{did_you_mean(name, names)}.'
+        )
+    return names[names.index(name)]
+
+
+def sample_file(name: Name | Literal["360M"]) -> Path:
     in_wheel = Path(__file__).with_name("sample_data") / f"{name}.parquet"
     return in_wheel if in_wheel.exists() else Path(__file__).parents[2] / "sample_data" / in_wheel.name

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import msgspec
 
-from tokenwin.errors import InputError, warn
+from tokenwin.errors import InputError, did_you_mean, listed, warn
 from tokenwin.files import PathLike
 from tokenwin.run.entries import without_pairs
 from tokenwin.run.loss import Loss, name_of
@@ -72,11 +72,7 @@ class Contents:
             raise InputError(no_teacher())
         found = [p for p in self.pairs if teacher in (None, p.teacher) and context in (None, p.context)]
         if not found:
-            known = ", ".join(map(str, self.pairs))
-            raise InputError(
-                f"This run has no scores of {teacher or 'any teacher'} / {context or 'any context'}. "
-                f"It has: {known}."
-            )
+            raise InputError(no_such_pair(teacher, context, self.pairs))
         return found
 
     def pair(self, teacher: str | None, context: str | None) -> Pair:
@@ -171,6 +167,11 @@ class Contents:
         others = [pair for pair in self.matching(None, None) if pair.context != context]
         kept = [pair for pair in others if Pair(pair.teacher, context) in self.pairs]
         if not kept:
+            if len(others) == len(self.pairs):
+                raise InputError(
+                    f"{no_such_pair(None, context, self.pairs)} To add it, run: {rescoring()} "
+                    f"--context {context}"
+                )
             raise InputError(
                 f"No teacher here has scores under both {context} and another context. This run has: "
                 f"{', '.join(map(str, self.pairs))}. To add the missing one, run: {rescoring()} --context "
@@ -241,6 +242,24 @@ def _window_size(k: int) -> int:
 
 def no_teacher(path: PathLike = "RUN") -> str:
     return f"No teacher has scored this run. To add one, run: {rescoring(path)}"
+
+
+def no_such_pair(teacher: str | None, context: str | None, pairs: Sequence[Pair]) -> str:
+    """Says which of the two names is unknown, or else that they were not scored together."""
+    teachers, contexts = _names(pair.teacher for pair in pairs), _names(pair.context for pair in pairs)
+    for kind, name, known in (("teacher", teacher, teachers), ("context", context, contexts)):
+        if name and known and name not in known:
+            return (
+                f"This run has no {kind} {name!r}{did_you_mean(name, known)}. It has {listed(known, 'and')}."
+            )
+    return (
+        f"This run has no scores of {teacher or 'any teacher'} / {context or 'any context'}. "
+        f"It has: {', '.join(map(str, pairs))}."
+    )
+
+
+def _names(names: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def rescoring(path: PathLike = "RUN") -> str:

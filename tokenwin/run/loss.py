@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from tokenwin.errors import InputError
+from tokenwin.errors import InputError, did_you_mean
 
 _CHOICES = {
     "kind": ("k1", "k2", "k3", "divergence"),
@@ -113,7 +113,10 @@ def loss_named(loss: "str | Loss") -> Loss:
     if isinstance(loss, Loss):
         return loss
     if not isinstance(loss, str) or loss not in PRESETS:
-        raise InputError(f"There is no loss {loss!r}. Choose one of {', '.join(PRESETS)}, or make a tw.Loss.")
+        raise InputError(
+            f"There is no loss {loss!r}{did_you_mean(loss, PRESETS)}. Choose one of {', '.join(PRESETS)}, "
+            "or make a tw.Loss."
+        )
     return PRESETS[loss]
 
 

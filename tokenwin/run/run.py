@@ -330,3 +330,9 @@ class Run:
         if not self:
             raise InputError(f"This run has no rollouts, so {path} was not written. Check your `where`.")
         store.write(self.contents.index, expanded(path))
+
+
+def check_run(run: object) -> None:
+    """For a public function, which a new user may well hand a file's name."""
+    if not isinstance(run, Run):
+        raise InputError(f"This takes a run, not a {type(run).__name__}. Open a file with tw.load(path).")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenwin.errors import InputError, count
-from tokenwin.run.contents import Contents
+from tokenwin.run.contents import Contents, no_such_pair
 from tokenwin.run.records import Entry, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,8 +30,7 @@ def among(pairs: Sequence[Pair], teacher: Names, context: Names) -> list[Pair]:
     lacking = [Pair(t, contexts[0]) for t in teachers if t and all(pair.teacher != t for pair in found)]
     lacking += [Pair(teachers[0], c) for c in contexts if c and all(pair.context != c for pair in found)]
     if lacking:
-        wanted = " / ".join(name or "any" for name in lacking[0])
-        raise InputError(f"There are no scores of {wanted}. Choose from: {', '.join(map(str, pairs))}.")
+        raise InputError(no_such_pair(*lacking[0], pairs))
     return list(dict.fromkeys(found))
 
 
@@ -42,6 +41,7 @@ def chosen_pairs(contents: Contents, teacher: Names, context: Names) -> list[Pai
 
 def narrowed(run: Run, teacher: Names, context: Names) -> Run:
     """With only the pairs that fit. The others can still serve as the control of `minus`."""
+    check_run(run)
     if teacher is None and context is None:
         return run
     return Run(run.contents.only_pairs(chosen_pairs(run.contents, teacher, context)))

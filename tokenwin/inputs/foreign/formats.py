@@ -38,6 +38,7 @@ _UNDERSTOOD = (
     "tokenwin reads its own runs, eval JSONL, slime's .pt dumps, the logs of verl, TRL, lm-eval and "
     "Qwen2.5-Math, chats, and rows of 'prompt' and 'response'."
 )
+_DOCUMENTS = (".html", ".htm", ".md", ".pdf", ".png", ".svg", ".tex")  # which would be tried as CSV
 _OWN = re.compile(rb'"format"\s*:\s*"tokenwin\\?/')
 
 
@@ -95,6 +96,8 @@ def recognise(path: Path, keys: Keys) -> Log:
         first = next(lazy_rows(path, columns.header), None)
         placed = first() if first else None
     except InputError as error:
+        if path.suffix.lower() in _DOCUMENTS:
+            raise InputError(f"{path} is a document or a picture, not a run. {_UNDERSTOOD}") from error
         raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
     if placed and isinstance(placed[1], dict) and {"rollout", "problem", "segment"} <= placed[1].keys():
         return Log(path, RUN)

@@ -43,7 +43,7 @@ def from_datasets(options: Options) -> Selection:
         start += size
         if options.dataset is None:
             note(
-                "No --dataset was given, so the bundled set is used: "
+                "No data set was given, so the bundled set is used: "
                 f"{count(size, 'problem')} of easy arithmetic."
             )
         elif found.name:

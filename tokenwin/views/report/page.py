@@ -155,10 +155,13 @@ def _drawings(report: Report) -> dict[str, str]:
     profiles = [charts.profile_chart(run), charts.profile_chart(run.last(64), align="end")]
     if profiles[0].layout.title == profiles[1].layout.title:  # the run itself is narrowed to its end
         profiles.pop()
+    is_graded = run.contents.verdicts.has_rewards or run.contents.verdicts.has_column
     return {
         metrics.REWARD: _charts([slopes] if slopes.data else []),
         metrics.SIGNAL: _charts([charts.delta_chart(run, report.sums.tie)]),
-        metrics.OUTCOME: _charts([charts.draw_outcome(report.sums.tables, run.contents)]),
+        metrics.OUTCOME: _charts(
+            [charts.draw_outcome(report.sums.tables, run.contents)] if is_graded else []
+        ),
         metrics.HINT: _charts([contrasts] if len(contrasts.data[0].x) else []),
         metrics.WHERE: _charts([*profiles, *breakdowns("segment", "entropy")]),
         metrics.AGENTS: _charts(breakdowns("turn", "tool")),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich import box
@@ -27,6 +28,9 @@ from tokenwin.views.grades import reward_note
 from tokenwin.views.terminal.disagreements import Alternative, Disagreement, disagreements
 from tokenwin.views.theme import LIGHT, directions, places_for
 
+if TYPE_CHECKING:
+    from tokenwin.analysis.branches import Pivot
+
 _NO_TEXTS = "The text of each token is unknown, so it is not coloured. Give the student's --tokenizer."
 # Each sets its ink too, so that it reads on a light terminal and on a dark one.
 _STYLES = {level: Style(color=ink_on(level), bgcolor=fill) for level, fill in FILLS.items()} | {
@@ -44,12 +48,13 @@ def print_rollout(contents: Contents, entry: Entry, pairs: list[Pair], positions
     has_lists = any((score := entry.score(pair)) and score.holds("top_ids") for pair in pairs)
     record = entry.read(Detail.TOP_TOKENS if has_lists else Detail.LOGPROBS)
     _print_lines(console, _about_rollout(contents, record, positions))
+    pivots = [pivot for pivot in _pivots(contents, entry) if pivot.position in positions]
     for i, pair in enumerate(pairs):
         if i:
             console.line()
         _print_lines(console, _about_pair(contents, record, pair))
         if record.byte_len is not None and positions:
-            _print_coloured(console, record, pair, contents.signal, positions, tie)
+            _print_coloured(console, record, pair, contents.signal, positions, tie, pivots)
     if not pairs:
         _print_lines(console, [no_teacher()])
     if record.byte_len is None:
@@ -59,12 +64,26 @@ def print_rollout(contents: Contents, entry: Entry, pairs: list[Pair], positions
         _print_lines(console, ["", "".join(texts.to_pylist())])
 
 
+def _pivots(contents: Contents, entry: Entry) -> "list[Pivot]":
+    if not entry.branches:
+        return []
+    from tokenwin.analysis.branches import pivots_of  # slow to import
+
+    return pivots_of(entry, contents.verdicts)
+
+
 def _print_lines(console: Console, lines: Iterable[str]) -> None:
     console.print(Segments(Segment(f"{literal(line)}\n") for line in lines), soft_wrap=True)
 
 
 def _print_coloured(
-    console: Console, record: Rollout, pair: Pair, signal: Signal, positions: range, tie: float
+    console: Console,
+    record: Rollout,
+    pair: Pair,
+    signal: Signal,
+    positions: range,
+    tie: float,
+    pivots: "list[Pivot]",
 ) -> None:
     if console.color_system:
         lowers, raises = map(literal, directions(signal))
@@ -77,6 +96,8 @@ def _print_coloured(
         coloured.units.texts[shown.start : shown.stop], coloured.levels[shown.start : shown.stop]
     )
     console.print(Segments([Segment("\n"), *text, Segment("\n")]), soft_wrap=True)
+    for pivot in pivots:
+        _print_lines(console, ["", *_about_pivot(pivot, coloured, signal)])
     if largest := disagreements(record, pair, signal, coloured, shown):
         console.print(
             "\nWhere training pushes most:" if signal.loss else "\nWhere the teacher disagrees most:"
@@ -87,6 +108,18 @@ def _print_coloured(
         console.print(_table(largest, signal))
 
 
+def _about_pivot(pivot: "Pivot", coloured: Coloured, signal: Signal) -> Iterator[str]:
+    """It need not be among the largest disagreements, so its value is given here."""
+    unit = coloured.units.within(range(pivot.position, pivot.position + 1)).start
+    text, value = _on_one_line(coloured.units.texts[unit]), coloured.values[unit]
+    figure = "unknown" if np.isnan(value) else _figure(signal.word, value, signal)
+    yield f'Turning point at position {pivot.position}, "{text}". Its {signal.word} is {figure}.'
+    yield (
+        f"With this token, the student's chance of success goes from {pivot.before.share:.0%} to "
+        f"{pivot.after.share:.0%}."
+    )
+
+
 def _table(largest: list[Disagreement], signal: Signal) -> Table:
     names = list(largest[0].figures)
     table = Table(
@@ -94,7 +127,8 @@ def _table(largest: list[Disagreement], signal: Signal) -> Table:
     )
     for one in largest:
         figures = (_figure(name, value, signal) for name, value in one.figures.items())
-        table.add_row(str(one.position), Text(_on_one_line(one.text), _STYLES[one.level]), *figures)
+        token = _on_one_line(one.text) if one.text.strip(" ") else "\u00b7" * len(one.text)  # not a blank
+        table.add_row(str(one.position), Text(token, _STYLES[one.level]), *figures)
     return table
 
 
@@ -134,7 +168,8 @@ def _about_rollout(contents: Contents, record: Rollout, positions: range) -> Ite
     reward = "no reward" if record.reward is None else f"reward {record.reward:g}"
     length = count(record.n_tokens, "token") + (f", {record.cut_off}" if record.cut_off else "")
     verdict = "" if right is None or right == record.reward else ", right" if right else ", wrong"
-    yield f"Rollout {record.rollout}: problem {record.problem}, {length}, {reward}{verdict}"
+    step = "" if record.step is None else f"step {record.step}, "
+    yield f"Rollout {record.rollout}: {step}problem {record.problem}, {length}, {reward}{verdict}"
     if question := record.as_problem().question:
         yield f"Question: {question}"
     if record.images or record.image_reason:
