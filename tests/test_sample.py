@@ -82,9 +82,10 @@ def test_the_output_is_written_though_nobody_reads_the_text(tmp_path, command, n
     assert "Right and wrong rollouts" not in written  # the title of a chart that needs rewards
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/explorer.png"])
-def test_a_document_is_not_taken_for_a_broken_table(capsys, page):
-    assert "is a document or a picture" in run_command(capsys, "report", FOLDER.parent / page).stderr
+def test_a_document_is_not_taken_for_a_broken_table(capsys, tmp_path):
+    (page := tmp_path / "page.html").write_text("<!doctype html>\n<p>Hello</p>\n")
+    for path in (page, FOLDER / "README.md", FOLDER.parent / "docs/explorer.png"):
+        assert "is a document or a picture" in run_command(capsys, "report", path).stderr
 
 
 @pytest.mark.parametrize(

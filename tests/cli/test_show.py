@@ -85,7 +85,7 @@ def test_what_cannot_be_coloured_is_explained(show, fields, note):
     ("arguments", "message"),
     [
         (["--rollout", 9], "no rollout 9"),
-        (["--teacher", "x"], "no teacher 'x'. It has teacher."),
+        (["--teacher", "x"], "no teacher 'x'. Its teachers are: teacher."),
         (["--tie", "inf"], "tie"),
         (["--minus", "wrong_answer"], "--context wrong_answer"),
         (["--loss", "trl-gkd"], "--top-logprobs 20"),

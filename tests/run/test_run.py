@@ -213,7 +213,8 @@ def test_prompt_ids_are_the_students_unless_a_pair_is_singled_out(prompted):
     [
         ({"rollout": 0}, "no rollout 0"),
         ({"teacher": "self"}, "several match: self / plain, self / hint"),
-        ({"teacher": "small"}, "It has: self / plain, self / hint, big / hint"),
+        ({"teacher": "small"}, "no teacher 'small'. Its teachers are: self, big"),
+        ({"teacher": "big", "context": "plain"}, "It has: self / plain, self / hint, big / hint"),
         ({"turn": 1}, "no prompt ids for the student, turn 1"),
     ],
 )

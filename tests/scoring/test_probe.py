@@ -158,5 +158,5 @@ def test_a_dropped_teacher_takes_its_branches_along(tmp_path, monkeypatch):
     builders.run(record).save(tmp_path / "run.parquet")
     run = tw.load(tmp_path / "run.parquet")
     assert run.without(teacher="t").branches().text.tolist() == ["s"]
-    with pytest.raises(tw.InputError, match="It has: t / c"):
+    with pytest.raises(tw.InputError, match="Its teachers are: t"):
         run.without(teacher="u")

@@ -49,7 +49,7 @@ def test_unscored_misaligned_and_probability_zero_are_set_apart():
         ({"n_bins": 0}, "bins"),
         ({"align": "middle"}, "relative, start, end"),
         ({"tie": -1}, "tie"),
-        ({"teacher": "x"}, "big / full"),
+        ({"teacher": "x"}, "Its teachers are: teacher, big"),
     ],
 )
 def test_a_wrong_option_is_named(two, options, message):

@@ -46,7 +46,7 @@ def test_every_chart_takes_a_choice_of_pairs(four, name):
 
     assert teachers_in(teacher=LARGE) == [LARGE]
     assert teachers_in(teacher=[SMALL, LARGE], context="answer_only") == [SMALL, LARGE]
-    with pytest.raises(tw.InputError, match=r"no context 'full'. It has answer_only"):
+    with pytest.raises(tw.InputError, match=r"no context 'full'. Its contexts are: answer_only"):
         CHARTS[name](four, context=["answer_only", "full"])
 
 

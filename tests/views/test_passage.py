@@ -200,7 +200,7 @@ def test_a_long_rollout_is_cut_in_a_notebook_whole_in_html_and_refused_as_a_figu
         (lambda r: tw.passage(r, 0, 0.5), "whole number"),
         (
             lambda r: tw.passage(r, teacher=["teacher", "x"]),
-            "no teacher 'x'. It has teacher",
+            "no teacher 'x'. Its teachers are: teacher",
         ),
         (lambda r: tw.passage(r, context=[]), "a name or a list of names"),
         (lambda r: tw.passage(r, tie=-1), "tie"),

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import msgspec
 
-from tokenwin.errors import InputError, did_you_mean, listed, warn
+from tokenwin.errors import InputError, did_you_mean, warn
 from tokenwin.files import PathLike
 from tokenwin.run.entries import without_pairs
 from tokenwin.run.loss import Loss, name_of
@@ -249,9 +249,8 @@ def no_such_pair(teacher: str | None, context: str | None, pairs: Sequence[Pair]
     teachers, contexts = _names(pair.teacher for pair in pairs), _names(pair.context for pair in pairs)
     for kind, name, known in (("teacher", teacher, teachers), ("context", context, contexts)):
         if name and known and name not in known:
-            return (
-                f"This run has no {kind} {name!r}{did_you_mean(name, known)}. It has {listed(known, 'and')}."
-            )
+            unknown = f"{kind} {name!r}{did_you_mean(name, known)}"
+            return f"This run has no {unknown}. Its {kind}s are: {', '.join(known)}."
     return (
         f"This run has no scores of {teacher or 'any teacher'} / {context or 'any context'}. "
         f"It has: {', '.join(map(str, pairs))}."

@@ -74,6 +74,15 @@ def read(logs: list[Log], importer: Importer) -> None:
 
 def recognise(path: Path, keys: Keys) -> Log:
     """A file that is too damaged to recognise is taken for a run, whose reader says what is wrong."""
+    try:
+        return _by_content(path, keys)
+    except InputError as error:
+        if path.suffix.lower() not in _DOCUMENTS:
+            raise
+        raise InputError(f"{path} is a document or a picture, not a run. {_UNDERSTOOD}") from error
+
+
+def _by_content(path: Path, keys: Keys) -> Log:
     if not os.path.isfile(path):  # a pipe would lose its start
         return Log(path, RUN)
     start = files.first_bytes(path, 4)
@@ -96,8 +105,6 @@ def recognise(path: Path, keys: Keys) -> Log:
         first = next(lazy_rows(path, columns.header), None)
         placed = first() if first else None
     except InputError as error:
-        if path.suffix.lower() in _DOCUMENTS:
-            raise InputError(f"{path} is a document or a picture, not a run. {_UNDERSTOOD}") from error
         raise InputError(f"{path} is not a tokenwin run, and its rows cannot be read: {error}") from error
     if placed and isinstance(placed[1], dict) and {"rollout", "problem", "segment"} <= placed[1].keys():
         return Log(path, RUN)
