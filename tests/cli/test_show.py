@@ -9,7 +9,7 @@ import pytest
 import tokenwin as tw
 from tests.builders import MISSING_REASON, PAIR, rollout, run
 from tests.cli.in_process import run_command
-from tests.views.examples import INF, NAN, with_alternatives, with_controls, with_deltas
+from tests.views.examples import INF, NAN, with_alternatives, with_controls, with_deltas, with_scores
 
 # Background colours, as a terminal is told them.
 RED, BLUE, GREY = "48;2;178;24;43m", "48;2;33;102;172m", "48;2;141;141;141m"
@@ -158,6 +158,17 @@ def test_each_disagreement_stands_among_its_words_with_the_teachers_alternatives
     output = show([with_deltas(0, [0] * 21 + [2] + [0] * 20, pieces)]).stdout
     assert "21      ...before before before before before\\n⟦HERE⟧ after after after...\n" in output
     assert "likeliest" not in output
+
+
+def test_the_alternatives_to_a_split_character_are_those_where_the_teacher_disagrees(show, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    record = rollout(0, ["x", b"\xc3", b"\xa9"], np.log([0.5, 0.9, 0.8]), {PAIR: np.log([0.5, 0.9, 0.1])})
+    top = {"top_ids": [1, 2, 3], "top_logprob": np.log([0.5, 0.9, 0.7])}
+    pieces = {"piece_ids": np.array([1, 2, 3], np.int32), "piece_texts": ["x", "agreed", "preferred"]}
+    output = show([with_scores(record, {}, top, **pieces)]).stdout
+    assert (
+        '1       x⟦é⟧\n         The teacher\'s likeliest tokens at position 2: "preferred" 70.0%\n' in output
+    )
 
 
 def test_a_range_and_several_pairs_are_printed(show, monkeypatch):

@@ -87,3 +87,12 @@ def test_plotly_draws_markup_literally(page):
     assert "<i>t</i> / c" in page.locator(".gtitle").text_content()
     page.evaluate("Plotly.Fx.hover(document.querySelector('.js-plotly-plot'), {xval: 2, yval: 0})")
     assert "%{y}" in page.locator(".hovertext").text_content()
+
+
+def test_the_colour_bars_title_is_clear_of_its_top_label_at_any_size(two, page):
+    page.set_content(plotly.io.to_html(tw.heatmap(two), include_plotlyjs=True))
+    for height in (320, 700, 1200):
+        page.evaluate(f"Plotly.relayout(document.querySelector('.js-plotly-plot'), {{height: {height}}})")
+        title = page.locator(".cbtitle tspan.line").first.bounding_box()
+        label = page.locator(".cbaxis text", has_text="raises").bounding_box()
+        assert title["y"] + title["height"] < label["y"]

@@ -1,5 +1,6 @@
 """What every chart shares: the choice of pairs, the intervals, and the layout for a paper."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -29,11 +30,16 @@ CHARTS = {
 }
 
 
+def four_pairs(large=LARGE, more_pieces=()):
+    pieces = [" word", "7", "+", ",", " 答案", *more_pieces]
+    student = np.full(len(pieces), -3)
+    teachers = {(t.replace(LARGE, large), c): student + delta for (t, c), delta in DELTAS.items()}
+    return run(*(rollout(i, pieces, student, teachers, reward=float(i % 2), step=i // 6) for i in range(12)))
+
+
 @pytest.fixture(scope="module")
 def four():
-    pieces = [" word", "7", "+", ",", " 答案"]
-    teachers = {pair: [-3 + delta] * len(pieces) for pair, delta in DELTAS.items()}
-    return run(*(rollout(i, pieces, [-3] * 5, teachers, reward=float(i % 2), step=i // 6) for i in range(12)))
+    return four_pairs()
 
 
 @pytest.mark.parametrize("name", CHARTS)
@@ -78,7 +84,8 @@ def test_the_profiles_band_is_over_problems_and_stops_where_they_are_too_few():
 def test_a_chart_is_still_a_plotly_figure_and_saving_checks_its_arguments(four, tmp_path):
     chart = tw.profile_chart(four).update_layout(title_text="Mine")
     assert isinstance(chart, go.Figure)
-    assert pickle.loads(pickle.dumps(chart)).layout.title.text == "Mine"
+    for other in (pickle.loads(pickle.dumps(chart)), copy.copy(chart), copy.deepcopy(chart)):
+        assert (other.layout.title.text, type(other)) == ("Mine", type(chart))
     before = chart.to_json()
     assert [note.text for note in for_paper(chart, 3.25).layout.annotations] == ["Mine"]
     assert chart.to_json() == before
@@ -96,6 +103,45 @@ def test_on_paper_series_differ_by_more_than_their_colour(four):
     assert [(point.y[0], point.error_y.array) for point in points] == [(d, (0,)) for d in DELTAS.values()]
 
 
+def test_on_paper_many_lines_still_differ():
+    many = run(rollout(teachers={(f"t{i}", "c"): [-1] * 3 for i in range(12)}))
+    lines = [trace.line for trace in for_paper(tw.profile_chart(many), 3.25).data if trace.name]
+    assert len({line.dash for line in lines[:8]}) == 8
+    assert len({(line.color, line.dash) for line in lines}) == 12
+
+
+def test_a_users_changes_reach_the_paper(four):
+    chart = tw.profile_chart(four).update_traces(line_dash="dot")
+    chart.update_xaxes(tickvals=[25, 75], ticktext=np.array([0.25, 0.75])).update_layout(title_text="")
+    chart.update_layout(yaxis2={"overlaying": "y", "side": "right"})
+    assert for_paper(chart, 3.25).data[0].line.dash == "dot"
+    plain = tw.heatmap(four).update_traces(colorbar={"title_text": "", "ticktext": None})
+    assert not for_paper(plain, 3.25).data[0].colorbar.title.text
+
+
+def test_a_chart_says_when_it_is_of_a_loss_or_net_of_a_control(four):
+    net, pushes = four.minus("wrong_answer"), four.with_loss("verl")
+    assert tw.contrast_chart(pushes).layout.title.text.endswith("(loss verl)")
+    assert "wrong_answer is already subtracted" in tw.contrast_chart(net).layout.annotations[0].text
+    assert tw.weights_chart(net).layout.title.text.endswith("answer_only (minus wrong_answer)")
+    assert tw.weights_chart(pushes).layout.title.text.endswith("answer_only")  # weights are of the deltas
+
+
+def test_a_comparison_says_when_the_chosen_pairs_lack_its_metric(four):
+    with pytest.raises(tw.InputError, match="no control_ratio for that teacher and context"):
+        tw.compare_chart(tw.compare(four), "control_ratio", context="wrong_answer")
+
+
+def test_a_bar_that_one_pair_lacks_is_named():
+    def one(i):  # the second teacher has scored only two stop tokens
+        teachers = {("a", "c"): [-2] * 3, ("b", "c"): [-2, -2, -2 if i < 2 else np.nan]}
+        return rollout(i, teachers=teachers, finish="stop")
+
+    chart = tw.breakdown_chart(run(*map(one, range(10))))
+    assert [list(bars.x) for bars in chart.data] == [["response", "stop"], ["response"]]
+    assert chart.layout.xaxis.title.text == "too few tokens to draw: stop (for some pairs)"
+
+
 TEXTS = """async figure => {
   const box = document.body.appendChild(document.createElement("div"));
   await Plotly.newPlot(box, figure.data, figure.layout, {staticPlot: true});
@@ -111,15 +157,19 @@ TEXTS = """async figure => {
 }"""
 
 
-def test_at_a_columns_width_no_text_is_small_cut_off_or_under_another(four, page):
+@pytest.mark.parametrize(
+    "large", [LARGE, "/checkpoints/run42/global_step_1200/actor/huggingface/merged<&>weights"]
+)
+def test_at_a_columns_width_no_text_is_small_cut_off_or_under_another(large, page):
+    four = four_pairs(large, [] if large == LARGE else [" " * 64, "=" * 80])
     page.set_content(plotly.io.to_html(go.Figure(), include_plotlyjs=True))
     faults = []
     for name, chart in CHARTS.items():
-        for pairs in ({"teacher": LARGE}, {"teacher": [SMALL, LARGE]}):
+        for pairs in ({"teacher": large}, {"teacher": [SMALL, large]}):
             figure = for_paper(chart(four, **pairs), 3.25)
             width, height = figure.layout.width, figure.layout.height
             texts = page.evaluate(f"json => ({TEXTS})(JSON.parse(json))", figure.to_json())
-            assert LARGE in "".join(text["text"] for text in texts)
+            assert large in "".join(text["text"] for text in texts)
             for i, a in enumerate(texts):
                 if min(a["left"], a["top"], width - a["right"], height - a["bottom"]) < -1:
                     faults.append((name, "cut off", a["text"]))

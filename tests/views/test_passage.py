@@ -117,6 +117,29 @@ def test_a_span_across_tokenizers_is_one_box_under_its_own_teacher_only(svg):
     assert fills(spanned[2:]) == [REDS[3], None]  # -3.5 against the student's -6
 
 
+@pytest.mark.parametrize(("start", "end"), [(1, 2), (2, 3)])
+def test_a_span_is_whole_even_where_the_range_cuts_it_unless_it_has_no_value(svg, start, end):
+    def cut(delta):
+        record = with_deltas(0, [0, NAN, delta, 0], ["x", "ab", "cd", "y"])
+        spans = {"span_ends": [1, 3, 4], "own_span_ends": [1, 2, 3], "own_ids": [4, 5, 6]}
+        return texts(svg(tw.passage(run(with_scores(record, {}, spans)), 0, start, end))[0])
+
+    assert cut(-0.5) == ["1", "abcd"]
+    assert cut(NAN) == [str(start), ["ab", "cd"][start - 1]]
+
+
+def test_the_legend_does_not_explain_away_the_empty_set(svg):
+    rows = svg(tw.passage(run(rollout(0, ["A =", " ∅", "⇥", "↵"]))))
+    assert words(rows)[-1].startswith("Teacher raises by over")
+
+
+def test_a_pair_that_is_coloured_is_not_said_to_have_no_values(svg):
+    record = rollout(0, ["up"], teachers={PAIR: [-1], ("teacher", "wrong"): [-4]})
+    record = with_scores(record, {"logprob": None, "reason": MISSING_REASON}, {}, {})
+    rows = svg(tw.passage(run(record).minus("wrong")))  # which needs no score of the student's
+    assert (fills(rows[0][1:]), words(rows)[1]) == ([REDS[3]], "Teacher: teacher / context")
+
+
 def test_unscored_tokens_tools_and_newlines_are_marked_and_explained(svg):
     pieces = ["gap", "\n\n", "tool", "\tx\ny", ""]
     rows = svg(tw.passage(run(with_deltas(0, [NAN, 2.5, 2.5, 0, 0], pieces, segment=[0, 0, TOOL, 0, 0]))))

@@ -9,7 +9,7 @@ from tokenwin.analysis.bins import Axis, axis_of
 from tokenwin.analysis.bootstrap import Estimate, Totals, ratio
 from tokenwin.run.records import Detail, Pair
 from tokenwin.run.run import Run
-from tokenwin.text.arrays import Floats
+from tokenwin.text.arrays import Floats, Ints, Mask
 
 _COLUMNS = [
     "teacher",
@@ -22,8 +22,6 @@ _COLUMNS = [
     "median",
     "p90",
     "ess_fraction",
-    "low",
-    "high",
 ]
 
 
@@ -38,28 +36,31 @@ def profile(run: Run, n_bins: int = 100, *, align: str | None = None) -> pd.Data
 
     Returns:
         A row for each teacher, context and bin that has a scored token, with the mean and percentiles of
-        the delta. `low` and `high` bound the mean's 95% interval. `ess_fraction` is the effective share of
-        rollouts, if each is weighted by the exponential of its summed delta up to that bin.
+        the delta. `ess_fraction` is the effective share of rollouts, if each is weighted by the exponential
+        of its summed delta up to that bin. `profile_chart` draws the mean with its 95% interval.
 
     Example:
         >>> table = tw.profile(tw.sample().last(3))
         >>> table["position"].unique().tolist()
         [-3, -2, -1]
     """
-    return profile_with_intervals(run, n_bins, align).drop(columns=["low", "high"])
+    return _table(run, axis_of(run, n_bins, align), with_intervals=False)
 
 
 def profile_with_intervals(run: Run, n_bins: int, align: str | None) -> pd.DataFrame:
     """`low` and `high` bound the 95% interval of each mean, which the chart draws."""
-    axis = axis_of(run, n_bins, align)
-    rows = [row for pair in run.contents.pairs for row in _rows(run, pair, axis)]
-    return pd.DataFrame(rows, columns=list(map(run.contents.signal.named, _COLUMNS)))
+    return _table(run, axis_of(run, n_bins, align), with_intervals=True)
 
 
-def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
+def _table(run: Run, axis: Axis, with_intervals: bool) -> pd.DataFrame:
+    rows = [row for pair in run.contents.pairs for row in _rows(run, pair, axis, with_intervals)]
+    columns = [*_COLUMNS, "low", "high"] if with_intervals else _COLUMNS
+    return pd.DataFrame(rows, columns=list(map(run.contents.signal.named, columns)))
+
+
+def _rows(run: Run, pair: Pair, axis: Axis, with_intervals: bool) -> list[list[object]]:
     values: list[list[Floats]] = [[] for _ in range(axis.columns)]
     so_far = np.full((len(run), axis.columns), np.nan)
-    counts, totals = np.zeros((2, axis.columns, len(run)))
     for row, record in enumerate(run.contents.records(Detail.LOGPROBS)):
         batch = Batch(run, [record])
         known = ~np.isnan(signal := batch.values(pair))
@@ -68,27 +69,37 @@ def _rows(run: Run, pair: Pair, axis: Axis) -> list[list[object]]:
         starts, ends = (before[edges] for edges in axis.ranges(record.n_tokens, run.contents.span(record)))
         filled = np.flatnonzero(starts < ends)
         so_far[row, filled] = np.cumsum(deltas[known], dtype=np.float64)[ends[filled] - 1]
-        running = np.concatenate([[0], np.cumsum(finite, dtype=np.float64)])
-        counts[filled, row], totals[filled, row] = (
-            (ends - starts)[filled],
-            (running[ends] - running[starts])[filled],
-        )
         for column, start, end in zip(
             filled.tolist(), starts[filled].tolist(), ends[filled].tolist(), strict=True
         ):
             values[column].append(finite[start:end])
     rows: list[list[object]] = []
-    problems = [entry.problem for entry in run.contents.index]
-    for position, parts, sums, n, total in zip(
-        axis.centres().tolist(), values, so_far.T, counts, totals, strict=True
-    ):
+    problems = np.array([entry.problem for entry in run.contents.index])
+    for position, parts, sums in zip(axis.centres().tolist(), values, so_far.T, strict=True):
         if parts:
-            pooled, sums = np.concatenate(parts), sums[~np.isnan(sums)]
+            reached = ~np.isnan(sums)  # the rollouts that the parts are from
+            pooled, sums = np.concatenate(parts), sums[reached]
             ess = np.exp(2 * special.logsumexp(sums) - special.logsumexp(2 * sums)) / len(sums)
             spread = np.quantile(pooled, [0.1, 0.5, 0.9]).tolist()
-            resampled = Totals({"n": n, "sum": total}, problems)
-            mean = Estimate.of(ratio(resampled["sum"], resampled["n"]), resampled.problems_with(n))
-            rows.append(
-                [*pair, position, len(pooled), len(sums), mean.value, *spread, ess, mean.low, mean.high]
-            )
+            row_of_bin = [
+                *pair,
+                position,
+                len(pooled),
+                len(sums),
+                pooled.mean(dtype=np.float64),
+                *spread,
+                ess,
+            ]
+            if with_intervals:
+                mean = _resampled_mean(pooled, np.array(list(map(len, parts))), reached, problems)
+                row_of_bin += [mean.low, mean.high]
+            rows.append(row_of_bin)
     return rows
+
+
+def _resampled_mean(pooled: Floats, sizes: Ints, reached: Mask, problems: Ints) -> Estimate:
+    """`pooled` holds that many values of each rollout that reached the bin."""
+    n, total = np.zeros((2, len(problems)))
+    n[reached], total[reached] = sizes, np.add.reduceat(pooled, np.cumsum(sizes) - sizes, dtype=np.float64)
+    totals = Totals({"n": n, "sum": total}, problems)
+    return Estimate.of(ratio(totals["sum"], totals["n"]), totals.problems_with(n))

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenwin.run.colours import FILLS, Coloured, Units
-from tokenwin.run.records import Pair, Rollout
+from tokenwin.run.records import STUDENT_PAIR, Pair, Rollout
 from tokenwin.run.signal import Signal
-from tokenwin.run.spans import compared
 from tokenwin.run.top_tokens import Top
 from tokenwin.text.arrays import Floats
 
@@ -30,7 +29,8 @@ class Disagreement(NamedTuple):
     text: str
     after: str
     figures: dict[str, float]  # by the heading of their column
-    alternatives: list[Alternative]  # empty unless the run stores the teacher's top tokens
+    disputed: int  # the position of its token with the largest value, which matters in a split character
+    alternatives: list[Alternative]  # at that position. Empty unless the run stores the teacher's top tokens
 
 
 def disagreements(
@@ -40,24 +40,27 @@ def disagreements(
     units, values, levels = coloured
     order = shown.start + np.argsort(-np.abs(values[shown.start : shown.stop]), kind="stable")
     columns = _columns(record, pair, signal, units) | {signal.word: values}
+    largest = [i for i in order[:_LARGEST].tolist() if levels[i] in FILLS]
+    sizes, bounds = np.abs(signal.values(record, pair)), [*units.starts.tolist(), record.n_tokens]
+    disputed = {i: bounds[i] + int(np.nanargmax(sizes[bounds[i] : bounds[i + 1]])) for i in largest}
     return [
         Disagreement(
-            int(units.starts[i]),
+            bounds[i],
             int(levels[i]),
             _words_before("".join(units.texts[max(i - _BEFORE - 1, 0) : i])),
             units.texts[i],
             _words_after("".join(units.texts[i + 1 : i + _AFTER + 2])),
             {name: float(column[i]) for name, column in columns.items()},
-            _alternatives(record, pair, int(units.starts[i])),
+            disputed[i],
+            _alternatives(record, pair, disputed[i]),
         )
-        for i in order[:_LARGEST].tolist()
-        if levels[i] in FILLS
+        for i in largest
     ]
 
 
 def _columns(record: Rollout, pair: Pair, signal: Signal, units: Units) -> dict[str, Floats]:
     base, teacher = map(units.sums, signal.compared(record, pair))
-    columns = {"student": units.sums(compared(record, pair)[0]), "teacher": teacher}
+    columns = {"student": np.add.reduceat(record.logprob(STUDENT_PAIR), units.starts), "teacher": teacher}
     if signal.control:
         columns["control"] = base
     if signal.loss:

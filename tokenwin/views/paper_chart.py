@@ -4,6 +4,8 @@ import html
 import math
 import re
 import textwrap
+from collections import Counter
+from typing import Any
 
 import plotly.graph_objects as go
 from rich.cells import cell_len
@@ -21,8 +23,18 @@ _LEGEND_LINE, _LEGEND_KEY = 21, 50
 _RIGHT = 20
 _LAST_CLAUSE = re.compile(r"(?:(?<=[:;]) | (?=\())(?!.*(?:[:;] | \())")
 _LONGEST_LABEL = 22  # characters of a line beside the plot
+_LETTER = r"(?:&#\d+;|.)"  # an entity is one
 # What tells the series apart without their colours.
-_DASHES = ("solid", "8px,4px", "2px,3px", "10px,3px,2px,3px")
+_DASHES = (
+    "solid",
+    "8px,4px",
+    "2px,3px",
+    "10px,3px,2px,3px",
+    "16px,4px",
+    "4px,7px",
+    "8px,3px,2px,3px,2px,3px",
+    "2px,2px,2px,8px",
+)
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross", "star")
 
 
@@ -52,12 +64,13 @@ def for_paper(chart: go.Figure, inches: float) -> go.Figure:
     _bars_as_points(figure)
     _tell_apart(figure)
     figure.update_traces(boxpoints="outliers", selector={"type": "box"})  # more points would hide the boxes
-    left, rows = _fit_side_labels(figure)
+    left, rows = _fit_side_labels(figure, width)
     room, panels = width - left - _RIGHT, len(list(figure.select_yaxes()))
     for note in figure.layout.annotations:  # the titles of panels, or why the chart is empty
         note.update(text=_wrapped(note.text, room), font_size=_FONT)
     title = _wrapped(figure.layout.title.text, width * _FONT / _TITLE_FONT)
-    top = 14 + (_LINE + 3) * _n_lines(title or (figure.layout.annotations[0].text if panels > 1 else ""))
+    headings = [note.text for note in figure.layout.annotations if panels > 1]
+    top = 14 + (_LINE + 3) * _n_lines(title or next(iter(headings), ""))
 
     # Downwards from the plot come the ticks, the axis's title, the colour bar and the legend.
     bottom = 32 + _fit_bottom_labels(figure, room, left)
@@ -106,36 +119,41 @@ def _bars_as_points(figure: go.Figure) -> None:
 
 
 def _tell_apart(figure: go.Figure) -> None:
-    """For a greyscale print, each colour gets a dash and a marker of its own."""
+    """For a greyscale print, each series gets a dash and a marker, unless the user has chosen them."""
+    uses: Counter[str] = Counter()  # with many pairs, the colours come round again
     for trace in figure.select_traces({"type": "scatter"}):
         if isinstance(colour := trace.line.color or trace.marker.color, str) and colour in SERIES:
-            i = SERIES.index(colour)
-            trace.update(line_dash=_DASHES[i % len(_DASHES)], marker_symbol=_SYMBOLS[i])
+            i = (SERIES.index(colour) + uses[colour]) % len(SERIES)
+            uses[colour] += 1
+            trace.line.dash = trace.line.dash or _DASHES[i]
+            trace.marker.symbol = _SYMBOLS[i] if trace.marker.symbol is None else trace.marker.symbol
 
 
-def _fit_side_labels(figure: go.Figure) -> tuple[int, int]:
+def _fit_side_labels(figure: go.Figure, width: int) -> tuple[int, int]:
     """The left margin and, where each label has a row, the height that those rows need."""
     lying = [t for t in figure.data if t.type != "heatmap" and t.orientation == "h" and t.y is not None]
     for trace in lying:
-        trace.y = [_side_label(label) for label in trace.y]
+        trace.y = [_side_label(label, width // 2 // _CHARACTER) for label in trace.y]
     labels = list(dict.fromkeys(label for trace in lying for label in trace.y))
     axes = list(figure.select_yaxes())
-    labels += [label for axis in axes for label in axis.ticktext or ()]
+    for axis in axes:  # a token may be a hundred characters long
+        axis.ticktext = [_shortened(text, _LONGEST_LABEL) for text in _ticks(axis)] or None
+        labels += _ticks(axis)
     if not labels:
         return 74, 0
     pitch = max(_LINE * max(map(_n_lines, labels)), 16 * len(lying)) + (12 if lying else 0)
     return max(map(_width, labels)) + 14, max(pitch * len(labels) + 64 * (len(axes) - 1), 80)
 
 
-def _side_label(label: str) -> str:
+def _side_label(label: str, letters: int) -> str:
     lines = (line.replace(" / ", " /<br>") if len(line) > _LONGEST_LABEL else line for line in _lines(label))
-    return "<br>".join(lines)
+    return _broken("<br>".join(lines), letters)
 
 
 def _fit_bottom_labels(figure: go.Figure, room: int, left: int) -> int:
     """Slant the labels that would run together, and give the height that this adds."""
     named = [t for t in figure.data if t.x is not None and len(t.x) and isinstance(t.x[0], str)]
-    labels = set(figure.layout.xaxis.ticktext or (label for trace in named for label in trace.x))
+    labels = set(_ticks(figure.layout.xaxis) or (label for trace in named for label in trace.x))
     if not labels:
         return 0
     if (max(map(_width, labels)) + 4) * len(labels) <= room:
@@ -165,8 +183,8 @@ def _fit_heatmaps(figure: go.Figure, room: int, below: float) -> int:
     figure.update_yaxes(nticks=12)
     bar = heatmaps[0].colorbar
     bar.update(orientation="h", y=below, yanchor="top", len=0.66, thickness=10, ypad=7, tickangle=0)
-    bar.title.update(text=_lines(bar.title.text)[0], side="top", font_size=_FONT)
-    bar.ticktext = [text.replace(" ", "<br>", 1) for text in bar.ticktext]
+    bar.title.update(text="".join(_lines(bar.title.text)[:1]), side="top", font_size=_FONT)
+    bar.ticktext = [text.replace(" ", "<br>", 1) for text in _ticks(bar)]
     for trace in heatmaps:
         if trace.text is not None:
             letters = room // len(trace.x) // _CHARACTER
@@ -196,12 +214,24 @@ def _wrapped(text: str | None, room: float) -> str:
     letters = max(int(room / _CHARACTER * 1.05), 10)
     wrapper = textwrap.TextWrapper(letters, break_long_words=False, break_on_hyphens=False)
     clauses = (_LAST_CLAUSE.split(line) if len(line) > letters else [line] for line in _lines(text))
-    return "<br>".join(part for line in clauses for clause in line for part in wrapper.wrap(clause))
+    lines = (part for line in clauses for clause in line for part in wrapper.wrap(clause))
+    return _broken("<br>".join(lines), letters)
+
+
+def _broken(text: str, letters: int) -> str:
+    """Within words too, since a teacher's name may be a long path."""
+    return "<br>".join(
+        part for line in _lines(text) for part in re.findall(f"{_LETTER}{{1,{letters}}}", line)
+    )
 
 
 def _shortened(text: str, letters: int) -> str:
-    characters = re.findall(r"&#\d+;|.", text)  # an entity is one
+    characters = re.findall(_LETTER, text)
     return text if len(characters) <= letters else "".join(characters[: letters - 1]) + "\u2026"
+
+
+def _ticks(axis: Any) -> list[str]:
+    return [] if axis.ticktext is None else list(map(str, axis.ticktext))
 
 
 def _lines(text: str | None) -> list[str]:
@@ -213,7 +243,9 @@ def _n_lines(text: str | None) -> int:
 
 
 def _width(text: str) -> int:
-    """Capitals and digits are wider than most letters, and Chinese twice as wide."""
+    """Capitals, digits and operators are wider than most letters, and Chinese twice as wide."""
     lines = map(html.unescape, _lines(text))
-    letters = (cell_len(line) + 0.3 * sum(c.isupper() or c.isdigit() for c in line) for line in lines)
+    letters = (
+        cell_len(line) + 0.3 * sum(c.isupper() or c in "0123456789=+<>#%@~" for c in line) for line in lines
+    )
     return math.ceil(_CHARACTER * max(letters, default=0))

@@ -104,7 +104,8 @@ def _in_context(one: Disagreement) -> Text:
     text = Text.assemble(f"\n {one.position:<7} ", _on_one_line(one.before), token, _on_one_line(one.after))
     if one.alternatives:
         listed = ", ".join(f"{_named(other)} {_percent(other.probability)}" for other in one.alternatives)
-        text.append(f"\n{'':9}The teacher's likeliest tokens: {listed}")
+        where = "" if one.disputed == one.position else f" at position {one.disputed}"
+        text.append(f"\n{'':9}The teacher's likeliest tokens{where}: {listed}")
     return text
 
 

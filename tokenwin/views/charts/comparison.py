@@ -46,6 +46,8 @@ def compare_chart(
     if teacher is not None or context is not None:
         known = comparison[["teacher", "context"]].dropna().drop_duplicates().itertuples(index=False)
         table = rows_of(table, among([Pair(*pair) for pair in known], teacher, context))
+        if table.empty:
+            raise InputError(f"The comparison has no {metric} for that teacher and context. Choose another.")
     stepped = table["step"].nunique() == table["run"].nunique()  # runs of one step would hide each other
     series = table.fillna({"teacher": "", "context": "", "control": ""}).groupby(
         ["source", "teacher", "context", "control"], sort=False

@@ -173,7 +173,11 @@ def draw_breakdown(table: pd.DataFrame, by: str, signal: Signal) -> Chart:
         "landmark": "notable token",
         "tool": "use of tools",
     }.get(by, by)
-    few = [group for group in table["group"].unique() if group not in set(drawn["group"])]
+    # A bar that is missing for one pair would otherwise read as 0.
+    few = [
+        f"{group} (for some pairs)" if group in set(drawn["group"]) else group
+        for group in table["group"].drop(drawn.index).unique()
+    ]
     return styled(
         figure.update_xaxes(tickangle=0).update_yaxes(zeroline=True).update_layout(showlegend=True),
         titled(f"Mean {signal.word} by {title}", signal),
@@ -229,7 +233,7 @@ def weights_chart(run: Run, window: int = 32, **options: Any) -> Chart:
     """Draw a histogram of the weights that `advantage_weights` gives the tokens.
 
     Args:
-        run: The run. Its `where`, `first`, `last`, `minus` and `with_loss` all apply.
+        run: The run. Its `where`, `first`, `last` and `minus` apply. Weights never depend on a loss.
         window: How many tokens each weight's mean delta is taken over.
         **options: Those of `advantage_weights`. The first pair that fits `teacher` and `context` is drawn, or
             all that fit if either is a list of names.
@@ -259,7 +263,7 @@ def _draw_weights(run: Run, pair: Pair, window: int, options: dict[str, Any]) ->
     )
     return styled(
         go.Figure(bars).update_yaxes(tickformat=".0%"),
-        f"Advantage weights from {pair}",
+        titled(f"Advantage weights from {pair}", Signal(run.contents.signal.control)),
         "weight; the two ends are clipped",
         "share of tokens",
     )

@@ -11,7 +11,7 @@ from tokenwin.run.contents import Contents
 from tokenwin.run.delta import DEFAULT_TIE
 from tokenwin.run.records import Pair
 from tokenwin.run.run import Run
-from tokenwin.run.signal import Signal
+from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.run.verdicts import Verdicts
 from tokenwin.views.choice import Names, chosen_pairs, narrowed, rows_of
 from tokenwin.views.paper_chart import Chart
@@ -154,13 +154,13 @@ def contrast_chart(run: Run, *, teacher: Names = None, context: Names = None) ->
         >>> chart = tw.contrast_chart(tw.sample(), teacher="self")
     """
     if teacher is None and context is None:
-        return draw_contrasts(metrics(run))
+        return draw_contrasts(metrics(run), run.contents.signal)
     # The controls are pairs too, so the whole run is measured.
     pairs = chosen_pairs(run.contents, teacher, context)
-    return draw_contrasts(rows_of(metrics(run), pairs))
+    return draw_contrasts(rows_of(metrics(run), pairs), run.contents.signal)
 
 
-def draw_contrasts(table: pd.DataFrame) -> Chart:
+def draw_contrasts(table: pd.DataFrame, signal: Signal = PLAIN) -> Chart:
     rows = table[(table["metric"] == "control_ratio") & (table["control"] != "same_as_student")]
     labels = [
         f"{plotly_text(str(r.control))} against<br>{plotly_text(f'{r.teacher} / {r.context}')}"
@@ -178,15 +178,15 @@ def draw_contrasts(table: pd.DataFrame) -> Chart:
     )
     figure.add_vline(1, line={"dash": "dot", "width": 1, "color": LIGHT["ink"]}, opacity=1)
     figure.update_xaxes(tickformat=".0%", rangemode="tozero").update_yaxes(autorange="reversed")
-    empty = (
-        None
-        if len(rows)
+    why_none = (
+        f"The control {plotly_text(signal.control)} is already subtracted.<br>Draw the run without minus."
+        if signal.control
         else "No hint here has a control.<br>Score one with --context wrong_answer or other_solution."
     )
     return styled(
         figure,
-        "Controls against the hint",
+        titled("Controls against the hint", signal),
         "how far the control moves tokens; 100% is as far as the hint",
         rows=2 * len(rows),
-        empty=empty,
+        empty=None if len(rows) else why_none,
     )

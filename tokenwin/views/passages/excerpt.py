@@ -9,7 +9,7 @@ import numpy as np
 from tokenwin.errors import InputError
 from tokenwin.run.colours import Coloured, Units, why_uncoloured
 from tokenwin.run.contents import Contents
-from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair
+from tokenwin.run.records import STUDENT_PAIR, Detail, Entry, Pair, Rollout
 from tokenwin.run.signal import PLAIN, Signal
 from tokenwin.text.literal import literal
 
@@ -53,15 +53,13 @@ class Excerpt:
                 "Load the run with the student's --tokenizer."
             )
         pieces = Units.of(record, STUDENT_PAIR, PLAIN)
-        shown = pieces.within(positions)
+        coloured = [Coloured.of(record, pair, signal, tie) for pair in pairs]
+        shown = pieces.within(_with_whole_spans(positions, coloured, record.n_tokens))
         bounds = np.append(pieces.starts, record.n_tokens)[shown.start : shown.stop + 1]
         tracks = []
-        for pair in pairs:
-            units, values, levels = Coloured.of(record, pair, signal, tie)
+        for pair, (units, values, levels) in zip(pairs, coloured, strict=True):
             at = np.searchsorted(units.starts, bounds[:-1], "right") - 1
-            reason = why_uncoloured(record, pair, signal)
-            if reason is None and signal.loss and (why_not := contents.why_no_loss(signal.loss, pair)):
-                reason = f"the loss {why_not}"
+            reason = _why_no_values(contents, record, pair) if np.isnan(values).all() else None
             tracks.append(
                 Track(pair, levels[at].tolist(), values[at].tolist(), units.starts[at].tolist(), reason)
             )
@@ -73,6 +71,23 @@ class Excerpt:
         start, end = self.bounds[0], self.bounds[-1]
         tokens = f"token {start:,}" if end - start == 1 else f"tokens {start:,} to {end - 1:,}"
         return f"Rollout {self.rollout}, {tokens} of {self.n_tokens:,}"
+
+
+def _with_whole_spans(positions: range, coloured: list[Coloured], n_tokens: int) -> range:
+    """A part of a span would be shown in the colour of all of it."""
+    may_cut = np.ones(n_tokens + 1, bool)  # before each token, and after the last
+    for units, values, _ in coloured:
+        is_inside = np.repeat(~np.isnan(values), np.diff(units.starts, append=n_tokens))
+        is_inside[units.starts] = False
+        may_cut[:-1] &= ~is_inside
+    cuts = np.flatnonzero(may_cut)
+    return range(cuts[cuts <= positions.start][-1], cuts[cuts >= positions.stop][0])
+
+
+def _why_no_values(contents: Contents, record: Rollout, pair: Pair) -> str | None:
+    signal = contents.signal
+    why_no_loss = contents.why_no_loss(signal.loss, pair) if signal.loss else None
+    return why_uncoloured(record, pair, signal) or (why_no_loss and f"the loss {why_no_loss}")
 
 
 def visible(text: str) -> str:

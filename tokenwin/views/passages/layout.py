@@ -171,12 +171,13 @@ def _legend(excerpt: Excerpt, letters: list[str], rows: list[Row]) -> Iterator[l
     if signal.label:
         yield _words(f"The colour is the {signal.word} ({signal.label}).")
     looks = {cell.look for row in rows for cell in row.cells}
-    shown = "".join(cell.text for row in rows for cell in row.cells)
     marks = [("abc", 0, "tie")] if 0 in looks else []
     marks += [("abc", UNSCORED, "unscored")] if UNSCORED in looks else []
     marks += [("abc", NOT_WRITTEN, "not written by the model")] if NOT_WRITTEN in looks else []
-    signs = {NEWLINE: "newline", TAB: "tab", EMPTY: "no text"}
-    marks += [(sign, 0, meaning) for sign, meaning in signs.items() if sign in shown]
+    # Not by the signs that are shown, since a response may hold one itself, such as the empty set.
+    marks += [(NEWLINE, 0, "newline")] if any("\n" in text for text in excerpt.texts) else []
+    marks += [(TAB, 0, "tab")] if any("\t" in text for text in excerpt.texts) else []
+    marks += [(EMPTY, 0, "no text")] if "" in excerpt.texts else []
     yield [
         [Cell(text, look, len(text)), Cell("", LABEL, 0.6), _label(f"{meaning}  ")]
         for text, look, meaning in marks
