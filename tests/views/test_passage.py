@@ -172,6 +172,14 @@ def test_lines_break_between_words_within_the_width_and_lose_nothing(svg, tmp_pa
     assert f'width="{points}.00pt"' in (tmp_path / "passage.svg").read_text(encoding="utf-8")
 
 
+def test_a_name_in_capitals_stays_within_the_figure(page, tmp_path):
+    name = "QWQ-MOE-235B-A22B-DPO-MMLU-GSM8K-MATH500-AWQ-W4A16-MM"
+    tw.passage(run(rollout(teachers={(name, "full"): [-3] * 3}))).save(tmp_path / "passage.svg")
+    page.set_content((tmp_path / "passage.svg").read_text(encoding="utf-8"))
+    edges = "nodes => nodes.map(node => node.getBoundingClientRect().right)"
+    assert max(page.locator("text").evaluate_all(edges)) <= page.locator("svg").evaluate_all(edges)[0]
+
+
 def hostile():
     messages = json.dumps([{"role": "user", "content": "</title><img src=x>"}])
     pieces = [*HOSTILE, "\x00\x1b\r", "\u202e\ufffe\u200b"]

@@ -22,7 +22,7 @@ UNDERLINE = (0.52, 0.68)  # its two edges, below the baseline and clear of an un
 LABEL, FAINT_LABEL = 7, 8  # looks beside the levels: the legend's words, and the margin's
 GREY = "#666666"
 _BETWEEN_LINES, _ABOVE_LEGEND = 0.9, 1.0
-_LABEL_CHARACTER = 0.88  # a generous mean for the labels' proportional font
+_LABEL_CHARACTER, _LABEL_CAPITAL = 0.88, 1.3  # generous means for the labels' proportional font
 _LONGEST_WORD = 16  # a longer one may break between its tokens
 _LONGEST_REASON = 120
 
@@ -191,8 +191,13 @@ def _rounded(size: float) -> str:
 
 def _label(text: str) -> Cell:
     text = visible(text)
-    width = sum(_LABEL_CHARACTER if c.isascii() else _character_width(c) for c in text)
-    return Cell(text, LABEL, width + 0.5)
+    return Cell(text, LABEL, sum(map(_width_in_label, text)) + 0.5)
+
+
+def _width_in_label(character: str) -> float:
+    if not character.isascii():
+        return _character_width(character)
+    return _LABEL_CAPITAL if character.isupper() else _LABEL_CHARACTER
 
 
 def _words(text: str) -> list[list[Cell]]:
