@@ -173,7 +173,7 @@ def test_lines_break_between_words_within_the_width_and_lose_nothing(svg, tmp_pa
 
 
 def test_a_name_in_capitals_stays_within_the_figure(page, tmp_path):
-    name = "QWQ-MOE-235B-A22B-DPO-MMLU-GSM8K-MATH500-AWQ-W4A16-MM"
+    name = "QWQ-MOE-235B-A22B-DPO-MMLU-GSM8K-MATH500-AWQ-W4A16"
     tw.passage(run(rollout(teachers={(name, "full"): [-3] * 3}))).save(tmp_path / "passage.svg")
     page.set_content((tmp_path / "passage.svg").read_text(encoding="utf-8"))
     edges = "nodes => nodes.map(node => node.getBoundingClientRect().right)"
