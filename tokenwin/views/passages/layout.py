@@ -22,7 +22,7 @@ UNDERLINE = (0.52, 0.68)  # its two edges, below the baseline and clear of an un
 LABEL, FAINT_LABEL = 7, 8  # looks beside the levels: the legend's words, and the margin's
 GREY = "#666666"
 _BETWEEN_LINES, _ABOVE_LEGEND = 0.9, 1.0
-_LABEL_CHARACTER = 0.88  # a generous mean for the labels' proportional font
+_LABEL_CHARACTER, _LABEL_CAPITAL = 0.88, 1.3  # generous means for the labels' proportional font
 _LONGEST_WORD = 16  # a longer one may break between its tokens
 _LONGEST_REASON = 120
 
@@ -171,12 +171,13 @@ def _legend(excerpt: Excerpt, letters: list[str], rows: list[Row]) -> Iterator[l
     if signal.label:
         yield _words(f"The colour is the {signal.word} ({signal.label}).")
     looks = {cell.look for row in rows for cell in row.cells}
-    shown = "".join(cell.text for row in rows for cell in row.cells)
     marks = [("abc", 0, "tie")] if 0 in looks else []
     marks += [("abc", UNSCORED, "unscored")] if UNSCORED in looks else []
     marks += [("abc", NOT_WRITTEN, "not written by the model")] if NOT_WRITTEN in looks else []
-    signs = {NEWLINE: "newline", TAB: "tab", EMPTY: "no text"}
-    marks += [(sign, 0, meaning) for sign, meaning in signs.items() if sign in shown]
+    # Not by the signs that are shown, since a response may hold one itself, such as the empty set.
+    marks += [(NEWLINE, 0, "newline")] if any("\n" in text for text in excerpt.texts) else []
+    marks += [(TAB, 0, "tab")] if any("\t" in text for text in excerpt.texts) else []
+    marks += [(EMPTY, 0, "no text")] if "" in excerpt.texts else []
     yield [
         [Cell(text, look, len(text)), Cell("", LABEL, 0.6), _label(f"{meaning}  ")]
         for text, look, meaning in marks
@@ -190,8 +191,13 @@ def _rounded(size: float) -> str:
 
 def _label(text: str) -> Cell:
     text = visible(text)
-    width = sum(_LABEL_CHARACTER if c.isascii() else _character_width(c) for c in text)
-    return Cell(text, LABEL, width + 0.5)
+    return Cell(text, LABEL, sum(map(_width_in_label, text)) + 0.5)
+
+
+def _width_in_label(character: str) -> float:
+    if not character.isascii():
+        return _character_width(character)
+    return _LABEL_CAPITAL if character.isupper() else _LABEL_CHARACTER
 
 
 def _words(text: str) -> list[list[Cell]]:
