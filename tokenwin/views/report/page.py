@@ -149,7 +149,7 @@ def _drawings(report: Report) -> dict[str, str]:
         tables = ((report.breakdowns[by], by) for by in ways if by in report.breakdowns)
         return [charts.draw_breakdown(rows, by, signal) for rows, by in tables if len(rows)]
 
-    slopes, contrasts = charts.draw_slopes(table, signal), charts.draw_contrasts(table)
+    slopes, contrasts = charts.draw_slopes(table, signal), charts.draw_contrasts(table, signal)
     pushed = [charts.draw_pushed(report.pushed_tokens, pair, signal) for pair in report.pushing_pairs]
     shown, more = pushed[:_OPEN_PUSHED_CHARTS], pushed[_OPEN_PUSHED_CHARTS:]
     profiles = [charts.profile_chart(run), charts.profile_chart(run.last(64), align="end")]
