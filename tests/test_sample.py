@@ -1,5 +1,6 @@
 """The bundled real run is what its script says, and shows what the notebooks claim."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -88,27 +89,13 @@ def test_a_document_is_not_taken_for_a_broken_table(capsys, tmp_path):
         assert "is a document or a picture" in run_command(capsys, "report", path).stderr
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "summary",
-        "metrics",
-        "findings",
-        "pivots",
-        "profile",
-        "breakdown",
-        "pushed_tokens",
-        "advantage_weights",
-        "curves",
-        "profile_chart",
-        "breakdown_chart",
-        "delta_chart",
-        "outcome_chart",
-    ],
-)
-def test_a_path_in_place_of_a_run_is_explained(name):
-    with pytest.raises(tw.InputError, match=r"not a str. Open a file with tw.load"):
-        getattr(tw, name)("run.parquet")
+def test_a_path_in_place_of_a_run_is_explained():
+    functions = [f for name in tw.__all__ if inspect.isfunction(f := getattr(tw, name))]
+    of_runs = [f for f in functions if list(inspect.signature(f).parameters)[:1] == ["run"]]
+    assert tw.heatmap in of_runs
+    for function in of_runs:
+        with pytest.raises(tw.InputError, match=r"not a str. Open a file with tw.load"):
+            function("run.parquet")
 
 
 def test_the_figures_that_the_notebooks_quote():

@@ -9,6 +9,13 @@ from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import NAN, with_deltas
 
 
+def test_there_is_a_key_to_rewards_only_if_there_are_any(page, tmp_path):
+    for reward, keys in ((1, 1), (None, 0)):
+        Driver(page, write(run(with_deltas(0, [1], reward=reward)), tmp_path / f"{reward}.html"))
+        expect(page.locator(".tw-margins").get_by_text("length")).to_have_count(1)
+        expect(page.locator(".tw-margins").get_by_text("wrong")).to_have_count(keys)
+
+
 def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
     long, short = with_deltas(0, [1, 1, 2, -2.5, 0, 0.5], reward=1), with_deltas(1, [-1, 2, 0.5], reward=0)
     explorer = Driver(page, write(run(long, short, with_deltas(2, [1])), tmp_path / "page.html", n_bins=3))
@@ -22,7 +29,7 @@ def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
     assert_cells(explorer.trace(), [[1, -0.25, 0.25], [0.5, 0.5, NAN], [1, NAN, NAN]])
     assert explorer.margin("tokens").tolist() == [5, 3, 2]
     assert_cells(explorer.margin("profile"), [4 / 5, 0, 0.25])
-    assert page.locator(".tw-most").all_text_contents() == ["5 tokens"]
+    assert page.locator(".tw-most").all_text_contents() == ["5 tokens a bin"]
     explorer.set(align="end")
     assert_cells(explorer.trace(), [[1, -0.25, 0.25], [NAN, -1, 1.25], [NAN, NAN, 1]])
     explorer.set(bins=1)

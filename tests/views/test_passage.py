@@ -58,7 +58,7 @@ def test_each_size_of_delta_has_its_colour_and_only_lowered_tokens_are_underline
         "Teacher: teacher / context",
         "Teacher lowers by over 0.05 0.22 0.89 2 nats",
         "Teacher raises by over 0.05 0.22 0.89 2 nats",
-        "abc tie",
+        "text with no colour is a tie",
     ]
     assert (fills(rows[2][1:5]), fills(rows[3][1:5])) == (BLUES, REDS)
 
@@ -148,7 +148,7 @@ def test_unscored_tokens_tools_and_newlines_are_marked_and_explained(svg):
     assert (rows[1][1]["style"], rows[1][1]["behind"]) == ("italic", [])
     legend = " ".join(words(rows[3:]))
     assert all(
-        part in legend for part in ("unscored", "not written by the model", "newline", "tab", "no text")
+        part in legend for part in ("has no score", "not written by the model", "newline", "tab", "no text")
     )
 
 

@@ -10,7 +10,7 @@ from tokenwin.run.loss import follows_delta, has_clip
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.top_tokens import has_both_lists
 
-REWARDS = "rewards, which come from answers in the data set or from --reward"
+REWARDS = "rewards, which score gets from the data set's answers or --reward, and the logger from the trainer"
 ENOUGH_PROBLEMS = 50  # with fewer, the slope's interval covers less often than it says
 _MUCH_OUTSIDE = 0.1  # of the student's probability
 _SURE = 0.01  # nats. A student this sure of its tokens may never be seen to take another

@@ -291,7 +291,9 @@ def _unanswered(run: Run, metrics: pd.DataFrame, counts: dict[str, int]) -> Iter
             continue  # the line on the pooled figure has said why
         note = str(rows["note"].iloc[0]).removeprefix(f"{CANNOT_TELL} ")
         if name in ("auroc", "accuracy_gain") and not counts["n_graded"]:
-            note = NEEDS_REWARDS + (" It also needs --teacher-samples." if name == "accuracy_gain" else "")
+            note = NEEDS_REWARDS + (
+                " It also needs scoring with --teacher-samples." if name == "accuracy_gain" else ""
+            )
         elif name.startswith("auroc") and has_value:
             note = f"This needs right and wrong rollouts in at least {MIN_PROBLEMS} problems."
         elif name == "accuracy_gain" and run.contents.verdicts.rewards_only:

@@ -17,7 +17,7 @@ from tokenwin.analysis.weights import advantage_weights
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.entries import batched
 from tokenwin.run.records import Detail, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.signal import Signal
 from tokenwin.views.charts.paper_chart import Chart
 from tokenwin.views.charts.style import (
@@ -201,6 +201,7 @@ def pushed_chart(run: Run, n: int = 12, *, teacher: Names = None, context: Names
     Example:
         >>> chart = tw.pushed_chart(tw.sample(), 8, teacher="self", context="answer_only")
     """
+    check_run(run)
     pairs = featured_pairs(run.contents, teacher, context)
     table = pushed_tokens(Run(run.contents.only_pairs(pairs)), n)
     return stacked([draw_pushed(table, pair, run.contents.signal) for pair in pairs])
@@ -244,6 +245,7 @@ def weights_chart(run: Run, window: int = 32, **options: Any) -> Chart:
     Example:
         >>> chart = tw.weights_chart(tw.sample(), 4, context="answer_only")
     """
+    check_run(run)
     pairs = featured_pairs(run.contents, options.pop("teacher", None), options.pop("context", None))
     return stacked([_draw_weights(run, pair, window, options) for pair in pairs])
 

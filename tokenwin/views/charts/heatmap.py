@@ -9,7 +9,7 @@ from tokenwin.analysis.bins import Axis, Grid, axis_of, bin_values
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
 from tokenwin.run.records import Detail, Pair
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.run.signal import Signal
 from tokenwin.text.pieces import token_texts
 from tokenwin.views.charts.paper_chart import Chart
@@ -48,6 +48,7 @@ def heatmap(
     Example:
         >>> chart = tw.heatmap(tw.sample().last(16), teacher="self", context=["answer_only", "wrong_answer"])
     """
+    check_run(run)
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
     pairs, axis = featured_pairs(run.contents, teacher, context), axis_of(run, n_bins, align)

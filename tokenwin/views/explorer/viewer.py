@@ -16,7 +16,7 @@ from tokenwin.run.images import pictures_in
 from tokenwin.run.loss import name_of
 from tokenwin.run.optional import detail_for
 from tokenwin.run.records import STUDENT_PAIR, Detail, Rollout
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.text.segments import SEGMENTS
 from tokenwin.views.explorer import branches, payload, trainer_values
 from tokenwin.views.explorer.live import LIMITS, Live, Request, Session, Work
@@ -264,6 +264,7 @@ def explore(
         >>> explorer = tw.explore(tw.sample().last(64))
         >>> tokens = explorer.selection()  # in a later cell, after you have filtered or zoomed
     """
+    check_run(run)
     if importlib.util.find_spec("anywidget") is None:
         raise missing_extra("The notebook widget", "notebook")
     from tokenwin.views.explorer.widget import ExplorerWidget

@@ -171,9 +171,9 @@ def _legend(excerpt: Excerpt, letters: list[str], rows: list[Row]) -> Iterator[l
     if signal.label:
         yield _words(f"The colour is the {signal.word} ({signal.label}).")
     looks = {cell.look for row in rows for cell in row.cells}
-    marks = [("abc", 0, "tie")] if 0 in looks else []
-    marks += [("abc", UNSCORED, "unscored")] if UNSCORED in looks else []
-    marks += [("abc", NOT_WRITTEN, "not written by the model")] if NOT_WRITTEN in looks else []
+    marks = [("text", 0, "with no colour is a tie")] if 0 in looks else []
+    marks += [("text", UNSCORED, "has no score")] if UNSCORED in looks else []
+    marks += [("text", NOT_WRITTEN, "was not written by the model")] if NOT_WRITTEN in looks else []
     # Not by the signs that are shown, since a response may hold one itself, such as the empty set.
     marks += [(NEWLINE, 0, "newline")] if any("\n" in text for text in excerpt.texts) else []
     marks += [(TAB, 0, "tab")] if any("\t" in text for text in excerpt.texts) else []

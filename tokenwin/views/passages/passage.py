@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenwin import files
 from tokenwin.errors import InputError
 from tokenwin.run.delta import DEFAULT_TIE, check_tie
-from tokenwin.run.run import Run
+from tokenwin.run.run import Run, check_run
 from tokenwin.views import image
 from tokenwin.views.choice import Names, chosen_pairs, positions_of
 from tokenwin.views.paper import Width, inches_of, output_path
@@ -118,8 +118,7 @@ def passage(
         >>> tw.passage(tw.sample(), 17, end=40, teacher="self", context=["answer_only", "wrong_answer"])
         <Passage: Rollout 17, tokens 0 to 39 of 88; self / answer_only, self / wrong_answer>
     """
-    if not isinstance(run, Run):
-        raise InputError(f"passage takes a run, not a {type(run).__name__}. Open a file with tw.load(path).")
+    check_run(run)
     if not len(run):
         raise InputError("This run has no rollouts to draw. Check your `where`.")
     contents = run.contents

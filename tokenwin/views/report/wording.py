@@ -61,7 +61,7 @@ def figure(value: float, metric: str, *, signed: bool = False) -> str:
 
 def with_interval(value: float, low: float, high: float, metric: str, *, signed: bool = False) -> str:
     texts = [figure(number, metric, signed=signed) for number in (value, low, high)]
-    if unit_of(metric) is Unit.SLOPE and not np.isnan(low):  # all three to the same digits
+    if unit_of(metric) is Unit.SLOPE and not np.isnan(low) and (low or high):  # all three to the same digits
         digits = min(slope.digits_for(Estimate(value, low, high, np.nan, 0)), 7) - 1
         texts = [f"{round(number, digits) + 0:+.{max(digits, 0)}f}" for number in (value, low, high)]
     return texts[0] if np.isnan(low) else "{} [{}, {}]".format(*texts)

@@ -96,7 +96,7 @@ function profileOf({ axis, profile }, view, theme, signal, { width }) {
     }),
     ...ticks,
     text(
-      `${COMPACT.format(most)} token${most > 1 ? "s" : ""}`,
+      `${COMPACT.format(most)} token${most > 1 ? "s" : ""} a bin`,
       width + 3,
       y(1 / 1.1),
       "start",
@@ -129,6 +129,7 @@ function rowLabels(rows, view, theme, manifest, { width, height }) {
 
 /** @param {number[]} shades @param {(line: number) => number} edge @param {Theme} theme @param {Grades} grades @param {Size} size */
 function rewardStrip(shades, edge, theme, { scale }, { width, height }) {
+  if (shades.every(Number.isNaN)) return [];
   // Plain rewards must not look right or wrong.
   const ends = scale.title ? [theme.line, theme.amount[3]] : [theme.wrong, theme.right];
   const [left, gap] = [width + 12, shades.length <= 48 ? 1 : 0];
