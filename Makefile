@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# With a thread for each worker, as torch's would only wait on one another.
+PYTEST_IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 .PHONY: setup demo lab lint lint-js test-js test test-live test-package benchmark
 
@@ -39,9 +41,8 @@ node_modules/.installed: package.json
 	npm install --no-package-lock --no-audit --no-fund
 	touch $@
 
-# With a thread for each worker, as torch's would only wait on one another.
 test: setup lint test-js
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(PYTEST_IN_PARALLEL) -m "not slow and not live and not package"
 
 test-package: setup
 	$(BIN)/pytest -m package
@@ -50,6 +51,7 @@ lab: setup
 	$(BIN)/jupyter lab notebooks
 
 test-live: setup
+	$(PYTEST_IN_PARALLEL) -m slow
 	$(BIN)/pytest -m live
 
 benchmark: setup

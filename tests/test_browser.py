@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAGES = """
 import pytest
 
@@ -20,6 +22,7 @@ def test_asyncio_still_runs():
 """
 
 
+@pytest.mark.slow
 def test_page_errors_fail_a_test_and_later_modules_can_use_asyncio(tmp_path):
     (tmp_path / "test_1.py").write_text(PAGES)
     (tmp_path / "test_2.py").write_text(LATER_MODULE)

@@ -67,6 +67,7 @@ def test_it_has_an_example(name):
     assert re.search(r"^Examples?:\n(.*\n)*? +>>> ", docstring(name), re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in docstring(name)])
 def test_its_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -42,6 +42,7 @@ def test_each_extracted_answer_is_its_rollouts_answer_segment():
         assert bool(len(shown)) == bool(record.extracted_answer) >= bool(record.reward)
 
 
+@pytest.mark.slow
 def test_plot_shows_it_from_any_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert "try --sample" in run_command(capsys, "plot").stderr
@@ -69,6 +70,7 @@ def test_a_command_can_name_a_bundled_run(tmp_path, monkeypatch, capsys, command
     assert expected in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "name"), [("report", "a.html"), ("report", "a.json"), ("compare", "a.html")]
 )
@@ -98,6 +100,7 @@ def test_a_path_in_place_of_a_run_is_explained():
             function("run.parquet")
 
 
+@pytest.mark.slow
 def test_the_figures_that_the_notebooks_quote():
     run = tw.sample()
     net = tw.summary(run.minus("wrong_answer")).query("context == 'answer_only'")
@@ -114,6 +117,7 @@ def test_the_figures_that_the_notebooks_quote():
     assert round(larger.rollouts().reward.mean() - run.rollouts().reward.mean(), 2) == 0.25
 
 
+@pytest.mark.slow
 def test_its_report_starts_with_the_answer_and_finds_no_problem(capsys):
     text = " ".join(run_command(capsys, "report", "--sample").stdout.split())
     assert text.index("SmolLM2-360M-Instruct looks best") < text.index("teacher / context")
@@ -131,6 +135,7 @@ def test_it_holds_the_turning_point_that_the_notebook_shows():
     assert all(row.text.startswith(row.forced_text) for row in forced.itertuples())
 
 
+@pytest.mark.slow
 def test_its_two_students_can_be_compared(capsys):
     assert "Changes are from 135M" in run_command(capsys, "compare", "--sample").stdout
 

@@ -105,6 +105,7 @@ def test_the_rollouts_that_it_asks_for_are_enough():
     assert list(answer(toy.run(seed=2, problems=needed // 8)).effects.values()) == [Effect.HELPS]
 
 
+@pytest.mark.slow
 def test_a_teacher_that_believes_any_hint_is_no_problem():
     """A wrong answer moves tokens exactly as far as the right one, but the other way."""
     run = Toy({HINT: Model(first=0.7), WRONG: Model(first=0.3), NO_HINT: STUDENT}).run()
@@ -116,6 +117,7 @@ def test_a_teacher_that_believes_any_hint_is_no_problem():
     assert "For t / answer_only, the teacher does use what the hint says" in said(run)
 
 
+@pytest.mark.slow
 def test_a_hint_gets_no_credit_for_what_its_teacher_does_without_it():
     run = Toy({HINT: Model(0.7, 0.6), WRONG: Model(0.7, 0.6), NO_HINT: Model(0.7)}).run()
     assert said(run).count("may be chance") == 2
@@ -145,6 +147,7 @@ def test_a_finding_is_raised_only_where_it_is_true_and_its_examples_show_it(name
     assert name not in tw.findings(Toy(clean).run())["finding"].tolist()
 
 
+@pytest.mark.slow
 def test_rewards_that_no_token_bears_on_seldom_give_a_finding():
     """The rewards differ by problem alone. Ten sets of responses each get thirty sets of them."""
     toy, false = Toy({HINT: HELPFUL, NO_HINT: Model(0.4, 0.6), WRONG: HARMFUL}), []

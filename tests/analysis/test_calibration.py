@@ -2,6 +2,7 @@
 
 import msgspec
 import numpy as np
+import pytest
 
 from tests.builders import rollout, run, score
 from tokenwin.analysis.findings import Findings
@@ -30,6 +31,7 @@ def run_with_no_effect(seed, blanks):
     )
 
 
+@pytest.mark.slow
 def test_false_findings_are_rare_and_intervals_cover():
     blanks = [
         rollout(i, student=[-4] * LENGTH, teachers={}, problem=i // SAMPLES, finish="stop")

@@ -112,6 +112,7 @@ def unstepped(run):
     return tw.Run(msgspec.structs.replace(record, step=None) for record in run.contents.index)
 
 
+@pytest.mark.slow
 def test_the_report_leads_with_the_breakdown(long_run, tmp_path, capsys):
     long_run.save(path := tmp_path / "run.parquet")
     lines = run_command(capsys, "report", path, "--output", tmp_path / "report.html").stdout.splitlines()
@@ -127,6 +128,7 @@ def test_the_report_leads_with_the_breakdown(long_run, tmp_path, capsys):
     assert (told["training"]["changes"][0]["step"], told["n_rollouts"]) == (24, 120)
 
 
+@pytest.mark.slow
 def test_compare_leads_with_the_breakdown_and_shows_five_stretches(long_run, tmp_path, capsys):
     long_run.save(path := tmp_path / "run.parquet")
     text = run_command(capsys, "compare", path, "--output", tmp_path / "compare.json").stdout

@@ -110,6 +110,7 @@ def test_a_push_is_not_set_against_a_delta():
     assert table.query("teacher == 'teacher'")["difference"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_real_change_is_marked_and_chance_seldom_is():
     def accuracy(seed, chance):
         return graded((np.random.default_rng(seed).random((30, 2)) < chance).astype(int).tolist())

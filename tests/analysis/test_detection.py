@@ -26,6 +26,7 @@ def lengths(of_step, n_steps=200):
     return [Series("length", STUDENT_PAIR, step, top, np.ones(len(step)))]
 
 
+@pytest.mark.slow
 def test_at_most_5_of_100_healthy_runs_raise_a_breakdown():
     assert sum(bool(episodes_in(simulated(seed))) for seed in range(100)) <= 5
 

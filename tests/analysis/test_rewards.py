@@ -62,6 +62,7 @@ def command(capsys, tmp_path, monkeypatch):
     return on
 
 
+@pytest.mark.slow
 def test_small_rewards_give_a_mean_and_a_rank_correlation_and_no_accuracy():
     deltas, rewards = small_rewards(0.7)
     given = scored(deltas, rewards, samples=4)
@@ -94,6 +95,7 @@ def test_small_rewards_give_a_mean_and_a_rank_correlation_and_no_accuracy():
     assert figures(given.right_above(0.025)).value["accuracy"] == (rewards > 0.025).mean()
 
 
+@pytest.mark.slow
 def test_the_interval_holds_zero_where_there_is_no_link_and_not_where_there_is():
     def above_zero(link, seed):
         row = tw.summary(scored(*small_rewards(link, seed, 60))).iloc[0]

@@ -80,6 +80,7 @@ def test_the_table_gives_the_same_estimate_as_those_above():
     assert (row.value, row.low, row.high) == pytest.approx((expected.value, expected.low, expected.high))
 
 
+@pytest.mark.slow
 def test_plain_summed_delta_has_the_wrong_sign_where_the_slope_has_the_right_one():
     run = Toy({"t": WORDY}).run(problems=256)
     sums = run.tokens().groupby("rollout")["delta"].sum()

@@ -68,6 +68,7 @@ def test_an_adapter_may_be_of_a_vision_language_model(tmp_path, family):
     assert_agrees(run, PlainForward(base), PlainForward(base, adapter))
 
 
+@pytest.mark.slow
 def test_the_weight_version_covers_the_base_the_adapter_and_its_scale(tmp_path):
     base = write_model(tmp_path / "base")
     adapter = write_adapter(tmp_path / "tuned", base)

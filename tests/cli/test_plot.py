@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_with_no_file_named_it_writes_the_default_page_and_imports_no_model_library(folder):
     command = [sys.executable, "-X", "importtime", "-m", "tokenwin", "plot"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -30,6 +31,7 @@ def test_with_no_file_named_it_writes_the_default_page_and_imports_no_model_libr
     assert not imported & {"torch", "transformers"}
 
 
+@pytest.mark.slow
 def test_the_old_viewers_command_lines_work_and_the_page_says_what_was_left_out(
     capsys, page, folder, tiny_tokenizer
 ):
@@ -49,6 +51,7 @@ def test_the_old_viewers_command_lines_work_and_the_page_says_what_was_left_out(
     assert_cells(explorer.trace(), [[0.5, -0.5], [0.5, -0.5], [0.5, 0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "start"), [("x.png", b"\x89PNG"), ("x.svg", b"<svg"), ("x.PDF", b"%PDF")])
 def test_the_heatmap_is_saved_as_an_image(folder, monkeypatch, chromium_path, name, start):
     monkeypatch.setenv("BROWSER_PATH", chromium_path)

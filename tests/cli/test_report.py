@@ -73,6 +73,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ODD)
 def test_odd_runs_give_every_output_with_no_nan(capsys, tmp_path, kind):
     for name in ("a", "b"):
@@ -143,6 +144,7 @@ def test_bad_input_is_named(capsys, arguments, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_report_imports_neither_torch_nor_transformers():
     surprised().save("run.parquet")
     command = [sys.executable, "-X", "importtime", "-m", "tokenwin", "report"]
@@ -217,6 +219,7 @@ def test_too_few_problems_are_no_all_clear(capsys):
     assert "needs rewards" not in text
 
 
+@pytest.mark.slow
 def test_loss_and_minus_reach_the_report_and_the_comparison(capsys):
     for name, hinted in (("a", Model(0.55)), ("b", HELPFUL)):
         Toy({("t", "answer_only"): hinted, ("t", "wrong_answer"): HARMFUL}).run(problems=24).save(

@@ -28,6 +28,8 @@ from tests.inputs.foreign import chat_row, jsonl, slime_file, slime_sample, verl
 from tests.scoring.games import add
 from tokenwin.views.explorer.server import Server
 
+pytestmark = pytest.mark.slow
+
 # These install things or need real models, so they are only checked. tests/scripts runs the scripts.
 NOT_RUN = ("pip install", "make", "scripts/serve.sh", "scripts/sweep.sh", "sbatch scripts/shards.sbatch")
 RUN_LIVE = ("docs/mongodb.md",)  # by tests/live/test_mongodb.py, as it needs a real mongod

@@ -37,6 +37,7 @@ def test_the_deltas_under_each_hint():
     assert column(run, 53, "self", "same_as_student").abs().max() < 1e-4
 
 
+@pytest.mark.slow
 def test_the_reports_figures_and_the_pushes(capsys):
     report = " ".join(run_command(capsys, "report", "--sample", "--loss", "slime").stdout.split())
     text = guide("before-training")
@@ -56,6 +57,7 @@ def test_the_trainers_loss():
     assert tw.findings(run).finding.tolist() == ["training"]  # a remark, and no breakdown
 
 
+@pytest.mark.slow
 def test_the_passage_that_a_wrong_answer_colours_alike():
     right, wrong = (column(tw.sample(), 109, "self", context) for context in ("answer_only", "wrong_answer"))
     assert max(right[16], wrong[16]) < -2 and (right - wrong).abs().max() < 0.5

@@ -56,6 +56,7 @@ def test_a_restart_withdraws_steps_and_their_numbers_are_not_given_again(tmp_pat
     assert (texts(news.run), news.steps) == ({4: "s5 a 0"}, {0, 1, 5})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_changes_it_holds_what_loading_gives(tmp_path, seed):
     def described(run):

@@ -123,6 +123,7 @@ def test_bad_input_is_named(changed, complaint):
         )
 
 
+@pytest.mark.slow
 def test_the_logits_are_never_copied_whole():
     logits = np.broadcast_to(RNG.normal(size=50_000).astype(np.float32), (600, 50_000))  # 120 MB, if copied
     tracemalloc.start()

@@ -131,6 +131,7 @@ def test_the_reward_is_the_grade():
     assert record.reward is None and "is not a real grade" in warned
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 def test_a_trajectory_counts_once_in_accuracy_and_a_servers_failure_never(tmp_path):
     """Of three trajectories, one is right and split in three, one is wrong, and one has no grade."""

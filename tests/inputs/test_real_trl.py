@@ -38,6 +38,7 @@ open(f"{folder}/texts.txt", "w").write(json.dumps(seen["texts"]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tokenwin.TokenwinWarning")
 def test_the_log_of_a_real_step(tiny_model, tmp_path):
     quiet = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -131,6 +131,7 @@ def test_a_folder_without_a_readable_step_says_what_to_do(tmp_path):
         tw.load(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
 def test_there_may_be_more_files_than_a_process_can_hold_open(tmp_path):
     first = log_step(tmp_path, 0, "a")

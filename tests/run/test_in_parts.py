@@ -78,6 +78,7 @@ def stored_as(kind, whole, folder):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*not finished")
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "journal", "no index"])
 @pytest.mark.parametrize("name", WHOLE)
@@ -151,6 +152,7 @@ def test_a_threshold_is_saved_with_a_run_that_was_never_in_memory(path):
     assert tw.load(path).provenance["right_above"] == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files through /proc")
 def test_the_file_closes_with_the_last_view_of_it(path):
     def is_open():

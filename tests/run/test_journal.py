@@ -52,6 +52,7 @@ def test_late_values_are_converted_like_any_others(path):
     assert (record.logprob(PAIR).tolist(), record.reward) == ([-np.inf, -1], None)
 
 
+@pytest.mark.slow
 def test_a_journal_cut_at_any_byte_keeps_whole_frames_and_can_go_on(path):
     def state():
         return [(r.rollout, r.why_missing(PAIR) is None, r.reward) for r in read(path)]
@@ -111,6 +112,7 @@ def test_disk_faults_name_the_journal(path):
         Journal(path / "absent" / "run.journal").start(PROVENANCE)
 
 
+@pytest.mark.slow
 def test_one_bad_byte_costs_only_its_frame_and_is_told(path):
     parts = [(0, rollout(0)), (1, rollout(1)), (0, Grade(1)), (1, Grade(2)), (2, rollout(2))]
     sizes, whole = write(path, *parts), path.read_bytes()

@@ -57,6 +57,7 @@ def star(run):
     return run.tokens().query("rollout == 0")["text"].tolist().index("*")
 
 
+@pytest.mark.slow
 def test_each_kind_continues_from_the_stored_ids_and_is_graded(session, scored, slipping, tiny_tokenizer):
     slipping.requests.clear()
     at, ids = star(scored), ids_of(scored)
@@ -88,6 +89,7 @@ def test_each_kind_continues_from_the_stored_ids_and_is_graded(session, scored, 
     assert tw.pivots(grown).empty  # only a search confirms
 
 
+@pytest.mark.slow
 def test_a_search_picks_the_wrong_rollout_and_finds_its_slip(session, scored, tmp_path):
     grown = session.branch(scored, budget=128)
     [row] = tw.pivots(grown).to_dict("records")
@@ -111,6 +113,7 @@ def test_a_search_picks_the_wrong_rollout_and_finds_its_slip(session, scored, tm
     pd.testing.assert_frame_equal(rescored.branches(), grown.branches())
 
 
+@pytest.mark.slow
 def test_a_large_run_reads_its_continuations_from_its_file(session, scored, tmp_path, monkeypatch):
     session.branch(scored, 0, 1, samples=1, output=tmp_path / "run.parquet")
     monkeypatch.setattr("tokenwin.run.stored.SMALL_BYTES", 0)
@@ -123,6 +126,7 @@ def test_a_large_run_reads_its_continuations_from_its_file(session, scored, tmp_
     assert all(table["text"].str.contains("boxed"))
 
 
+@pytest.mark.slow
 def test_a_forced_eos_ends_it_without_a_request(session, scored):
     last = len(ids_of(scored)) - 1
     table = session.branch(scored, 0, last, samples=1).branches()
@@ -130,6 +134,7 @@ def test_a_forced_eos_ends_it_without_a_request(session, scored):
     assert (row.n_tokens, row.finish, row.reward, row.text) == (1, "stop", 0, EOS)
 
 
+@pytest.mark.slow
 def test_failures_are_null_and_asking_again_fills_only_them(session, scored, slipping):
     calls = itertools.count()
     slipping.tamper = lambda body, _: (
@@ -143,6 +148,7 @@ def test_failures_are_null_and_asking_again_fills_only_them(session, scored, sli
     assert len(slipping.sampling_requests) == 4
 
 
+@pytest.mark.slow
 def test_cancelled_work_goes_on_in_another_session(session, scored, slipping, tmp_path):
     path, statuses = tmp_path / "out.parquet", []
 
@@ -183,6 +189,7 @@ def test_bad_requests_are_named(session, scored):
         session.branch(tw.from_arrays([1, 2], [-1, -1], [-1, -1]), 0, 1)
 
 
+@pytest.mark.slow
 def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scored.save("run.parquet")
@@ -203,6 +210,7 @@ def test_the_command_adds_to_the_run_in_place(scored, slipping, capsys, tmp_path
     assert (refused.code, "exists" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_command_changes_nothing_but_continuations(session, slipping, capsys, tmp_path):
     path = tmp_path / "run.parquet"
     session.score(dataset=[PROBLEM], teacher_samples=3, max_new_tokens=60, right_above=0.25, output=path)
@@ -218,6 +226,7 @@ def test_the_command_changes_nothing_but_continuations(session, slipping, capsys
     assert (refused.code, "is unfinished" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_grades_do_not_outlive_their_reward_function(session, scored, slipping, tmp_path):
     source = tmp_path / "mine.py"
     source.write_text("def grade(response, problem):\n    return float('96' in response)\n")
@@ -266,6 +275,7 @@ def test_a_continuation_from_a_turns_start_is_graded_as_a_new_turn(serve, tiny_t
     assert table.query("forced_id.isna()")["reward"].tolist() == [1, 1]  # the answer is 20, and not 205
 
 
+@pytest.mark.slow
 def test_an_output_is_replaced_only_if_nothing_in_it_is_lost(session, scored, tmp_path):
     path, notes = tmp_path / "run.parquet", tmp_path / "problems.jsonl"
     notes.write_text('{"question": "What is 1 + 1?"}\n')
@@ -283,6 +293,7 @@ def test_an_output_is_replaced_only_if_nothing_in_it_is_lost(session, scored, tm
     assert set(tw.load(path).branches()["position"]) == {1, 2}
 
 
+@pytest.mark.slow
 def test_an_earlier_failure_elsewhere_does_not_fail_the_command(session, scored, slipping, capsys, tmp_path):
     record = session.branch(scored, 0, 1, samples=1).contents.entry(0).read(Detail.TOP_TOKENS)
     record.branches[0] = Branch(position=1, seed=5, reason="timed out")

@@ -120,6 +120,7 @@ def reward_of(expression):
 CRASHES_ON_ONE = "(1, 'old') if problem.question == 'Why?' else 1 / 0"
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_refused_after_an_edit_and_can_be_graded_again(score):
     score(reward=reward_of(1), output="run.parquet")
     with pytest.raises(tw.InputError, match=r'the reward function was edited.*rollouts="run\.parquet"'):

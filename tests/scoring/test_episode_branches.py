@@ -57,6 +57,7 @@ def test_an_environment_that_answers_differently_is_reported(student):
             session.branch(run, rollout=0, position=SECOND_TURN - 1)
 
 
+@pytest.mark.slow
 def test_a_search_finds_a_turning_point_in_an_earlier_turn(serve, tiny_tokenizer):
     usual, slips = asking(tiny_tokenizer), [True]
 

@@ -86,6 +86,7 @@ def test_a_server_that_runs_past_a_stop_is_cut_there(play, student, monkeypatch)
     assert play().rollouts().response[0] == WHOLE
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(length limit|out of turns)")
 def test_in_process(tiny_model, monkeypatch):
     options = {"student": str(tiny_model), "dataset": ["Why?"], "max_new_tokens": 100}
@@ -252,6 +253,7 @@ def test_episodes_open_only_as_needed_and_allowed(play, monkeypatch, slow_second
     assert max(sizes) == most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_hung_tool_runs_out_of_time_and_is_closed(play, is_async):
     release, closed = threading.Event(), []

@@ -234,7 +234,7 @@ def test_a_hint_that_does_not_fit_is_a_missing_score(
     assert table[["n_tokens", "n_unscored", "n_shared"]].to_numpy().tolist() == [[6, 0, 1], [3, 3, 1]]
     assert table.shared_mean_delta[0] == pytest.approx(deltas.mean(), abs=1e-5)
     print_saved_run(tmp_path / "run.jsonl")
-    assert "only the 1 rollout that all have scored" in capsys.readouterr().out
+    assert "covers the 1 rollout that all have scored" in capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("ignore:.*length limit")

@@ -88,6 +88,7 @@ def test_a_chosen_format_is_the_only_one_graded():
     assert [reward(response, "4", "answer") for response in responses] == [0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_run_is_graded_and_a_time_out_is_an_unknown_reward(score, student, tiny_tokenizer, monkeypatch):
     def say_the_question(prompt):
         question = decode(tiny_tokenizer, prompt).split("\n")[1].removesuffix(EOS)
@@ -134,6 +135,7 @@ def reward(response, problem):
 """
 
 
+@pytest.mark.slow
 def test_a_reward_function_that_fails_gives_an_unknown_reward(score, tmp_path, monkeypatch, capfd):
     (tmp_path / "mine.py").write_text(REWARDS)
     questions = ["stuck", "exit", "none", "text", "raises", "length"]
@@ -166,6 +168,7 @@ def answer_tokens(run):
     return [texts.get(record.rollout) for record in run._records]
 
 
+@pytest.mark.slow
 def test_the_cases_that_were_misgraded(student, tmp_path):
     lines = [line for path in sorted(CASES.glob("grade-*")) for line in path.read_text().splitlines()]
     rows = list(map(json.loads, lines))
@@ -250,6 +253,7 @@ def command(tmp_path, monkeypatch, capfd):
     return run
 
 
+@pytest.mark.slow
 def test_a_failed_grade_is_a_gap_that_the_same_command_fills(command, student):
     words = ["--student", student.url, "--dataset", "set.jsonl", "--n-samples-per-prompt", "2"]
     words += ["--teacher", "self", "--context", "same_as_student", "--teacher-samples", "1"]
@@ -261,6 +265,7 @@ def test_a_failed_grade_is_a_gap_that_the_same_command_fills(command, student):
     assert command(*words) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_regrade_in_place_keeps_what_it_could_not_replace(command, score):
     first = score(dataset="set.jsonl")._records
     store.write([msgspec.structs.replace(record, reward=7) for record in first], Path("run.parquet"))
@@ -281,6 +286,7 @@ def test_a_grade_from_an_older_journal_leaves_the_segments_alone(score, student,
     assert (answer_tokens(run), run._records[0].reward) == (["4"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [

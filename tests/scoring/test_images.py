@@ -197,6 +197,7 @@ def test_a_text_teacher_with_another_tokenizer(score, serve, tmp_path):
     assert own.span_ends is not None and np.nansum(own.logprob) == pytest.approx(expected.sum(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_log_takes_its_images_from_the_data_set_only_where_they_are_certain(score, student, tmp_path):
     dataset = [
         problem(RED, answer="red"),
@@ -286,6 +287,7 @@ def test_probes_and_branches(student):
     assert branches.reward.tolist() == [56] * 3
 
 
+@pytest.mark.slow
 def test_text_runs_probes_and_branches_load_no_pillow(serve, tiny_tokenizer):
     """Pillow is made unimportable, since transformers imports it wherever it can."""
     script = """

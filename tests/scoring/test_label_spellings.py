@@ -118,6 +118,7 @@ def made_up_labels():
         yield from (rng.choice("ABCDEFGHIJ"), word(), f"{word()} {word()}")
 
 
+@pytest.mark.slow
 def test_made_up_labels_of_every_kind():
     outcomes, mistakes = counts([("Why?", label) for label in made_up_labels()], markers_each=2)
     assert mistakes == []

@@ -145,6 +145,7 @@ def test_a_run_in_progress_can_be_plotted_but_not_written(capsys, command, stude
     assert tw.load("run.parquet").tokens().dropna(subset="delta").rollout.nunique() == 12
 
 
+@pytest.mark.slow
 def test_mixed_faults_and_three_kills_end_with_the_values_of_a_clean_run(capsys, command, student, teacher):
     command += ["--n-samples-per-prompt", "4", "--concurrency", "4"]
     faults = [fault for name, fault in FAULTS.items() if name != "time-out"]

@@ -185,6 +185,7 @@ def test_a_dry_run_shows_where_the_hint_will_go(score, capsys):
     assert SOLUTION.format("Why?", "[another response]") in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_wrong_choice_is_one_of_those_offered(score, told):
     rows = [{"question": f"{n}?", "choices": ["yes", "no"], "answer": 0} for n in range(8)]
     run = score(dataset=rows, contexts={"own": "{{ question }} {{ wrong_answer }}"}, reward=judge)

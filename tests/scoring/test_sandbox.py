@@ -93,6 +93,7 @@ def test_a_server_cannot_be_reached(confined):
         server.accept()[0].close()
 
 
+@pytest.mark.slow
 def test_an_endless_loop_ends_and_keeps_what_it_printed(confined):
     code = "print('began')\nwhile True: pass"
     with pytest.raises(subprocess.TimeoutExpired):
@@ -100,6 +101,7 @@ def test_an_endless_loop_ends_and_keeps_what_it_printed(confined):
     assert confined(code, seconds=1) == Outcome("began\nTimeoutError: the code ran for more than 1 s", True)
 
 
+@pytest.mark.slow
 def test_code_that_closes_its_output_and_sleeps_is_ended_too(confined, tmp_path, monkeypatch):
     """The lock lasts as long as any process has the file open, so it shows that none is left."""
     monkeypatch.setattr(sandbox, "_WAITING", 1.5)

@@ -34,6 +34,7 @@ def turning_points(success, seed, budget=512):
     return tw.pivots(run(msgspec.structs.replace(BLANK, branches=branches)))["position"].tolist()
 
 
+@pytest.mark.slow
 def test_one_planted_token_of_two_thousand_is_found():
     planted = [0, LENGTH - 2, *np.random.default_rng(0).integers(LENGTH - 1, size=98).tolist()]
     found = [
@@ -45,6 +46,7 @@ def test_one_planted_token_of_two_thousand_is_found():
     assert sum(found) >= 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "success",
     [lambda _: 0.5, lambda _: 0.1, lambda kept: 0.9 - 0.8 * kept / LENGTH],

@@ -170,6 +170,7 @@ def test_a_server_that_was_given_up_is_tried_again(connect, student, serve):
     assert session.score().tokens().delta.notna().all()
 
 
+@pytest.mark.slow
 def test_an_edited_reward_function_is_loaded_anew(connect, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
@@ -224,6 +225,7 @@ def test_closing_ends_the_graders_and_the_session(connect):
         session.score()
 
 
+@pytest.mark.slow
 def test_a_forgotten_session_is_closed(student):
     before = set(threading.enumerate())
     pid = reward_of(tw.connect(student=student.url, dataset=["Why?"], reward=own_pid).score())
@@ -233,6 +235,7 @@ def test_a_forgotten_session_is_closed(student):
     assert not is_alive(pid)
 
 
+@pytest.mark.slow
 def test_an_open_session_lets_python_exit(student):
     code = f"""
 import os, tokenwin as tw

@@ -53,6 +53,7 @@ def test_a_shard_twice_is_refused(folder):
         tw.load(folder)
 
 
+@pytest.mark.slow
 def test_a_teacher_is_added_to_a_folder_or_to_each_shard(folder, serve, tmp_path):
     teachers = [serve(salt=1).url]
     whole = tw.score(rollouts=folder, teachers=teachers).tokens()

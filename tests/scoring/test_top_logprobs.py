@@ -41,6 +41,7 @@ def top(score):
     return lambda **options: score(**{"dataset": ["Why?"], "top_logprobs": K} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chunk", "k"), [(None, K), (1, K), (2, K), (None, 128)])
 def test_servers_give_every_column_whole_or_in_chunks(top, student, serve, chunk, k):
     teacher = serve(salt=1)

@@ -69,6 +69,7 @@ def assert_scored_on(run, column, server, prompts, replies, **who):
         np.testing.assert_allclose(own[column], server.expected_logprobs(prompt, reply), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_each_turn_is_scored_on_its_own_context(serve, qwen, saved, tmp_path):
     student, teacher = serve(qwen), serve(qwen, salt=1)
     rollouts = saved(messages=CHAT, tools=TOOLS, answer="42")
@@ -156,6 +157,7 @@ def test_inline_code_output_is_context_but_is_not_scored_or_graded(student, tiny
     assert len(student.scoring_requests) == 1 and run.rollouts().reward[0] == 1
 
 
+@pytest.mark.slow
 def test_200_turns_of_131072_tokens_take_one_pass(serve, qwen, saved):
     server = serve(qwen, context_length=140_000)
     messages = long_chat(200, 131_072, lambda text: len(encode(qwen, text)))

@@ -93,6 +93,7 @@ def kept(models, path="run.parquet"):
 WHOLE = {"samples": 12, "student": 12, "teacher": 12}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", SALTS)
 def test_a_swap_while_busy_keeps_what_came_before_and_the_right_weights_finish_it(models, command, role):
     models[role].after(9, models[role].swap)
@@ -109,6 +110,7 @@ def test_a_swap_while_busy_keeps_what_came_before_and_the_right_weights_finish_i
     assert kept(models) == WHOLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", SALTS)
 def test_a_restart_with_other_weights(models, command, role, monkeypatch):
     served = models[role]
@@ -139,6 +141,7 @@ def test_a_swap_between_two_rounds(models, command):
     assert kept(models) == WHOLE | {"teacher": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", SALTS)
 def test_a_swap_and_a_kill_leave_nothing_of_the_other_weights(models, command, role):
     """The run is ended at the first check after the swap, before it can learn of it."""
@@ -159,6 +162,7 @@ def test_a_swap_and_a_kill_leave_nothing_of_the_other_weights(models, command, r
     assert kept(models) == WHOLE
 
 
+@pytest.mark.slow
 def test_overwrite_does_not_go_on_from_a_journal_of_other_weights(models, command):
     teacher = models["teacher"]
     teacher.swap()
@@ -170,6 +174,7 @@ def test_overwrite_does_not_go_on_from_a_journal_of_other_weights(models, comman
     assert kept(models) == WHOLE
 
 
+@pytest.mark.slow
 def test_an_overwrite_that_was_stopped_is_not_filled_from_the_output_of_other_weights(models, command):
     teacher = models["teacher"]
     assert command().code == 0
@@ -252,6 +257,7 @@ def test_rollouts_take_no_scores_of_other_weights_under_their_labels(models, rol
     assert set(added.provenance["fingerprints"]) == {"student", "teacher big", "teacher new"}
 
 
+@pytest.mark.slow
 def test_shards_of_other_weights_are_not_joined(models, command):
     for index in range(2):
         assert command("--shard", f"{index}/3", "--output", "shards").code == 0
@@ -353,6 +359,7 @@ def test_a_dry_run_tells_of_other_weights(models, command):
     assert (refused.code, "the teacher big has changed" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", SALTS)
 @pytest.mark.parametrize("held_in", ["output", "rollouts"])
 def test_a_run_without_fingerprints_is_checked_by_its_own_scores(models, command, role, held_in):

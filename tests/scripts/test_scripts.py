@@ -105,6 +105,7 @@ def test_serve_shows_the_log_of_a_server_that_fails(start, tiny_tokenizer):
     assert code == 1 and "The teacher has ended" in said and "No model at absent" in said
 
 
+@pytest.mark.slow
 def test_sweep_scores_each_checkpoint_and_compares_them_in_step_order(start, tiny_tokenizer, tmp_path, capfd):
     checkpoints = [shutil.copytree(tiny_tokenizer, tmp_path / f"my run/step_{n}/actor") for n in (100, 20)]
     code, said = ended(
@@ -118,6 +119,7 @@ def test_sweep_scores_each_checkpoint_and_compares_them_in_step_order(start, tin
     assert (tmp_path / "sweep/compare.html").exists()
 
 
+@pytest.mark.slow
 def test_a_slurm_task_scores_its_shard_on_its_own_gpus(start, tiny_tokenizer, tmp_path):
     slurm = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_ARRAY_TASK_ID": "1", "SLURM_SUBMIT_DIR": str(ROOT)}
     task = start(

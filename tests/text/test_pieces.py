@@ -45,6 +45,7 @@ def test_a_broken_character_is_marked_on_the_token_that_broke_off(pieces, expect
     assert texts(pieces) == expected
 
 
+@pytest.mark.slow
 @quick
 @given(st.text(), st.lists(st.integers(0, 5)))
 def test_valid_text_cut_anywhere_shows_each_character_once_it_is_complete(text, lengths):

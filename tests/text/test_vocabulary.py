@@ -80,6 +80,7 @@ def test_unigram_pieces_are_numbered_in_order():
     assert pieces(tokenizer, "hi!") == [b" hi", b"!"]
 
 
+@pytest.mark.slow
 @quick
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters=SPACE)))
 def test_the_bytes_of_encoded_text_are_the_text(byte_level, sentencepiece, text):

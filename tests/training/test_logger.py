@@ -283,6 +283,7 @@ def start_rank(folder, rank, steps):
     return subprocess.Popen(command, env=os.environ | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 def test_four_ranks_killed_at_any_moment_leave_every_finished_step(tmp_path):
     ranks, finished = [start_rank(tmp_path, rank, 10**6) for rank in range(4)], []
     try:

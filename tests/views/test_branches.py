@@ -14,6 +14,8 @@ from tokenwin.run.records import Branch
 from tokenwin.views.explorer.server import Server
 from tokenwin.views.explorer.viewer import Explorer
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["The", " sum", " is", " 8", " *", " 12", " =", " 96", "."]
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG = "Start " + "word " * 20_000 + "the end"

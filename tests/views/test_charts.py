@@ -61,6 +61,7 @@ def test_charts_follow_where_first_and_last(graded):
     assert list(tw.breakdown_chart(graded.last(1)).data[0].y) == [-3]
 
 
+@pytest.mark.slow
 def test_all_share_one_look_and_survive_an_empty_selection(graded):
     figures = [chart(graded) for chart in (*CHARTS, tw.heatmap)]
     assert (
@@ -84,6 +85,7 @@ def test_compare_chart_runs_along_the_steps(graded):
         tw.compare_chart(table, "acuracy")
 
 
+@pytest.mark.slow
 def test_a_run_shows_its_counts_and_provenance_in_a_notebook(page):
     page.set_content(
         run(rollout(0, reward=1.0, provenance='{"student": {"name": "<b>m</b>"}}'), rollout(1))._repr_html_()
@@ -109,6 +111,7 @@ def stopping_run():
     return run(*map(one, range(12)))
 
 
+@pytest.mark.slow
 def test_the_page_is_offline_and_literal_and_an_example_opens_at_its_token(page, tmp_path):
     requests, path = [], tmp_path / "report.html"
     page.on("request", lambda request: requests.append(request.url))
@@ -127,6 +130,7 @@ def test_the_page_is_offline_and_literal_and_an_example_opens_at_its_token(page,
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
 
 
+@pytest.mark.slow
 def test_a_run_too_large_for_the_page_keeps_the_cited_rollouts_and_says_so(page, tmp_path, monkeypatch):
     monkeypatch.setattr(page_module, "SLOW_BYTES", 2000)
     write_report(report_on(stopping_run(), 0.05), "run", tmp_path / "report.html")
@@ -137,6 +141,7 @@ def test_a_run_too_large_for_the_page_keeps_the_cited_rollouts_and_says_so(page,
     expect(page.locator(".tw-note").first).to_contain_text("--serve")
 
 
+@pytest.mark.slow
 def test_the_comparison_page_holds_its_tables_and_charts(page, tmp_path, graded):
     write_comparison(
         *comparison({"<b>a": graded, "b": graded.where("rollout < 8")}, 0.05, False), tmp_path / "page.html"
@@ -161,6 +166,7 @@ def test_the_middle_of_the_delta_chart_is_the_ties(graded, tie):
     assert shares[len(shares) // 2] == pytest.approx(tw.summary(graded, tie=tie)["tie_share"][0])
 
 
+@pytest.mark.slow
 def test_charts_draw_the_push_under_a_loss(graded):
     """Under k2 the push is the delta times 1 - p, and p is exp(-4) here."""
     viewed, factor = graded.with_loss(tw.Loss("k2")), 1 - np.exp(-4)
@@ -187,6 +193,7 @@ def eight_pairs():
     )
 
 
+@pytest.mark.slow
 def test_the_answer_and_eight_pairs_fit_one_screen_and_every_term_is_explained(page, tmp_path):
     write_report(report_on(eight_pairs().with_loss("trl-gkd"), 0.05), "run", tmp_path / "report.html")
     page.set_viewport_size({"width": 1366, "height": 768})

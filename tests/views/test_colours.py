@@ -1,11 +1,14 @@
 """Colour modes, comparing, themes and the view in the URL. All runs here are synthetic."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import run
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import NAN, with_alternatives, with_deltas
+
+pytestmark = pytest.mark.slow
 
 
 def test_switching_and_comparing_two_pairs(page, tmp_path):

@@ -1,11 +1,14 @@
 """The offline page on runs that lack something, and files that do. All runs here are synthetic."""
 # ruff: noqa: RUF001 (the page writes real minus signs)
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import MISSING_REASON, PAIR, rollout, run
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import INF, NAN, with_deltas
+
+pytestmark = pytest.mark.slow
 
 GREY, STRONGEST_BLUE, STRONGEST_RED = "#8d8d8d", "#2166ac", "#b2182b"
 

@@ -1,5 +1,6 @@
 """The explorer's strip, filter, header and card, for each way in which a run is graded."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import run
@@ -7,6 +8,8 @@ from tests.cli.in_process import run_command
 from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import NAN, with_deltas
 from tokenwin.views.grades import grades
+
+pytestmark = pytest.mark.slow
 
 
 def rewarded(*rewards, **fields):

@@ -78,6 +78,7 @@ def test_under_a_loss_it_shows_the_push_on_that_scale():
     assert single.colorscale[5][0] == pytest.approx(0.5 + 0.003125 / 0.25)
 
 
+@pytest.mark.slow
 def test_plotly_draws_markup_literally(page):
     pieces = ["<b>", "$x$", "%{y}", "&amp;", "</script>"]
     figure = tw.heatmap(run(rollout(pieces=pieces, teachers={("<i>t</i>", "c"): [-0.5] * 5})).first(5))
@@ -89,6 +90,7 @@ def test_plotly_draws_markup_literally(page):
     assert "%{y}" in page.locator(".hovertext").text_content()
 
 
+@pytest.mark.slow
 def test_the_colour_bars_title_is_clear_of_its_top_label_at_any_size(two, page):
     page.set_content(plotly.io.to_html(tw.heatmap(two), include_plotlyjs=True))
     for height in (320, 700, 1200):

@@ -41,6 +41,7 @@ def shown(page):
     return [image.evaluate(CENTRE) for image in images], page.locator("figcaption").all_text_contents()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_served", [False, True])
 def test_the_reader_shows_who_saw_what(page, tmp_path, served, is_served):  # noqa: F811
     explorer = served(pictured()) if is_served else Driver(page, write(pictured(), tmp_path / "page.html"))
@@ -58,6 +59,7 @@ def test_the_reader_shows_who_saw_what(page, tmp_path, served, is_served):  # no
         assert (tmp_path / "page.html").read_text().count('id="tw-image-') == 3
 
 
+@pytest.mark.slow
 def test_without_pillow_the_page_says_what_to_install(page, tmp_path, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "PIL" else find(name))

@@ -1,6 +1,7 @@
 """The explorer by keyboard, and the browser's history. All runs here are synthetic."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import run
@@ -9,6 +10,8 @@ from tests.views.examples import with_deltas
 from tests.views.test_charts import stopping_run
 from tokenwin.analysis.report import report_on
 from tokenwin.views.report.page import write_report
+
+pytestmark = pytest.mark.slow
 
 
 def ramps(tmp_path):

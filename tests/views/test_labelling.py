@@ -1,10 +1,13 @@
 """The explorer says whose values it shows, and why it shows none. All runs here are synthetic."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import rollout, run
 from tests.views.driver import Driver, write
 from tests.views.examples import with_deltas, with_scores
+
+pytestmark = pytest.mark.slow
 
 
 def test_what_is_wrong_with_a_long_rollout_stays_in_view(page, tmp_path):

@@ -13,6 +13,8 @@ from tests.views.examples import with_alternatives, with_deltas, with_scores
 from tokenwin.errors import TokenwinWarning
 from tokenwin.views.explorer import page as page_module
 
+pytestmark = pytest.mark.slow
+
 FEW_ELEMENTS = 8000
 COUNT_UNPACKING = """
     let unpacked = 0;

@@ -95,6 +95,7 @@ def contexts(run):
     return [pair.context for pair in run.contents.pairs]
 
 
+@pytest.mark.slow
 def test_plot_scores_an_edited_hint_branches_and_saves(page, model, path):
     command = [sys.executable, "-m", "tokenwin", "plot", "--student", model.url, "--teacher", "self"]
     with subprocess.Popen([*command, "--max-requests", "2"], stdout=subprocess.PIPE, text=True) as process:
@@ -136,6 +137,7 @@ def test_plot_scores_an_edited_hint_branches_and_saves(page, model, path):
     assert [each.name for each in path.parent.iterdir()] == ["run.parquet"]
 
 
+@pytest.mark.slow
 def test_the_page_goes_to_the_turning_point_that_it_finds(page, scored, session, model):
     with served(scored, Live(scored, session)) as url:
         explorer = Driver(page, url)
@@ -147,6 +149,7 @@ def test_the_page_goes_to_the_turning_point_that_it_finds(page, scored, session,
         assert "falls from 100% to 0%" in explorer.text(".tw-pivot")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [["c"], ["h", "a", "Enter", "Escape"]])
 def test_work_on_a_stalled_server_shows_and_can_be_cancelled(page, scored, session, model, monkeypatch, keys):
     live = Live(scored, session)
@@ -169,6 +172,7 @@ def test_work_on_a_stalled_server_shows_and_can_be_cancelled(page, scored, sessi
         says(page, "continuations to rollout 1.")
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_is_reported_and_can_come_back(page, scored, session, model, monkeypatch):
     live = Live(scored, session)
     with served(scored, live) as url:
@@ -189,6 +193,7 @@ def test_a_server_that_dies_is_reported_and_can_come_back(page, scored, session,
         says(page, "scored under self / hint_1")
 
 
+@pytest.mark.slow
 def test_the_live_widget_in_jupyterlab(browser, lab, path, model):  # noqa: F811
     notebook = json.loads(path.with_name("explore.ipynb").read_text())
     notebook["cells"][0]["source"] = (

@@ -19,6 +19,8 @@ from tokenwin.run.positions import Positions
 from tokenwin.views.explorer.server import Server
 from tokenwin.views.explorer.viewer import Explorer
 
+pytestmark = pytest.mark.slow
+
 ALTERNATIVES = """lists => lists.map(list => [...list.children].slice(1).map(
     entry => [...entry.children].map(part => part.textContent)))"""
 

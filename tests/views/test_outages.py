@@ -2,10 +2,13 @@
 
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.views.driver import Driver, assert_cells
 from tests.views.test_server import serving
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_stalled_or_dead_server_gives_a_message_and_never_another_pairs_picture(browser, tmp_path):

@@ -2,6 +2,7 @@
 # ruff: noqa: RUF001 (the page writes real minus signs)
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import run
@@ -9,6 +10,7 @@ from tests.views.driver import Driver, assert_cells, write
 from tests.views.examples import NAN, with_deltas
 
 
+@pytest.mark.slow
 def test_there_is_a_key_to_rewards_only_if_there_are_any(page, tmp_path):
     for reward, keys in ((1, 1), (None, 0)):
         Driver(page, write(run(with_deltas(0, [1], reward=reward)), tmp_path / f"{reward}.html"))
@@ -47,6 +49,7 @@ def test_alignments_bins_statistics_strips_and_profile(page, tmp_path):
     assert page.locator("[aria-invalid=true]").count() == 0
 
 
+@pytest.mark.slow
 def test_dragging_bins_again_down_to_single_tokens(page, tmp_path):
     ramps = run(*(with_deltas(row, -row - np.arange(1000) / 1000) for row in range(4)))
     explorer = Driver(page, write(ramps, tmp_path / "page.html", n_bins=20, align="start"))
@@ -81,6 +84,7 @@ def test_dragging_bins_again_down_to_single_tokens(page, tmp_path):
     assert -130 < low < -120 and -30 < high < -20
 
 
+@pytest.mark.slow
 def test_sorting_grouping_and_filters(page, tmp_path):
     four = run(
         with_deltas(0, [0.5, 0.5], problem=0, reward=0, finish="stop", segment=[1, 3]),
@@ -128,6 +132,7 @@ def test_sorting_grouping_and_filters(page, tmp_path):
     assert "1 of 4 rollouts" in explorer.text(".tw-status")
 
 
+@pytest.mark.slow
 def test_the_window_and_k_change_in_the_page(page, tmp_path):
     both = run(with_deltas(0, [1, 2, -1, -2]), with_deltas(1, [0.5, 0.25]))
     explorer = Driver(page, write(both.last(3), tmp_path / "page.html", n_bins=2, align="start"))

@@ -3,11 +3,14 @@
 import json
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import rollout, run
 from tests.views.driver import Driver, write
 from tests.views.examples import NAN, with_deltas
+
+pytestmark = pytest.mark.slow
 
 MARKUP = ["</script>", "<think>", "<b>", "$x$", "%{y}", "<img src=x onerror=alert(1)>", "&amp;", "\x1b[31m"]
 

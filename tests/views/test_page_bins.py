@@ -13,6 +13,8 @@ from tokenwin.analysis.values import METRICS, OF_LOSS
 from tokenwin.run.records import STUDENT_PAIR, Pair
 from tokenwin.run.signal import PLAIN
 
+pytestmark = pytest.mark.slow
+
 PAIRS = {0: Pair(*PAIR), 1: Pair(*OTHER), -1: STUDENT_PAIR}
 FIELDS = ["mean", "extreme", "finite", "total"]
 # As text, since Playwright hands over a long list slowly.

@@ -157,6 +157,7 @@ TEXTS = """async figure => {
 }"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "large", [LARGE, "/checkpoints/run42/global_step_1200/actor/huggingface/merged<&>weights"]
 )

@@ -172,6 +172,7 @@ def test_lines_break_between_words_within_the_width_and_lose_nothing(svg, tmp_pa
     assert f'width="{points}.00pt"' in (tmp_path / "passage.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_name_in_capitals_stays_within_the_figure(page, tmp_path):
     name = "QWQ-MOE-235B-A22B-DPO-MMLU-GSM8K-MATH500-AWQ-W4A16"
     tw.passage(run(rollout(teachers={(name, "full"): [-3] * 3}))).save(tmp_path / "passage.svg")
@@ -210,6 +211,7 @@ def test_latex_holds_none_of_the_texts_commands(tmp_path):
     assert "\\input" not in "".join(cells)
 
 
+@pytest.mark.slow
 def test_a_long_rollout_is_cut_in_a_notebook_whole_in_html_and_refused_as_a_figure(tmp_path):
     passage = tw.passage(run(rollout(0, [" word"] * 32767 + [" last"])))
     shown = passage._repr_html_()

@@ -1,12 +1,15 @@
 """Reading a rollout in the offline page. All runs here are synthetic."""
 # ruff: noqa: RUF001 (the page writes real minus signs)
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.builders import PAIR, rollout, run
 from tests.views.driver import Driver, write
 from tests.views.examples import with_alternatives, with_deltas, with_scores
 from tokenwin.run.records import Prompt
+
+pytestmark = pytest.mark.slow
 
 
 def test_hover_gives_everything_that_is_stored(page, tmp_path):

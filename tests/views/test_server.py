@@ -46,6 +46,7 @@ def status(url, path, body=None, **headers):
         return connection.getresponse().status
 
 
+@pytest.mark.slow
 def test_the_served_page_gets_rollouts_on_demand_and_says_when_the_server_has_gone(browser, tmp_path):
     # Not the `page` fixture: the browser logs the last, failed request as an error.
     with serving(tmp_path) as (process, url), browser.new_page() as page:

@@ -104,6 +104,7 @@ def click_step(explorer, share):
     explorer.settle()
 
 
+@pytest.mark.slow
 def test_a_click_or_a_key_opens_a_step_and_a_problem_is_followed_through_training(opened, page):
     explorer = opened(trained(0, 10, 20, 40))
     assert explorer.rows() == [9, 10, 11]
@@ -140,6 +141,7 @@ def test_a_click_or_a_key_opens_a_step_and_a_problem_is_followed_through_trainin
     assert explorer.rows() == [6, 7, 8]
 
 
+@pytest.mark.slow
 def test_it_colours_by_a_trainers_values_of_any_size(opened, page):
     values = [1e-7, -2e-7, 0, 4e-7, 1000, 2000, np.nan, 123456]
     first = rollout(0, student=[-1] * 4, value_names=["delta", MARKUP], values=values)
@@ -158,6 +160,7 @@ def test_it_colours_by_a_trainers_values_of_any_size(opened, page):
     assert explorer.text(".tw-reader .tw-legend").startswith(f"trainer's {MARKUP}0200,000")
 
 
+@pytest.mark.slow
 def test_a_new_step_is_shown_unless_a_rollout_is_open_and_then_the_view_stays(served, page, tmp_path):
     explorer = served(Follower(tmp_path))
     status = page.locator(".tw-following")
@@ -202,6 +205,7 @@ def test_a_new_step_is_shown_unless_a_rollout_is_open_and_then_the_view_stays(se
     expect(page.locator("[data-curve=reward] .tw-ends")).to_have_text("010")
 
 
+@pytest.mark.slow
 def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
     with Journal(journal_path(tmp_path / "run.parquet")) as journal:
         journal.start("{}")
@@ -231,6 +235,7 @@ def test_a_score_jobs_new_rollouts_and_scores_arrive(served, page, tmp_path):
         assert_cells(explorer.trace()[:, 0], [np.nan, -2])
 
 
+@pytest.mark.slow
 def test_two_tabs_follow_and_a_dead_server_is_said_so(browser, tmp_path):
     log(tmp_path, 0)
     # Not the `page` fixture: the browser logs failed requests as errors.
@@ -280,6 +285,7 @@ def test_a_problem_at_too_many_steps_is_thinned_but_keeps_the_open_rollout(monke
     assert manifest["rollouts"]["step"] == [0, 4, 5, 8, 10]
 
 
+@pytest.mark.slow
 def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, monkeypatch):
     monkeypatch.setattr("tokenwin.views.explorer.page.MAX_ROLLOUTS_OF_STEPS", 10)
     with pytest.warns(TokenwinWarning, match="curves of all 9 steps, but the rollouts of only 3"):
@@ -292,6 +298,7 @@ def test_a_file_of_a_long_log_holds_every_curve_and_some_steps(page, tmp_path, m
     assert explorer.rows() == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_long_reports_curves_are_not_only_of_what_it_cites(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tokenwin.views.explorer.page.MAX_ROLLOUTS_OF_STEPS", 10)
     trained(*range(12)).save(tmp_path / "run.parquet")
@@ -301,6 +308,7 @@ def test_a_long_reports_curves_are_not_only_of_what_it_cites(page, tmp_path, mon
     assert page.locator("[data-curve=reward] .tw-line").last.get_attribute("d").count("L") == 11
 
 
+@pytest.mark.slow
 def test_a_planted_breakdown_is_marked_and_its_button_opens_that_step(opened, page):
     random = np.random.default_rng(0)
     records = [
@@ -315,6 +323,7 @@ def test_a_planted_breakdown_is_marked_and_its_button_opens_that_step(opened, pa
     assert explorer.rows() == list(range(160, 168))
 
 
+@pytest.mark.slow
 def test_rollouts_without_a_step_can_be_opened_too(opened, page):
     explorer = opened(run(*of_step(0), *of_step(1, 3), with_deltas(6, [1])))
     page.get_by_text("1 without a step").click()

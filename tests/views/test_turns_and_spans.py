@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 import tokenwin as tw
 from tests.builders import PAIR, rollout, run
@@ -11,6 +12,8 @@ from tests.views.examples import OTHER
 from tests.views.test_page_bins import assert_agree, question
 from tokenwin.run.records import Score
 from tokenwin.text.segments import RESPONSE, TOOL
+
+pytestmark = pytest.mark.slow
 
 NAN = np.nan
 

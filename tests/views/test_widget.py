@@ -73,6 +73,7 @@ def run_cell_in(page, index):
     return page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea-output")
 
 
+@pytest.mark.slow
 def test_the_widget_in_jupyterlab(browser, lab, two):
     # Not the `page` fixture: JupyterLab logs errors of its own.
     with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
@@ -113,6 +114,7 @@ def test_the_widget_in_jupyterlab(browser, lab, two):
         assert_cells(explorer.trace()[1], 1 - np.exp(student))  # delta times (1 - p)
 
 
+@pytest.mark.slow
 def test_a_front_end_that_cannot_find_other_widgets_asks_for_the_code(page, two, monkeypatch):
     widget, sent = tw.explore(two), []
     assert len(widget._esm) < 10_000
